@@ -1,0 +1,91 @@
+//! Requests the node's client certificate, as the kubelet would.
+
+use std::time::Duration;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use kube::core::ObjectMeta;
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use secrecy::SecretString;
+use tokio::time::timeout;
+
+use crate::cluster::pki::NODE_USER_PREFIX;
+use crate::cluster::{Api, Watch, retry};
+use crate::error::{Context, Error, Result};
+use crate::model::name::NodeName;
+
+const COLLECTION: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+/// Approval and signing are automatic, and take milliseconds.
+const PROMPT: Duration = Duration::from_secs(2);
+
+/// The certificate and then its key, in PEM.
+pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<SecretString> {
+    let key = KeyPair::generate().context("cannot generate a key")?;
+    let wanted = signing_request(name, &key)?;
+    let mut filed: Option<(CertificateSigningRequest, Watch<CertificateSigningRequest>)> = None;
+    let certificate = retry("requesting the client certificate", patience, async || {
+        let (request, watch) = match &mut filed {
+            Some(filed) => filed,
+            vacant => {
+                let request = api.create(COLLECTION, &wanted).await?;
+                let watch = Watch::new(api, COLLECTION, request.metadata.name.as_deref().unwrap_or_default());
+                vacant.insert((request, watch))
+            }
+        };
+        loop {
+            let pending = match certificate_of(request) {
+                Err(pending) if pending.transient => pending,
+                settled => return settled,
+            };
+            let next = timeout(PROMPT, watch.next()).await.map_err(|_| pending)??;
+            *request = next.ok_or_else(|| Error::cluster("the request was deleted").fix("run this again"))?;
+        }
+    })
+    .await?;
+    Ok(format!("{}\n{}", certificate.trim_end(), key.serialize_pem()).into())
+}
+
+/// Exactly this subject, signer and usages: any other request is not approved automatically.
+fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningRequest> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    params.distinguished_name.push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
+    let pem =
+        params.serialize_request(key).and_then(|request| request.pem()).context("cannot sign the request")?;
+    Ok(CertificateSigningRequest {
+        metadata: ObjectMeta { generate_name: Some("csr-".to_owned()), ..ObjectMeta::default() },
+        spec: CertificateSigningRequestSpec {
+            request: ByteString(pem.into_bytes()),
+            signer_name: "kubernetes.io/kube-apiserver-client-kubelet".to_owned(),
+            usages: Some(vec!["digital signature".to_owned(), "client auth".to_owned()]),
+            ..Default::default()
+        },
+        status: None,
+    })
+}
+
+/// The certificate, or why there is none: a transient error while it may yet come.
+fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
+    let name = request.metadata.name.as_deref().unwrap_or_default();
+    let status = request.status.clone().unwrap_or_default();
+    let conditions = status.conditions.unwrap_or_default();
+    if let Some(refusal) =
+        conditions.iter().find(|condition| ["Denied", "Failed"].contains(&condition.type_.as_str()))
+    {
+        let reason = refusal.message.as_deref().or(refusal.reason.as_deref()).unwrap_or("no reason given");
+        return Err(Error::cluster(format!("request {name} is {}: {reason}", refusal.type_))
+            .fix(format!("see `kubectl describe csr {name}`, then run this again")));
+    }
+    match status.certificate.filter(|certificate| !certificate.0.is_empty()) {
+        Some(certificate) => Ok(String::from_utf8_lossy(&certificate.0).into_owned()),
+        None if conditions.is_empty() => Err(Error::cluster(format!("request {name} is not approved yet"))
+            .fix(format!(
+                "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
+            ))
+            .transient()),
+        None => Err(Error::cluster(format!("request {name} is approved but not signed"))
+            .fix("check that kube-controller-manager runs and has the CA's key")
+            .transient()),
+    }
+}

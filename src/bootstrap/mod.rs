@@ -1,0 +1,5 @@
+//! From a token or a discovery file to the node's own credential. The token stays in memory.
+
+pub mod certificate;
+pub mod credential;
+pub mod discovery;

@@ -1,0 +1,112 @@
+//! The command line. Man pages and shell completions are generated from it.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use super::join_flags::JoinFlags;
+use crate::config::{Config, Input};
+use crate::error::Result;
+use crate::model::endpoint::CriSocket;
+use crate::model::paths;
+use crate::model::version::Version;
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 any other failure; 2 bad usage or configuration; 3 a check failed; \
+                          4 the cluster was unreachable or refused the credential; 5 the change was rolled back.";
+
+/// Joins a Linux host to a kubeadm cluster and keeps its kubelet registration right
+#[derive(Parser)]
+#[command(name = "nodereg", version, after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The format of the result
+    #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true, display_order = 100)]
+    pub output: Format,
+
+    /// Above 0, also log each API request
+    #[arg(short = 'v', long = "v", global = true, value_name = "LEVEL", display_order = 100)]
+    #[arg(num_args = 0..=1, default_value_t = 0, default_missing_value = "1")]
+    pub verbosity: u32,
+
+    #[arg(long, global = true, hide = true)]
+    pub vmodule: Option<String>,
+
+    #[arg(long, global = true, hide = true)]
+    pub rootfs: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Join a cluster, with the arguments of `kubeadm join`; safe to repeat
+    Join {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        flags: JoinFlags,
+        /// Also wait until the Node is Ready
+        #[arg(long)]
+        wait_ready: bool,
+    },
+    /// Run every check of a join, changing nothing; on a joined node, diagnose it
+    Check {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        flags: JoinFlags,
+    },
+    /// Show the kubelet files that a configuration gives; needs no root and no cluster
+    Render {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        flags: JoinFlags,
+        /// The kubelet to render for [default: the installed one]
+        #[arg(long, value_name = "VERSION")]
+        kubelet_version: Option<Version>,
+    },
+    /// Show this host's NodeInfo, as its kubelet would report it
+    Info {
+        #[command(flatten)]
+        source: Source,
+        /// Use this version in place of the installed kubelet's
+        #[arg(long, value_name = "VERSION")]
+        kubelet_version: Option<Version>,
+        /// Gates to set over the kubelet's own, as Name=true,Other=false
+        #[arg(long, value_name = "GATES")]
+        feature_gates: Vec<String>,
+        /// The container runtime's socket [default: the kubelet's]
+        #[arg(long, value_name = "SOCKET")]
+        cri_socket: Option<CriSocket>,
+    },
+}
+
+#[derive(Args, Default)]
+pub struct Source {
+    /// A file with a JoinConfiguration, an AgentConfiguration or both; it wins over /etc/nodereg
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Source {
+    pub fn input(&self, flags: Config) -> Result<Input> {
+        let directory = std::env::var_os("NODEREG_CONFIG_DIR").unwrap_or_else(|| paths::CONFIG_DIR.into());
+        Input::new(directory.into(), self.config.as_deref(), flags)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definition_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

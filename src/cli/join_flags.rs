@@ -1,0 +1,166 @@
+//! The flags of `kubeadm join`, as the topmost layer of the configuration.
+//!
+//! Secrets are taken as plain strings and parsed here, because clap repeats a value that it refuses.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args};
+
+use crate::config::{self, Agent, Config, ControlPlane, Discovery, Join, Registration};
+use crate::error::{Error, Result};
+use crate::model::endpoint::{CriSocket, Endpoint};
+use crate::model::flag::{self, Flag};
+use crate::model::gates::Gates;
+use crate::model::name::NodeName;
+use crate::model::secret::{CaPin, Token};
+
+#[derive(Args)]
+pub struct JoinFlags {
+    /// The API server, as host:port
+    #[arg(value_name = "ENDPOINT")]
+    endpoint: Option<String>,
+
+    /// The bootstrap token, for both discovery and the certificate request
+    #[arg(long)]
+    token: Option<String>,
+    /// A file that holds the token, which keeps it off the command line
+    #[arg(long, value_name = "FILE", conflicts_with = "token")]
+    token_file: Option<PathBuf>,
+    /// The token that verifies the cluster
+    #[arg(long, value_name = "TOKEN")]
+    discovery_token: Option<String>,
+    /// The token that requests the node's certificate
+    #[arg(long, value_name = "TOKEN")]
+    tls_bootstrap_token: Option<String>,
+    /// The hash of the cluster's CA, as sha256:HEX; may be repeated
+    #[arg(long, value_name = "HASH", value_delimiter = ',')]
+    discovery_token_ca_cert_hash: Vec<CaPin>,
+    /// Join without a CA hash; anyone who has the token can then pose as the cluster
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = boolean, value_name = "BOOL")]
+    discovery_token_unsafe_skip_ca_verification: Option<bool>,
+    /// A kubeconfig that names the cluster: a path or an https URL
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["discovery_token", "discovery_token_ca_cert_hash"])]
+    discovery_file: Option<String>,
+
+    /// The node's name [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+    /// The container runtime's socket [default: the one that is listening]
+    #[arg(long, value_name = "SOCKET")]
+    cri_socket: Option<String>,
+    /// A directory of kubeadm patches
+    #[arg(long, value_name = "DIRECTORY")]
+    patches: Option<PathBuf>,
+    /// Feature gates for the kubelet, as Name=true,Other=false
+    #[arg(long, value_name = "GATES")]
+    feature_gates: Vec<String>,
+    /// Checks whose errors become warnings, or `all`
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    ignore_preflight_errors: Vec<String>,
+    /// Only `preflight` can be skipped
+    #[arg(long, value_name = "PHASES", value_delimiter = ',')]
+    skip_phases: Option<Vec<String>>,
+    /// Print what would change, and change nothing
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = boolean, value_name = "BOOL")]
+    dry_run: Option<bool>,
+
+    /// Join as a control plane
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = boolean, value_name = "BOOL")]
+    control_plane: Option<bool>,
+    /// The key that `kubeadm init phase upload-certs --upload-certs` printed
+    #[arg(long, value_name = "KEY")]
+    certificate_key: Option<String>,
+    /// The address that this control plane's API server advertises
+    #[arg(long, value_name = "IP")]
+    apiserver_advertise_address: Option<IpAddr>,
+    /// The port of this control plane's API server
+    #[arg(long, value_name = "PORT")]
+    apiserver_bind_port: Option<u16>,
+}
+
+fn boolean(text: &str) -> Result<bool, &'static str> {
+    flag::parse_bool(text).ok_or("use true or false")
+}
+
+/// An empty value counts as absent, as in kubeadm: scripts pass unset variables.
+fn parsed<T>(flag: &str, text: Option<&String>, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    text.map(|text| text.trim())
+        .filter(|text| !text.is_empty())
+        .map(parse)
+        .transpose()
+        .map_err(|error| error.at(flag))
+}
+
+pub fn gates(lists: &[String]) -> Result<Gates> {
+    Gates::parse(&lists.join(",")).map_err(|error| error.at("--feature-gates"))
+}
+
+impl JoinFlags {
+    pub fn to_config(&self) -> Result<Config> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).map_err(Error::config);
+        let gates = gates(&self.feature_gates)?;
+        let phases = |phases: &Vec<String>| {
+            let named: Vec<&String> = phases.iter().filter(|phase| !phase.is_empty()).collect();
+            config::skips_preflight(&named)
+                .map(Option::unwrap_or_default)
+                .map_err(|error| error.at("--skip-phases"))
+        };
+        let control_plane = ControlPlane {
+            advertise_address: self.apiserver_advertise_address,
+            bind_port: self.apiserver_bind_port,
+            certificate_key: parsed(
+                "--certificate-key",
+                self.certificate_key.as_ref(),
+                config::certificate_key,
+            )?,
+        };
+        let join = Join {
+            discovery: self.discovery()?,
+            registration: Registration {
+                name: parsed("--node-name", self.node_name.as_ref(), str::parse::<NodeName>)?,
+                cri_socket: parsed("--cri-socket", self.cri_socket.as_ref(), str::parse::<CriSocket>)?,
+                args: Vec::from_iter(
+                    (!gates.0.is_empty()).then(|| Flag::new(flag::FEATURE_GATES, gates.to_string())),
+                ),
+                ignored_checks: self.ignore_preflight_errors.clone(),
+                ..Registration::default()
+            },
+            control_plane: (self.control_plane == Some(true)).then(ControlPlane::default),
+            control_plane_flags: control_plane,
+            skip_preflight: self.skip_phases.as_ref().map(phases).transpose()?,
+            patches: self.patches.as_ref().map(absolute).transpose()?,
+            dry_run: self.dry_run.unwrap_or_default(),
+            ..Join::default()
+        };
+        Ok(Config::new(
+            join,
+            Agent { token_file: self.token_file.as_ref().map(absolute).transpose()?, ..Agent::default() },
+        ))
+    }
+
+    fn discovery(&self) -> Result<Discovery> {
+        let token = |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), str::parse::<Token>);
+        let both = token("--token", &self.token)?;
+        let file = parsed("--discovery-file", self.discovery_file.as_ref(), config::discovery_file)?;
+        if self.endpoint.as_deref() == Some("phase") {
+            return Err(Error::config("nodereg has no separate phases")
+                .fix("run `nodereg join`: it does only what is missing"));
+        }
+        let mut endpoint = parsed("the endpoint", self.endpoint.as_ref(), str::parse::<Endpoint>)?;
+        if file.is_some() && endpoint.take().is_some() {
+            tracing::warn!("the endpoint is not used: the discovery file names the server");
+        }
+        Ok(Discovery {
+            endpoint,
+            file,
+            token: token("--discovery-token", &self.discovery_token)?.or(both.clone()),
+            tls_bootstrap_token: token("--tls-bootstrap-token", &self.tls_bootstrap_token)?.or(both),
+            pins: self.discovery_token_ca_cert_hash.clone(),
+            skip_ca_verification: self.discovery_token_unsafe_skip_ca_verification.unwrap_or_default(),
+        })
+    }
+}

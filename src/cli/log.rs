@@ -1,0 +1,67 @@
+//! Progress, warnings and errors, on stderr.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::Write;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::model::secret::redact;
+
+pub fn start(verbosity: u32) {
+    // Libraries stay out of the log: at any level they may show a request's headers.
+    let filter =
+        Targets::new().with_target("nodereg", if verbosity == 0 { Level::INFO } else { Level::DEBUG });
+    let terminal = Terminal { start: Instant::now(), warned: Mutex::default() };
+    drop(tracing_subscriber::registry().with(filter).with(terminal).try_init());
+}
+
+/// Text from a user or a server can neither drive the terminal nor give away a token.
+pub fn harmless(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
+    redact(text).chars().map(escape).collect()
+}
+
+struct Terminal {
+    start: Instant,
+    /// A command may read its input twice, and should not warn twice.
+    warned: Mutex<HashSet<String>>,
+}
+
+impl<S: Subscriber> Layer<S> for Terminal {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut message = Message::default();
+        event.record(&mut message);
+        let message = harmless(&message.0);
+        let line = match *event.metadata().level() {
+            Level::ERROR => format!("error: {message}\n"),
+            Level::WARN
+                if !self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone()) =>
+            {
+                return;
+            }
+            Level::WARN if message.starts_with('[') => format!("{message}\n"),
+            Level::WARN => format!("warning: {message}\n"),
+            _ => format!("[{:5.2}s] {message}\n", self.start.elapsed().as_secs_f64()),
+        };
+        drop(std::io::stderr().write_all(line.as_bytes()));
+    }
+}
+
+#[derive(Default)]
+struct Message(String);
+
+impl Visit for Message {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        if field.name() == "message" {
+            self.0 = format!("{value:?}");
+        }
+    }
+}

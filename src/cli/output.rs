@@ -1,0 +1,95 @@
+//! Results, on stdout: for people, or as JSON.
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::args::Format;
+use super::log::harmless;
+use crate::error::{Context, Kind, Result};
+use crate::model::{join, paths};
+use crate::preflight::Finding;
+use crate::reconcile::Outcome;
+use crate::reconcile::inspect::Rendering;
+use crate::yaml;
+
+pub struct Printer(pub Format);
+
+impl Printer {
+    /// Prints `value` as JSON, or else `text`.
+    pub fn either(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        match self.0 {
+            Format::Json => {
+                write(&(serde_json::to_string_pretty(value).context("cannot encode the result")? + "\n"))
+            }
+            Format::Text => write(&harmless(&text())),
+        }
+    }
+
+    pub fn document(&self, value: &impl Serialize) -> Result<()> {
+        self.either(value, || yaml::to_string(&json!(value)))
+    }
+
+    /// `done` is what happened to the node, such as "joined".
+    pub fn outcome(&self, outcome: &Outcome, done: &str) -> Result<()> {
+        let name = &outcome.node_name;
+        let restart = if outcome.restarted { ", and the kubelet started" } else { "" };
+        self.either(outcome, || match (outcome.changed, outcome.dry_run) {
+            (false, _) => format!("Node {name} is already {done}: nothing to change.\n"),
+            (true, true) => format!("{}Dry run: Node {name} would be {done}{restart}.\n", outcome.diff),
+            (true, false) => format!("Node {name} is {done}.\n"),
+        })
+    }
+
+    pub fn findings(&self, findings: &[Finding]) -> Result<()> {
+        let errors = findings.iter().filter(|finding| finding.blocks()).count();
+        self.either(&json!({"ok": errors == 0, "findings": findings}), || {
+            let lines = join(findings.iter().map(|finding| format!("{finding}\n")), "");
+            format!("{lines}errors: {errors}, warnings: {}\n", findings.len() - errors)
+        })
+    }
+
+    pub fn rendering(&self, rendering: &Rendering) -> Result<()> {
+        self.either(rendering, || {
+            let (role, route) = if rendering.control_plane { ("control plane", "through the API") } else { ("worker", "by flag") };
+            let taints = match rendering.taints.as_slice() {
+                [] => "no taints".to_owned(),
+                taints => format!("tainted {route}: {}", join(taints, ", ")),
+            };
+            format!(
+                "# Node {}, a {role}, {taints}\n\n# {}\n{}\n# {}\n{}\n# {} (over kubeadm's defaults; a join uses the cluster's)\n{}",
+                rendering.node_name,
+                paths::ENV_FILE,
+                rendering.env_file,
+                paths::INSTANCE_CONFIG,
+                rendering.instance_config,
+                paths::KUBELET_CONFIG,
+                rendering.kubelet_config,
+            )
+        })
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub fn write(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the result"),
+    }
+}
+
+/// Prints help, or a usage error without any secret that was typed in the wrong place.
+pub fn usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() {
+        drop(error.print());
+        return ExitCode::SUCCESS;
+    }
+    let is_key = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let text = harmless(&error.to_string());
+    let text = text.split('\'').filter(is_key).fold(text.clone(), |text, key| text.replace(key, "<hidden>"));
+    drop(std::io::stderr().write_all(text.as_bytes()));
+    ExitCode::from(Kind::Config as u8)
+}

@@ -1,0 +1,186 @@
+//! Kubeconfig files: where a cluster is, whom to trust, and who we are.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::config::AuthInfo;
+use serde_json::{Value, json};
+
+use super::pki::{CaBundle, ClientCertificate};
+use crate::error::{Error, Result};
+use crate::model::paths;
+use crate::model::secret::Token;
+use crate::{disk, yaml};
+
+#[derive(Clone, Debug)]
+pub enum Trust {
+    Ca(CaBundle),
+    System,
+    /// No verification: for the first, signed discovery request, or where the user asks for it.
+    Anyone,
+}
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub server: http::Uri,
+    pub trust: Trust,
+    pub user: AuthInfo,
+    pub proxy_url: Option<http::Uri>,
+    pub tls_server_name: Option<String>,
+}
+
+impl Access {
+    pub fn anonymous(server: &str, trust: Trust) -> Result<Self> {
+        let url = server.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+        let server =
+            url.ok_or_else(|| Error::config(format!("the server {server:?} is not an https URL")))?;
+        Ok(Self { server, trust, user: AuthInfo::default(), proxy_url: None, tls_server_name: None })
+    }
+
+    pub fn with_token(self, token: &Token) -> Self {
+        Self { user: AuthInfo { token: Some(token.bearer()), ..AuthInfo::default() }, ..self }
+    }
+
+    pub fn without_user(self) -> Self {
+        Self { user: AuthInfo::default(), ..self }
+    }
+
+    pub fn has_user(&self) -> bool {
+        let user = &self.user;
+        let by_name =
+            [&user.token_file, &user.username, &user.client_certificate, &user.client_certificate_data];
+        by_name.iter().any(|field| field.is_some())
+            || user.token.is_some()
+            || user.exec.is_some()
+            || user.auth_provider.is_some()
+    }
+
+    pub fn ca(&self) -> Option<&CaBundle> {
+        match &self.trust {
+            Trust::Ca(ca) => Some(ca),
+            Trust::System | Trust::Anyone => None,
+        }
+    }
+
+    pub fn server_url(&self) -> String {
+        self.server.to_string().trim_end_matches('/').to_owned()
+    }
+
+    /// `None` if there is no such file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Option<Self>> {
+        let path = path.as_ref();
+        let parse = |text: String| {
+            Self::parse(&text, path.parent().unwrap_or(path)).map_err(|error| error.at(path.display()))
+        };
+        disk::read(path)?.map(parse).transpose()
+    }
+
+    /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
+    /// Relative paths start at `directory`.
+    pub fn parse(text: &str, directory: &Path) -> Result<Self> {
+        let config = yaml::to_json(text)?;
+        let entry = |list: &str, field: &str, name: &Value| {
+            let named = |entry: &&Value| entry["name"] == *name || (entry["name"].is_null() && name == "");
+            config[list].as_array().into_iter().flatten().find(named).map(|entry| &entry[field])
+        };
+        let context = entry("contexts", "context", &config["current-context"]).unwrap_or(&Value::Null);
+        let cluster = entry("clusters", "cluster", &"".into())
+            .or_else(|| entry("clusters", "cluster", &context["cluster"]))
+            .ok_or_else(|| Error::config("the kubeconfig names no cluster").fix("set its current-context"))?;
+        let field = |name: &str| cluster[name].as_str().filter(|text| !text.is_empty());
+        let trust = match embedded_or_named(
+            field("certificate-authority-data"),
+            field("certificate-authority"),
+            directory,
+        )? {
+            Some(pem) => Trust::Ca(CaBundle::parse(&pem).map_err(|error| error.at("certificate-authority"))?),
+            None if cluster["insecure-skip-tls-verify"] == true => Trust::Anyone,
+            None => Trust::System,
+        };
+        let user = entry("users", "user", &context["user"])
+            .filter(|user| !user.is_null())
+            .cloned()
+            .unwrap_or(json!({}));
+        // serde's own message could repeat a secret.
+        let mut user: AuthInfo =
+            serde_json::from_value(user).map_err(|_| Error::config("the kubeconfig's user is malformed"))?;
+        for path in
+            [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten()
+        {
+            *path = directory.join(&path).to_string_lossy().into_owned();
+        }
+        let proxy_url = field("proxy-url")
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| Error::config("proxy-url is not a URL"))?;
+        let tls_server_name = field("tls-server-name").map(str::to_owned);
+        Ok(Self {
+            user,
+            proxy_url,
+            tls_server_name,
+            ..Self::anonymous(field("server").unwrap_or_default(), trust)?
+        })
+    }
+
+    pub fn client_certificate(&self) -> Result<ClientCertificate> {
+        let (data, file) =
+            (self.user.client_certificate_data.as_deref(), self.user.client_certificate.as_deref());
+        let pem = embedded_or_named(data, file, Path::new("/"))?.unwrap_or_default();
+        ClientCertificate::parse(&pem).map_err(|error| error.at(file.unwrap_or(paths::KUBECONFIG)))
+    }
+
+    /// kubelet.conf as the kubelet itself writes it, for a key and certificate in one file.
+    pub fn to_kubelet_conf(&self, ca: &CaBundle, credential: &Path) -> String {
+        let mut cluster =
+            json!({"server": self.server_url(), "certificate-authority-data": STANDARD.encode(&ca.pem)});
+        let route = json!({"proxy-url": self.proxy_url.as_ref().map(ToString::to_string), "tls-server-name": self.tls_server_name});
+        json_patch::merge(&mut cluster, &route);
+        let credential = credential.to_string_lossy();
+        let context = json!({"cluster": "default-cluster", "namespace": "default", "user": "default-auth"});
+        yaml::to_string(&json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "default-cluster", "cluster": cluster}],
+            "contexts": [{"name": "default-context", "context": context}],
+            "current-context": "default-context",
+            "users": [{"name": "default-auth", "user": {"client-certificate": credential, "client-key": credential}}],
+        }))
+    }
+}
+
+fn embedded_or_named(data: Option<&str>, file: Option<&str>, directory: &Path) -> Result<Option<String>> {
+    if let Some(data) = data {
+        let bytes = STANDARD.decode(data.split_whitespace().collect::<String>());
+        let bytes = bytes.map_err(|_| Error::config("a certificate in the kubeconfig is not base64"))?;
+        return Ok(Some(String::from_utf8_lossy(&bytes).into_owned()));
+    }
+    let read = |path: &Path| {
+        disk::read(path)?.ok_or_else(|| Error::config(format!("{} does not exist", path.display())))
+    };
+    file.map(|file| read(&directory.join(file))).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubelet_conf_reads_back_with_its_route() {
+        let ca = crate::cluster::mock::new_ca();
+        let mut access = Access::anonymous("https://cp:6443", Trust::System).unwrap();
+        access.tls_server_name = Some("kubernetes".into());
+        let read =
+            Access::parse(&access.to_kubelet_conf(&ca, Path::new("pki/c.pem")), Path::new("/etc")).unwrap();
+        assert_eq!((read.server_url().as_str(), read.ca()), ("https://cp:6443", Some(&ca)));
+        assert_eq!(read.tls_server_name.as_deref(), Some("kubernetes"));
+        assert_eq!(read.user.client_key.as_deref(), Some("/etc/pki/c.pem"));
+    }
+
+    #[test]
+    fn a_server_without_tls_is_refused() {
+        let error = Access::parse("clusters: [{name: '', cluster: {server: 'http://cp'}}]", Path::new("/"))
+            .unwrap_err();
+        assert!(error.message.contains("https"));
+    }
+}

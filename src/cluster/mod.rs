@@ -1,0 +1,17 @@
+//! The API server: credentials, a client with a deadline on every call, retries and watches.
+
+mod api;
+pub mod kubeconfig;
+pub mod nodes;
+pub mod pki;
+pub mod proxy;
+mod retry;
+pub mod settings;
+mod watch;
+
+#[cfg(test)]
+pub mod mock;
+
+pub use api::{Api, Server};
+pub use retry::{Backoff, retry};
+pub use watch::Watch;

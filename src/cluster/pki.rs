@@ -1,0 +1,82 @@
+//! Certificates: a cluster's CA bundle, and a node's client certificate.
+
+use k8s_openapi::jiff::Timestamp;
+use x509_parser::certificate::X509Certificate;
+
+use crate::error::{Error, Result};
+use crate::model::name::NodeName;
+use crate::model::secret::CaPin;
+
+pub const NODE_USER_PREFIX: &str = "system:node:";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CaBundle {
+    pub pem: String,
+    pub pins: Vec<CaPin>,
+    certificates: Vec<Vec<u8>>,
+}
+
+impl CaBundle {
+    pub fn parse(pem: &str) -> Result<Self> {
+        let certificates = certificates_in(pem)?;
+        let pin = |der: &Vec<u8>| Ok(CaPin::of_public_key(decode(der)?.public_key().raw));
+        Ok(Self {
+            pem: pem.to_owned(),
+            pins: certificates.iter().map(pin).collect::<Result<_>>()?,
+            certificates,
+        })
+    }
+
+    pub fn certificates(&self) -> &[Vec<u8>] {
+        &self.certificates
+    }
+
+    /// One match is enough: during a CA rotation the bundle holds the old and the new.
+    pub fn matches_any(&self, pins: &[CaPin]) -> bool {
+        self.pins.iter().any(|pin| pins.contains(pin))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientCertificate {
+    /// `None` unless the subject is a node.
+    pub node: Option<NodeName>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+impl ClientCertificate {
+    pub fn parse(pem: &str) -> Result<Self> {
+        let certificates = certificates_in(pem)?;
+        let certificate = decode(certificates.first().map_or(&[], Vec::as_slice))?;
+        let user = certificate.subject().iter_common_name().find_map(|name| name.as_str().ok());
+        let time = |time: x509_parser::time::ASN1Time| {
+            Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+        };
+        Ok(Self {
+            node: user.and_then(|user| user.strip_prefix(NODE_USER_PREFIX)?.parse().ok()),
+            not_before: time(certificate.validity().not_before),
+            not_after: time(certificate.validity().not_after),
+        })
+    }
+
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        now >= self.not_after
+    }
+}
+
+fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
+    let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
+    let certificates: Vec<_> =
+        blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect();
+    if certificates.is_empty() {
+        return Err(Error::other("holds no PEM certificate"));
+    }
+    Ok(certificates)
+}
+
+fn decode(der: &[u8]) -> Result<X509Certificate<'_>> {
+    let (_, certificate) =
+        x509_parser::parse_x509_certificate(der).map_err(|_| Error::other("holds a damaged certificate"))?;
+    Ok(certificate)
+}

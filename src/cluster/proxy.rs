@@ -1,0 +1,97 @@
+//! `HTTPS_PROXY` and `NO_PROXY` by Go's rules, so that nodereg takes the route that the kubelet would.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+
+use crate::error::{Error, Result};
+use crate::model::endpoint::Endpoint;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ProxySettings {
+    proxy: String,
+    exceptions: String,
+}
+
+impl ProxySettings {
+    pub fn of_this_process() -> Self {
+        Self::of(|name| std::env::var(name).ok())
+    }
+
+    pub fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let either = |name: &str| {
+            let set = |name: &str| variable(name).filter(|value| !value.is_empty());
+            set(name).or_else(|| set(&name.to_lowercase())).unwrap_or_default()
+        };
+        Self { proxy: either("HTTPS_PROXY"), exceptions: either("NO_PROXY").to_lowercase() }
+    }
+
+    pub fn proxy_for(&self, target: &Endpoint) -> Result<Option<http::Uri>> {
+        let local = target.host == "localhost" || target.ip().is_some_and(|ip| ip.is_loopback());
+        if self.proxy.is_empty()
+            || local
+            || crate::model::split_list(&self.exceptions).any(|entry| exempts(entry, target))
+        {
+            return Ok(None);
+        }
+        let scheme = if self.proxy.contains("://") { "" } else { "http://" };
+        // The value is not shown: it may hold a password.
+        let url = format!("{scheme}{}", self.proxy).parse();
+        url.map(Some)
+            .map_err(|_| Error::config("HTTPS_PROXY is not a URL").fix("write it as http://host:port"))
+    }
+}
+
+fn exempts(entry: &str, target: &Endpoint) -> bool {
+    if entry == "*" {
+        return true;
+    } else if let Ok(subnet) = entry.parse::<IpNet>() {
+        return target.ip().is_some_and(|ip| subnet.contains(&ip));
+    } else if let Ok(ip) = entry.parse::<IpAddr>() {
+        return target.ip() == Some(ip);
+    } else if let Ok(socket) = entry.parse::<SocketAddr>() {
+        return target.ip() == Some(socket.ip()) && target.port == socket.port();
+    }
+    let (domain, port) = entry.split_once(':').unwrap_or((entry, ""));
+    let domain = domain.strip_prefix('*').filter(|rest| rest.starts_with('.')).unwrap_or(domain);
+    // A leading dot means subdomains only.
+    let within =
+        target.host == domain || target.host.ends_with(&format!(".{}", domain.trim_start_matches('.')));
+    within && target.ip().is_none() && (port.is_empty() || port == target.port.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_direct(exceptions: &str, target: &str) -> bool {
+        let settings = ProxySettings::of(|name| match name {
+            "https_proxy" => Some("proxy:3128".into()),
+            "NO_PROXY" => Some(exceptions.into()),
+            _ => None,
+        });
+        settings.proxy_for(&target.parse().unwrap()).unwrap().is_none()
+    }
+
+    #[test]
+    fn follows_the_rules_of_go() {
+        for (exceptions, target, direct) in [
+            ("", "cp:6443", false),
+            ("", "localhost:1", true),
+            ("", "[::1]:1", true),
+            ("a, *", "cp:1", true),
+            ("Example.com", "example.com:1", true),
+            ("example.com", "a.example.com:1", true),
+            ("example.com", "badexample.com:1", false),
+            (".example.com", "example.com:1", false),
+            ("*.example.com", "a.example.com:1", true),
+            ("example.com:2", "example.com:1", false),
+            ("192.0.2.0/24", "192.0.2.9:1", true),
+            ("192.0.2.9:2", "192.0.2.9:1", false),
+            ("2.9", "192.0.2.9:1", false),
+            ("2001:db8::1", "[2001:db8:0::1]:1", true),
+        ] {
+            assert_eq!(is_direct(exceptions, target), direct, "{exceptions:?} for {target}");
+        }
+    }
+}

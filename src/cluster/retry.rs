@@ -1,0 +1,97 @@
+//! The one retry policy: jittered backoff under a deadline, and never in silence.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::error::{Error, Result};
+
+/// Pauses that double up to a limit. Each is drawn from its upper half, so that a fleet spreads out.
+#[derive(Clone, Debug)]
+pub struct Backoff {
+    first: Duration,
+    limit: Duration,
+    next: Duration,
+}
+
+impl Backoff {
+    pub const fn new(first: Duration, limit: Duration) -> Self {
+        Self { first, limit, next: first }
+    }
+
+    pub fn pause(&mut self) -> Duration {
+        let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = self.limit.min(self.next * 2);
+        pause
+    }
+
+    pub fn reset(&mut self) {
+        self.next = self.first;
+    }
+}
+
+/// Repeats `attempt` while its failure is transient, and reports each new cause as it appears.
+/// With no `patience` there is one attempt.
+pub async fn retry<T>(
+    step: &str,
+    patience: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    if patience.is_zero() {
+        return attempt().await.map_err(|error| error.at(step));
+    }
+    let deadline = Instant::now() + patience;
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut last: Option<Error> = None;
+    while Instant::now() < deadline {
+        let Ok(outcome) = timeout_at(deadline, attempt()).await else { break };
+        let error = match outcome {
+            Err(error) if error.transient => error,
+            settled => return settled.map_err(|error| error.at(step)),
+        };
+        if last.as_ref() != Some(&error) {
+            let left = deadline.saturating_duration_since(Instant::now()).as_secs_f64().round();
+            tracing::warn!("{step}: {error}\n  trying again for up to {left}s");
+        }
+        last = Some(error);
+        sleep_until(deadline.min(Instant::now() + backoff.pause())).await;
+    }
+    let error = last.unwrap_or_else(|| Error::cluster("no answer in time").transient());
+    Err(error.at(format!("{step} failed for {patience:?}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_transient_failures_are_retried_and_only_until_the_deadline() {
+        let patience = Duration::from_secs(60);
+        let mut attempts = 0;
+        let refused: Result<()> = retry("step", patience, async || {
+            attempts += 1;
+            Err(if attempts < 3 { Error::cluster("busy").transient() } else { Error::cluster("no") })
+        })
+        .await;
+        assert_eq!((refused.unwrap_err().message.as_str(), attempts), ("step: no", 3));
+
+        let start = Instant::now();
+        let busy: Result<()> =
+            retry("step", patience, async || Err(Error::cluster("busy").transient())).await;
+        assert_eq!(
+            (busy.unwrap_err().message.as_str(), start.elapsed()),
+            ("step failed for 60s: busy", patience)
+        );
+    }
+
+    #[test]
+    fn pauses_grow_to_the_limit_and_differ() {
+        let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
+        let pauses: Vec<f64> = (0..6).map(|_| backoff.pause().as_secs_f64()).collect();
+        assert!(
+            pauses[0] <= 1.0 && pauses[3..].iter().all(|pause| (4.0..=8.0).contains(pause)),
+            "{pauses:?}"
+        );
+        assert_ne!(pauses[4], pauses[5]);
+    }
+}

@@ -1,0 +1,40 @@
+//! The settings that kubeadm publishes for joining nodes.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::Value;
+
+use super::Api;
+use crate::error::{Error, Kind, Result};
+use crate::yaml;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// kubeadm's `ClusterConfiguration`.
+    pub cluster: Value,
+    /// The `KubeletConfiguration` that every node starts from.
+    pub kubelet: Value,
+}
+
+impl Settings {
+    pub async fn fetch(api: &Api) -> Result<Self> {
+        let (cluster, kubelet) = tokio::try_join!(
+            document(api, "kubeadm-config", "ClusterConfiguration"),
+            document(api, "kubelet-config", "kubelet"),
+        )?;
+        Ok(Self { cluster, kubelet })
+    }
+}
+
+async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
+    let place = format!("ConfigMap kube-system/{name}");
+    // A control plane that is still coming up signs tokens before it publishes these.
+    let unpublished = |error: Error| match error.status {
+        Some(403 | 404) => error.fix("check that `kubeadm init` has finished on this cluster").transient(),
+        _ => error,
+    };
+    let map: ConfigMap =
+        api.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await.map_err(unpublished)?;
+    let text = map.data.as_ref().and_then(|data| data.get(key));
+    let text = text.ok_or_else(|| Error::cluster(format!("{place} has no key {key}")))?;
+    yaml::to_json(text).map_err(|error| error.of_kind(Kind::Other).at(place))
+}

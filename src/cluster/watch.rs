@@ -1,0 +1,143 @@
+//! Follows one object by name, which is all that a node may watch.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use http::StatusCode;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::api::{Api, MAX_BODY_BYTES};
+use crate::error::{Error, Result};
+
+/// The server is asked to end each watch within this range, so a dead connection is noticed.
+const LIFETIME_SECONDS: std::ops::Range<u64> = 420..600;
+const GRACE: Duration = Duration::from_secs(15);
+
+pub struct Watch<T> {
+    api: Api,
+    query: String,
+    /// Where to resume. Without it, the object is listed afresh.
+    version: Option<String>,
+    stream: Option<Stream>,
+    object: PhantomData<T>,
+}
+
+struct Stream {
+    body: Body,
+    buffer: Vec<u8>,
+    ends: Instant,
+}
+
+impl<T: DeserializeOwned> Watch<T> {
+    pub fn new(api: &Api, collection: &str, name: &str) -> Self {
+        let query = format!("{collection}?fieldSelector=metadata.name%3D{name}");
+        Self { api: api.clone(), query, version: None, stream: None, object: PhantomData }
+    }
+
+    /// The object now, on the first call; then each later version. `None` while it does not exist.
+    /// After an error, call again to resume. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<T>> {
+        let object = self.next_value().await.inspect_err(|error| {
+            self.stream = None;
+            if error.status.is_some() {
+                self.version = None;
+            }
+        })?;
+        object.map(|object| self.api.decode(object.to_string().as_bytes())).transpose()
+    }
+
+    async fn next_value(&mut self) -> Result<Option<Value>> {
+        let version_of = |object: &Value| object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+        loop {
+            let Some(version) = self.version.clone() else {
+                let list: Value = self.api.get(&self.query).await?;
+                self.version = version_of(&list);
+                return Ok(list["items"].get(0).cloned());
+            };
+            let Some(event) = self.next_event(&version).await? else { continue };
+            let object = &event["object"];
+            if event["type"] == "ERROR" {
+                let code =
+                    object["code"].as_u64().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+                if code != Some(StatusCode::GONE) {
+                    return Err(self.api.refusal(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), object));
+                }
+                (self.version, self.stream) = (None, None);
+                continue;
+            }
+            self.version = version_of(object);
+            match event["type"].as_str() {
+                Some("BOOKMARK") => {}
+                Some("DELETED") => return Ok(None),
+                _ => return Ok(Some(object.clone())),
+            }
+        }
+    }
+
+    /// `None` when the watch has lived out its time.
+    async fn next_event(&mut self, version: &str) -> Result<Option<Value>> {
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            vacant => {
+                let seconds = fastrand::u64(LIFETIME_SECONDS);
+                let options = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+                let body =
+                    self.api.stream(&format!("{}&{options}&resourceVersion={version}", self.query)).await?;
+                vacant.insert(Stream {
+                    body,
+                    buffer: Vec::new(),
+                    ends: Instant::now() + Duration::from_secs(seconds),
+                })
+            }
+        };
+        loop {
+            if let Some(end) = stream.buffer.iter().position(|byte| *byte == b'\n') {
+                return self.api.decode(stream.buffer.drain(..=end).as_slice()).map(Some);
+            }
+            match timeout_at(stream.ends + GRACE, stream.body.frame()).await {
+                Ok(Some(Ok(frame))) if stream.buffer.len() < MAX_BODY_BYTES => {
+                    stream.buffer.extend(frame.data_ref().into_iter().flatten());
+                }
+                Ok(Some(Err(error))) => return Err(self.api.unreachable(&error)),
+                Ok(None) if Instant::now() + GRACE > stream.ends => {
+                    self.stream = None;
+                    return Ok(None);
+                }
+                // An early end is an error, so that the caller backs off before it reconnects.
+                _ => return Err(Error::cluster("the API server dropped a watch").transient()),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    #[tokio::test]
+    async fn resumes_after_a_drop_and_lists_again_when_history_is_gone() {
+        let object = |version: &str| json!({"metadata": {"resourceVersion": version}});
+        let event = |kind: &str, object: Value| format!("{}\n", json!({"type": kind, "object": object}));
+        let mock = Mock::serve(vec![
+            Reply::json(200, json!({"metadata": {"resourceVersion": "1"}, "items": []})),
+            Reply::Text(200, event("ADDED", object("2")) + &event("BOOKMARK", object("3"))),
+            Reply::Text(200, event("ERROR", json!({"code": 410}))),
+            Reply::json(200, json!({"metadata": {"resourceVersion": "9"}, "items": [object("8")]})),
+            Reply::Text(200, event("DELETED", object("10"))),
+        ]);
+        let mut watch = Watch::<Value>::new(&mock.api(), "/things", "a");
+        assert_eq!(watch.next().await, Ok(None));
+        assert_eq!(watch.next().await, Ok(Some(object("2"))));
+        assert!(watch.next().await.unwrap_err().transient);
+        assert_eq!(watch.next().await, Ok(Some(object("8"))));
+        assert_eq!(watch.next().await, Ok(None));
+        assert!(mock.requests()[2].contains("resourceVersion=3"), "{:?}", mock.requests());
+    }
+}

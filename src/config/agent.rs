@@ -1,0 +1,111 @@
+//! Reads nodereg's `AgentConfiguration`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::field::{self, Field, Schema, invalid};
+use super::{Agent, DriftPolicy, NodeIpRule, RestartPolicy, kubelet_fields};
+use crate::error::Result;
+use crate::model::label::Labels;
+use crate::model::name::{check_key, check_value};
+
+pub const KIND: &str = "AgentConfiguration";
+pub const API_VERSION: &str = "nodereg.io/v1alpha1";
+
+/// nodereg keeps its own records on the Node under this prefix.
+const OWN_PREFIX: &str = "nodereg.io/";
+
+#[rustfmt::skip]
+pub const SCHEMA: Schema = &[
+    ("", &["apiVersion", "kind", "labels", "annotations", "nodeIP", "kubelet", "latencyProfile", "restart",
+           "drift", "tokenFile", "metricsAddress"]),
+    ("nodeIP", &["interface", "subnets"]),
+    ("restart", &["policy", "spread"]),
+];
+
+pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
+    let fix = field::home_of(SCHEMA, key)
+        .map(|home| format!("move it to {home}"))
+        .or_else(|| {
+            field::home_of(super::join::SCHEMA, key)
+                .map(|home| format!("move it to {home} in a JoinConfiguration"))
+        })
+        .or_else(|| kubelet_fields::is_known(key).then(|| format!("move it to kubelet.{key}")))
+        .or_else(|| {
+            field::closest(field::all_fields(SCHEMA), key).map(|known| format!("did you mean {known}?"))
+        });
+    Err(field.error("unknown field", fix.unwrap_or_else(|| "remove it".to_owned())))
+}
+
+pub fn read(root: &Field<'_>) -> Result<Agent> {
+    let top = root.section()?;
+    if top.get("apiVersion").one_of(&[(API_VERSION, ())])?.is_none() {
+        top.get("apiVersion").warn(format!("is missing; add {API_VERSION}"));
+    }
+    let restart = top.get("restart").section()?;
+    let profiles =
+        ["Default", "MediumUpdateAverageReaction", "LowUpdateSlowReaction"].map(|name| (name, name));
+    Ok(Agent {
+        labels: read_pairs(&top.get("labels"), |key, value| {
+            check_key(key).and_then(|()| check_value(value))
+        })?,
+        annotations: read_pairs(&top.get("annotations"), |key, _| check_key(key))?,
+        node_ip: read_node_ip(&top.get("nodeIP"))?,
+        kubelet: kubelet_fields::read(&top.get("kubelet"))?,
+        latency_profile: top.get("latencyProfile").one_of(&profiles)?,
+        restart_policy: restart
+            .get("policy")
+            .one_of(&[("Manual", RestartPolicy::Manual), ("Automatic", RestartPolicy::Automatic)])?,
+        restart_spread: restart.get("spread").duration()?,
+        drift: top
+            .get("drift")
+            .one_of(&[("Report", DriftPolicy::Report), ("Repair", DriftPolicy::Repair)])?,
+        token_file: top.get("tokenFile").path()?,
+        metrics_address: top.get("metricsAddress").with(listen_address)?,
+    })
+}
+
+fn read_pairs(field: &Field<'_>, check: fn(&str, &str) -> Result<()>) -> Result<Labels> {
+    let pair = |(key, value): (&str, Field<'_>)| {
+        if key.starts_with(OWN_PREFIX) {
+            return Err(
+                value.error(format!("{OWN_PREFIX} is reserved for nodereg"), "use a prefix of your own")
+            );
+        }
+        let text = value.text()?;
+        check(key, text).map_err(|error| value.locate(error))?;
+        Ok((key.to_owned(), text.to_owned()))
+    };
+    field.entries()?.into_iter().map(pair).collect()
+}
+
+fn read_node_ip(field: &Field<'_>) -> Result<Option<NodeIpRule>> {
+    if field.node.text().is_some() && !field.is_empty() {
+        return Err(field.error(
+            "expected subnets or an interface",
+            "write {subnets: [192.0.2.0/24]} or {interface: eth1}",
+        ));
+    }
+    let section = field.section()?;
+    let subnet = |text: &str| {
+        let single = || text.parse::<IpAddr>().ok().map(IpNet::from);
+        text.parse().ok().or_else(single).ok_or_else(|| invalid(text, "a subnet such as 192.0.2.0/24"))
+    };
+    let subnets = section.get("subnets").items();
+    let rule = NodeIpRule {
+        interface: section.get("interface").with(|name| Ok(name.to_owned()))?,
+        subnets: subnets.iter().filter_map(|item| item.with(subnet).transpose()).collect::<Result<_>>()?,
+    };
+    Ok(Some(rule).filter(|rule| *rule != NodeIpRule::default()))
+}
+
+/// Takes Go's `:port` and `localhost:port` too.
+fn listen_address(text: &str) -> Result<SocketAddr> {
+    let spelled_out = match text.split_once(':') {
+        Some(("", port)) => format!("{}:{port}", Ipv4Addr::UNSPECIFIED),
+        Some(("localhost", port)) => format!("{}:{port}", Ipv4Addr::LOCALHOST),
+        _ => text.to_owned(),
+    };
+    spelled_out.parse().map_err(|_| invalid(text, "an address and a port, such as 127.0.0.1:10290"))
+}

@@ -1,0 +1,278 @@
+//! Finds the configuration files, and merges them with the command line.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::field::{self, Document, Field};
+use super::{Agent, Config, Join, Timeout, agent, join};
+use crate::error::{Error, Result, Warnings};
+use crate::model::paths;
+use crate::yaml::{self, Node};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Where the configuration comes from.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub directory: PathBuf,
+    /// The file of `--config`, read once because it may be a pipe.
+    given: Option<Given>,
+    flags: Config,
+}
+
+#[derive(Clone, Debug)]
+struct Given {
+    documents: Documents,
+    /// The file is one of the configuration directory's own, and so needs no saving.
+    installed: bool,
+    warnings: Warnings,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Documents {
+    join: Option<Join>,
+    agent: Option<Agent>,
+}
+
+/// Whether the `JoinConfiguration` that an earlier join saved still counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SavedJoin {
+    Keep,
+    /// The node has left that cluster: the saved document only stands in when no other cluster is named.
+    Fallback,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// The new text of the saved file, if a join should change it.
+    pub to_save: Option<String>,
+    pub warnings: Warnings,
+}
+
+impl Input {
+    pub fn new(directory: PathBuf, file: Option<&Path>, flags: Config) -> Result<Self> {
+        let given = file.map(|file| Given::read(file, &directory)).transpose()?;
+        Ok(Self { directory, given, flags })
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.given.is_some()
+    }
+
+    pub fn saved_path(&self) -> PathBuf {
+        self.directory.join(paths::SAVED_CONFIG)
+    }
+
+    pub fn load(&self, saved_join: SavedJoin) -> Result<Loaded> {
+        let mut warnings = Warnings::default();
+        let mut config = Config::default();
+        let mut saved = Documents::default();
+        let mut saved_before = Config::default();
+        for path in installed_files(&self.directory, &mut warnings)? {
+            let mut documents = parse(&read_text(&path)?, &path.display().to_string(), &mut warnings)?;
+            if path == self.saved_path() {
+                saved_before = documents.clone().into();
+                documents = self.still_in_force(documents, saved_join);
+                saved = documents.clone();
+            }
+            config = config.overridden_by(documents.into());
+        }
+        let mut saved = Config::from(saved);
+        if let Some(given) = &self.given {
+            warnings.extend(&given.warnings);
+            config = config.overridden_by(given.documents.clone().into());
+            if !given.installed {
+                saved = saved.overridden_by(given.documents.clone().into());
+            }
+        }
+        let config = config.overridden_by(self.flags.clone());
+        warn_of_idle_fields(&config.join, &mut warnings);
+        let text = saved.overridden_by(self.flags.clone()).to_saved_text();
+        Ok(Loaded { config, to_save: (text != saved_before.to_saved_text()).then_some(text), warnings })
+    }
+
+    /// What `--config` holds replaces its saved copy, so that a line removed from the file is gone.
+    fn still_in_force(&self, mut saved: Documents, saved_join: SavedJoin) -> Documents {
+        let given = self.given.as_ref().filter(|given| !given.installed).map(|given| &given.documents);
+        let given_join = given.and_then(|given| given.join.as_ref());
+        if given.is_some_and(|given| given.agent.is_some()) {
+            saved.agent = None;
+        }
+        let names_a_cluster =
+            given_join.into_iter().chain([&self.flags.join]).any(|join| join.discovery.names_a_cluster());
+        if saved_join == SavedJoin::Fallback && names_a_cluster {
+            saved.join = None;
+        }
+        // A file that holds only a fresh token leaves the node's settings as they are.
+        if let (Some(saved), Some(given)) = (&mut saved.join, given_join) {
+            let registration = &given.registration;
+            if registration.taints.is_some() || !registration.args.is_empty() || registration.name.is_some() {
+                saved.registration.taints = None;
+                saved.registration.args.clear();
+                saved.patches = None;
+            }
+        }
+        saved
+    }
+}
+
+impl Given {
+    fn read(file: &Path, directory: &Path) -> Result<Self> {
+        let mut warnings = Warnings::default();
+        let documents = parse(&read_text(file)?, &file.display().to_string(), &mut warnings)?;
+        if documents.join.is_none() && documents.agent.is_none() {
+            return Err(Error::config(format!(
+                "{}: holds no {} and no {}",
+                file.display(),
+                join::KIND,
+                agent::KIND
+            ))
+            .fix(format!(
+                "add a document with apiVersion: {}/v1beta4 and kind: {}",
+                join::GROUP,
+                join::KIND
+            )));
+        }
+        let canonical = file.canonicalize().ok();
+        let own_files = installed_files(directory, &mut Warnings::default())?;
+        let installed =
+            canonical.is_some() && own_files.iter().any(|own| own.canonicalize().ok() == canonical);
+        Ok(Self { documents, installed, warnings })
+    }
+}
+
+impl From<Documents> for Config {
+    fn from(documents: Documents) -> Self {
+        Self::new(documents.join.unwrap_or_default(), documents.agent.unwrap_or_default())
+    }
+}
+
+/// `config.yaml`, then `conf.d/*.yaml` by name.
+fn installed_files(directory: &Path, warnings: &mut Warnings) -> Result<Vec<PathBuf>> {
+    let drop_ins = directory.join("conf.d");
+    let listing =
+        std::fs::read_dir(&drop_ins).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = match listing {
+        Ok(files) => files,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => return Err(Error::config(error).at(drop_ins.display())),
+    };
+    files.sort();
+    files.splice(0..0, [directory.join("config.yaml"), directory.join("config.yml")]);
+    files.retain(|file| {
+        let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let extension =
+            file.extension().and_then(|extension| extension.to_str()).filter(|_| !hidden && file.is_file());
+        if extension == Some("yml") {
+            warnings.add(format!("{} is not read; rename it to end in .yaml", file.display()));
+        }
+        let forbidden =
+            || File::open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+        if extension == Some("yaml") && !nix::unistd::geteuid().is_root() && forbidden() {
+            warnings.add(format!("{} is left out: only root may read it", file.display()));
+            return false;
+        }
+        extension == Some("yaml")
+    });
+    Ok(files)
+}
+
+/// Reads an input file of at most 1 MiB.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Error::config(format!("{}: larger than 1 MiB", path.display()))
+            .fix("check that this is the right file"));
+    }
+    decode(&bytes).map_err(|error| error.at(path.display()))
+}
+
+/// UTF-8, or whatever a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Error::config("not UTF-8 text").fix("save it as UTF-8")),
+    }
+}
+
+pub(super) fn parse(text: &str, file: &str, warnings: &mut Warnings) -> Result<Documents> {
+    let mut yaml_warnings = Warnings::default();
+    let nodes = yaml::documents(text, &mut yaml_warnings).map_err(|error| error.at(file))?;
+    yaml_warnings.iter().for_each(|warning| warnings.add(format!("{file}: {warning}")));
+
+    let found = RefCell::new(Warnings::default());
+    let as_join = Document { file, schema: join::SCHEMA, stray: join::stray, warnings: &found };
+    let as_agent = Document { file, schema: agent::SCHEMA, stray: agent::stray, warnings: &found };
+    let mut documents = Documents::default();
+    for node in &nodes {
+        let root = Field::root(&as_join, node);
+        let repeated = match kind_of(&root, node)? {
+            Some(join::KIND) => documents.join.replace(join::read(&root)?).map(|_| join::KIND),
+            Some(_) => {
+                documents.agent.replace(agent::read(&Field::root(&as_agent, node))?).map(|_| agent::KIND)
+            }
+            None => None,
+        };
+        if let Some(kind) = repeated {
+            return Err(
+                root.error(format!("holds more than one {kind}"), "keep one, or put the other in conf.d")
+            );
+        }
+    }
+    warnings.extend(&found.borrow());
+    Ok(documents)
+}
+
+/// One of our two kinds, or `None` for a document that is meant for another program.
+fn kind_of(root: &Field<'_>, node: &Node) -> Result<Option<&'static str>> {
+    let ours = [join::KIND, agent::KIND];
+    let entries = if matches!(node, Node::Map(_)) { root.entries()? } else { Vec::new() };
+    let Some((_, field)) = entries.iter().find(|(key, _)| key.eq_ignore_ascii_case("kind")) else {
+        return Err(
+            root.error("a document has no kind", format!("add kind: {} or kind: {}", ours[0], ours[1]))
+        );
+    };
+    let kind = field.text()?.trim();
+    if field::closest(ours, kind).is_some() {
+        return field.one_of(&ours.map(|kind| (kind, kind)));
+    }
+    match kind {
+        "KubeletConfiguration" => root.warn(
+            "the KubeletConfiguration document is ignored, as by kubeadm join; \
+             per-node settings go under `kubelet` in an AgentConfiguration",
+        ),
+        _ => root.warn(format!("the {kind} document is ignored")),
+    }
+    Ok(None)
+}
+
+/// Default dumps spell out every field, so only a value that someone chose is worth a warning.
+fn warn_of_idle_fields(join: &Join, warnings: &mut Warnings) {
+    let changed = |which: Timeout| join.timeout(which) != which.default();
+    if changed(Timeout::UpgradeManifests) {
+        warnings.add("timeouts.upgradeManifests has no effect on a join");
+    }
+    let registration = &join.registration;
+    let flags = &join.control_plane_flags;
+    let for_control_planes = [
+        ("--apiserver-advertise-address", flags.advertise_address.is_some()),
+        ("--apiserver-bind-port", flags.bind_port.is_some()),
+        ("--certificate-key", flags.certificate_key.is_some()),
+        (
+            "nodeRegistration.imagePullPolicy",
+            registration.image_pull_policy.is_some_and(|policy| policy != "IfNotPresent"),
+        ),
+        ("nodeRegistration.imagePullSerial", registration.image_pull_serial == Some(false)),
+        ("timeouts.controlPlaneComponentHealthCheck", changed(Timeout::ControlPlaneHealth)),
+        ("timeouts.etcdAPICall", changed(Timeout::EtcdCall)),
+    ];
+    for (field, _) in for_control_planes.iter().filter(|(_, set)| *set && join.control_plane.is_none()) {
+        warnings.add(format!("{field} has no effect on a worker; a control plane needs --control-plane"));
+    }
+}

@@ -1,0 +1,87 @@
+//! Reads the kubelet's patches from a kubeadm patches directory.
+
+use std::path::Path;
+
+use super::read_text;
+use crate::error::{Error, Result, Warnings};
+use crate::model::spec::{Patch, PatchKind};
+use crate::yaml;
+
+const TARGET: &str = "kubeletconfiguration";
+/// kubeadm applies these itself, on a control plane.
+const OTHER_TARGETS: [&str; 6] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "corednsdeployment",
+    "kubeproxydaemonset",
+];
+
+pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
+    let files = crate::disk::files_under(directory).map_err(|error| {
+        Error::config(format!("cannot read the patches directory {}: {error}", directory.display()))
+            .fix("create it, or correct patches.directory")
+    })?;
+    let mut patches = Vec::new();
+    for path in files {
+        let file = path.display().to_string();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".json"));
+        match stem {
+            _ if OTHER_TARGETS.iter().any(|target| name.starts_with(target)) => {}
+            Some(stem) if stem.starts_with(TARGET) => {
+                let kind = kind_of(stem).map_err(|error| error.at(&file))?;
+                for node in yaml::documents(&read_text(&path)?, warnings).map_err(|error| error.at(&file))? {
+                    patches.push(Patch { file: file.clone(), kind, body: node.to_json() });
+                }
+            }
+            _ => warnings.add(format!(
+                "{file} is skipped: a kubelet patch is named {TARGET}[suffix][+type].yaml or .json"
+            )),
+        }
+    }
+    Ok(patches)
+}
+
+fn kind_of(stem: &str) -> Result<PatchKind> {
+    match stem.split_once('+').map(|(_, kind)| kind) {
+        None | Some("strategic") => Ok(PatchKind::Strategic),
+        Some("merge") => Ok(PatchKind::Merge),
+        Some("json") => Ok(PatchKind::Json),
+        Some(other) => {
+            Err(Error::config(format!("{other:?} is not a patch type"))
+                .fix("use +strategic, +merge or +json"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_in_lexical_order_and_warns_of_what_it_skips() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::create_dir(directory.path().join("a")).unwrap();
+        for (name, text) in [
+            ("kubeletconfiguration2+merge.yaml", "n: 3\n---\nn: 4"),
+            ("kubeletconfiguration10.json", "{\"n\": 2}"),
+            ("a/kubeletconfiguration.yaml", "n: 1"),
+            ("kubeletconfiguration.yml", "n: 0"),
+            ("etcd.yaml", "n: 0"),
+        ] {
+            std::fs::write(directory.path().join(name), text).unwrap();
+        }
+        let mut warnings = Warnings::default();
+        let patches = load(directory.path(), &mut warnings).unwrap();
+        assert_eq!(
+            patches.iter().map(|patch| patch.body["n"].as_u64().unwrap()).collect::<Vec<_>>(),
+            [1, 2, 3, 4]
+        );
+        assert_eq!(warnings.iter().filter(|warning| warning.contains(".yml is skipped")).count(), 1);
+
+        std::fs::write(directory.path().join("kubeletconfiguration+jsno.yaml"), "[]").unwrap();
+        assert!(load(directory.path(), &mut warnings).unwrap_err().message.contains("jsno"));
+    }
+}

@@ -1,0 +1,35 @@
+//! Finds the bootstrap token, which may be kept outside the configuration.
+
+use std::path::{Path, PathBuf};
+
+use super::{Config, read_text};
+use crate::error::Result;
+use crate::model::secret::Token;
+
+/// The name under which systemd's `LoadCredential=` or `SetCredential=` passes a token.
+const CREDENTIAL: &str = "nodereg.token";
+
+impl Config {
+    /// Files are read on each call, so that a new token is picked up.
+    pub fn token(&self) -> Result<Option<Token>> {
+        let inline = self.join.discovery.token.clone();
+        if inline.is_some() && !self.token_file_first {
+            return Ok(inline);
+        }
+        let credential = std::env::var_os("CREDENTIALS_DIRECTORY")
+            .map(|directory| PathBuf::from(directory).join(CREDENTIAL));
+        for path in self.agent.token_file.iter().chain(&credential).filter(|path| path.exists()) {
+            if let Some(token) = read_token(path)? {
+                return Ok(Some(token));
+            }
+        }
+        Ok(inline)
+    }
+}
+
+fn read_token(path: &Path) -> Result<Option<Token>> {
+    let text = read_text(path)?;
+    (!text.trim().is_empty())
+        .then(|| text.parse::<Token>().map_err(|error| error.at(path.display())))
+        .transpose()
+}

@@ -1,0 +1,156 @@
+//! File access. A write is durable and atomic: a crash leaves the old file or the new one.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Error, Result};
+
+pub const PUBLIC: u32 = 0o644;
+pub const PRIVATE: u32 = 0o600;
+
+/// Followed by the writer's process ID.
+const TEMPORARY_PREFIX: &str = ".nodereg-tmp-";
+
+/// The file's text, or `None` if it does not exist.
+pub fn read(path: impl AsRef<Path>) -> Result<Option<String>> {
+    let path = path.as_ref();
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).context(format!("cannot read {}", path.display())),
+    }
+}
+
+pub fn exists(path: impl AsRef<Path>) -> bool {
+    path.as_ref().exists()
+}
+
+pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
+    replace(path.as_ref(), |temporary| {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(temporary)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()
+    })
+}
+
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |temporary| std::os::unix::fs::symlink(target, temporary))
+}
+
+/// Removes a file, and says whether there was one.
+pub fn remove(path: impl AsRef<Path>) -> Result<bool> {
+    let path = path.as_ref();
+    if path.symlink_metadata().is_err() {
+        return Ok(false);
+    }
+    let removal = fs::remove_file(path).and_then(|()| sync(parent(path)));
+    removal.map(|()| true).map_err(|error| failure("remove", path, &error))
+}
+
+pub fn create_directory(directory: &Path) -> Result<()> {
+    create_directories(directory).map_err(|error| failure("create", directory, &error))
+}
+
+/// Every file, subdirectories included, in the lexical order of Go's directory walk.
+pub fn files_under(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut entries = fs::read_dir(directory)?.collect::<Result<Vec<_>, _>>()?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        if entry.file_type()?.is_dir() {
+            files.extend(files_under(&entry.path())?);
+        } else {
+            files.push(entry.path());
+        }
+    }
+    Ok(files)
+}
+
+fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let directory = parent(path);
+    let temporary = directory.join(format!("{TEMPORARY_PREFIX}{}", std::process::id()));
+    let steps = || {
+        create_directories(directory)?;
+        sweep(directory)?;
+        create(&temporary)?;
+        fs::rename(&temporary, path)?;
+        sync(directory)
+    };
+    steps().map_err(|error| {
+        drop(fs::remove_file(&temporary));
+        failure("write", path, &error)
+    })
+}
+
+/// Removes what a killed writer left behind: it may hold a key.
+fn sweep(directory: &Path) -> io::Result<()> {
+    let own = std::process::id().to_string();
+    for entry in fs::read_dir(directory)?.flatten() {
+        let name = entry.file_name();
+        let writer = name.to_str().and_then(|name| name.strip_prefix(TEMPORARY_PREFIX));
+        if writer.is_some_and(|writer| writer == own || !Path::new("/proc").join(writer).exists()) {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
+    Ok(())
+}
+
+fn create_directories(directory: &Path) -> io::Result<()> {
+    if directory.is_dir() {
+        return Ok(());
+    }
+    create_directories(parent(directory))?;
+    let mode = if directory.starts_with("/etc") { 0o755 } else { 0o700 };
+    DirBuilder::new().recursive(true).mode(mode).create(directory)?;
+    sync(parent(directory))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}
+
+fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
+    let failure = Error::other(format!("cannot {verb} {}: {error}", path.display()));
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            failure.fix("free space on that file system, then run this again")
+        }
+        io::ErrorKind::ReadOnlyFilesystem => {
+            failure.fix("mount that file system read-write, then run this again")
+        }
+        io::ErrorKind::PermissionDenied => failure.fix("run this as root"),
+        _ => failure,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_sets_the_mode_and_sweeps_a_dead_writers_file() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("new/file");
+        write(&path, "one", PUBLIC).unwrap();
+        fs::write(root.path().join("new/.nodereg-tmp-999999999"), "key").unwrap();
+        write(&path, "two", PRIVATE).unwrap();
+        assert_eq!(read(&path).unwrap().as_deref(), Some("two"));
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, PRIVATE);
+        assert_eq!(files_under(root.path()).unwrap(), [path]);
+    }
+
+    #[test]
+    fn a_failed_write_leaves_nothing() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("taken")).unwrap();
+        assert!(write(root.path().join("taken"), "text", PUBLIC).unwrap_err().message.contains("taken"));
+        assert!(files_under(root.path()).unwrap().is_empty());
+    }
+}

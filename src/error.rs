@@ -1,0 +1,115 @@
+//! The one error type: a cause for people, a fix where one is known, and an exit code for scripts.
+
+use std::fmt::{self, Display};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of failure this is. The discriminant is the exit code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Other = 1,
+    Config = 2,
+    Check = 3,
+    Cluster = 4,
+    RolledBack = 5,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+    pub fix: Option<String>,
+    /// Whether the same attempt may succeed later with no change on this host.
+    pub transient: bool,
+    /// The HTTP status, when an API server answered.
+    pub status: Option<u16>,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), fix: None, transient: false, status: None }
+    }
+
+    pub fn other(message: impl Display) -> Self {
+        Self::new(Kind::Other, message)
+    }
+
+    pub fn config(message: impl Display) -> Self {
+        Self::new(Kind::Config, message)
+    }
+
+    pub fn check(message: impl Display) -> Self {
+        Self::new(Kind::Check, message)
+    }
+
+    pub fn cluster(message: impl Display) -> Self {
+        Self::new(Kind::Cluster, message)
+    }
+
+    pub fn fix(self, fix: impl Display) -> Self {
+        Self { fix: Some(fix.to_string()), ..self }
+    }
+
+    pub fn transient(self) -> Self {
+        Self { transient: true, ..self }
+    }
+
+    pub fn of_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Says where the failure happened, in front of what it was.
+    pub fn at(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into ours, saying what was being done.
+pub trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + 'static> Context<T> for std::result::Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|error| Error::other(format!("{doing}: {}", root_cause(&error))))
+    }
+}
+
+/// The innermost error: the layers around it only name libraries.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Things that are wrong but do not stop the work. Pure code collects them; callers decide who hears.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Warnings(Vec<String>);
+
+impl Warnings {
+    pub fn add(&mut self, warning: impl Display) {
+        let warning = warning.to_string();
+        if !self.0.contains(&warning) {
+            self.0.push(warning);
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        other.iter().for_each(|warning| self.add(warning));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub fn log(&self) {
+        self.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+}

@@ -1,0 +1,169 @@
+//! Asks the container runtime about itself, over CRI. Only the fields that nodereg reads are declared.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+
+use crate::error::root_cause;
+use crate::model::endpoint::CriSocket;
+
+const DEADLINE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Runtime {
+    pub name: String,
+    pub version: String,
+    /// The runtime's reason, if it says that it is not ready.
+    pub not_ready: Option<String>,
+    pub cgroup_driver: Option<&'static str>,
+    /// It answers `RuntimeConfig`, from which a kubelet can take the cgroup driver.
+    pub tells_its_driver: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("no runtime is listening")]
+    Absent,
+    #[error("the runtime does not answer within {DEADLINE:?}")]
+    Silent,
+    #[error("the runtime answers, but its CRI plugin is disabled")]
+    CriDisabled,
+    #[error("{0}")]
+    Other(String),
+}
+
+#[derive(prost::Message)]
+struct VersionResponse {
+    #[prost(string, tag = "2")]
+    runtime_name: String,
+    #[prost(string, tag = "3")]
+    runtime_version: String,
+}
+
+#[derive(prost::Message)]
+struct StatusRequest {
+    #[prost(bool, tag = "1")]
+    verbose: bool,
+}
+
+#[derive(prost::Message)]
+struct StatusResponse {
+    #[prost(message, tag = "1")]
+    status: Option<RuntimeStatus>,
+    #[prost(map = "string, string", tag = "2")]
+    info: HashMap<String, String>,
+}
+
+#[derive(prost::Message)]
+struct RuntimeStatus {
+    #[prost(message, repeated, tag = "1")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(prost::Message)]
+struct Condition {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(bool, tag = "2")]
+    status: bool,
+    #[prost(string, tag = "4")]
+    message: String,
+}
+
+#[derive(prost::Message)]
+struct RuntimeConfigResponse {
+    #[prost(message, tag = "1")]
+    linux: Option<LinuxRuntimeConfig>,
+}
+
+#[derive(prost::Message)]
+struct LinuxRuntimeConfig {
+    /// 0 is systemd and 1 is cgroupfs.
+    #[prost(int32, tag = "1")]
+    cgroup_driver: i32,
+}
+
+pub fn live_sockets() -> Vec<CriSocket> {
+    CriSocket::known().into_iter().filter(|socket| UnixStream::connect(socket.path()).is_ok()).collect()
+}
+
+pub async fn probe(socket: &CriSocket) -> Result<Runtime, Failure> {
+    tokio::time::timeout(DEADLINE, ask(socket)).await.unwrap_or(Err(Failure::Silent))
+}
+
+async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
+    // A plain connection first: tonic's error does not tell these causes apart.
+    tokio::net::UnixStream::connect(socket.path()).await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => Failure::Absent,
+        _ => Failure::Other(error.to_string()),
+    })?;
+    let transport = |error: tonic::transport::Error| Failure::Other(root_cause(&error));
+    let channel =
+        Endpoint::from_shared(socket.to_string()).map_err(transport)?.connect().await.map_err(transport)?;
+    let (version, status, config) = tokio::join!(
+        call::<_, VersionResponse>(&channel, "/runtime.v1.RuntimeService/Version", ()),
+        call::<_, StatusResponse>(
+            &channel,
+            "/runtime.v1.RuntimeService/Status",
+            StatusRequest { verbose: true }
+        ),
+        call::<_, RuntimeConfigResponse>(&channel, "/runtime.v1.RuntimeService/RuntimeConfig", ()),
+    );
+    let refused = |status: Status| match status.code() {
+        Code::Unimplemented => Failure::CriDisabled,
+        _ => Failure::Other(status.message().to_owned()),
+    };
+    let (version, status) = (version.map_err(refused)?, status.map_err(refused)?);
+    let told = config.ok().and_then(|config| config.linux).map(|linux| linux.cgroup_driver == 0);
+    let uses_systemd = told.or_else(|| containerd_uses_systemd(status.info.get("config")?));
+    let mut conditions = status.status.into_iter().flat_map(|status| status.conditions);
+    Ok(Runtime {
+        name: version.runtime_name,
+        version: version.runtime_version,
+        not_ready: conditions.find(|it| it.kind == "RuntimeReady" && !it.status).map(|it| it.message),
+        cgroup_driver: uses_systemd.map(|systemd| if systemd { "systemd" } else { "cgroupfs" }),
+        tells_its_driver: told.is_some(),
+    })
+}
+
+async fn call<Q, R>(channel: &Channel, method: &'static str, request: Q) -> Result<R, Status>
+where
+    Q: prost::Message + 'static,
+    R: prost::Message + Default + 'static,
+{
+    let mut client = tonic::client::Grpc::new(channel.clone());
+    client.ready().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+    let codec = tonic_prost::ProstCodec::default();
+    Ok(client
+        .unary(tonic::Request::new(request), PathAndQuery::from_static(method), codec)
+        .await?
+        .into_inner())
+}
+
+/// containerd 1.x has no `RuntimeConfig`, but shows its configuration in a verbose status.
+fn containerd_uses_systemd(config: &str) -> Option<bool> {
+    let config: serde_json::Value = serde_json::from_str(config).ok()?;
+    let containerd = config.get("containerd")?;
+    let runtime = containerd.get("runtimes")?.get(containerd.get("defaultRuntimeName")?.as_str()?)?;
+    let is_runc = runtime.get("runtimeType")?.as_str()?.contains("runc");
+    is_runc.then(|| runtime.pointer("/options/SystemdCgroup") == Some(&true.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn tells_an_absent_runtime_from_a_silent_one() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket: CriSocket = directory.path().join("cri.sock").to_str().unwrap().parse().unwrap();
+        assert_eq!(probe(&socket).await, Err(Failure::Absent));
+        let _listener = std::os::unix::net::UnixListener::bind(socket.path()).unwrap();
+        assert_eq!(probe(&socket).await, Err(Failure::Silent));
+    }
+}

@@ -1,0 +1,75 @@
+//! The machine's identity and size, read where and how the kubelet reads them.
+
+use sysinfo::System;
+
+use crate::model::spec::Identity;
+
+const MACHINE_ID: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
+pub const PRODUCT_UUID: &str = "/sys/class/dmi/id/product_uuid";
+const SYSTEM_UUID: [&str; 4] =
+    [PRODUCT_UUID, "/proc/device-tree/system-id", "/proc/device-tree/vm,uuid", MACHINE_ID[0]];
+const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
+
+pub const UNKNOWN: &str = "Unknown";
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub hostname: String,
+    pub identity: Identity,
+    pub boot_id: String,
+    pub kernel: String,
+    pub os_image: String,
+    /// Go's name for it.
+    pub architecture: &'static str,
+    pub swap_bytes: u64,
+}
+
+impl Machine {
+    pub fn observe() -> Self {
+        let memory = System::new().ok().map(|mut system| {
+            system.refresh_memory();
+            system
+        });
+        let id = |paths: &[&str]| {
+            first_readable(paths).unwrap_or_default().trim_end_matches('\0').trim().to_owned()
+        };
+        Self {
+            hostname: System::host_name().unwrap_or_default(),
+            identity: Identity { machine_id: id(&MACHINE_ID), system_uuid: id(&SYSTEM_UUID) },
+            boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
+            kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
+            os_image: first_readable(&OS_RELEASE).as_deref().map_or(UNKNOWN, pretty_name).to_owned(),
+            architecture: match std::env::consts::ARCH {
+                "x86_64" => "amd64",
+                "aarch64" => "arm64",
+                "powerpc64" => "ppc64le",
+                same => same,
+            },
+            swap_bytes: memory.as_ref().map_or(0, System::total_swap),
+        }
+    }
+}
+
+fn first_readable(paths: &[&str]) -> Option<String> {
+    paths.iter().find_map(|path| crate::disk::read(path).ok()?)
+}
+
+/// The kubelet takes the first match anywhere in the file, and unescapes nothing.
+fn pretty_name(os_release: &str) -> &str {
+    match os_release.split_once("PRETTY_NAME=") {
+        Some((_, rest)) => rest.lines().next().unwrap_or_default().trim_matches('"'),
+        None => "Linux",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_os_image_is_read_as_naively_as_the_kubelet_reads_it() {
+        assert_eq!(pretty_name("ID=a\nPRETTY_NAME=\"A 1 (x)\"\n"), "A 1 (x)");
+        assert_eq!(pretty_name("#PRETTY_NAME='A'\nPRETTY_NAME=B"), "'A'");
+        assert_eq!(pretty_name("ID=a"), "Linux");
+    }
+}

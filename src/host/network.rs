@@ -1,0 +1,71 @@
+//! This host's IP addresses.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
+
+/// The flags of /proc/net/if_inet6 for temporary, duplicate and deprecated addresses.
+const SHORT_LIVED_FLAGS: u8 = 0x01 | 0x08 | 0x20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// With its label, as in `eth0:1`.
+    pub interface: String,
+    pub net: IpNet,
+    pub short_lived: bool,
+}
+
+/// The addresses of interfaces that are up, oldest first within each interface and family.
+pub fn addresses() -> Vec<Address> {
+    let table = crate::disk::read("/proc/net/if_inet6").ok().flatten().unwrap_or_default();
+    let short_lived: Vec<IpAddr> = table.lines().filter_map(short_lived_address).collect();
+    let up = nix::ifaddrs::getifaddrs()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
+    let (mut v4, v6): (Vec<_>, Vec<_>) = up
+        .filter_map(|entry| {
+            let net = IpNet::with_netmask(ip(&entry.address?)?, ip(&entry.netmask?)?).ok()?;
+            Some(Address {
+                interface: entry.interface_name,
+                net,
+                short_lived: short_lived.contains(&net.addr()),
+            })
+        })
+        .partition(|address| address.net.addr().is_ipv4());
+    // The kernel lists IPv6 addresses newest first.
+    v4.extend(v6.into_iter().rev());
+    v4
+}
+
+fn ip(address: &SockaddrStorage) -> Option<IpAddr> {
+    address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+}
+
+fn short_lived_address(line: &str) -> Option<IpAddr> {
+    let mut columns = line.split_whitespace();
+    let address = Ipv6Addr::from(u128::from_str_radix(columns.next()?, 16).ok()?);
+    let flags = u8::from_str_radix(columns.nth(3)?, 16).ok()?;
+    (flags & SHORT_LIVED_FLAGS != 0).then_some(address.into())
+}
+
+#[cfg(test)]
+impl Address {
+    pub fn sample(interface: &str, net: &str) -> Self {
+        Self { interface: interface.into(), net: net.parse().unwrap(), short_lived: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn privacy_addresses_are_short_lived_and_permanent_ones_are_not() {
+        let line = |flags| format!("20010db8000000000000000000000001 02 40 00 {flags} eth0");
+        assert_eq!(short_lived_address(&line("01")), "2001:db8::1".parse().ok());
+        assert_eq!(short_lived_address(&line("80")), None);
+    }
+}

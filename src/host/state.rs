@@ -1,0 +1,137 @@
+//! What nodereg remembers about this node. It holds no secret.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk;
+use crate::error::{Context, Error, Result};
+use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
+use crate::model::secret::CaPin;
+use crate::model::spec::{Base, Files, Identity, NodeSpec};
+use crate::model::taint::Taint;
+
+/// Raise it only with a migration from every earlier version, and a sample of each in `tests/cases/state`.
+pub const FORMAT_VERSION: u64 = 1;
+
+const MARKER_TEXT: &str = "nodereg manages this node for as long as this file exists.\n";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub format_version: u64,
+    /// False until a join has verified the Node.
+    pub joined: bool,
+    pub machine: Identity,
+    pub cluster: Cluster,
+    pub base: Base,
+    /// The last change that the kubelet proved good.
+    pub applied: Option<Applied>,
+    /// A change that has begun and is not yet proved.
+    pub journal: Option<Journal>,
+    /// The taints that the Node was registered with. They are set once: an admin may remove them.
+    pub registered_taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    pub server: String,
+    pub ca_pins: Vec<CaPin>,
+    pub ca_cert_path: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub spec: NodeSpec,
+    pub files: Files,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Journal {
+    /// What a rollback restores.
+    pub previous: Files,
+    pub next: Applied,
+    pub restart: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Membership {
+    Never,
+    /// It was reset, by nodereg or by kubeadm.
+    Left,
+    Member(Box<State>),
+}
+
+impl Membership {
+    pub fn load() -> Result<Self> {
+        match disk::read(STATE_FILE)? {
+            None => Ok(Self::Never),
+            Some(_) if !disk::exists(MEMBER_MARKER) => Ok(Self::Left),
+            Some(text) => Ok(Self::Member(Box::new(State::parse(&text)?))),
+        }
+    }
+
+    pub fn state(&self) -> Option<&State> {
+        match self {
+            Self::Member(state) => Some(state),
+            Self::Never | Self::Left => None,
+        }
+    }
+}
+
+impl State {
+    pub fn new(machine: Identity, cluster: Cluster, base: Base) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            joined: false,
+            machine,
+            cluster,
+            base,
+            applied: None,
+            journal: None,
+            registered_taints: Vec::new(),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let damaged = |error: serde_json::Error| {
+            Error::other(format!("{STATE_FILE} is damaged: {error}"))
+                .fix("remove it and run `nodereg adopt`, which rebuilds it; the kubelet is not affected")
+        };
+        let value: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
+        match value.get("formatVersion").and_then(serde_json::Value::as_u64) {
+            Some(version) if version > FORMAT_VERSION => Err(Error::other(format!(
+                "{STATE_FILE} has format version {version}, from a newer nodereg; this one reads up to {FORMAT_VERSION}"
+            ))
+            .fix("install the newer nodereg again")),
+            _ => serde_json::from_value(value).map_err(damaged),
+        }
+    }
+
+    /// The spec of a node that has completed a join.
+    pub fn spec(&self) -> Option<&NodeSpec> {
+        self.applied.as_ref().filter(|_| self.joined).map(|applied| &applied.spec)
+    }
+
+    /// Writes only what differs, so that an idle node's disk stays idle.
+    pub fn save(&self) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).context("cannot encode the state")? + "\n";
+        if disk::read(STATE_FILE)?.as_ref() == Some(&text) {
+            return Ok(());
+        }
+        disk::write(STATE_FILE, &text, disk::PRIVATE)
+    }
+
+    /// Starts a membership. No crash in between can pair the marker with an earlier one's state.
+    pub fn begin(&self) -> Result<()> {
+        if disk::exists(MEMBER_MARKER) {
+            return self.save();
+        }
+        if disk::exists(STATE_FILE) {
+            self.save()?;
+        }
+        disk::write(MEMBER_MARKER, MARKER_TEXT, disk::PUBLIC)?;
+        self.save()
+    }
+}

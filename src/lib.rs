@@ -1,0 +1,29 @@
+//! Joins a Linux host to a kubeadm cluster and keeps its kubelet registration right.
+//!
+//! The product is the command line; this library exports only its entry point. `docs/architecture.md`
+//! explains the modules, each of which imports only from the groups below its own.
+#![warn(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::print_stdout, clippy::unwrap_used)]
+
+mod cli;
+
+mod reconcile;
+
+mod apply;
+mod bootstrap;
+mod node;
+
+mod plan;
+
+mod preflight;
+mod render;
+
+mod cluster;
+mod config;
+mod host;
+
+mod disk;
+mod error;
+mod model;
+mod yaml;
+
+pub use cli::main;

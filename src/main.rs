@@ -1,0 +1,5 @@
+//! The `nodereg` command.
+
+fn main() -> std::process::ExitCode {
+    nodereg::main()
+}

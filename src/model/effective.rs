@@ -1,0 +1,118 @@
+//! What a kubelet makes of its whole command line and configuration.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::flag::{self, Flag};
+use super::gates::Gates;
+use super::paths;
+
+/// A setting that both a flag and a configuration field can give. The flag wins.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub flag: &'static str,
+    pub field: &'static str,
+    default: &'static str,
+}
+
+const fn setting(flag: &'static str, field: &'static str, default: &'static str) -> Setting {
+    Setting { flag, field, default }
+}
+
+pub const CGROUP_DRIVER: Setting = setting("cgroup-driver", "cgroupDriver", "cgroupfs");
+pub const CPU_MANAGER_POLICY: Setting = setting("cpu-manager-policy", "cpuManagerPolicy", "");
+pub const MEMORY_MANAGER_POLICY: Setting = setting("memory-manager-policy", "memoryManagerPolicy", "");
+/// Its default depends on the version.
+pub const FAIL_CGROUP_V1: Setting = setting("fail-cgroupv1", "failCgroupV1", "");
+pub const FAIL_SWAP_ON: Setting = setting("fail-swap-on", "failSwapOn", "true");
+pub const HEALTHZ_ADDRESS: Setting = setting("healthz-bind-address", "healthzBindAddress", "127.0.0.1");
+pub const HEALTHZ_PORT: Setting = setting("healthz-port", "healthzPort", "10248");
+pub const PORT: Setting = setting("port", "port", "10250");
+pub const READ_ONLY_PORT: Setting = setting("read-only-port", "readOnlyPort", "0");
+pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
+pub const RUNTIME_ENDPOINT: Setting = setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
+
+#[derive(Clone, Debug, Default)]
+pub struct Effective {
+    /// The unit's own flags, the env file's and `KUBELET_EXTRA_ARGS`, in order.
+    pub flags: Vec<Flag>,
+    /// config.yaml with the files of `--config-dir` merged over it.
+    pub config: Value,
+}
+
+impl Effective {
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        flag::last(&self.flags, name)
+    }
+
+    pub fn text(&self, setting: Setting) -> String {
+        match (self.flag(setting.flag), self.config.get(setting.field)) {
+            (Some(text), _) => text.to_owned(),
+            (None, Some(Value::String(text))) => text.clone(),
+            (None, None | Some(Value::Null)) => setting.default.to_owned(),
+            (None, Some(other)) => other.to_string(),
+        }
+    }
+
+    pub fn boolean(&self, setting: Setting) -> Option<bool> {
+        flag::parse_bool(&self.text(setting))
+    }
+
+    /// `None` where the port is turned off.
+    pub fn port(&self, setting: Setting) -> Option<u16> {
+        self.text(setting).parse().ok().filter(|port| *port != 0)
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        [PORT, HEALTHZ_PORT, READ_ONLY_PORT].into_iter().filter_map(|setting| self.port(setting))
+    }
+
+    pub fn healthz(&self) -> Option<SocketAddr> {
+        let address: IpAddr = match self.text(HEALTHZ_ADDRESS).parse() {
+            Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.into(),
+            Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) | Err(_) => Ipv4Addr::LOCALHOST.into(),
+            Ok(address) => address,
+        };
+        Some(SocketAddr::new(address, self.port(HEALTHZ_PORT)?))
+    }
+
+    pub fn gates(&self) -> Gates {
+        Gates::of_config(&self.config).overridden_by(Gates::of_flags(&self.flags))
+    }
+
+    pub fn node_ips(&self) -> Vec<IpAddr> {
+        super::split_list(self.flag(flag::NODE_IP).unwrap_or_default())
+            .filter_map(|ip| ip.parse().ok())
+            .collect()
+    }
+
+    pub fn cert_dir(&self) -> PathBuf {
+        self.flag("cert-dir").unwrap_or(paths::CERT_DIR).into()
+    }
+
+    pub fn uses_external_cloud(&self) -> bool {
+        self.flag("cloud-provider") == Some("external")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_win_over_the_file_and_gates_merge_by_key() {
+        let effective = Effective {
+            flags: vec![
+                Flag::new("feature-gates", "A=false,C=true"),
+                Flag::new("feature-gates", "C=false"),
+                Flag::new("port", "1"),
+            ],
+            config: serde_json::json!({"port": 2, "healthzPort": 0, "featureGates": {"A": true, "B": true}}),
+        };
+        assert_eq!(effective.gates().to_string(), "A=false,B=true,C=false");
+        assert_eq!(effective.ports().collect::<Vec<_>>(), [1]);
+        assert_eq!(effective.healthz(), None);
+    }
+}

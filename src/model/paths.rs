@@ -1,0 +1,23 @@
+//! Where kubeadm and the kubelet keep their files, and where nodereg keeps its own.
+
+pub const KUBELET_DIR: &str = "/var/lib/kubelet";
+pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+pub const CERT_DIR: &str = "/var/lib/kubelet/pki";
+
+pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+pub const CA_CERT: &str = "/etc/kubernetes/pki/ca.crt";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
+pub const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
+
+pub const CONFIG_DIR: &str = "/etc/nodereg";
+/// Under the configuration directory. It sorts last, because its content came from `--config` and flags.
+pub const SAVED_CONFIG: &str = "conf.d/zz-join.yaml";
+pub const STATE_FILE: &str = "/var/lib/nodereg/state.json";
+pub const LOCK_FILE: &str = "/run/nodereg/lock";
+/// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.
+pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
+pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";

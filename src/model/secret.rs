@@ -1,0 +1,116 @@
+//! Bootstrap tokens and CA pins. A token has no `Display`, and its `Debug` hides the secret.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::error::{Error, Result};
+
+pub const NEW_TOKEN_FIX: &str =
+    "on a control plane, run `kubeadm token create --print-join-command` and use what it prints";
+
+const ID_LENGTH: usize = 6;
+const SECRET_LENGTH: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    /// Public: it is published in cluster-info.
+    pub id: String,
+    secret: SecretString,
+}
+
+impl Token {
+    pub fn secret(&self) -> &str {
+        self.secret.expose_secret()
+    }
+
+    pub fn bearer(&self) -> SecretString {
+        format!("{}.{}", self.id, self.secret()).into()
+    }
+}
+
+fn split_token(text: &str) -> Option<(&str, &str)> {
+    let plain = |part: &str, length: usize| {
+        part.len() == length && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    };
+    text.split_once('.').filter(|(id, secret)| plain(id, ID_LENGTH) && plain(secret, SECRET_LENGTH))
+}
+
+impl FromStr for Token {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (id, secret) = split_token(text.trim()).ok_or_else(|| {
+            Error::config(format!(
+                "the token is not {ID_LENGTH} characters, a dot and {SECRET_LENGTH} characters, \
+                 all from a-z and 0-9 (it has {} in all)",
+                text.trim().chars().count()
+            ))
+            .fix(NEW_TOKEN_FIX)
+        })?;
+        Ok(Self { id: id.to_owned(), secret: secret.into() })
+    }
+}
+
+/// Hides whatever looks like a token: the last defence, for one that was pasted into the wrong place.
+pub fn redact(text: &str) -> String {
+    let separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
+    let hide = |piece: &str| match split_token(piece.trim_end_matches(separator).trim_matches(['.', '-'])) {
+        Some((_, secret)) => piece.replace(secret, "<hidden>"),
+        None => piece.to_owned(),
+    };
+    text.split_inclusive(separator).map(hide).collect()
+}
+
+/// The SHA-256 of a CA certificate's public key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CaPin(String);
+
+impl CaPin {
+    pub fn of_public_key(der: &[u8]) -> Self {
+        Self(super::sha256(der))
+    }
+}
+
+impl FromStr for CaPin {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_ascii_lowercase();
+        let digits = lower.trim_start_matches("sha256:");
+        if digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(Self(digits.to_owned()));
+        }
+        Err(Error::config(format!("{text:?} is not a CA hash")).fix(
+            "use sha256: and 64 hexadecimal digits, as `kubeadm token create --print-join-command` prints",
+        ))
+    }
+}
+
+impl Display for CaPin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sha256:{}", self.0)
+    }
+}
+
+super::serde_as_text!(CaPin);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_in_no_error_and_no_debug_text() {
+        assert!(!format!("{:?}", "abcdef.s3cr3t".parse::<Token>()).contains("s3cr3t"));
+        assert!(!format!("{:?}", "abcdef.0123456789abcdef".parse::<Token>().unwrap()).contains("0123"));
+    }
+
+    #[test]
+    fn redacts_tokens_and_leaves_names() {
+        assert_eq!(redact("bad 'abcdef.0123456789abcdef'."), "bad 'abcdef.<hidden>'.");
+        assert_eq!(redact("token:abcdef.0123456789abcdef."), "token:abcdef.<hidden>.");
+        let name = "worker.abcdefghijklmnop.example.com é";
+        assert_eq!(redact(name), name);
+    }
+}

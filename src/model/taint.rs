@@ -1,0 +1,159 @@
+//! Taints, in the kubelet's `key=value:Effect` spelling.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use k8s_openapi::api::core::v1 as core;
+
+use super::name::{NodeName, check_key, check_value};
+use crate::error::{Error, Result};
+
+pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl FromStr for Effect {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| effect.to_string().eq_ignore_ascii_case(text))
+            .ok_or_else(|| {
+                Error::config(format!("{text:?} is not a taint effect"))
+                    .fix("use NoSchedule, PreferNoSchedule or NoExecute")
+            })
+    }
+}
+
+impl Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: Effect,
+}
+
+impl Taint {
+    pub fn new(key: &str, value: &str, effect: Effect) -> Result<Self> {
+        check_key(key).and_then(|()| check_value(value))?;
+        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect })
+    }
+
+    pub fn control_plane() -> Self {
+        Self { key: CONTROL_PLANE_ROLE.to_owned(), value: String::new(), effect: Effect::NoSchedule }
+    }
+
+    /// A Node holds at most one taint for each key and effect.
+    pub fn same_slot(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+
+    pub fn from_api(taint: &core::Taint) -> Result<Self> {
+        Self::new(&taint.key, taint.value.as_deref().unwrap_or_default(), taint.effect.parse()?)
+    }
+
+    pub fn to_api(&self) -> core::Taint {
+        core::Taint {
+            key: self.key.clone(),
+            value: Some(self.value.clone()).filter(|value| !value.is_empty()),
+            effect: self.effect.to_string(),
+            time_added: None,
+        }
+    }
+
+    pub fn add_command(&self, node: &NodeName) -> String {
+        format!("kubectl taint node {node} {self} --overwrite")
+    }
+}
+
+impl FromStr for Taint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (pair, effect) = text.rsplit_once(':').ok_or_else(|| {
+            Error::config(format!("taint {text:?} has no effect")).fix("write key=value:NoSchedule")
+        })?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Self::new(key, value, effect.parse()?)
+    }
+}
+
+impl Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{separator}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+super::serde_as_text!(Taint);
+
+/// Reads the value of `--register-with-taints`.
+pub fn parse_list(text: &str) -> Result<Vec<Taint>> {
+    unite(super::split_list(text).map(str::parse).collect::<Result<Vec<_>>>()?)
+}
+
+/// Drops exact repeats, and refuses two values for one key and effect, on which the kubelet exits.
+pub fn unite(taints: impl IntoIterator<Item = Taint>) -> Result<Vec<Taint>> {
+    let mut united: Vec<Taint> = Vec::new();
+    for taint in taints {
+        match united.iter().find(|earlier| earlier.same_slot(&taint)) {
+            None => united.push(taint),
+            Some(earlier) if *earlier == taint => {}
+            Some(earlier) => {
+                return Err(Error::config(format!(
+                    "taints {earlier} and {taint} have the same key and effect"
+                ))
+                .fix("keep one of them"));
+            }
+        }
+    }
+    Ok(united)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn refuses_what_the_kubelet_refuses_or_drops() {
+        for bad in ["a", "a=b", "a=b:", "a=b=c:NoSchedule", "a:NoSchedule-", "a=1:NoExecute,a=2:NoExecute"] {
+            assert!(parse_list(bad).is_err(), "{bad}");
+        }
+        assert_eq!(parse_list("a=:noschedule,a:NoSchedule,").unwrap(), ["a:NoSchedule".parse().unwrap()]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::seeded())]
+
+        #[test]
+        fn text_and_api_forms_round_trip(
+            text in "([a-z]{1,5}\\.io/)?[a-z]{1,5}(=[A-Z0-9]{1,5})?:(NoSchedule|PreferNoSchedule|NoExecute)",
+        ) {
+            let taint: Taint = text.parse().unwrap();
+            prop_assert_eq!(taint.to_string(), text);
+            prop_assert_eq!(Taint::from_api(&taint.to_api()).unwrap(), taint);
+        }
+
+        #[test]
+        fn an_accepted_list_has_one_taint_per_slot(items in prop::collection::vec("[ab](=[12])?:No(Schedule|Execute)", 0..5)) {
+            if let Ok(taints) = parse_list(&items.join(",")) {
+                for item in &items {
+                    let given: Taint = item.parse().unwrap();
+                    prop_assert_eq!(taints.iter().filter(|taint| taint.same_slot(&given)).collect::<Vec<_>>(), [&given]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The Node object: proving that it is this host's, and keeping nodereg's marks on it.
+
+pub mod marks;
+pub mod verify;

@@ -1,0 +1,117 @@
+//! Follows the Node while a kubelet starts, until it is proved to be this host's.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::{Api, Watch, nodes, retry};
+use crate::error::{Error, Result};
+use crate::model::name::NodeName;
+use crate::model::spec::Identity;
+
+/// After this long with no news, the wait is reported.
+const PROMPT: Duration = Duration::from_secs(4);
+/// A node may get its Lease but not watch it.
+const LEASE_POLL: Duration = Duration::from_millis(100);
+
+const READ_THE_LOG: &str = "read the kubelet's log: journalctl -u kubelet";
+
+pub struct NodeWatch {
+    api: Api,
+    name: NodeName,
+    watch: Watch<Node>,
+    pub current: Option<Node>,
+    /// The first version of a Node that did not exist when the watch began.
+    pub created: Option<Node>,
+    /// The last heartbeat of the kubelet that ran before.
+    old_heartbeat: Option<MicroTime>,
+}
+
+impl NodeWatch {
+    /// Begin before the kubelet starts, so that no version is missed.
+    pub async fn begin(api: &Api, name: &NodeName, patience: Duration) -> Result<Self> {
+        retry("reading the Node", patience, async || {
+            let mut watch = Watch::new(api, nodes::COLLECTION, name.as_str());
+            let current = watch.next().await?;
+            let old_heartbeat = if current.is_some() { heartbeat(api, name).await? } else { None };
+            Ok(Self { api: api.clone(), name: name.clone(), watch, current, created: None, old_heartbeat })
+        })
+        .await
+    }
+
+    pub async fn registered_by(&mut self, machine: &Identity, patience: Duration) -> Result<Node> {
+        self.until("waiting for the Node", patience, |node| match node {
+            Some(node) if nodes::identity(node).as_ref() == Some(machine) => Ok(node.clone()),
+            Some(_) => {
+                Err(Error::cluster("it does not show this host's machine ID and system UUID")
+                    .fix(READ_THE_LOG))
+            }
+            None => Err(Error::cluster("the kubelet has not registered it").fix(READ_THE_LOG)),
+        })
+        .await
+    }
+
+    pub async fn ready(&mut self, patience: Duration) -> Result<Node> {
+        self.until("waiting for the Node to be Ready", patience, |node| match node {
+            Some(node) if nodes::is_ready(node) => Ok(node.clone()),
+            _ => {
+                let reason =
+                    node.and_then(nodes::readiness).and_then(|condition| condition.message.as_deref());
+                Err(Error::other(reason.unwrap_or("it has no status"))
+                    .fix("a node is Ready once its network plugin runs; check those pods"))
+            }
+        })
+        .await
+    }
+
+    /// Gives a new kubelet a moment to fail: it registers before it starts its container manager.
+    pub async fn settle(&mut self) {
+        drop(timeout(Duration::from_secs(1), self.ready(Duration::ZERO)).await);
+    }
+
+    /// An old Node shows this host's IDs already. Only a new heartbeat shows that the new kubelet got through.
+    pub async fn heard_from(&self, patience: Duration) -> Result<()> {
+        let renewed = async || {
+            while heartbeat(&self.api, &self.name).await? == self.old_heartbeat {
+                sleep(LEASE_POLL).await;
+            }
+            Ok(())
+        };
+        let silent = || Error::cluster("the kubelet has not renewed its Lease").fix(READ_THE_LOG).transient();
+        retry("waiting for the kubelet", patience, async || {
+            timeout(PROMPT, renewed()).await.map_err(|_| silent())?
+        })
+        .await
+    }
+
+    async fn until(
+        &mut self,
+        step: &str,
+        patience: Duration,
+        judge: impl Fn(Option<&Node>) -> Result<Node>,
+    ) -> Result<Node> {
+        retry(step, patience, async || {
+            loop {
+                let unmet = match judge(self.current.as_ref()) {
+                    Ok(node) => return Ok(node),
+                    Err(unmet) => unmet.transient(),
+                };
+                let next = timeout(PROMPT, self.watch.next()).await.map_err(|_| unmet)??;
+                if self.current.is_none() {
+                    self.created.clone_from(&next);
+                }
+                self.current = next;
+            }
+        })
+        .await
+    }
+}
+
+async fn heartbeat(api: &Api, name: &NodeName) -> Result<Option<MicroTime>> {
+    let lease: Option<Lease> =
+        api.find(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await?;
+    Ok(lease.and_then(|lease| lease.spec?.renew_time))
+}

@@ -1,0 +1,134 @@
+//! Checks of the kubelet's unit, flags and settings.
+
+use std::net::IpAddr;
+
+use super::Level::{Error, Fatal, Warning};
+use super::{Check, Facts, Finding};
+use crate::model::effective::RESOLV_CONF;
+use crate::model::{flag, join, label, paths, taint};
+
+pub const CHECKS: &[Check] = &[version, service, flags, extra_args, ports, resolver, node_ip];
+
+fn version(facts: &Facts) -> Vec<Finding> {
+    let name = "KubeletVersion";
+    let skew = facts.host.kubelet.version().and_then(|kubelet| match &facts.server {
+        Some(server) => kubelet.check_skew(&server.version).map(|()| kubelet),
+        None => Ok(kubelet),
+    });
+    Vec::from_iter(match skew {
+        Err(error) => Some(Finding::of(Error, name, &error)),
+        Ok(kubelet) => kubelet.untested_warning().map(|warning| Finding::new(Warning, name, warning, "")),
+    })
+}
+
+fn service(facts: &Facts) -> Vec<Finding> {
+    let name = "Service-kubelet";
+    Vec::from_iter(match &facts.host.kubelet.unit {
+        None => Some(Finding::new(
+            Fatal,
+            name,
+            "systemd has no kubelet.service, or it is masked",
+            "install the kubelet's package",
+        )),
+        Some(unit) if !unit.enabled => Some(Finding::new(
+            Warning,
+            name,
+            "the kubelet will not start at boot",
+            "systemctl enable kubelet",
+        )),
+        Some(_) => None,
+    })
+}
+
+fn flags(facts: &Facts) -> Vec<Finding> {
+    let fix = "correct the flag in kubeletExtraArgs or KUBELET_EXTRA_ARGS";
+    facts
+        .flag_errors
+        .iter()
+        .map(|error| Finding::new(Error, "KubeletFlags", format!("the kubelet would exit: {error}"), fix))
+        .collect()
+}
+
+/// nodereg does not edit the admin's own flags, so it can only say what they would do.
+fn extra_args(facts: &Facts) -> Vec<Finding> {
+    let kubelet = &facts.host.kubelet;
+    let mut problems = Vec::new();
+    if let Some(list) = flag::last(&kubelet.flags_after, flag::TAINTS) {
+        let forced = taint::parse_list(list).unwrap_or_default();
+        let lost = join(facts.spec.taints.iter().filter(|taint| !forced.contains(taint)), ", ");
+        if !lost.is_empty() && !facts.spec.control_plane {
+            problems.push(format!("its --register-with-taints replaces the node's taints, and loses {lost}"));
+        }
+    }
+    let labels = flag::values(&kubelet.flags_after, flag::NODE_LABELS).flat_map(label::parse_list).flatten();
+    problems.extend(
+        labels
+            .filter(|(key, _)| !label::node_may_set(key))
+            .map(|(key, _)| format!("the kubelet would exit on the label {key}")),
+    );
+    if let Ok(version) = kubelet.version() {
+        problems.extend(facts.effective.gates().refused(version).into_iter().map(|(_, error)| error.message));
+    }
+    let fix = "edit KUBELET_EXTRA_ARGS in /etc/default/kubelet or /etc/sysconfig/kubelet";
+    problems
+        .iter()
+        .map(|problem| Finding::new(Error, "KubeletExtraArgs", format!("KUBELET_EXTRA_ARGS: {problem}"), fix))
+        .collect()
+}
+
+fn ports(facts: &Facts) -> Vec<Finding> {
+    let busy = facts.probes.busy_ports.iter().filter(|_| !facts.kubelet_holds_ports);
+    let finding = |port: &u16| {
+        Finding::new(
+            Error,
+            format!("Port-{port}"),
+            format!("port {port} is in use"),
+            format!("stop what listens there: ss -ltnp sport = :{port}"),
+        )
+    };
+    busy.map(finding).collect()
+}
+
+fn resolver(facts: &Facts) -> Vec<Finding> {
+    let path = facts.effective.text(RESOLV_CONF);
+    let fix = "set resolvConf under `kubelet` in an AgentConfiguration to a file with real name servers";
+    let (level, problem) = match &facts.probes.resolv_conf {
+        _ if path.is_empty() => return Vec::new(),
+        None if path == paths::RESOLVED_CONF => (
+            Error,
+            format!("{path} does not exist, because systemd-resolved does not run here; no pod would start"),
+        ),
+        None => (Error, format!("{path} does not exist, so no pod would start")),
+        Some(text) if has_only_loopback_servers(text) => {
+            (Warning, format!("{path} names only loopback servers, which pods cannot reach"))
+        }
+        Some(_) => return Vec::new(),
+    };
+    vec![Finding::new(level, "ResolvConf", problem, fix)]
+}
+
+fn has_only_loopback_servers(resolv_conf: &str) -> bool {
+    let server = |line: &str| line.trim().strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok();
+    let servers: Vec<IpAddr> = resolv_conf.lines().filter_map(server).collect();
+    !servers.is_empty() && servers.iter().all(IpAddr::is_loopback)
+}
+
+fn node_ip(facts: &Facts) -> Vec<Finding> {
+    let is_local = |ip: &IpAddr| {
+        ip.is_unspecified() || facts.host.addresses.iter().any(|address| address.net.addr() == *ip)
+    };
+    let foreign = facts
+        .effective
+        .node_ips()
+        .into_iter()
+        .filter(|ip| !is_local(ip) && !facts.effective.uses_external_cloud());
+    let finding = |ip: IpAddr| {
+        Finding::new(
+            Warning,
+            "NodeIP",
+            format!("{ip} is not an address of this host, so the Node would have none"),
+            "correct --node-ip",
+        )
+    };
+    foreign.map(finding).collect()
+}

@@ -1,0 +1,176 @@
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
+
+use super::*;
+use crate::host::probes::IPV4_FORWARDING;
+use crate::model::endpoint::CriSocket;
+use crate::model::flag::Flag;
+
+fn healthy() -> Facts {
+    Facts {
+        host: Host::sample("1.34.3"),
+        spec: NodeSpec::sample(),
+        effective: Effective { flags: Vec::new(), config: json!({"cgroupDriver": "systemd"}) },
+        base_is_assumed: false,
+        socket_is_guessed: true,
+        kubelet_holds_ports: false,
+        probes: Probes { resolv_conf: Some("nameserver 192.0.2.53".into()), ..Probes::default() },
+        runtime: Ok(Runtime { cgroup_driver: Some("systemd"), tells_its_driver: true, ..Runtime::default() }),
+        flag_errors: Vec::new(),
+        name_resolves: true,
+        endpoint: "192.0.2.1:6443".parse().ok(),
+        proxy: ProxySettings::default(),
+        server: Some(Server { version: "1.34.1".parse().unwrap(), clock_skew: None }),
+        node: None,
+        foreign_ca: None,
+    }
+}
+
+/// The findings after `change`, as `Level Name`.
+fn found(change: impl FnOnce(&mut Facts)) -> String {
+    let mut facts = healthy();
+    change(&mut facts);
+    join(run(&facts).iter().map(|finding| format!("{:?} {}", finding.level, finding.name)), ", ")
+}
+
+fn upgrade(facts: &mut Facts, version: &str) {
+    facts.host.kubelet.version = version.parse();
+    facts.server.as_mut().unwrap().version = version.parse().unwrap();
+}
+
+fn node(machine_id: &str, ready: &str) -> Option<Node> {
+    let status = json!({"nodeInfo": {"machineID": machine_id, "systemUUID": "uuid"}, "conditions": [{"type": "Ready", "status": ready}]});
+    serde_json::from_value(
+        json!({"metadata": {"labels": {"pool": "a"}}, "spec": {"unschedulable": true}, "status": status}),
+    )
+    .ok()
+}
+
+#[test]
+fn a_healthy_host_has_no_findings() {
+    assert_eq!(found(|_| {}), "");
+}
+
+#[test]
+fn every_finding_comes_in_one_pass() {
+    let findings = found(|facts| {
+        facts.runtime = Err(Failure::CriDisabled);
+        facts.host.kubelet.version = "1.35.0-alpha.1".parse();
+        facts.host.kubelet.unit = None;
+        facts.probes = Probes {
+            missing_programs: vec!["mount"],
+            busy_ports: vec![10250],
+            forwarding_off: vec![IPV4_FORWARDING],
+            missing_controllers: vec!["memory"],
+            ..Probes::default()
+        };
+        facts.flag_errors = vec!["unknown flag: --x".into()];
+        facts.foreign_ca = Some("/etc/kubernetes/pki/ca.crt".into());
+    });
+    assert_eq!(
+        findings,
+        "Error CRI, Error SystemVerification, Error FileExisting-mount, \
+         Error FileContent--proc-sys-net-ipv4-ip_forward, Error KubeletVersion, Fatal Service-kubelet, \
+         Error KubeletFlags, Error Port-10250, Error ResolvConf, Error FileAvailable--etc-kubernetes-pki-ca.crt"
+    );
+}
+
+#[test]
+fn several_sockets_matter_only_when_none_is_named() {
+    let several = |facts: &mut Facts, guessed| {
+        (facts.host.live_sockets, facts.socket_is_guessed) = (CriSocket::known().into(), guessed)
+    };
+    assert_eq!(found(|facts| several(facts, true)), "Error CRI");
+    assert_eq!(found(|facts| several(facts, false)), "");
+}
+
+#[test]
+fn swap_is_judged_against_the_effective_configuration() {
+    let swapping = |change: fn(&mut Facts)| {
+        found(|facts| {
+            facts.probes.active_swap = vec!["/swap".into()];
+            change(facts);
+        })
+    };
+    assert_eq!(swapping(|_| {}), "Error Swap");
+    assert_eq!(swapping(|facts| facts.effective.config["failSwapOn"] = false.into()), "");
+    assert_eq!(swapping(|facts| facts.effective.flags = vec![Flag::new("fail-swap-on", "0")]), "");
+    assert_eq!(swapping(|facts| facts.base_is_assumed = true), "Warning Swap");
+    assert_eq!(found(|facts| facts.probes.swap_at_boot = vec!["/swap".into()]), "Warning Swap");
+}
+
+#[test]
+fn a_driver_mismatch_matters_unless_the_kubelet_asks_the_runtime() {
+    let mismatch = |version: &str, tells_its_driver| {
+        found(|facts| {
+            upgrade(facts, version);
+            facts.runtime =
+                Ok(Runtime { cgroup_driver: Some("cgroupfs"), tells_its_driver, ..Runtime::default() });
+        })
+    };
+    assert_eq!(mismatch("1.34.3", true), "");
+    assert_eq!(mismatch("1.34.3", false), "Error CgroupDriver");
+    assert_eq!(mismatch("1.30.3", true), "Error CgroupDriver");
+}
+
+#[test]
+fn cgroup_v1_stops_a_kubelet_from_1_35() {
+    let on_v1 = |version: &str, fail: serde_json::Value| {
+        found(|facts| {
+            upgrade(facts, version);
+            (facts.probes.cgroup_v1, facts.effective.config["failCgroupV1"]) = (true, fail);
+        })
+    };
+    assert_eq!(on_v1("1.34.3", json!(null)), "Warning SystemVerification");
+    assert_eq!(on_v1("1.35.0", json!(null)), "Error SystemVerification");
+    assert_eq!(on_v1("1.35.0", json!(false)), "Warning SystemVerification");
+}
+
+#[test]
+fn a_name_is_taken_only_by_a_ready_node_on_another_machine() {
+    assert_eq!(found(|facts| facts.node = node("other", "True")), "Fatal NodeName");
+    assert_eq!(found(|facts| facts.node = node("id", "True")), "");
+    let replaced = run(&Facts { node: node("other", "Unknown"), ..healthy() });
+    assert!(!replaced[0].blocks() && replaced[0].message.contains("pool=a; its cordon"), "{replaced:?}");
+}
+
+#[test]
+fn clock_skew_warns_and_then_fails() {
+    let skewed = |seconds| {
+        found(|facts| facts.server.as_mut().unwrap().clock_skew = Some(SignedDuration::from_secs(seconds)))
+    };
+    assert_eq!([skewed(5), skewed(60), skewed(-600)], ["", "Warning ClockSkew", "Error ClockSkew"]);
+}
+
+#[test]
+fn a_proxy_that_only_the_kubelet_has_is_named_without_its_password() {
+    let mut facts = healthy();
+    facts.host.kubelet.environment.insert("https_proxy".into(), "http://user:hunter2@proxy:3128".into());
+    let message = &run(&facts)[0].message;
+    assert!(
+        message.ends_with("directly, but the kubelet would reach it through the proxy proxy:3128"),
+        "{message}"
+    );
+}
+
+#[test]
+fn extra_args_that_undo_the_configuration_are_errors() {
+    let findings = found(|facts| {
+        facts.spec.taints = vec!["a:NoSchedule".parse().unwrap()];
+        facts.host.kubelet.flags_after = vec![
+            Flag::new("register-with-taints", "b:NoSchedule"),
+            Flag::new("node-labels", "kubernetes.io/role=a"),
+        ];
+    });
+    assert_eq!(findings, "Error KubeletExtraArgs, Error KubeletExtraArgs");
+}
+
+#[test]
+fn ignoring_turns_errors_into_warnings_but_never_a_taken_name() {
+    let mut findings =
+        run(&Facts { runtime: Err(Failure::Absent), node: node("other", "True"), ..healthy() });
+    ignore(&mut findings, &["cri".into()]);
+    assert_eq!(findings.iter().map(Finding::blocks).collect::<Vec<_>>(), [false, true]);
+    ignore(&mut findings, &["all".into()]);
+    assert!(verdict(&findings).is_err());
+}

@@ -1,0 +1,288 @@
+//! `nodereg join`: bootstrap, then the pass. Each step does only what is missing, so it is safe to repeat.
+
+use k8s_openapi::api::core::v1::Node;
+
+use super::Outcome;
+use super::link::{self, Link};
+use super::survey::Survey;
+use super::wanted::Wanted;
+use crate::apply::{self, Change, health, unit};
+use crate::bootstrap::certificate;
+use crate::bootstrap::credential::Credential;
+use crate::cluster::{Api, nodes, retry};
+use crate::config::{Config, Input, Loaded, SavedJoin, Timeout};
+use crate::error::{Error, Result};
+use crate::host::lock::Lock;
+use crate::host::state::{Cluster, Membership, State};
+use crate::host::{self, Host, kubelet, systemd};
+use crate::model::spec::Base;
+use crate::model::{join as list, paths};
+use crate::node::marks::{Claim, Marks};
+use crate::node::verify::NodeWatch;
+use crate::{disk, plan, preflight};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub wait_ready: bool,
+}
+
+/// A join whose checks have passed.
+struct Join {
+    loaded: Loaded,
+    host: Host,
+    link: Link,
+    state: State,
+    wanted: Wanted,
+    node: Option<Node>,
+}
+
+pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
+    if input.load(SavedJoin::Keep)?.config.join.control_plane.is_some() {
+        return Err(Error::config("joining a control plane is not supported yet")
+            .fix("use `kubeadm join` for this node"));
+    }
+    host::require_root()?;
+    // A host that has not joined takes the lock only after discovery, which can be long and may fail.
+    let mut lock = None;
+    loop {
+        let membership = Membership::load()?;
+        let loaded = load(input, &membership)?;
+        if loaded.config.join.dry_run {
+            return Join::prepare(loaded, &membership).await?.preview(input).await;
+        }
+        if lock.is_none() && membership.state().is_some() {
+            lock = Some(Lock::acquire().await?);
+            continue;
+        }
+        let prepared = Join::prepare(loaded, &membership).await;
+        if lock.is_none() {
+            if prepared.is_ok() {
+                lock = Some(Lock::acquire().await?);
+            }
+            if Membership::load()?.state().is_some() {
+                continue;
+            }
+        }
+        return prepared?.run(input, options).await;
+    }
+}
+
+pub(super) fn load(input: &Input, membership: &Membership) -> Result<Loaded> {
+    let loaded =
+        input.load(if membership.state().is_some() { SavedJoin::Keep } else { SavedJoin::Fallback })?;
+    loaded.warnings.log();
+    Ok(loaded)
+}
+
+impl Join {
+    async fn prepare(loaded: Loaded, membership: &Membership) -> Result<Self> {
+        let config = &loaded.config;
+        link::refuse_another_cluster(config, membership.state()).await?;
+        tracing::info!("checking this host and finding the cluster");
+        let survey =
+            Survey::take(config, membership.state(), config.join.timeout(Timeout::Discovery)).await?;
+        survey.warnings.log();
+        let findings = survey.findings(config);
+        findings.iter().filter(|finding| !finding.blocks()).for_each(|finding| tracing::warn!("{finding}"));
+        let Survey { facts, base, wanted, link, .. } = survey;
+        let link = match (link, preflight::verdict(&findings)) {
+            (Ok(link), verdict) => verdict.map(|()| link)?,
+            (Err(error), Err(failed)) if error.transient => return Err(failed),
+            (Err(error), _) => {
+                findings
+                    .iter()
+                    .filter(|finding| finding.blocks())
+                    .for_each(|finding| tracing::warn!("{finding}"));
+                return Err(error);
+            }
+        };
+        let kubelet = facts.host.kubelet.version()?;
+        tracing::info!(
+            "the checks passed: kubelet {kubelet}, control plane {} at {}",
+            link.server.version,
+            link.access.server_url()
+        );
+        let state = next_state(membership.state(), config, &facts.host, &link, base);
+        Ok(Self { loaded, host: facts.host, link, state, wanted, node: facts.node })
+    }
+
+    fn config(&self) -> &Config {
+        &self.loaded.config
+    }
+
+    fn needs_certificate(&self) -> bool {
+        !self.link.is_node
+            || Credential::load()
+                .is_ok_and(|held| held.certificate.node.as_ref() != Some(&self.wanted.spec.name))
+    }
+
+    async fn change(&self) -> Result<Change> {
+        let mut change = self.wanted.change(&self.state, &kubelet::read_files()?, self.config());
+        let is_running =
+            self.host.kubelet.process().is_some() && health::answers(change.health.healthz).await;
+        // A kubelet registers only as it starts, and reads its credential only then.
+        change.plan.restart |= !is_running
+            || self.node.is_none()
+            || self.needs_certificate()
+            || !self.host.kubelet.reads_env_file();
+        Ok(change)
+    }
+
+    /// Files that a join needs besides the kubelet's three, and that are not as they should be.
+    fn other_diffs(&self, input: &Input) -> Result<String> {
+        let saved = input.saved_path();
+        let drop_in = unit::missing_drop_in(&self.host.kubelet)
+            .map(|text| plan::diff(unit::DROP_IN, None, Some(&text)));
+        let before = disk::read(&saved)?;
+        let saved = self
+            .loaded
+            .to_save
+            .as_deref()
+            .map(|text| plan::diff(&saved.to_string_lossy(), before.as_deref(), Some(text)));
+        Ok(list([drop_in, saved].into_iter().flatten(), ""))
+    }
+
+    async fn preview(self, input: &Input) -> Result<Outcome> {
+        let change = self.change().await?;
+        if self.needs_certificate() {
+            tracing::info!("a real run would request a client certificate and write {}", paths::KUBECONFIG);
+        }
+        let diff = change.plan.diff() + &self.other_diffs(input)?;
+        let marks = self
+            .node
+            .as_ref()
+            .map(|node| Marks::plan(node, &self.wanted.spec, &self.state.base, Claim::Matching));
+        Ok(Outcome {
+            changed: !change.plan.is_empty()
+                || !diff.is_empty()
+                || marks.is_some_and(|marks| !marks.is_empty()),
+            node_name: self.wanted.spec.name,
+            dry_run: true,
+            restarted: change.plan.restart,
+            diff,
+        })
+    }
+
+    async fn run(mut self, input: &Input, options: Options) -> Result<Outcome> {
+        let change = self.change().await?;
+        let diff = change.plan.diff() + &self.other_diffs(input)?;
+        let restarted = change.plan.restart;
+        let mut changed = !self.state.joined || !change.plan.is_empty() || !diff.is_empty();
+        let (api, enrolled) = self.enrol().await?;
+        changed |= enrolled;
+
+        let Self { loaded, host, state, wanted, .. } = &mut self;
+        let (spec, timeout) = (&wanted.spec, |which| loaded.config.join.timeout(which));
+        let mut watch = NodeWatch::begin(&api, &spec.name, timeout(Timeout::ApiCall)).await?;
+        let existed = watch.current.is_some();
+        unit::prepare(&host.kubelet).await?;
+        let proof = async {
+            watch.registered_by(&host.machine.identity, timeout(Timeout::TlsBootstrap)).await?;
+            if restarted && existed {
+                watch.heard_from(timeout(Timeout::TlsBootstrap)).await?;
+            }
+            tracing::info!("Node {} is registered, with this host's machine ID and system UUID", spec.name);
+            if options.wait_ready {
+                watch.ready(timeout(Timeout::KubeletHealth)).await?;
+                tracing::info!("Node {} is Ready", spec.name);
+            } else if restarted {
+                watch.settle().await;
+            }
+            watch
+                .current
+                .clone()
+                .ok_or_else(|| Error::cluster("the Node was deleted during the join").fix("run this again"))
+        };
+        let node = apply::apply(state, change, proof).await?;
+        check_taints(state, wanted, watch.created.as_ref(), &node)?;
+
+        let mark = async || Marks::apply(&api, &node, spec, &state.base, Claim::Matching).await;
+        let marks = retry("marking the Node", timeout(Timeout::ApiCall), mark).await?;
+        marks.refused.iter().for_each(|refusal| tracing::warn!("{refusal}"));
+        // Saved last, so that a setting that failed does not come back with the next attempt.
+        if let Some(text) = &loaded.to_save {
+            disk::write(input.saved_path(), text, disk::PUBLIC)?;
+            tracing::info!("saved the configuration as {}", input.saved_path().display());
+        }
+        state.joined = true;
+        state.save()?;
+        Ok(Outcome {
+            changed: changed || !marks.is_empty(),
+            node_name: spec.name.clone(),
+            dry_run: false,
+            restarted,
+            diff,
+        })
+    }
+
+    /// Gives the node its own credential, and says whether that changed a file.
+    async fn enrol(&self) -> Result<(Api, bool)> {
+        let name = &self.wanted.spec.name;
+        let mut link = self.link.clone();
+        let mut issued = None;
+        if self.needs_certificate() {
+            if link.is_node {
+                link = Link::open(
+                    self.config(),
+                    &Err(Error::config(format!("the certificate on this host is not for {name}"))),
+                )
+                .await?;
+            }
+            issued = Some(
+                certificate::request(&link.api, name, self.config().join.timeout(Timeout::TlsBootstrap))
+                    .await?,
+            );
+            tracing::info!("received a client certificate for {name}");
+        }
+        self.state.begin()?;
+        let ca_path = &self.state.cluster.ca_cert_path;
+        let ca_missing = !disk::exists(ca_path);
+        if ca_missing {
+            disk::write(ca_path, &link.ca.pem, disk::PUBLIC)?;
+        }
+        if let Some(pem) = &issued {
+            // A kubelet that is waiting for a credential would register with whatever flags it has now.
+            if !self.state.joined && self.host.kubelet.is_active() {
+                systemd::stop_kubelet().await?;
+            }
+            link.api = Api::new(
+                &Credential::store(&link.access, &link.ca, &self.wanted.effective.cert_dir(), pem)?.access,
+            )?;
+        }
+        // A kubeadm join that failed leaves its token here.
+        let token_removed = disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;
+        Ok((link.api, ca_missing || issued.is_some() || token_removed))
+    }
+}
+
+fn next_state(held: Option<&State>, config: &Config, host: &Host, link: &Link, base: Base) -> State {
+    let cluster = Cluster {
+        server: link.access.server_url(),
+        ca_pins: link.ca.pins.clone(),
+        ca_cert_path: config.join.ca_cert_path(),
+    };
+    match held {
+        Some(state) => State { cluster, base, ..state.clone() },
+        None => State::new(host.machine.identity.clone(), cluster, base),
+    }
+}
+
+/// A node may set taints only as its Node is created.
+fn check_taints(state: &mut State, wanted: &Wanted, created: Option<&Node>, node: &Node) -> Result<()> {
+    let live = nodes::taints(created.unwrap_or(node));
+    for taint in &wanted.rendered.taints {
+        let command = taint.add_command(&wanted.spec.name);
+        if !live.contains(taint) && created.is_some() {
+            return Err(
+                Error::other(format!("the Node was registered without the taint {taint}")).fix(command)
+            );
+        } else if !live.contains(taint) {
+            tracing::warn!(
+                "the Node existed before and lacks the taint {taint}. An admin can add it: {command}"
+            );
+        } else if !state.registered_taints.contains(taint) {
+            state.registered_taints.push(taint.clone());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! The pass (observe, render, plan, apply, mark, verify), and the commands that are built from it.
+
+pub mod check;
+pub mod inspect;
+pub mod join;
+mod link;
+mod survey;
+mod wanted;
+
+use serde::Serialize;
+
+use crate::model::name::NodeName;
+
+/// What a command that changes the node reports.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// In a dry run: whether a real one would change anything.
+    pub changed: bool,
+    pub node_name: NodeName,
+    pub dry_run: bool,
+    pub restarted: bool,
+    pub diff: String,
+}

@@ -1,0 +1,156 @@
+//! Gathers all that a join must know, changing nothing. Host and cluster are asked at the same time.
+
+use std::time::Duration;
+
+use super::link::Link;
+use super::wanted::{self, Wanted};
+use crate::bootstrap::credential::Credential;
+use crate::cluster::pki::CaBundle;
+use crate::cluster::proxy::ProxySettings;
+use crate::cluster::settings::Settings;
+use crate::cluster::{nodes, retry};
+use crate::config::{Config, Timeout};
+use crate::disk;
+use crate::error::{Result, Warnings};
+use crate::host::Host;
+use crate::host::cri::{self, Failure, Runtime};
+use crate::host::probes::{self, Probes};
+use crate::host::state::State;
+use crate::model::endpoint::Endpoint;
+use crate::model::flag;
+use crate::model::spec::{Base, NodeSpec};
+use crate::model::version::{NEWEST_MINOR, Version};
+use crate::preflight::{self, Facts, Finding};
+use crate::render::{self, Unresolved};
+
+/// How long the host's findings wait for the cluster's, when the cluster does not answer.
+const FIRST_ANSWER: Duration = Duration::from_secs(3);
+
+pub struct Survey {
+    pub facts: Facts,
+    pub base: Base,
+    pub wanted: Wanted,
+    pub link: Result<Link>,
+    pub warnings: Warnings,
+}
+
+/// What can be learnt without the cluster.
+#[derive(Clone)]
+struct Local {
+    host: Host,
+    spec: NodeSpec,
+    runtime: Result<Runtime, Failure>,
+    flag_errors: Vec<String>,
+    name_resolves: bool,
+    warnings: Warnings,
+}
+
+impl Survey {
+    /// Waits up to `patience` for the cluster, but only while the host itself is fit to join.
+    pub async fn take(config: &Config, state: Option<&State>, patience: Duration) -> Result<Self> {
+        let credential = Credential::load().and_then(Credential::unexpired);
+        let mut opening =
+            Box::pin(retry("discovery", patience, async || Link::open(config, &credential).await));
+        let first_answer = async { Ok(tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok()) };
+        let (local, link) = tokio::try_join!(Local::observe(config, state), first_answer)?;
+        let link = match link {
+            Some(link) => link,
+            None => {
+                let unanswered =
+                    crate::error::Error::cluster("discovery has not succeeded so far").transient();
+                let early = Self::assemble(config, state, local.clone(), Err(unanswered)).await?;
+                if !patience.is_zero() && early.findings(config).iter().any(Finding::blocks) {
+                    return Ok(early);
+                }
+                opening.await
+            }
+        };
+        Self::assemble(config, state, local, link).await
+    }
+
+    pub fn findings(&self, config: &Config) -> Vec<Finding> {
+        let mut findings = preflight::run(&self.facts);
+        preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
+        if config.join.skip_preflight == Some(true) {
+            findings.retain(|finding| finding.level == preflight::Level::Fatal);
+        }
+        findings
+    }
+
+    async fn assemble(
+        config: &Config,
+        state: Option<&State>,
+        local: Local,
+        link: Result<Link>,
+    ) -> Result<Self> {
+        let Local { host, spec, runtime, flag_errors, name_resolves, mut warnings } = local;
+        let reached = link.as_ref().ok();
+        let stand_in = with_some_version(&host, reached)?;
+        let own_base = state.filter(|state| state.joined).map(|state| state.base.clone());
+        let known_base =
+            own_base.or_else(|| reached.map(|link| render::base(&link.settings, &link.server.version)));
+        let base =
+            known_base.clone().unwrap_or(render::base(&Settings::default(), stand_in.kubelet.version()?));
+        let wanted = Wanted::new(spec.clone(), &base, &stand_in, &mut warnings)?.admissible(&host, state)?;
+
+        let node = match reached {
+            Some(link) => {
+                let find = async || link.api.find(&nodes::path(&spec.name)).await;
+                retry("looking for the Node", config.join.timeout(Timeout::ApiCall), find).await?
+            }
+            None => None,
+        };
+        let ca_path = config.join.ca_cert_path();
+        let is_foreign = |text: &String| {
+            reached.is_some_and(|link| !CaBundle::parse(text).is_ok_and(|ca| ca.matches_any(&link.ca.pins)))
+        };
+        let facts = Facts {
+            probes: Probes::gather(&wanted.effective),
+            effective: wanted.effective.clone(),
+            base_is_assumed: known_base.is_none(),
+            socket_is_guessed: config.join.registration.cri_socket.is_none()
+                && state.and_then(State::spec).is_none()
+                && host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT).is_none(),
+            kubelet_holds_ports: host.kubelet.process().is_some()
+                && (state.is_some() || disk::exists(crate::model::paths::KUBECONFIG)),
+            endpoint: reached.map(|link| Endpoint::of_url(&link.access.server)).or(config
+                .join
+                .discovery
+                .endpoint
+                .clone()),
+            proxy: ProxySettings::of_this_process(),
+            server: reached.map(|link| link.server.clone()),
+            foreign_ca: disk::read(&ca_path)?.filter(is_foreign).map(|_| ca_path),
+            host,
+            spec,
+            runtime,
+            flag_errors,
+            name_resolves,
+            node,
+        };
+        Ok(Self { facts, base, wanted, link, warnings })
+    }
+}
+
+/// A missing kubelet is one finding among others, so the rest are made as if the cluster's were installed.
+fn with_some_version(host: &Host, link: Option<&Link>) -> Result<Host> {
+    let fallback: Version =
+        link.map_or_else(|| format!("1.{NEWEST_MINOR}").parse(), |link| Ok(link.server.version.clone()))?;
+    let mut host = host.clone();
+    host.kubelet.version = host.kubelet.version.or(Ok(fallback));
+    Ok(host)
+}
+
+impl Local {
+    async fn observe(config: &Config, state: Option<&State>) -> Result<Self> {
+        let host = Host::observe(None).await;
+        let mut warnings = Warnings::default();
+        let spec = wanted::spec(config, &host, state.and_then(State::spec), Unresolved::Fail, &mut warnings)?;
+        let (runtime, flag_errors, name_resolves) = tokio::join!(
+            cri::probe(&spec.cri_socket),
+            wanted::flag_errors(&host, &spec),
+            probes::resolves(&spec.name)
+        );
+        Ok(Self { host, spec, runtime, flag_errors, name_resolves, warnings })
+    }
+}

@@ -1,0 +1,17 @@
+//! Pure: a configuration and facts in; the node's spec, the kubelet's files and its NodeInfo out.
+
+mod base;
+mod files;
+mod fit;
+mod node_info;
+mod node_ip;
+mod spec;
+
+pub use base::base;
+pub use files::{Rendered, render};
+pub use fit::Fit;
+pub use node_info::node_info;
+pub use spec::{Unresolved, node_spec};
+
+#[cfg(test)]
+mod tests;

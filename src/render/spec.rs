@@ -1,0 +1,154 @@
+//! Resolves a configuration against this host, into the node's spec.
+
+use std::net::IpAddr;
+
+use super::node_ip;
+use crate::config::Config;
+use crate::error::{Result, Warnings};
+use crate::host::Host;
+use crate::model::endpoint::CriSocket;
+use crate::model::flag::{self, Flag};
+use crate::model::label::{self, Labels};
+use crate::model::name::NodeName;
+use crate::model::spec::{NodeSpec, Patch};
+use crate::model::taint::{self, Taint};
+use crate::model::{join, paths, split_list};
+
+/// What to do when `nodeIP` matches no address of this host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unresolved {
+    Fail,
+    /// The file may be meant for other hosts.
+    Warn,
+}
+
+/// What `current` chose stays chosen, unless the configuration says otherwise.
+pub fn node_spec(
+    config: &Config,
+    patches: Vec<Patch>,
+    host: &Host,
+    current: Option<&NodeSpec>,
+    unresolved: Unresolved,
+    warnings: &mut Warnings,
+) -> Result<NodeSpec> {
+    let registration = &config.join.registration;
+    let control_plane = config.join.control_plane.is_some() || current.is_some_and(|spec| spec.control_plane);
+    let mut args = registration.args.clone();
+    args.retain(|arg| ![flag::TAINTS, flag::NODE_LABELS].contains(&arg.name.as_str()));
+    match chosen_node_ip(config, host, current, warnings) {
+        Ok(chosen) => args.extend(chosen),
+        Err(error) if unresolved == Unresolved::Warn => {
+            warnings.add(format!("{}; --node-ip is left out", error.message))
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(NodeSpec {
+        name: node_name(config, host, current, warnings)?,
+        control_plane,
+        cri_socket: cri_socket(config, host, current)?,
+        taints: taints(config, control_plane)?,
+        labels: labels(config)?,
+        annotations: config.agent.annotations.clone(),
+        args,
+        resolv_conf: match current {
+            Some(spec) => spec.resolv_conf.clone(),
+            None => host.runs_resolved.then(|| paths::RESOLVED_CONF.to_owned()),
+        },
+        patches,
+        overrides: config.agent.kubelet.clone(),
+    })
+}
+
+fn node_name(
+    config: &Config,
+    host: &Host,
+    current: Option<&NodeSpec>,
+    warnings: &mut Warnings,
+) -> Result<NodeName> {
+    let configured = config.join.registration.name.as_ref();
+    let given = |flags: &[Flag]| {
+        let name = flag::last(flags, flag::HOSTNAME_OVERRIDE).filter(|name| !name.is_empty());
+        name.map(str::parse::<NodeName>)
+            .transpose()
+            .map_err(|error| error.at("the kubelet unit's --hostname-override"))
+    };
+    if let Some(forced) = given(&host.kubelet.flags_after)? {
+        if let Some(configured) = configured.filter(|configured| **configured != forced) {
+            warnings.add(format!(
+                "the node is named {forced} and not {configured}: KUBELET_EXTRA_ARGS has the last word"
+            ));
+        }
+        return Ok(forced);
+    }
+    match configured.cloned().or(given(&host.kubelet.flags_before)?).or(current.map(|spec| spec.name.clone()))
+    {
+        Some(name) => Ok(name),
+        None => host.machine.hostname.parse().map_err(|error: crate::error::Error| {
+            let fix = format!(
+                "give --node-name or nodeRegistration.name; {}",
+                error.fix.as_deref().unwrap_or_default()
+            );
+            error.at("the host name").fix(fix)
+        }),
+    }
+}
+
+fn cri_socket(config: &Config, host: &Host, current: Option<&NodeSpec>) -> Result<CriSocket> {
+    if let Some(forced) = host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT) {
+        return forced.parse().map_err(|error: crate::error::Error| {
+            error.at("the kubelet unit's --container-runtime-endpoint")
+        });
+    }
+    let configured = config.join.registration.cri_socket.as_ref();
+    Ok(configured
+        .or(current.map(|spec| &spec.cri_socket))
+        .or(host.live_sockets.first())
+        .cloned()
+        .unwrap_or_default())
+}
+
+fn taints(config: &Config, control_plane: bool) -> Result<Vec<Taint>> {
+    let registration = &config.join.registration;
+    let mut taints = registration
+        .taints
+        .clone()
+        .unwrap_or_else(|| Vec::from_iter(control_plane.then(Taint::control_plane)));
+    for list in flag::values(&registration.args, flag::TAINTS) {
+        taints.extend(taint::parse_list(list)?);
+    }
+    taint::unite(taints).map_err(|error| error.at("nodeRegistration.taints"))
+}
+
+fn labels(config: &Config) -> Result<Labels> {
+    let mut labels =
+        label::parse_list(&join(flag::values(&config.join.registration.args, flag::NODE_LABELS), ","))?;
+    labels.extend(config.agent.labels.clone());
+    Ok(labels)
+}
+
+fn chosen_node_ip(
+    config: &Config,
+    host: &Host,
+    current: Option<&NodeSpec>,
+    warnings: &mut Warnings,
+) -> Result<Option<Flag>> {
+    let Some(rule) = &config.agent.node_ip else { return Ok(None) };
+    let explicit =
+        host.kubelet.unit_flag(flag::NODE_IP).or(flag::last(&config.join.registration.args, flag::NODE_IP));
+    if let Some(explicit) = explicit.filter(|text| !text.is_empty()) {
+        warnings.add(format!("nodeIP is not used, because the kubelet is given --node-ip={explicit}"));
+        return Ok(None);
+    }
+    let current = current.and_then(|spec| flag::last(&spec.args, flag::NODE_IP)).unwrap_or_default();
+    let current: Vec<IpAddr> = split_list(current).filter_map(|ip| ip.parse().ok()).collect();
+    let api_server = config.join.discovery.endpoint.as_ref().and_then(|endpoint| endpoint.ip());
+    let chosen = node_ip::choose(rule, &host.addresses, &current, api_server)?;
+    for subnet in
+        rule.subnets.iter().filter(|subnet| chosen.iter().all(|ip| ip.is_ipv4() != subnet.addr().is_ipv4()))
+    {
+        warnings.add(format!(
+            "nodeIP: this host has no fixed address in {subnet}, so the node has one IP family"
+        ));
+    }
+    Ok(Some(Flag::new(flag::NODE_IP, join(chosen, ","))))
+}

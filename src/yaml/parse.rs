@@ -1,0 +1,307 @@
+//! Parses YAML into [`Node`]s within a budget.
+//!
+//! serde_yaml gives a scalar's exact text only when asked for a string, and shapes only when asked for
+//! anything. So each document is read twice: for its shape, then for the text of its numbers and booleans.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{
+    self, Deserialize, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor,
+};
+
+use super::Node;
+use crate::error::{Error, Result, Warnings};
+
+/// The parser takes quadratic time in the depth of brackets, before its own limit applies.
+const MAX_BRACKET_DEPTH: usize = 128;
+/// Aliases may grow a text to this many times its size, plus a constant for small files.
+const MAX_EXPANSION: usize = 4;
+const EXPANSION_ALLOWANCE: usize = 200_000;
+
+/// Comes with text that was copied from a web page, and looks like indentation without being any.
+const NO_BREAK_SPACE: char = '\u{a0}';
+
+const TOO_DEEP: &str = "the YAML is nested too deeply";
+const TOO_MANY_ALIASES: &str = "the YAML's aliases expand to too much data";
+
+/// Every document that is not empty. A repeated key warns and the later value wins, as in kubeadm.
+pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
+    let text = text.trim_start_matches('\u{feff}');
+    if bracket_depth(text) > MAX_BRACKET_DEPTH {
+        return Err(Error::config(TOO_DEEP));
+    }
+    let budget = Cell::new(text.len() * MAX_EXPANSION + EXPANSION_ALLOWANCE);
+    let mut documents = Vec::new();
+    for (first, second) in
+        serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text))
+    {
+        let mut node = Shape { source: text, budget: &budget }
+            .deserialize(first)
+            .map_err(|error| describe(&error, text))?;
+        if node != Node::Null {
+            Texts(&mut node).deserialize(second).map_err(|error| describe(&error, text))?;
+            documents.push(resolve_keys(node, warnings)?);
+        }
+    }
+    Ok(documents)
+}
+
+fn bracket_depth(text: &str) -> usize {
+    let depths = text.bytes().scan(0_usize, |depth, byte| {
+        match byte {
+            b'[' | b'{' => *depth += 1,
+            b']' | b'}' => *depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
+}
+
+fn describe(error: &serde_yaml::Error, source: &str) -> Error {
+    let text = error.to_string();
+    if text.contains("recursion limit") {
+        return Error::config(TOO_DEEP);
+    } else if text.contains("repetition limit") || text.contains(TOO_MANY_ALIASES) {
+        return Error::config(TOO_MANY_ALIASES);
+    }
+    let suspect = |line: &str| match line {
+        _ if line.starts_with("```") => Some("remove the Markdown fence"),
+        _ if line.trim_start_matches(' ').starts_with('\t') => Some("indent with spaces, not a tab,"),
+        _ if line.contains(NO_BREAK_SPACE) => Some("replace the no-break space with a plain one"),
+        _ if line.contains("{{") => Some("fill in the template's placeholder"),
+        _ => None,
+    };
+    let fix = source
+        .lines()
+        .zip(1..)
+        .find_map(|(line, number)| Some(format!("{} on line {number}", suspect(line)?)));
+    Error::config(format!("not valid YAML: {text}"))
+        .fix(fix.unwrap_or_else(|| "check the indentation and the quotes on that line".to_owned()))
+}
+
+fn resolve_keys(node: Node, warnings: &mut Warnings) -> Result<Node> {
+    let entries = match node {
+        Node::Map(entries) => entries,
+        Node::List(items) => {
+            return items
+                .into_iter()
+                .map(|item| resolve_keys(item, warnings))
+                .collect::<Result<_>>()
+                .map(Node::List);
+        }
+        scalar => return Ok(scalar),
+    };
+    let mut resolved: Vec<(String, Node)> = Vec::new();
+    let mut positions: HashMap<String, usize> = HashMap::new();
+    let mut merged: Vec<Node> = Vec::new();
+    for (key, value) in entries {
+        match (key.as_str(), resolve_keys(value, warnings)?) {
+            ("<<", Node::List(sources)) => merged.extend(sources),
+            ("<<", source) => merged.push(source),
+            (_, value) => match positions.get(&key).and_then(|position| resolved.get_mut(*position)) {
+                Some(entry) => {
+                    warnings.add(format!("key {key:?} is repeated; the later value is used"));
+                    entry.1 = value;
+                }
+                None => {
+                    positions.insert(key.clone(), resolved.len());
+                    resolved.push((key, value));
+                }
+            },
+        }
+    }
+    for source in merged {
+        let Node::Map(entries) = source else {
+            return Err(Error::config(format!("`<<` merges mappings, but was given {}", source.shape())));
+        };
+        resolved.extend(entries.into_iter().filter(|(key, _)| positions.insert(key.clone(), 0).is_none()));
+    }
+    Ok(Node::Map(resolved))
+}
+
+/// The first pass. A number or boolean comes out as an empty `Plain`.
+#[derive(Clone, Copy)]
+struct Shape<'a> {
+    source: &'a str,
+    budget: &'a Cell<usize>,
+}
+
+impl Shape<'_> {
+    fn spend<E: de::Error>(self, amount: usize) -> Result<(), E> {
+        self.budget.set(self.budget.get().checked_sub(amount).ok_or_else(|| E::custom(TOO_MANY_ALIASES))?);
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        self.spend(1)?;
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! visit_as_plain {
+    ($($method:ident: $type:ty),*) => {
+        $(fn $method<E>(self, _: $type) -> Result<Node, E> {
+            Ok(Node::Plain(String::new()))
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any YAML value")
+    }
+
+    visit_as_plain!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+        self.spend(text.len()).map(|()| Node::Quoted(text.to_owned()))
+    }
+
+    /// Borrowed text points into the source, where what stands before it shows how it was written.
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Node, E> {
+        let offset = text.as_ptr().addr().wrapping_sub(self.source.as_ptr().addr());
+        match self.source.get(..offset) {
+            Some(before) if !before.ends_with(['"', '\'']) && !before.trim_end().ends_with("!!str") => {
+                self.spend(text.len()).map(|()| Node::Plain(text.to_owned()))
+            }
+            _ => self.visit_str(text),
+        }
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| seq.next_element_seed(self).transpose())
+            .collect::<Result<_, _>>()
+            .map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(key) = map.next_key::<String>()? {
+            self.spend(key.len())?;
+            if key.starts_with(NO_BREAK_SPACE) {
+                return Err(de::Error::custom("a key starts with a no-break space"));
+            }
+            entries.push((key, map.next_value_seed(self)?));
+        }
+        Ok(Node::Map(entries))
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Node, A::Error> {
+        Err(de::Error::custom("a tag such as !vault must be resolved before nodereg reads the file"))
+    }
+}
+
+/// The second pass: fills in the text of each `Plain`.
+struct Texts<'a>(&'a mut Node);
+
+impl<'de> DeserializeSeed<'de> for Texts<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        match self.0 {
+            Node::Plain(text) if text.is_empty() => {
+                String::deserialize(deserializer).map(|exact| *text = exact)
+            }
+            Node::List(_) | Node::Map(_) => deserializer.deserialize_any(self),
+            _ => de::IgnoredAny::deserialize(deserializer).map(drop),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Texts<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.shape())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
+        let Node::List(items) = self.0 else { return Ok(()) };
+        items.iter_mut().try_for_each(|item| seq.next_element_seed(Texts(item)).map(drop))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Node::Map(entries) = self.0 else { return Ok(()) };
+        entries.iter_mut().try_for_each(|(_, value)| {
+            map.next_key::<de::IgnoredAny>()?;
+            map.next_value_seed(Texts(value))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn read(text: &str) -> Result<Vec<Node>> {
+        documents(text, &mut Warnings::default())
+    }
+
+    #[test]
+    fn unquoted_scalars_keep_their_text() {
+        let texts = ["1.10", "0x1F", "1e3", "True", "007", "123456789012345678901234567890123456789012"];
+        let wanted = Node::List(texts.map(|text| Node::Plain(text.into())).to_vec());
+        assert_eq!(read(&format!("[{}]", texts.join(", "))).unwrap(), [wanted]);
+    }
+
+    #[test]
+    fn own_keys_beat_merged_ones_and_earlier_sources_beat_later() {
+        let text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}";
+        assert_eq!(read(text).unwrap()[0].to_json()["c"], json!({"x": 3, "y": 1, "z": 2}));
+    }
+
+    #[test]
+    fn skips_empty_documents_and_a_byte_order_mark() {
+        assert_eq!(read("\u{feff}---\r\n# nothing\r\n---\r\na: 1\r\n---\r\n").unwrap().len(), 1);
+        assert_eq!(read("").unwrap(), []);
+    }
+
+    #[test]
+    fn a_repeated_key_warns_and_the_later_wins() {
+        let mut warnings = Warnings::default();
+        assert_eq!(documents("a: 1\na: 2", &mut warnings).unwrap()[0].to_json(), json!({"a": 2}));
+        assert_eq!(warnings.iter().count(), 1);
+    }
+
+    #[test]
+    fn names_what_an_editor_or_a_web_page_left_behind() {
+        for (text, fix) in [
+            ("```yaml\na: 1\n```", "fence on line 1"),
+            ("a:\n\tb: 1", "tab, on line 2"),
+            ("a:\n\u{a0} b: 1", "plain one on line 2"),
+            ("a: {{ name }}", "placeholder on line 1"),
+        ] {
+            assert!(read(text).unwrap_err().fix.unwrap().ends_with(fix), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_bombs() {
+        assert_eq!(read(&"[".repeat(500_000)).unwrap_err().message, TOO_DEEP);
+        assert_eq!(read(&format!("{}x", "- ".repeat(1000))).unwrap_err().message, TOO_DEEP);
+        assert_eq!(read("&a [*a]").unwrap_err().message, TOO_DEEP);
+        let laughs: String =
+            (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+        assert_eq!(read(&format!("a0: &a0 x\n{laughs}")).unwrap_err().message, TOO_MANY_ALIASES);
+        let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(1000));
+        assert_eq!(read(&wide).unwrap_err().message, TOO_MANY_ALIASES);
+    }
+}

@@ -1,0 +1,51 @@
+//! `render` takes the flags of `join`, and unlike it is safe to run on the machine that runs the tests.
+
+use crate::{Run, nodereg};
+
+fn with(flags: &[&str]) -> Run {
+    nodereg(&[&["render", "--kubelet-version=1.34.3", "--node-name=a"], flags].concat())
+}
+
+#[test]
+fn takes_the_flags_of_kubeadm_join() {
+    let pin = format!("sha256:{}", "0".repeat(64));
+    let run = with(&[
+        "192.0.2.1:6443",
+        "--token=abcdef.0123456789abcdef",
+        "--discovery-token-ca-cert-hash",
+        &format!("{pin},{pin}"),
+        "--discovery-token-unsafe-skip-ca-verification=false",
+        "--ignore-preflight-errors=all",
+        "--skip-phases=preflight",
+        "--dry-run",
+        "--v=5",
+        "-v",
+        "2",
+    ]);
+    assert_eq!((run.code, run.stderr.as_str()), (0, ""));
+}
+
+#[test]
+fn what_has_no_effect_is_refused_or_named() {
+    with(&["--rootfs=/host"]).assert_refused("--rootfs");
+    with(&["--skip-phases=preflight,kubelet-start"]).assert_refused("kubelet-start");
+    with(&["--patches=/nonexistent"]).assert_refused("/nonexistent");
+    assert!(
+        with(&["--apiserver-bind-port=1"]).stderr.contains("--apiserver-bind-port has no effect on a worker")
+    );
+}
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_repeated() {
+    let (token, key) = ("abcdef.0123456789abcdef", "0123456789abcdef".repeat(4));
+    for flags in [
+        &[token][..],
+        &["a:1", token],
+        &["a:1", &key],
+        &["--token", &token[1..]],
+        &["--certificate-key", &key[1..]],
+    ] {
+        let run = with(flags);
+        assert!(run.code == 2 && !run.stderr.contains("0123456789abcdef"), "{}", run.stderr);
+    }
+}
