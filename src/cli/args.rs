@@ -87,6 +87,9 @@ pub enum Command {
         #[arg(long, value_name = "SOCKET")]
         cri_socket: Option<CriSocket>,
     },
+    /// Write man pages and shell completions under a directory
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
 }
 
 #[derive(Args, Default)]

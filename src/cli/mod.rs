@@ -1,6 +1,7 @@
 //! Arguments, output and exit codes. No other module prints.
 
 mod args;
+mod generate;
 mod join_flags;
 mod log;
 mod output;
@@ -69,6 +70,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                     .await?,
             )?;
         }
+        Command::Generate { directory } => generate::generate(&directory)?,
     }
     Ok(None)
 }
