@@ -1,0 +1,146 @@
+//! Finding and trusting the cluster: by token, from a file and over HTTPS.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Host, Token, agent_config, join_config, undisturbed};
+
+const AT_ONCE: Duration = Duration::from_secs(2);
+
+fn unknown_token(cluster: &Cluster) -> Token {
+    let random = |length| (0..length).map(|_| fastrand::lowercase()).collect();
+    Token { id: random(6), secret: random(16), ..cluster.token.clone() }
+}
+
+/// A kubeconfig for the host's cluster, with `user` as its credentials.
+fn kubeconfig(host: &Host, user: Value) -> String {
+    let ca = host.cluster.control_plane.read("/etc/kubernetes/pki/ca.crt") + "\n";
+    let cluster = json!({
+        "server": format!("https://{}", host.cluster.token.endpoint),
+        "certificate-authority-data": BASE64_STANDARD.encode(ca),
+    });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "joiner", "user": user}],
+        "contexts": [{"name": "join", "context": {"cluster": "lab", "user": "joiner"}}],
+        "current-context": "join",
+    })
+    .to_string()
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn token_discovery_names_each_fault_and_outlasts_those_that_mend() {
+    let host = Cluster::shared().host();
+    undisturbed(|| {
+        a_wrong_pin_or_signature_ends_the_join_at_once(&host);
+        an_unknown_token_or_a_closed_port_is_reported_at_once_and_retried(&host);
+    });
+    a_join_goes_on_once_its_token_is_created(&host);
+}
+
+fn a_wrong_pin_or_signature_ends_the_join_at_once(host: &Host) {
+    let good = &host.cluster.token;
+    let wrong_pin = Token { pin: format!("sha256:{}", "0".repeat(64)), ..good.clone() };
+    let wrong_secret = Token { secret: "z".repeat(16), ..good.clone() };
+
+    host.assert_writes_nothing(|| {
+        host.join_with(&wrong_pin, "").exits(4).within(AT_ONCE).says(&good.pin).says("--print-join-command");
+        host.join_with(&wrong_secret, "")
+            .exits(4)
+            .within(AT_ONCE)
+            .says("signature")
+            .says("kubeadm token create");
+    });
+    host.assert_no_trace_of(good);
+}
+
+fn an_unknown_token_or_a_closed_port_is_reported_at_once_and_retried(host: &Host) {
+    let timeout = Duration::from_secs(3);
+    host.write("/root/impatient.yaml", join_config(&format!("timeouts: {{discovery: {timeout:?}}}")));
+    let unknown = unknown_token(&host.cluster);
+    let closed = Token { endpoint: format!("{}:6444", host.cluster.control_plane.name), ..unknown.clone() };
+
+    for (token, cause, fix) in
+        [(&unknown, "expired", "kubeadm token create"), (&closed, "refused", "check the address and port")]
+    {
+        let output = host.assert_writes_nothing(|| {
+            let mut join = host.spawn(&format!("nodereg join {token} --config /root/impatient.yaml"));
+            join.says_within(AT_ONCE, cause).says_within(AT_ONCE, fix);
+            join.finish().exits(4).within(timeout + AT_ONCE).never_mentions(&token.secret)
+        });
+        assert!(output.elapsed >= timeout, "gave up early\n{output}");
+    }
+    host.assert_no_trace_of(&unknown);
+}
+
+fn a_join_goes_on_once_its_token_is_created(host: &Host) {
+    let token = unknown_token(&host.cluster);
+    let mut join = host.spawn(&format!("nodereg join {token}"));
+    join.says("kubeadm token create");
+
+    host.cluster.control_plane.sh(&format!("kubeadm token create {}", token.value()));
+
+    join.finish().succeeds();
+    host.wait_ready();
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_token_can_come_from_a_file() {
+    let host = Cluster::shared().host();
+    let token = &host.cluster.token;
+    host.write("/run/join-token", token.value() + "\n");
+    let discovery =
+        json!({"bootstrapToken": {"apiServerEndpoint": token.endpoint, "caCertHashes": [token.pin]}});
+    host.configure(
+        join_config(&format!("discovery: {discovery}")) + &agent_config("tokenFile: /run/join-token"),
+    );
+
+    host.run("nodereg join").succeeds().never_mentions(&token.secret);
+
+    host.wait_ready();
+    host.sh("rm /run/join-token");
+    host.assert_no_trace_of(token);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_discovery_file_can_bring_its_own_credential() {
+    let host = Cluster::shared().host();
+    let token = &host.cluster.token;
+    host.write("/root/discovery.conf", kubeconfig(&host, json!({"token": token.value()})));
+
+    host.run("nodereg join --discovery-file /root/discovery.conf").succeeds().never_mentions(&token.secret);
+
+    host.wait_ready();
+    host.sh("rm /root/discovery.conf");
+    host.assert_no_trace_of(token);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn https_discovery_trusts_the_roots_in_ssl_cert_file() {
+    let host = Cluster::shared().host();
+    host.write("/srv/discovery.conf", kubeconfig(&host, json!({})));
+    host.sh("cd /srv
+        issue() { openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \"$@\"; }
+        issue -subj /CN=root -keyout root.key -out root.crt
+        issue -subj /CN=web -keyout web.key -out web.crt -CA root.crt -CAkey root.key \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    host.serve(8443, "env -C /srv openssl s_server -WWW -accept 127.0.0.1:8443 -cert web.crt -key web.key");
+    host.write("/root/impatient.yaml", join_config("timeouts: {discovery: 1s}"));
+    let token = &host.cluster.token;
+    let url = "https://127.0.0.1:8443/discovery.conf";
+    let join = format!("nodereg join --discovery-file {url} --tls-bootstrap-token {}", token.value());
+
+    host.run(&format!("{join} --config /root/impatient.yaml")).exits(4).says("certificate");
+    host.run(&format!("SSL_CERT_FILE=/srv/root.crt {join}")).succeeds();
+
+    host.wait_ready();
+    host.assert_no_trace_of(token);
+}

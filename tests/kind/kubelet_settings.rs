@@ -1,0 +1,91 @@
+//! Settings from every source, as the running kubelet sees them.
+
+use serde_json::json;
+
+use crate::support::{Cluster, agent_config, join_config};
+
+#[test]
+#[ignore = "needs Docker"]
+fn patches_of_every_type_apply_in_name_order() {
+    let host = Cluster::shared().host();
+    for (name, patch) in [
+        ("1.yaml", "maxPods: 41\npodPidsLimit: 1000\nevictionHard: {memory.available: 50Mi}"),
+        ("2+merge.json", r#"{"maxPods": 42, "evictionHard": {"imagefs.available": null}}"#),
+        (
+            "3+json.yaml",
+            "- {op: test, path: /maxPods, value: 42}\n- {op: add, path: /clusterDNS/-, value: 10.96.0.11}",
+        ),
+    ] {
+        host.write(&format!("/root/patches/kubeletconfiguration{name}"), patch);
+    }
+
+    host.join("--patches /root/patches").succeeds();
+
+    let config = host.configz();
+    assert_eq!(config["maxPods"], 42);
+    assert_eq!(config["podPidsLimit"], 1000);
+    assert_eq!(config["clusterDNS"], json!(["10.96.0.10", "10.96.0.11"]));
+    assert_eq!(
+        config["evictionHard"],
+        json!({"memory.available": "50Mi", "nodefs.available": "0%", "nodefs.inodesFree": "0%"})
+    );
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn gates_from_every_source_merge_in_rising_precedence() {
+    let host = Cluster::shared().host();
+    // Each source overrides one gate of the source before it.
+    host.write(
+        "/root/patches/kubeletconfiguration.yaml",
+        "featureGates: {HPAScaleToZero: true, QOSReserved: true}",
+    );
+    host.configure(agent_config("kubelet: {featureGates: {QOSReserved: false, CSIVolumeHealth: true}}"));
+    let flag = "--feature-gates CSIVolumeHealth=false,DisableNodeKubeProxyVersion=true";
+    host.write(
+        "/etc/default/kubelet",
+        "KUBELET_EXTRA_ARGS=--feature-gates=DisableNodeKubeProxyVersion=false\n",
+    );
+
+    host.join(&format!("--patches /root/patches {flag}")).succeeds();
+
+    assert_eq!(
+        host.configz()["featureGates"],
+        json!({
+            "MatchLabelKeysInPodTopologySpread": true, // the cluster's: see tests/lab/create-cluster
+            "HPAScaleToZero": true,
+            "QOSReserved": false,
+            "CSIVolumeHealth": false,
+            "DisableNodeKubeProxyVersion": false,
+        })
+    );
+    let info = host.run("nodereg info -o json").succeeds().json();
+    assert_eq!(info["kubeProxyVersion"], "v1.34.3");
+    assert_eq!(info, host.node()["status"]["nodeInfo"]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn awkward_values_arrive_exactly_and_fatal_ones_are_left_out() {
+    let host = Cluster::shared().host();
+    let awkward = r#"a  b"c\d$HOME 'e' ${PATH} %n `f` é\"#;
+    let args = json!([
+        {"name": "provider-id", "value": awkward},
+        {"name": "node-labels", "value": "node-role.kubernetes.io/worker=,example.com/pool=batch"},
+        {"name": "cloud-config", "value": "/etc/kubernetes/cloud.conf"},
+    ]);
+    host.configure(join_config(&format!("nodeRegistration: {{kubeletExtraArgs: {args}}}")));
+
+    host.join("")
+        .succeeds()
+        .says("cloud-config")
+        .says("node-role.kubernetes.io/worker")
+        .says("kubectl label");
+
+    let args = host.kubelet_args();
+    assert!(args.contains(&format!("--provider-id={awkward}")), "{args:?}");
+    assert!(!args.iter().any(|arg| arg.contains("cloud-config") || arg.contains("node-role")), "{args:?}");
+    let node = host.node();
+    assert_eq!(node["spec"]["providerID"], awkward);
+    assert_eq!(node["metadata"]["labels"]["example.com/pool"], "batch");
+}

@@ -1,0 +1,123 @@
+//! Kind clusters and their bootstrap tokens.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{env, fmt};
+
+use serde_json::Value;
+
+use super::container::Container;
+use super::{Host, eventually, lab};
+
+/// What a join needs. It displays as the arguments of `kubeadm join`.
+#[derive(Clone)]
+pub struct Token {
+    pub endpoint: String,
+    pub id: String,
+    pub secret: String,
+    pub pin: String,
+}
+
+impl Token {
+    pub fn value(&self) -> String {
+        format!("{}.{}", self.id, self.secret)
+    }
+
+    fn create(control_plane: &Container) -> Self {
+        let line = control_plane.sh("kubeadm token create --ttl 2h --print-join-command");
+        let words: Vec<_> = line.split_whitespace().collect();
+        let ["kubeadm", "join", endpoint, "--token", token, "--discovery-token-ca-cert-hash", pin] =
+            words[..]
+        else {
+            panic!("unexpected join line: {line}");
+        };
+        let (id, secret) = token.split_once('.').expect("a token has two parts");
+        eventually("cluster-info is signed for the new token", || {
+            control_plane.sh("kubectl -n kube-public get configmap cluster-info -o json").contains(id)
+        });
+        Self { endpoint: endpoint.into(), id: id.into(), secret: secret.into(), pin: pin.into() }
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} --token {} --discovery-token-ca-cert-hash {}", self.endpoint, self.value(), self.pin)
+    }
+}
+
+/// A handle on a cluster. The cluster itself lasts until the end of the run.
+#[derive(Clone)]
+pub struct Cluster {
+    pub control_plane: Container,
+    /// Shared between tests: one that deletes a token takes [`Cluster::new_token`].
+    pub token: Token,
+    version: &'static str,
+}
+
+impl Cluster {
+    /// The shared cluster of the default version. A test may change only what it created there.
+    pub fn shared() -> Self {
+        Self::shared_at("1.34.3")
+    }
+
+    /// The shared cluster of this version, started on first use.
+    pub fn shared_at(version: &'static str) -> Self {
+        static CLUSTERS: Mutex<BTreeMap<&str, Arc<OnceLock<Cluster>>>> = Mutex::new(BTreeMap::new());
+        let slot = Arc::clone(CLUSTERS.lock().unwrap().entry(version).or_default());
+        let start = || match env::var("NODEREG_KEEP") {
+            Ok(name) if !name.is_empty() => {
+                Self::start(&format!("{name}-{version}").replace('.', "-"), version)
+            }
+            _ => Self::start(&lab::unique_name("cluster"), version),
+        };
+        slot.get_or_init(start).clone()
+    }
+
+    fn start(name: &str, version: &'static str) -> Self {
+        lab::run("create-cluster", &[name, version]);
+        let control_plane = Container { name: format!("{name}-control-plane") };
+        Self { token: Token::create(&control_plane), control_plane, version }
+    }
+
+    /// A fresh host with nodereg and the cluster's version of the kubelet. It has not joined.
+    pub fn host(&self) -> Host {
+        self.host_at(self.version)
+    }
+
+    /// Like [`Cluster::host`], with this version of the kubelet and kubeadm.
+    pub fn host_at(&self, version: &str) -> Host {
+        let host = Host::boot(self, "worker", version);
+        host.install_binary();
+        host
+    }
+
+    /// A fresh host without nodereg.
+    pub fn blank_host(&self) -> Host {
+        Host::boot(self, "worker", self.version)
+    }
+
+    pub fn new_token(&self) -> Token {
+        Token::create(&self.control_plane)
+    }
+
+    /// Runs kubectl as the admin. It must succeed.
+    #[track_caller]
+    pub fn kubectl(&self, args: &str) -> String {
+        self.control_plane.sh(&format!("kubectl {args}"))
+    }
+
+    /// `kubectl get` as JSON; null if the object does not exist.
+    #[track_caller]
+    pub fn get(&self, args: &str) -> Value {
+        match self.kubectl(&format!("get {args} --ignore-not-found -o json")).as_str() {
+            "" => Value::Null,
+            text => serde_json::from_str(text).expect("kubectl prints JSON"),
+        }
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        let object = object.to_string();
+        self.control_plane.spawn_with_input("kubectl apply -f -", object.as_bytes()).finish().succeeds();
+    }
+}

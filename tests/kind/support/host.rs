@@ -1,0 +1,155 @@
+//! A host that one test owns: nodereg on it, its kubelet and its Node.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use serde_json::Value;
+
+use super::container::Container;
+use super::{Cluster, Output, Token, eventually, lab};
+
+/// Dropping it removes the container and the Node.
+pub struct Host {
+    container: Container,
+    pub cluster: Cluster,
+}
+
+impl Deref for Host {
+    type Target = Container;
+
+    fn deref(&self) -> &Container {
+        &self.container
+    }
+}
+
+impl Host {
+    /// `role` ends the host's name. With "control-plane" the host gets those images too.
+    pub(super) fn boot(cluster: &Cluster, role: &str, version: &str) -> Self {
+        let name = lab::unique_name(role);
+        lab::run("add-host", &[&name, version]);
+        Self { container: Container { name }, cluster: cluster.clone() }
+    }
+
+    pub(super) fn install_binary(&self) {
+        let path = env::var("NODEREG_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_nodereg").to_owned());
+        self.write("/usr/bin/nodereg", fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")));
+        self.sh("chmod 755 /usr/bin/nodereg; nodereg --version");
+    }
+
+    /// Writes /etc/nodereg/config.yaml.
+    #[track_caller]
+    pub fn configure(&self, documents: impl AsRef<[u8]>) {
+        self.write("/etc/nodereg/config.yaml", documents);
+    }
+
+    /// `nodereg join` with the cluster's shared token and further arguments.
+    #[track_caller]
+    pub fn join(&self, args: &str) -> Output {
+        self.join_with(&self.cluster.token, args)
+    }
+
+    #[track_caller]
+    pub fn join_with(&self, token: &Token, args: &str) -> Output {
+        self.run(&format!("nodereg join {token} {args}")).never_mentions(&token.secret)
+    }
+
+    /// The Node named after this host; null if there is none.
+    #[track_caller]
+    pub fn node(&self) -> Value {
+        self.cluster.get(&format!("node {}", self.name))
+    }
+
+    #[track_caller]
+    pub fn is_ready(&self) -> bool {
+        let node = self.node();
+        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    }
+
+    #[track_caller]
+    pub fn wait_ready(&self) {
+        eventually("the Node is Ready", || self.is_ready());
+    }
+
+    /// Every version that the Node went through during `action`, oldest first.
+    #[track_caller]
+    pub fn node_versions_during<T>(&self, action: impl FnOnce() -> T) -> Vec<Value> {
+        let nodes = format!("/api/v1/nodes?fieldSelector=metadata.name={}", self.name);
+        let list: Value =
+            serde_json::from_str(&self.cluster.kubectl(&format!("get --raw '{nodes}'"))).unwrap();
+        let since = list["metadata"]["resourceVersion"].as_str().unwrap();
+        action();
+        // Replaying from a resource version misses nothing, whereas a live watch could start late.
+        let watch = format!("get --raw '{nodes}&watch=1&resourceVersion={since}&timeoutSeconds=1'");
+        let events = self.cluster.kubectl(&watch);
+        events.lines().map(|event| serde_json::from_str::<Value>(event).unwrap()["object"].take()).collect()
+    }
+
+    /// The running kubelet's effective configuration.
+    #[track_caller]
+    pub fn configz(&self) -> Value {
+        let script = format!("kubectl get --raw /api/v1/nodes/{}/proxy/configz", self.name);
+        let mut reply = Output::default();
+        eventually("the kubelet serves /configz", || {
+            reply = self.cluster.control_plane.run(&script);
+            reply.code == Some(0)
+        });
+        reply.json()["kubeletconfig"].take()
+    }
+
+    /// Zero if the kubelet is not running.
+    #[track_caller]
+    pub fn kubelet_pid(&self) -> u32 {
+        self.sh("systemctl show --value --property MainPID kubelet").parse().expect("a process ID")
+    }
+
+    /// The running kubelet's arguments, as the kernel has them.
+    #[track_caller]
+    pub fn kubelet_args(&self) -> Vec<String> {
+        let cmdline = self.read(&format!("/proc/{}/cmdline", self.kubelet_pid()));
+        cmdline.split_terminator('\0').skip(1).map(str::to_owned).collect()
+    }
+
+    /// Asserts that `action` creates, changes and removes no file or directory.
+    #[track_caller]
+    pub fn assert_writes_nothing<T>(&self, action: impl FnOnce() -> T) -> T {
+        let before = self.files();
+        let result = action();
+        let after = self.files();
+        let changes: Vec<_> = before.symmetric_difference(&after).collect();
+        assert!(changes.is_empty(), "files changed: {changes:#?}");
+        result
+    }
+
+    /// Asserts that the token's secret is in no file and not in the journal.
+    #[track_caller]
+    pub fn assert_no_trace_of(&self, token: &Token) {
+        let secret = &token.secret;
+        let places = "/etc /home /opt /root /run /tmp /usr/lib/systemd /usr/local/etc /var";
+        let files = self.run(&format!("grep -rlsF -D skip --exclude-dir containerd {secret} {places}"));
+        assert!(files.code != Some(0) && files.stdout.is_empty(), "the token is on disk\n{files}");
+        self.run("journalctl --sync; journalctl --all --output export").succeeds().never_mentions(secret);
+    }
+
+    /// Leaves out /run and what systemd, the runtime and a running kubelet keep for themselves.
+    fn files(&self) -> BTreeSet<String> {
+        let listing = self.sh(r"find /etc /root /tmp /usr/lib/systemd /var/lib -regextype egrep \
+            -regex '/etc/cni|/var/lib/(cni|containerd|systemd|kubelet/(pods|plugins.*|device-plugins))' -prune \
+            -o -type d -printf '%p/\n' -o -printf '%p mode %m, %s bytes, written %T@\n'");
+        listing.lines().map(str::to_owned).collect()
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let journal = self.run("journalctl --no-hostname --lines 25 --unit kubelet --unit nodereg");
+            eprintln!("-- journal of {}\n{}", self.name, journal.stdout);
+        }
+        // Failures are left to the reaper: a panic here could hide the test's own.
+        let _ = Command::new("docker").args(["rm", "--force", "--volumes", &self.name]).output();
+        self.cluster.control_plane.run(&format!("kubectl delete node {} --wait=false", self.name));
+    }
+}

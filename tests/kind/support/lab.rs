@@ -1,0 +1,56 @@
+//! Runs the scripts of tests/lab, and sees to it that what they start is removed.
+
+use std::io::{PipeWriter, pipe};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
+
+/// Starts the name of every container of this run, so that runs can coexist.
+static PREFIX: LazyLock<String> = LazyLock::new(|| format!("nodereg-{:06x}-", fastrand::u32(..1 << 24)));
+
+/// The reaper removes this run's containers once every copy of this pipe is closed. Unlike a
+/// destructor, that also happens for statics, and after Ctrl-C or SIGKILL.
+static LIFELINE: LazyLock<PipeWriter> = LazyLock::new(|| {
+    let (reader, writer) = pipe().expect("create a pipe");
+    #[expect(clippy::zombie_processes, reason = "it has to outlive this process")]
+    Command::new("sh")
+        .args(["-c", r#"read -r _; exec "$0/remove" "$1""#, SCRIPTS, &PREFIX])
+        .stdin(reader)
+        .process_group(0) // out of Ctrl-C's reach
+        .spawn()
+        .expect("start the reaper");
+    writer
+});
+
+/// Read-locked while a host or cluster boots, which takes all the CPU that it can get.
+static BOOTS: RwLock<()> = RwLock::new(());
+
+/// Runs `action`, which asserts a time limit, while nothing boots. It must boot nothing itself.
+pub fn undisturbed<T>(action: impl FnOnce() -> T) -> T {
+    let _alone = BOOTS.write().unwrap_or_else(PoisonError::into_inner);
+    action()
+}
+
+/// A name that no other host or cluster has, and that the reaper will find.
+pub fn unique_name(role: &str) -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(1);
+    format!("{}{}-{role}", *PREFIX, COUNT.fetch_add(1, Ordering::Relaxed))
+}
+
+#[track_caller]
+pub fn run(script: &str, args: &[&str]) {
+    let _booting = BOOTS.read().unwrap_or_else(PoisonError::into_inner);
+    // The script runs to its end even after Ctrl-C, and holds the lifeline meanwhile. Otherwise the
+    // engine could create a container after the reaper has looked.
+    let lifeline = LIFELINE.try_clone().expect("copy the lifeline");
+    let output = Command::new(format!("{SCRIPTS}/{script}"))
+        .args(args)
+        .stdin(lifeline)
+        .process_group(0)
+        .output()
+        .expect("start a lab script");
+    assert!(output.status.success(), "{script} {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+}

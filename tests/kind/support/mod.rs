@@ -1,0 +1,46 @@
+//! The harness: clusters that tests share, and hosts that they own.
+
+mod cluster;
+mod container;
+mod host;
+mod lab;
+mod process;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub use cluster::{Cluster, Token};
+pub use host::Host;
+pub use lab::undisturbed;
+pub use process::Output;
+
+/// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `condition` holds. `what` completes "timed out waiting until ...".
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        sleep(Duration::from_millis(200));
+    }
+}
+
+/// A JoinConfiguration document with these top-level fields. Documents can be concatenated.
+pub fn join_config(fields: &str) -> String {
+    document("kubeadm.k8s.io/v1beta4", "JoinConfiguration", fields)
+}
+
+/// An AgentConfiguration document with these top-level fields.
+pub fn agent_config(fields: &str) -> String {
+    document("nodereg.io/v1alpha1", "AgentConfiguration", fields)
+}
+
+/// Removes the common indentation of `fields`, so that YAML can be indented with the test around it.
+fn document(api_version: &str, kind: &str, fields: &str) -> String {
+    let lines = || fields.lines().filter(|line| !line.trim().is_empty());
+    let indent = lines().map(|line| line.len() - line.trim_start().len()).min().unwrap_or(0);
+    let fields: Vec<_> = lines().map(|line| &line[indent..]).collect();
+    format!("---\napiVersion: {api_version}\nkind: {kind}\n{}\n", fields.join("\n"))
+}
