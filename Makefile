@@ -1,0 +1,40 @@
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: build demo test lint unit kind
+
+# Runs only the kind tests whose names contain this.
+ONLY ?=
+# Kind tests at a time.
+THREADS ?= 3
+
+SCRIPTS = $(shell find . \( -name .git -o -name target \) -prune -o -type f -exec awk \
+	'FILENAME ~ /\.sh$$/ || /^.!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
+
+build:
+	cargo build --locked
+
+demo:
+	@examples/demo
+
+test: lint unit kind
+
+lint:
+	cargo fmt --check
+	cargo check --locked
+	cargo clippy --locked --all-targets -- -D warnings
+	@tests/lab/install-tools shellcheck
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+
+unit:
+	cargo test --locked
+
+# The pipe stays open until the tests' reaper has removed their containers, so make waits for that.
+kind:
+	@if docker info >/dev/null 2>&1; then \
+		tests/lab/install; \
+		cargo test --locked --test kind -- --ignored --test-threads=$(THREADS) $(ONLY) | cat; \
+	else \
+		printf '\n%s\n\n' '*** THE KIND TESTS DID NOT RUN: no Docker engine answers `docker info`. ***' >&2; \
+		[[ $${CI:-} != true ]]; \
+	fi
