@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::error::{Context, Error, Result};
 
@@ -25,6 +26,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Option<String>> {
 
 pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().exists()
+}
+
+pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
+    path.as_ref().metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
 pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::model::secret::redact;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of failure this is. The discriminant is the exit code.
@@ -27,7 +29,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), fix: None, transient: false, status: None }
+        Self { kind, message: redact(&message.to_string()), fix: None, transient: false, status: None }
     }
 
     pub fn other(message: impl Display) -> Self {
@@ -95,7 +97,7 @@ pub struct Warnings(Vec<String>);
 
 impl Warnings {
     pub fn add(&mut self, warning: impl Display) {
-        let warning = warning.to_string();
+        let warning = redact(&warning.to_string());
         if !self.0.contains(&warning) {
             self.0.push(warning);
         }

@@ -6,6 +6,8 @@
 
 mod cli;
 
+mod daemon;
+
 mod reconcile;
 
 mod apply;

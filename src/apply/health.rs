@@ -20,7 +20,7 @@ const SLOW_START: Duration = Duration::from_secs(4);
 /// journald reads a process's last lines a moment after it has gone.
 const LOG_DELAY: Duration = Duration::from_millis(150);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Health {
     /// With healthz turned off, a live process counts as healthy.
     pub healthz: Option<SocketAddr>,

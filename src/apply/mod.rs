@@ -3,16 +3,17 @@
 pub mod health;
 pub mod unit;
 
-use std::path::Path;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::disk;
 use crate::error::{Error, Kind, Result};
-use crate::host::state::{Applied, Journal, State};
+use crate::host::kubelet::Kubelet;
+use crate::host::state::{Applied, Journal, Rollback, State};
 use crate::host::{kubelet, systemd};
-use crate::model::paths;
 use crate::model::spec::{Files, KubeletFile};
+use crate::model::{join, paths};
 use crate::plan::Plan;
-use health::{Health, Watchman};
+use health::{Health, SUSTAINED, Watchman};
 
 pub struct Change {
     pub plan: Plan,
@@ -20,6 +21,8 @@ pub struct Change {
     /// What a rollback restores. With no config.yaml, it stops the kubelet.
     pub last_good: Files,
     pub health: Health,
+    /// Names the change in the record of a rollback.
+    pub digest: String,
 }
 
 /// `proof` runs while the new kubelet is watched. Its failure is returned but undoes nothing, because a
@@ -29,13 +32,13 @@ pub async fn apply<T>(
     change: Change,
     proof: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let Change { plan, next, last_good, health } = change;
+    let Change { plan, next, last_good, health, digest } = change;
     if !plan.is_empty() {
         back_up_foreign_edits(state, &plan)?;
         state.journal =
             Some(Journal { previous: last_good.clone(), next: next.clone(), restart: plan.restart });
         state.save()?;
-        if let Err(error) = write(&next.files) {
+        if let Err(error) = write(&plan.outcome(&kubelet::read_files()?)) {
             // The journal stays if this fails too, and the next run takes it from there.
             drop(write(&last_good).and_then(|()| close_journal(state)));
             return Err(error);
@@ -45,11 +48,23 @@ pub async fn apply<T>(
     let proved = if plan.restart {
         match restart_and_watch(&health, proof).await {
             Ok(proved) => proved,
-            Err(cause) => return Err(roll_back(state, &last_good, cause).await),
+            Err(cause) => {
+                state.last_rollback = Some(Rollback {
+                    time: Timestamp::now(),
+                    reason: cause.message.clone(),
+                    change: Some(digest),
+                });
+                return Err(roll_back(state, &last_good, cause).await);
+            }
         }
     } else {
         proof.await
     };
+    if plan.restart && state.joined {
+        let files = join(plan.writes.iter().map(|write| write.file.path()), " and ");
+        let what = if files.is_empty() { "its files".to_owned() } else { format!("the new {files}") };
+        state.announce(false, "Applied", format!("restarted the kubelet, which is healthy with {what}"));
+    }
     state.applied = Some(next);
     close_journal(state)?;
     proved
@@ -69,6 +84,9 @@ async fn restart_and_watch<T>(health: &Health, proof: impl Future<Output = Resul
 
 async fn roll_back(state: &mut State, last_good: &Files, cause: Error) -> Error {
     let ran_before = last_good.config.is_some();
+    if state.joined {
+        state.announce(true, "RolledBack", format!("a change was rolled back: {}", cause.message));
+    }
     let undo = async {
         write(last_good)?;
         if ran_before {
@@ -90,6 +108,44 @@ async fn roll_back(state: &mut State, last_good: &Files, cause: Error) -> Error 
                 .fix("correct the setting that it names, then run this again; its log is in `journalctl -u kubelet`")
         }
     }
+}
+
+/// Finishes a change that was killed half-way if the kubelet is running well on it, and undoes it otherwise.
+/// It never restarts the kubelet: one that is dying on the new files comes back by itself on the old ones.
+pub async fn recover(state: &mut State, kubelet: &Kubelet) -> Result<()> {
+    let Some(journal) = state.journal.clone() else { return Ok(()) };
+    let began = disk::modified(paths::STATE_FILE);
+    let restarted = kubelet
+        .unit
+        .clone()
+        .filter(|unit| unit.process.as_ref().is_some_and(|process| Some(process.started) >= began));
+    let health = Health {
+        healthz: kubelet.effective(&journal.next.files).healthz(),
+        hold: SUSTAINED,
+        limit: SUSTAINED,
+    };
+    let proved = match restarted.clone().map(Watchman) {
+        _ if !journal.restart => true,
+        Some(watchman) if kubelet::read_files()? == journal.next.files => {
+            watchman.healthy(&health).await.is_ok()
+        }
+        _ => false,
+    };
+    if proved {
+        tracing::info!("finishing a change that was interrupted");
+        write(&journal.next.files)?;
+        state.applied = Some(journal.next);
+    } else {
+        tracing::warn!("undoing a change that was interrupted");
+        write(&journal.previous)?;
+        state.stale_invocation = restarted.map(|unit| unit.invocation).or(state.stale_invocation.take());
+        state.announce(
+            true,
+            "RolledBack",
+            "a change was interrupted before it was proved, and has been undone",
+        );
+    }
+    close_journal(state)
 }
 
 fn close_journal(state: &mut State) -> Result<()> {
@@ -122,8 +178,8 @@ fn back_up_foreign_edits(state: &State, plan: &Plan) -> Result<()> {
 }
 
 pub fn back_up(file: KubeletFile, text: &str) -> Result<()> {
-    let backup = Path::new(paths::BACKUP_DIR).join(Path::new(file.path()).file_name().unwrap_or_default());
+    let backup = file.backup_path();
     disk::write(&backup, text, disk::PUBLIC)?;
-    tracing::info!("kept the previous {} as {}", file.path(), backup.display());
+    tracing::info!("kept the previous {} as {backup}", file.path());
     Ok(())
 }

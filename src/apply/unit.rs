@@ -1,7 +1,7 @@
 //! Makes the kubelet's unit read the files that nodereg writes.
 
 use crate::disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::kubelet::Kubelet;
 use crate::host::systemd;
 use crate::model::{envfile, paths};
@@ -39,6 +39,10 @@ pub async fn prepare(kubelet: &Kubelet) -> Result<()> {
     }
     if drop_in.is_some() || kubelet.unit.as_ref().is_some_and(|unit| unit.needs_reload) {
         systemd::reload().await?;
+    }
+    if drop_in.is_some() && !Kubelet::observe(kubelet.version.clone().ok()).await.reads_env_file() {
+        return Err(Error::other(format!("another drop-in overrides the ExecStart= of {DROP_IN}"))
+            .fix(format!("see `systemctl cat kubelet`, and add ${} to that command", envfile::VARIABLE)));
     }
     Ok(())
 }

@@ -7,7 +7,6 @@ use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateS
 use kube::core::ObjectMeta;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use secrecy::SecretString;
-use tokio::time::timeout;
 
 use crate::cluster::pki::NODE_USER_PREFIX;
 use crate::cluster::{Api, Watch, retry};
@@ -37,7 +36,7 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
                 Err(pending) if pending.transient => pending,
                 settled => return settled,
             };
-            let next = timeout(PROMPT, watch.next()).await.map_err(|_| pending)??;
+            let next = watch.next_or(PROMPT, pending).await?;
             *request = next.ok_or_else(|| Error::cluster("the request was deleted").fix("run this again"))?;
         }
     })

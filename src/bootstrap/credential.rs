@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::model::paths;
 
 /// It must be a link: the kubelet cannot store a renewed certificate over a regular file.
-const CURRENT: &str = "kubelet-client-current.pem";
+pub const CURRENT: &str = "kubelet-client-current.pem";
 
 const RECOVERY: &str =
     "run `nodereg join` with a fresh token from `kubeadm token create`; the Node and its pods are kept";

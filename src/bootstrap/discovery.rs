@@ -26,7 +26,7 @@ pub async fn discover(discovery: &Discovery, token: Option<&Token>) -> Result<Ac
     };
     let access = match (&discovery.file, &discovery.endpoint) {
         (Some(file), _) => by_file(file).await?,
-        (None, Some(_)) if discovery.pins.is_empty() && !discovery.skip_ca_verification => {
+        (None, Some(_)) if discovery.pins.is_empty() && discovery.skip_ca_verification != Some(true) => {
             return Err(Error::config("there is no CA hash to verify the cluster by")
                 .fix("give --discovery-token-ca-cert-hash, as `kubeadm token create --print-join-command` prints it"));
         }

@@ -56,6 +56,26 @@ pub enum Command {
         #[arg(long)]
         wait_ready: bool,
     },
+    /// Bring the node in line with its configuration; restart the kubelet if needed, and roll back on failure
+    Apply {
+        #[command(flatten)]
+        source: Source,
+        /// Print what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Do without the API server; a restart then registers the Node again if it has been deleted
+        #[arg(long)]
+        offline: bool,
+        /// Checks whose errors become warnings, or `all`
+        #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+        ignore_preflight_errors: Vec<String>,
+    },
+    /// Run the daemon, which keeps the node's registration right
+    Run,
+    /// Show the registration, the certificate's life, pending changes and drift
+    Status,
+    /// Fit the kubelet's files to the installed kubelet; its unit runs this before each start
+    Guard,
     /// Run every check of a join, changing nothing; on a joined node, diagnose it
     Check {
         #[command(flatten)]

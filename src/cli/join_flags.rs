@@ -3,14 +3,13 @@
 //! Secrets are taken as plain strings and parsed here, because clap repeats a value that it refuses.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
 
 use crate::config::{self, Agent, Config, ControlPlane, Discovery, Join, Registration};
 use crate::error::{Error, Result};
 use crate::model::endpoint::{CriSocket, Endpoint};
-use crate::model::flag::{self, Flag};
+use crate::model::flag;
 use crate::model::gates::Gates;
 use crate::model::name::NodeName;
 use crate::model::secret::{CaPin, Token};
@@ -26,7 +25,7 @@ pub struct JoinFlags {
     token: Option<String>,
     /// A file that holds the token, which keeps it off the command line
     #[arg(long, value_name = "FILE", conflicts_with = "token")]
-    token_file: Option<PathBuf>,
+    token_file: Option<String>,
     /// The token that verifies the cluster
     #[arg(long, value_name = "TOKEN")]
     discovery_token: Option<String>,
@@ -35,7 +34,7 @@ pub struct JoinFlags {
     tls_bootstrap_token: Option<String>,
     /// The hash of the cluster's CA, as sha256:HEX; may be repeated
     #[arg(long, value_name = "HASH", value_delimiter = ',')]
-    discovery_token_ca_cert_hash: Vec<CaPin>,
+    discovery_token_ca_cert_hash: Vec<String>,
     /// Join without a CA hash; anyone who has the token can then pose as the cluster
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = boolean, value_name = "BOOL")]
@@ -52,7 +51,7 @@ pub struct JoinFlags {
     cri_socket: Option<String>,
     /// A directory of kubeadm patches
     #[arg(long, value_name = "DIRECTORY")]
-    patches: Option<PathBuf>,
+    patches: Option<String>,
     /// Feature gates for the kubelet, as Name=true,Other=false
     #[arg(long, value_name = "GATES")]
     feature_gates: Vec<String>,
@@ -101,7 +100,7 @@ pub fn gates(lists: &[String]) -> Result<Gates> {
 
 impl JoinFlags {
     pub fn to_config(&self) -> Result<Config> {
-        let absolute = |path: &PathBuf| std::path::absolute(path).map_err(Error::config);
+        let absolute = |path: &str| std::path::absolute(path).map_err(Error::config);
         let gates = gates(&self.feature_gates)?;
         let phases = |phases: &Vec<String>| {
             let named: Vec<&String> = phases.iter().filter(|phase| !phase.is_empty()).collect();
@@ -123,27 +122,30 @@ impl JoinFlags {
             registration: Registration {
                 name: parsed("--node-name", self.node_name.as_ref(), str::parse::<NodeName>)?,
                 cri_socket: parsed("--cri-socket", self.cri_socket.as_ref(), str::parse::<CriSocket>)?,
-                args: Vec::from_iter(
-                    (!gates.0.is_empty()).then(|| Flag::new(flag::FEATURE_GATES, gates.to_string())),
-                ),
+                args: Vec::from_iter(gates.to_flag()),
                 ignored_checks: self.ignore_preflight_errors.clone(),
                 ..Registration::default()
             },
             control_plane: (self.control_plane == Some(true)).then(ControlPlane::default),
             control_plane_flags: control_plane,
             skip_preflight: self.skip_phases.as_ref().map(phases).transpose()?,
-            patches: self.patches.as_ref().map(absolute).transpose()?,
-            dry_run: self.dry_run.unwrap_or_default(),
+            patches: parsed("--patches", self.patches.as_ref(), absolute)?,
+            dry_run: self.dry_run,
+            forced_worker: self.control_plane == Some(false),
             ..Join::default()
         };
         Ok(Config::new(
             join,
-            Agent { token_file: self.token_file.as_ref().map(absolute).transpose()?, ..Agent::default() },
+            Agent {
+                token_file: parsed("--token-file", self.token_file.as_ref(), absolute)?,
+                ..Agent::default()
+            },
         ))
     }
 
     fn discovery(&self) -> Result<Discovery> {
         let token = |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), str::parse::<Token>);
+        let pin = |text| parsed("--discovery-token-ca-cert-hash", Some(text), str::parse::<CaPin>);
         let both = token("--token", &self.token)?;
         let file = parsed("--discovery-file", self.discovery_file.as_ref(), config::discovery_file)?;
         if self.endpoint.as_deref() == Some("phase") {
@@ -159,8 +161,12 @@ impl JoinFlags {
             file,
             token: token("--discovery-token", &self.discovery_token)?.or(both.clone()),
             tls_bootstrap_token: token("--tls-bootstrap-token", &self.tls_bootstrap_token)?.or(both),
-            pins: self.discovery_token_ca_cert_hash.clone(),
-            skip_ca_verification: self.discovery_token_unsafe_skip_ca_verification.unwrap_or_default(),
+            pins: self
+                .discovery_token_ca_cert_hash
+                .iter()
+                .filter_map(|text| pin(text).transpose())
+                .collect::<Result<_>>()?,
+            skip_ca_verification: self.discovery_token_unsafe_skip_ca_verification,
         })
     }
 }

@@ -14,12 +14,18 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::model::secret::redact;
 
-pub fn start(verbosity: u32) {
+pub fn start(verbosity: u32, daemon: bool) {
     // Libraries stay out of the log: at any level they may show a request's headers.
     let filter =
         Targets::new().with_target("nodereg", if verbosity == 0 { Level::INFO } else { Level::DEBUG });
-    let terminal = Terminal { start: Instant::now(), warned: Mutex::default() };
-    drop(tracing_subscriber::registry().with(filter).with(terminal).try_init());
+    let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
+    let journal = under_systemd
+        .then(tracing_journald::layer)
+        .and_then(Result::ok)
+        .map(|layer| layer.with_field_prefix(Some("NODEREG".into())));
+    let terminal =
+        journal.is_none().then(|| Terminal { start: Instant::now(), warned: (!daemon).then(Mutex::default) });
+    drop(tracing_subscriber::registry().with(journal).with(terminal).with(filter).try_init());
 }
 
 /// Text from a user or a server can neither drive the terminal nor give away a token.
@@ -31,8 +37,8 @@ pub fn harmless(text: &str) -> String {
 
 struct Terminal {
     start: Instant,
-    /// A command may read its input twice, and should not warn twice.
-    warned: Mutex<HashSet<String>>,
+    /// A command may read its input twice, and should not warn twice. The daemon keeps track by itself.
+    warned: Option<Mutex<HashSet<String>>>,
 }
 
 impl<S: Subscriber> Layer<S> for Terminal {
@@ -40,11 +46,12 @@ impl<S: Subscriber> Layer<S> for Terminal {
         let mut message = Message::default();
         event.record(&mut message);
         let message = harmless(&message.0);
+        let is_repeat = |warned: &Mutex<HashSet<String>>| {
+            !warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone())
+        };
         let line = match *event.metadata().level() {
             Level::ERROR => format!("error: {message}\n"),
-            Level::WARN
-                if !self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone()) =>
-            {
+            Level::WARN if self.warned.as_ref().is_some_and(is_repeat) => {
                 return;
             }
             Level::WARN if message.starts_with('[') => format!("{message}\n"),

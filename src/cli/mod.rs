@@ -5,14 +5,17 @@ mod generate;
 mod join_flags;
 mod log;
 mod output;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::config::Config;
+use crate::daemon;
 use crate::error::{Context, Error, Kind, Result};
-use crate::reconcile::{check, inspect, join};
-use args::{Cli, Command};
+use crate::reconcile::{self, apply, check, guard, inspect, join};
+use args::{Cli, Command, Source};
 use output::Printer;
 
 /// Runs the command line of this process, and returns its exit code.
@@ -21,7 +24,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return output::usage(&error),
     };
-    log::start(cli.verbosity);
+    log::start(cli.verbosity, matches!(cli.command, Command::Run));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start");
     let result = runtime.and_then(|runtime| {
         let result = runtime.block_on(run(cli));
@@ -52,8 +55,25 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
     match cli.command {
         Command::Join { source, flags, wait_ready } => {
             let input = source.input(flags.to_config()?)?;
-            printer.outcome(&join::join(&input, join::Options { wait_ready }).await?, "joined")?;
+            let outcome = join::join(&input, join::Options { wait_ready, unattended: false }).await?;
+            printer.preview(&outcome)?;
+            printer.outcome(&outcome, "joined")?;
         }
+        Command::Apply { source, dry_run, offline, ignore_preflight_errors } => {
+            let mut flags = Config::default();
+            flags.join.registration.ignored_checks = ignore_preflight_errors;
+            let outcome = apply::apply(&source.input(flags)?, apply::Options { dry_run, offline }, |diff| {
+                printer.text(diff)
+            })
+            .await?;
+            printer.outcome(&outcome, "in line with its configuration")?;
+        }
+        Command::Run => daemon::run(Source::default().input(Config::default())?).await?,
+        Command::Status => {
+            let status = reconcile::status::status(&Source::default().input(Config::default())?).await?;
+            printer.either(&status, || status::describe(&status))?;
+        }
+        Command::Guard => guard::guard().await?,
         Command::Check { source, flags } => {
             let report = check::check(&source.input(flags.to_config()?)?).await?;
             printer.findings(&report.findings)?;
@@ -65,10 +85,10 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         }
         Command::Info { source, kubelet_version, feature_gates, cri_socket } => {
             let gates = join_flags::gates(&feature_gates)?;
-            printer.document(
-                &inspect::info(&source.input(Default::default())?, kubelet_version, gates, cri_socket)
-                    .await?,
-            )?;
+            let mut flags = Config::default();
+            flags.join.registration.args.extend(gates.to_flag());
+            printer
+                .document(&inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?)?;
         }
         Command::Generate { directory } => generate::generate(&directory)?,
     }

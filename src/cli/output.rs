@@ -28,6 +28,15 @@ impl Printer {
         }
     }
 
+    /// Prints what only people need. JSON has it as a field.
+    pub fn text(&self, text: &str) -> Result<()> {
+        if self.0 == Format::Text { write(&harmless(text)) } else { Ok(()) }
+    }
+
+    pub fn preview(&self, outcome: &Outcome) -> Result<()> {
+        self.text(if outcome.dry_run { &outcome.diff } else { "" })
+    }
+
     pub fn document(&self, value: &impl Serialize) -> Result<()> {
         self.either(value, || yaml::to_string(&json!(value)))
     }
@@ -38,7 +47,7 @@ impl Printer {
         let restart = if outcome.restarted { ", and the kubelet started" } else { "" };
         self.either(outcome, || match (outcome.changed, outcome.dry_run) {
             (false, _) => format!("Node {name} is already {done}: nothing to change.\n"),
-            (true, true) => format!("{}Dry run: Node {name} would be {done}{restart}.\n", outcome.diff),
+            (true, true) => format!("Dry run: Node {name} would be {done}{restart}.\n"),
             (true, false) => format!("Node {name} is {done}.\n"),
         })
     }
@@ -87,7 +96,7 @@ pub fn usage(error: &clap::Error) -> ExitCode {
         drop(error.print());
         return ExitCode::SUCCESS;
     }
-    let is_key = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_key = |word: &&str| crate::model::secret::is_certificate_key(word);
     let text = harmless(&error.to_string());
     let text = text.split('\'').filter(is_key).fold(text.clone(), |text, key| text.replace(key, "<hidden>"));
     drop(std::io::stderr().write_all(text.as_bytes()));

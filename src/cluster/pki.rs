@@ -60,6 +60,13 @@ impl ClientCertificate {
         })
     }
 
+    /// The kubelet renews between 70 and 90 % of the lifetime, so from here on renewal has failed.
+    pub fn overdue_from(&self) -> Timestamp {
+        self.not_after
+            .checked_sub(self.not_after.duration_since(self.not_before) / 10)
+            .unwrap_or(self.not_after)
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         now >= self.not_after
     }

@@ -26,6 +26,8 @@ pub struct Watch<T> {
     object: PhantomData<T>,
 }
 
+type Quiet<'a> = Option<(Duration, &'a Error)>;
+
 struct Stream {
     body: Body,
     buffer: Vec<u8>,
@@ -41,7 +43,17 @@ impl<T: DeserializeOwned> Watch<T> {
     /// The object now, on the first call; then each later version. `None` while it does not exist.
     /// After an error, call again to resume. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        let object = self.next_value().await.inspect_err(|error| {
+        self.advance(None).await
+    }
+
+    /// Like `next`, but fails with `unmet` when the open watch has been quiet for `limit`.
+    /// Only the waiting is timed, so a slow server is not mistaken for one with no news.
+    pub async fn next_or(&mut self, limit: Duration, unmet: Error) -> Result<Option<T>> {
+        self.advance(Some((limit, &unmet))).await
+    }
+
+    async fn advance(&mut self, quiet: Quiet<'_>) -> Result<Option<T>> {
+        let object = self.next_value(quiet).await.inspect_err(|error| {
             self.stream = None;
             if error.status.is_some() {
                 self.version = None;
@@ -50,7 +62,7 @@ impl<T: DeserializeOwned> Watch<T> {
         object.map(|object| self.api.decode(object.to_string().as_bytes())).transpose()
     }
 
-    async fn next_value(&mut self) -> Result<Option<Value>> {
+    async fn next_value(&mut self, quiet: Quiet<'_>) -> Result<Option<Value>> {
         let version_of = |object: &Value| object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
         loop {
             let Some(version) = self.version.clone() else {
@@ -58,7 +70,7 @@ impl<T: DeserializeOwned> Watch<T> {
                 self.version = version_of(&list);
                 return Ok(list["items"].get(0).cloned());
             };
-            let Some(event) = self.next_event(&version).await? else { continue };
+            let Some(event) = self.next_event(&version, quiet).await? else { continue };
             let object = &event["object"];
             if event["type"] == "ERROR" {
                 let code =
@@ -79,7 +91,7 @@ impl<T: DeserializeOwned> Watch<T> {
     }
 
     /// `None` when the watch has lived out its time.
-    async fn next_event(&mut self, version: &str) -> Result<Option<Value>> {
+    async fn next_event(&mut self, version: &str, quiet: Quiet<'_>) -> Result<Option<Value>> {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             vacant => {
@@ -98,7 +110,12 @@ impl<T: DeserializeOwned> Watch<T> {
             if let Some(end) = stream.buffer.iter().position(|byte| *byte == b'\n') {
                 return self.api.decode(stream.buffer.drain(..=end).as_slice()).map(Some);
             }
-            match timeout_at(stream.ends + GRACE, stream.body.frame()).await {
+            let deadline = quiet.map_or(stream.ends + GRACE, |(limit, _)| Instant::now() + limit);
+            let frame = timeout_at(deadline, stream.body.frame()).await;
+            if let (Err(_), Some((_, unmet))) = (&frame, quiet) {
+                return Err(unmet.clone());
+            }
+            match frame {
                 Ok(Some(Ok(frame))) if stream.buffer.len() < MAX_BODY_BYTES => {
                     stream.buffer.extend(frame.data_ref().into_iter().flatten());
                 }

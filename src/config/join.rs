@@ -8,6 +8,7 @@ use secrecy::SecretString;
 use super::field::{self, Field, Schema, Section, invalid};
 use super::{ControlPlane, Discovery, DiscoveryFile, Join, Registration, Timeout, args};
 use crate::error::{Error, Result};
+use crate::model::flag;
 use crate::model::taint::{self, Taint};
 
 pub const KIND: &str = "JoinConfiguration";
@@ -40,8 +41,24 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
     match field::home_of(SCHEMA, key) {
         Some(home) if harmless(&home) => field.warn(format!("is ignored here; it belongs at {home}")),
         Some(home) => return Err(field.error("is in the wrong place", format!("move it to {home}"))),
+        None if field.is_empty() || key == "metadata" => field.warn("unknown field, ignored"),
         None if field::home_of(super::agent::SCHEMA, key).is_some() => {
-            field.warn("is ignored here; it belongs in an AgentConfiguration document");
+            return Err(field.error("is in the wrong place", "move it to an AgentConfiguration document"));
+        }
+        None if is_flag_like(key) => {
+            return Err(
+                field.error("looks like a kubelet flag", "move it to nodeRegistration.kubeletExtraArgs")
+            );
+        }
+        None if field
+            .entries()
+            .iter()
+            .flatten()
+            .any(|(key, _)| ["nodeRegistration", "discovery"].contains(key)) =>
+        {
+            return Err(
+                field.error("is no field, and what it holds would be lost", "move its content up one level")
+            );
         }
         None => match field::closest(field::all_fields(SCHEMA), key) {
             Some(known) => field.warn(format!("unknown field, ignored; did you mean {known}?")),
@@ -49,6 +66,12 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
         },
     }
     Ok(())
+}
+
+fn is_flag_like(key: &str) -> bool {
+    let known =
+        [flag::TAINTS, flag::NODE_LABELS, flag::NODE_IP, flag::HOSTNAME_OVERRIDE, flag::FEATURE_GATES];
+    known.contains(&key) || (key.contains('-') && super::kubelet_fields::is_known(&key.replace('-', "")))
 }
 
 pub fn read(root: &Field<'_>) -> Result<Join> {
@@ -65,7 +88,7 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
         control_plane: (!control_plane.is_empty()).then(|| read_control_plane(&control_plane)).transpose()?,
         skip_preflight: skips_preflight(&phase_names).map_err(|error| phases.locate(error))?,
         patches: top.get("patches").section()?.get("directory").path()?,
-        dry_run: top.get("dryRun").boolean()?.unwrap_or_default(),
+        dry_run: top.get("dryRun").boolean()?,
         ..Join::default()
     };
 
@@ -114,7 +137,7 @@ fn read_discovery(field: &Field<'_>, section: &Section<'_>) -> Result<Discovery>
         endpoint: by_token.get("apiServerEndpoint").mended()?,
         token: by_token.get("token").with(str::parse)?,
         pins: pins.iter().filter_map(|pin| pin.mended().transpose()).collect::<Result<_>>()?,
-        skip_ca_verification: by_token.get("unsafeSkipCAVerification").boolean()?.unwrap_or_default(),
+        skip_ca_verification: by_token.get("unsafeSkipCAVerification").boolean()?,
         file: section.get("file").section()?.get("kubeConfigPath").with(discovery_file)?,
         tls_bootstrap_token: section.get("tlsBootstrapToken").with(str::parse)?,
     };
@@ -187,7 +210,7 @@ fn read_control_plane(field: &Field<'_>) -> Result<ControlPlane> {
 }
 
 pub fn certificate_key(text: &str) -> Result<SecretString> {
-    if text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if crate::model::secret::is_certificate_key(text) {
         return Ok(text.into());
     }
     Err(Error::config("the certificate key is not 64 hexadecimal digits")

@@ -16,7 +16,8 @@ enum Type {
     TextList,
     TextMap,
     BooleanMap,
-    Structure,
+    /// Left to the kubelet.
+    Unchecked,
 }
 
 #[rustfmt::skip]
@@ -46,7 +47,7 @@ const FIELDS: &[(Type, &[&str])] = &[
         "containerLogMaxFiles", "containerLogMaxWorkers", "eventBurst", "eventRecordQPS",
         "evictionMaxPodGracePeriod", "healthzPort", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent",
         "iptablesDropBit", "iptablesMasqueradeBit", "kubeAPIBurst", "kubeAPIQPS", "maxOpenFiles",
-        "maxParallelImagePulls", "maxPods", "memoryThrottlingFactor", "nodeLeaseDurationSeconds",
+        "maxParallelImagePulls", "maxPods", "nodeLeaseDurationSeconds",
         "nodeStatusMaxImages", "oomScoreAdj", "podPidsLimit", "podsPerCore", "port", "readOnlyPort",
         "registryBurst", "registryPullQPS"]),
     (Type::TextList, &[
@@ -56,8 +57,9 @@ const FIELDS: &[(Type, &[&str])] = &[
         "cpuManagerPolicyOptions", "evictionHard", "evictionMinimumReclaim", "evictionSoft",
         "evictionSoftGracePeriod", "kubeReserved", "qosReserved", "systemReserved", "topologyManagerPolicyOptions"]),
     (Type::BooleanMap, &["featureGates"]),
-    (Type::Structure, &[
+    (Type::Unchecked, &[
         "authentication", "authorization", "crashLoopBackOff", "logging", "memorySwap", "registerWithTaints",
+        "memoryThrottlingFactor",
         "reservedMemory", "shutdownGracePeriodByPodPriority", "staticPodURLHeader", "tracing", "userNamespaces"]),
 ];
 
@@ -107,8 +109,8 @@ fn typed(field: &Field<'_>, kind: Type) -> Result<Value> {
     };
     let number = |text: &str| {
         Some(Node::Plain(text.to_owned()).to_json())
-            .filter(Value::is_number)
-            .ok_or_else(|| invalid(text, "a number"))
+            .filter(Value::is_i64)
+            .ok_or_else(|| invalid(text, "a whole number"))
     };
     Ok(match kind {
         _ if *field.node == Node::Null => Value::Null,
@@ -119,6 +121,6 @@ fn typed(field: &Field<'_>, kind: Type) -> Result<Value> {
         Type::TextList => field.items().iter().map(Field::text).collect::<Result<Value>>()?,
         Type::TextMap => map_of(Type::Text)?,
         Type::BooleanMap => map_of(Type::Boolean)?,
-        Type::Structure => field.node.to_json(),
+        Type::Unchecked => field.node.to_json(),
     })
 }

@@ -62,6 +62,10 @@ impl Input {
         self.given.is_some()
     }
 
+    pub fn installed_files(&self) -> Vec<PathBuf> {
+        installed_files(&self.directory, &mut Warnings::default()).unwrap_or_default()
+    }
+
     pub fn saved_path(&self) -> PathBuf {
         self.directory.join(paths::SAVED_CONFIG)
     }
@@ -75,7 +79,7 @@ impl Input {
             let mut documents = parse(&read_text(&path)?, &path.display().to_string(), &mut warnings)?;
             if path == self.saved_path() {
                 saved_before = documents.clone().into();
-                documents = self.still_in_force(documents, saved_join);
+                documents = self.still_in_force(documents, saved_join, &mut warnings);
                 saved = documents.clone();
             }
             config = config.overridden_by(documents.into());
@@ -95,7 +99,12 @@ impl Input {
     }
 
     /// What `--config` holds replaces its saved copy, so that a line removed from the file is gone.
-    fn still_in_force(&self, mut saved: Documents, saved_join: SavedJoin) -> Documents {
+    fn still_in_force(
+        &self,
+        mut saved: Documents,
+        saved_join: SavedJoin,
+        warnings: &mut Warnings,
+    ) -> Documents {
         let given = self.given.as_ref().filter(|given| !given.installed).map(|given| &given.documents);
         let given_join = given.and_then(|given| given.join.as_ref());
         if given.is_some_and(|given| given.agent.is_some()) {
@@ -106,14 +115,22 @@ impl Input {
         if saved_join == SavedJoin::Fallback && names_a_cluster {
             saved.join = None;
         }
+        let Some((kept, given)) = saved.join.as_mut().zip(given_join) else { return saved };
+        let (old, new) = (&mut kept.registration, &given.registration);
+        let left_out = [
+            ("taints", old.taints.is_some() && new.taints.is_none()),
+            ("kubeletExtraArgs", !old.args.is_empty() && new.args.is_empty()),
+            ("patches", kept.patches.is_some() && given.patches.is_none()),
+        ];
         // A file that holds only a fresh token leaves the node's settings as they are.
-        if let (Some(saved), Some(given)) = (&mut saved.join, given_join) {
-            let registration = &given.registration;
-            if registration.taints.is_some() || !registration.args.is_empty() || registration.name.is_some() {
-                saved.registration.taints = None;
-                saved.registration.args.clear();
-                saved.patches = None;
-            }
+        let describes_node =
+            new.taints.is_some() || !new.args.is_empty() || new.name.is_some() || new.cri_socket.is_some();
+        for (field, _) in left_out.iter().filter(|(_, left_out)| *left_out) {
+            let fate = if describes_node { "are dropped" } else { "stay" };
+            warnings.add(format!("--config has no {field}; those in {} {fate}", self.saved_path().display()));
+        }
+        if describes_node {
+            (old.taints, old.args, kept.patches) = (None, Vec::new(), None);
         }
         saved
     }

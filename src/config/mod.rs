@@ -47,9 +47,11 @@ pub struct Join {
     pub control_plane: Option<ControlPlane>,
     /// Flags that adjust a control plane, and that do not by themselves make the node one.
     pub control_plane_flags: ControlPlane,
+    /// `--control-plane=false`, which overrules a file.
+    pub forced_worker: bool,
     pub skip_preflight: Option<bool>,
     pub patches: Option<PathBuf>,
-    pub dry_run: bool,
+    pub dry_run: Option<bool>,
     pub timeouts: BTreeMap<Timeout, Duration>,
 }
 
@@ -58,7 +60,7 @@ pub struct Discovery {
     pub endpoint: Option<Endpoint>,
     pub token: Option<Token>,
     pub pins: Vec<CaPin>,
-    pub skip_ca_verification: bool,
+    pub skip_ca_verification: Option<bool>,
     pub file: Option<DiscoveryFile>,
     pub tls_bootstrap_token: Option<Token>,
 }
@@ -173,8 +175,12 @@ impl Config {
         Self { token_file_first: agent.token_file.is_some(), join, agent }
     }
 
-    pub fn overridden_by(self, over: Self) -> Self {
+    pub fn overridden_by(mut self, over: Self) -> Self {
         let over_has_token = over.join.discovery.token.is_some();
+        // Like --token, a token from a higher layer stands in for both of a lower one's.
+        if over_has_token || over.agent.token_file.is_some() {
+            self.join.discovery.tls_bootstrap_token = None;
+        }
         Self {
             token_file_first: over.token_file_first || (self.token_file_first && !over_has_token),
             join: self.join.overridden_by(over.join),
@@ -202,11 +208,13 @@ impl Join {
                 .into_iter()
                 .flatten()
                 .reduce(ControlPlane::overridden_by)
+                .filter(|_| !over.forced_worker)
                 .map(|merged| merged.overridden_by(over.control_plane_flags.clone())),
             control_plane_flags: over.control_plane_flags,
+            forced_worker: over.forced_worker,
             skip_preflight: over.skip_preflight.or(self.skip_preflight),
             patches: over.patches.or(self.patches),
-            dry_run: over.dry_run || self.dry_run,
+            dry_run: over.dry_run.or(self.dry_run),
             timeouts: self.timeouts,
         }
     }
@@ -219,17 +227,17 @@ impl Discovery {
 
     /// The two ways to find a cluster exclude each other, and so do two ways to trust it.
     fn overridden_by(self, over: Self) -> Self {
-        let trust = if over.file.is_some() || !over.pins.is_empty() || over.skip_ca_verification {
-            &over
-        } else {
-            &self
-        };
+        let own_trust = over.file.is_some() || !over.pins.is_empty();
+        let moved = over.skip_ca_verification == Some(true)
+            && over.endpoint.is_some()
+            && over.endpoint != self.endpoint;
+        let trust = if own_trust || moved { &over } else { &self };
         let place = if over.names_a_cluster() { &over } else { &self };
         Self {
             endpoint: place.endpoint.clone(),
             file: place.file.clone(),
             pins: trust.pins.clone(),
-            skip_ca_verification: trust.skip_ca_verification,
+            skip_ca_verification: over.skip_ca_verification.or(trust.skip_ca_verification),
             token: over.token.or(self.token),
             tls_bootstrap_token: over.tls_bootstrap_token.or(self.tls_bootstrap_token),
         }
@@ -263,6 +271,10 @@ impl ControlPlane {
 }
 
 impl Agent {
+    pub fn restart_spread(&self) -> Duration {
+        self.restart_spread.unwrap_or(Duration::from_mins(5))
+    }
+
     fn overridden_by(mut self, over: Self) -> Self {
         self.labels.extend(over.labels);
         self.annotations.extend(over.annotations);

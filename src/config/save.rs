@@ -13,7 +13,12 @@ const HEADER: &str = "\
 ";
 
 impl Config {
-    pub(super) fn to_saved_text(&self) -> String {
+    /// Reads back what `to_saved_text` wrote.
+    pub fn from_saved_text(text: &str) -> Option<Self> {
+        super::load::parse(text, "", &mut crate::error::Warnings::default()).ok().map(Self::from)
+    }
+
+    pub fn to_saved_text(&self) -> String {
         let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
         let documents = [Some(self.join.to_document()), agent];
         format!("{HEADER}{}", crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n"))
@@ -38,7 +43,7 @@ impl Join {
                 "bootstrapToken": {
                     "apiServerEndpoint": discovery.endpoint,
                     "caCertHashes": non_empty(&discovery.pins),
-                    "unsafeSkipCAVerification": discovery.skip_ca_verification.then_some(true),
+                    "unsafeSkipCAVerification": discovery.skip_ca_verification,
                 },
                 "file": {"kubeConfigPath": file},
             },

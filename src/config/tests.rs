@@ -55,6 +55,11 @@ fn slips_with_one_meaning_are_mended_and_named() {
 fn errors_name_the_file_the_field_and_the_fix() {
     for (text, wanted) in [
         (format!("{AGENT}lables: {{a: b}}"), "f.yaml: lables: unknown field\n  fix: did you mean labels?"),
+        (format!("{JOIN}{AGENT}"), "line with ---"),
+        (format!("{JOIN}labels: {{a: b}}"), "AgentConfiguration document"),
+        (format!("{JOIN}nodeRegistration: {{max-pods: 1}}"), "move it to nodeRegistration.kubeletExtraArgs"),
+        (format!("{JOIN}spec: {{nodeRegistration: {{}}}}"), "up one level"),
+        (format!("{AGENT}kubelet: {{maxPods: 1.5}}"), "whole number"),
         (format!("{AGENT}maxPods: 1"), "move it to kubelet.maxPods"),
         (format!("{AGENT}kubelet: {{maxPods: many}}"), "kubelet.maxPods: \"many\""),
         (format!("{AGENT}labels: {{a: b c}}"), "labels.a: \"b c\""),
@@ -131,6 +136,16 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         write(root, "given", &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"));
     assert_eq!(load(root, Some(&given), SavedJoin::Keep).config.join.registration.args.len(), 1);
     assert_eq!(load(root, Some(&given), SavedJoin::Fallback).config.join.registration.args.len(), 0);
+}
+
+#[test]
+fn skipping_verification_leaves_the_pins_of_the_same_cluster() {
+    let discovery =
+        |fields: &str| parse(&format!("{JOIN}discovery: {{bootstrapToken: {{{fields}}}}}")).unwrap().0;
+    let pinned = discovery(&format!("apiServerEndpoint: 'a:1', caCertHashes: [{}]", "ab".repeat(32)));
+    let pins = |over: &str| pinned.clone().overridden_by(discovery(over)).join.discovery.pins.len();
+    assert_eq!(pins("unsafeSkipCAVerification: true"), 1);
+    assert_eq!(pins("unsafeSkipCAVerification: true, apiServerEndpoint: 'b:1'"), 0);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{Config, read_text};
-use crate::error::Result;
-use crate::model::secret::Token;
+use crate::error::{Error, Result};
+use crate::model::secret::{NEW_TOKEN_FIX, Token};
 
 /// The name under which systemd's `LoadCredential=` or `SetCredential=` passes a token.
 const CREDENTIAL: &str = "nodereg.token";
@@ -23,7 +23,13 @@ impl Config {
                 return Ok(Some(token));
             }
         }
-        Ok(inline)
+        match &self.agent.token_file {
+            Some(path) if inline.is_none() && self.join.discovery.file.is_none() => {
+                Err(Error::config(format!("the token file {} is missing or empty", path.display()))
+                    .fix(NEW_TOKEN_FIX))
+            }
+            _ => Ok(inline),
+        }
     }
 }
 

@@ -8,29 +8,38 @@ use crate::disk;
 use crate::error::{Context, Result};
 use crate::model::paths::LOCK_FILE;
 
+const DOING: &str = "cannot take nodereg's lock";
+
 /// Held until dropped. The kernel releases it when the process dies.
 pub struct Lock {
     _file: File,
 }
 
 impl Lock {
-    pub async fn acquire() -> Result<Self> {
-        let doing = format!("cannot lock {LOCK_FILE}");
-        Path::new(LOCK_FILE).parent().map_or(Ok(()), disk::create_directory)?;
-        let file = OpenOptions::new()
-            .append(true)
-            .create(true)
-            .mode(disk::PRIVATE)
-            .open(LOCK_FILE)
-            .context(&doing)?;
+    /// `None` if another process holds it.
+    pub fn try_acquire() -> Result<Option<Self>> {
+        let file = open()?;
         match file.try_lock() {
-            Ok(()) => Ok(Self { _file: file }),
-            Err(TryLockError::Error(error)) => Err(error).context(doing),
-            Err(TryLockError::WouldBlock) => {
-                tracing::info!("waiting for the lock: another nodereg is at work on this node");
-                let waiting = tokio::task::spawn_blocking(move || file.lock().map(|()| Self { _file: file }));
-                waiting.await.context(&doing)?.context(&doing)
-            }
+            Ok(()) => Ok(Some(Self { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).context(DOING),
         }
     }
+
+    pub async fn acquire() -> Result<Self> {
+        if let Some(lock) = Self::try_acquire()? {
+            return Ok(lock);
+        }
+        tracing::info!("waiting for the lock: another nodereg is at work on this node");
+        let file = open()?;
+        tokio::task::spawn_blocking(move || file.lock().map(|()| Self { _file: file }))
+            .await
+            .context(DOING)?
+            .context(DOING)
+    }
+}
+
+fn open() -> Result<File> {
+    Path::new(LOCK_FILE).parent().map_or(Ok(()), disk::create_directory)?;
+    OpenOptions::new().append(true).create(true).mode(disk::PRIVATE).open(LOCK_FILE).context(DOING)
 }

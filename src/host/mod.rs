@@ -9,6 +9,7 @@ pub mod network;
 pub mod probes;
 pub mod state;
 pub mod systemd;
+pub mod upgrade;
 
 use crate::disk;
 use crate::error::{Error, Result};

@@ -1,7 +1,10 @@
 //! What nodereg remembers about this node. It holds no secret.
 
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::PathBuf;
 
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::disk;
@@ -13,6 +16,8 @@ use crate::model::taint::Taint;
 
 /// Raise it only with a migration from every earlier version, and a sample of each in `tests/cases/state`.
 pub const FORMAT_VERSION: u64 = 1;
+
+const MAX_OUTBOX: usize = 20;
 
 const MARKER_TEXT: &str = "nodereg manages this node for as long as this file exists.\n";
 
@@ -31,6 +36,33 @@ pub struct State {
     pub journal: Option<Journal>,
     /// The taints that the Node was registered with. They are set once: an admin may remove them.
     pub registered_taints: Vec<Taint>,
+    /// The daemon began this join, so the configuration on disk is all that it needs to finish it.
+    pub unattended: bool,
+    /// The latest `kubeadm upgrade` that `base` reflects, by the name of its backup directory.
+    pub seen_upgrade: Option<String>,
+    /// A start of the kubelet that read other files than those now on disk.
+    pub stale_invocation: Option<String>,
+    pub last_rollback: Option<Rollback>,
+    /// Digests of the standing problems that an Event has reported.
+    pub reported: BTreeSet<String>,
+    /// Events that have yet to reach the API server.
+    pub outbox: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub time: Timestamp,
+    pub reason: String,
+    /// The digest of the change, for as long as it is still the one that is wanted.
+    pub change: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub time: Timestamp,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +104,17 @@ impl Membership {
         }
     }
 
+    /// The state of a node that has completed a join.
+    pub fn joined(self) -> Result<State> {
+        let problem = match self {
+            Self::Member(state) if state.spec().is_some() => return Ok(*state),
+            Self::Member(_) => "this node's join has not finished",
+            Self::Left => "this node has left its cluster",
+            Self::Never => "nodereg does not manage this node",
+        };
+        Err(Error::other(problem).fix("run `nodereg join`, or `nodereg adopt` on a node that kubeadm joined"))
+    }
+
     pub fn state(&self) -> Option<&State> {
         match self {
             Self::Member(state) => Some(state),
@@ -91,6 +134,12 @@ impl State {
             applied: None,
             journal: None,
             registered_taints: Vec::new(),
+            unattended: false,
+            seen_upgrade: super::upgrade::latest().map(|upgrade| upgrade.name),
+            stale_invocation: None,
+            last_rollback: None,
+            reported: BTreeSet::new(),
+            outbox: Vec::new(),
         }
     }
 
@@ -112,6 +161,17 @@ impl State {
     /// The spec of a node that has completed a join.
     pub fn spec(&self) -> Option<&NodeSpec> {
         self.applied.as_ref().filter(|_| self.joined).map(|applied| &applied.spec)
+    }
+
+    /// Queues an Event. In a long outage the oldest give way.
+    pub fn announce(&mut self, warning: bool, reason: &str, message: impl Display) {
+        self.outbox.drain(..self.outbox.len().saturating_sub(MAX_OUTBOX - 1));
+        self.outbox.push(Notice {
+            time: Timestamp::now(),
+            warning,
+            reason: reason.to_owned(),
+            message: message.to_string(),
+        });
     }
 
     /// Writes only what differs, so that an idle node's disk stays idle.

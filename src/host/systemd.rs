@@ -9,6 +9,7 @@ use nix::time::{ClockId, clock_gettime};
 use super::command::{self, QUICK};
 use crate::error::{Error, Result};
 use crate::model::envfile;
+use crate::model::flag::{self, Flag};
 
 const UNIT: &str = "kubelet.service";
 const PROPERTIES: &str = "--property=LoadState,ActiveState,UnitFileState,MainPID,InvocationID,ExecStart,\
@@ -39,7 +40,17 @@ pub struct Process {
 
 impl Process {
     pub fn is_alive(&self) -> bool {
-        crate::disk::exists(format!("/proc/{}/exe", self.pid))
+        self.read("stat").rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
+    }
+
+    pub fn flags(&self) -> Vec<Flag> {
+        flag::parse_words(
+            &self.read("cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect::<Vec<_>>(),
+        )
+    }
+
+    fn read(&self, file: &str) -> String {
+        crate::disk::read(format!("/proc/{}/{file}", self.pid)).ok().flatten().unwrap_or_default()
     }
 }
 

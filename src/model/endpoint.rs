@@ -44,6 +44,7 @@ impl FromStr for Endpoint {
             Some(Self { host, port: authority.port_u16().filter(|port| valid && *port != 0)? })
         });
         endpoint.ok_or_else(|| {
+            let text = if super::secret::is_certificate_key(bare) { "<hidden>" } else { text };
             Error::config(format!("{text:?} is not an API server address"))
                 .fix("write host:port, such as 192.0.2.10:6443 or [2001:db8::1]:6443")
         })

@@ -89,6 +89,10 @@ impl Gates {
             .fold(Self::default(), Self::overridden_by)
     }
 
+    pub fn to_flag(&self) -> Option<Flag> {
+        (!self.0.is_empty()).then(|| Flag::new(flag::FEATURE_GATES, self.to_string()))
+    }
+
     /// Merges key by key, as the kubelet does.
     pub fn overridden_by(mut self, later: Self) -> Self {
         self.0.extend(later.0);

@@ -50,6 +50,13 @@ pub fn format_list(labels: &Labels) -> String {
     super::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ",")
 }
 
+pub fn refusal(node: &NodeName, key: &str, value: &str) -> String {
+    format!(
+        "label {key} is left out: a node may not set it on itself. An admin can: {}",
+        admin_command(node, key, value)
+    )
+}
+
 pub fn admin_command(node: &NodeName, key: &str, value: &str) -> String {
     format!("kubectl label node {node} {key}={value} --overwrite")
 }

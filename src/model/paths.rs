@@ -21,3 +21,4 @@ pub const LOCK_FILE: &str = "/run/nodereg/lock";
 /// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.
 pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
 pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";
+pub const LAST_GOOD_CONFIG: &str = "/var/lib/nodereg/last-good.yaml";

@@ -56,11 +56,18 @@ impl FromStr for Token {
 /// Hides whatever looks like a token: the last defence, for one that was pasted into the wrong place.
 pub fn redact(text: &str) -> String {
     let separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
-    let hide = |piece: &str| match split_token(piece.trim_end_matches(separator).trim_matches(['.', '-'])) {
-        Some((_, secret)) => piece.replace(secret, "<hidden>"),
-        None => piece.to_owned(),
+    let hide = |piece: &str| {
+        let word = piece.trim_end_matches(separator).trim_matches(['.', '-']);
+        match word.get(ID_LENGTH + 1..).filter(|_| split_token(&word.to_ascii_lowercase()).is_some()) {
+            Some(secret) => piece.replace(secret, "<hidden>"),
+            None => piece.to_owned(),
+        }
     };
     text.split_inclusive(separator).map(hide).collect()
+}
+
+pub fn is_certificate_key(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The SHA-256 of a CA certificate's public key.

@@ -83,6 +83,11 @@ impl KubeletFile {
             Self::Config => paths::KUBELET_CONFIG,
         }
     }
+
+    /// Where the last version that nodereg did not write is kept.
+    pub fn backup_path(self) -> String {
+        self.path().replace(paths::KUBELET_DIR, paths::BACKUP_DIR)
+    }
 }
 
 /// The text of each kubelet file; `None` where it does not exist.

@@ -52,6 +52,13 @@ impl Marks {
                 label::admin_command(name, key, value)
             ));
         }
+        for (key, value) in spec
+            .labels
+            .iter()
+            .filter(|(key, value)| !label::node_may_set(key) && labels.get(*key) != Some(value))
+        {
+            refused.push(label::refusal(name, key, value));
+        }
         for key in by_annotation.conflicts.keys() {
             refused.push(format!("annotation {key} was set by someone else, and is left as it is: kubectl annotate node {name} {key}-"));
         }
@@ -68,6 +75,10 @@ impl Marks {
             }
         }
         marks
+    }
+
+    pub fn removed_labels(&self) -> impl Iterator<Item = &String> {
+        self.labels.iter().filter(|(_, value)| value.is_null()).map(|(key, _)| key)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,7 +101,16 @@ impl Marks {
                     node = api.get(&path).await?
                 }
                 Err(error) if error.status == Some(409) => return Err(error.transient()),
-                patched => return patched.map(|()| marks),
+                patched => {
+                    patched?;
+                    tracing::info!("updated the labels and annotations of Node {}", spec.name);
+                    for key in marks.removed_labels() {
+                        tracing::warn!(
+                            "removed the label {key}: pods that select it fail when the kubelet next starts"
+                        );
+                    }
+                    return Ok(marks);
+                }
             }
             conflicts += 1;
         }

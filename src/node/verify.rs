@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Api, Watch, nodes, retry};
 use crate::error::{Error, Result};
@@ -74,15 +74,15 @@ impl NodeWatch {
 
     /// An old Node shows this host's IDs already. Only a new heartbeat shows that the new kubelet got through.
     pub async fn heard_from(&self, patience: Duration) -> Result<()> {
-        let renewed = async || {
+        retry("waiting for the kubelet", patience, async || {
+            let start = Instant::now();
             while heartbeat(&self.api, &self.name).await? == self.old_heartbeat {
+                if start.elapsed() > PROMPT {
+                    return Err(Error::cluster("it has not renewed its Lease").fix(READ_THE_LOG).transient());
+                }
                 sleep(LEASE_POLL).await;
             }
             Ok(())
-        };
-        let silent = || Error::cluster("the kubelet has not renewed its Lease").fix(READ_THE_LOG).transient();
-        retry("waiting for the kubelet", patience, async || {
-            timeout(PROMPT, renewed()).await.map_err(|_| silent())?
         })
         .await
     }
@@ -99,7 +99,7 @@ impl NodeWatch {
                     Ok(node) => return Ok(node),
                     Err(unmet) => unmet.transient(),
                 };
-                let next = timeout(PROMPT, self.watch.next()).await.map_err(|_| unmet)??;
+                let next = self.watch.next_or(PROMPT, unmet).await?;
                 if self.current.is_none() {
                     self.created.clone_from(&next);
                 }

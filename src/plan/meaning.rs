@@ -8,7 +8,7 @@ use crate::error::Warnings;
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
 use crate::model::spec::{Files, KubeletFile};
-use crate::model::{envfile, join, label, taint};
+use crate::model::{envfile, join, label, sha256, taint};
 use crate::render::Fit;
 use crate::yaml;
 
@@ -19,14 +19,44 @@ pub fn same(fit: &Fit, file: KubeletFile, a: &Files, b: &Files) -> bool {
     a.get(file) == b.get(file) || meaning(fit, file, a) == meaning(fit, file, b)
 }
 
-/// The kubelet never reads instance-config.yaml.
 pub fn needs_restart(fit: &Fit, a: &Files, b: &Files) -> bool {
-    let running_flags = |files: &Files| {
-        let mut flags = meaning(fit, KubeletFile::Env, files)?;
-        flags.as_object_mut()?.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
-        Some(flags)
-    };
-    running_flags(a) != running_flags(b) || !same(fit, KubeletFile::Config, a, b)
+    a != b && running_meaning(fit, a) != running_meaning(fit, b)
+}
+
+/// Tells one change that needs a restart from another.
+pub fn digest(fit: &Fit, files: &Files) -> String {
+    sha256(format!("{} {}", fit.kubelet, running_meaning(fit, files)).as_bytes())
+}
+
+/// Whether a kubelet with this command line has every flag of `files` that matters to a running one.
+pub fn is_running_with(command_line: &[Flag], files: &Files) -> bool {
+    let matters = |flag: &Flag| !is_for_registration(flag) && flag.name != flag::HOSTNAME_OVERRIDE;
+    flags_of(files).into_iter().filter(matters).all(|flag| command_line.contains(&flag))
+}
+
+/// `files` with the labels and taints of `wanted`, and nothing else of it.
+pub fn with_registration_flags(fit: &Fit, files: &Files, wanted: &Files) -> Files {
+    let kept = flags_of(files).into_iter().filter(|flag| !is_for_registration(flag));
+    let flags: Vec<Flag> = kept.chain(flags_of(wanted).into_iter().filter(is_for_registration)).collect();
+    let merged = Files { env: Some(envfile::format(&flags)), ..files.clone() };
+    if same(fit, KubeletFile::Env, &merged, files) { files.clone() } else { merged }
+}
+
+fn flags_of(files: &Files) -> Vec<Flag> {
+    envfile::parse(files.env.as_deref().unwrap_or_default())
+}
+
+fn is_for_registration(flag: &Flag) -> bool {
+    REGISTRATION_FLAGS.contains(&flag.name.as_str())
+}
+
+/// The kubelet never reads instance-config.yaml.
+fn running_meaning(fit: &Fit, files: &Files) -> Value {
+    let mut flags = meaning(fit, KubeletFile::Env, files).unwrap_or_default();
+    if let Some(flags) = flags.as_object_mut() {
+        flags.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
+    }
+    json!([flags, meaning(fit, KubeletFile::Config, files)])
 }
 
 fn meaning(fit: &Fit, file: KubeletFile, files: &Files) -> Option<Value> {

@@ -9,7 +9,7 @@ use crate::error::Warnings;
 use crate::model::spec::{Files, KubeletFile};
 use crate::render::Fit;
 pub use drain::refuse_if_disruptive;
-pub use meaning::{needs_restart, same};
+pub use meaning::{digest, is_running_with, needs_restart, same, with_registration_flags};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -121,6 +121,14 @@ mod tests {
             (vec![KubeletFile::Env], false)
         );
         assert_eq!(planned(&good, &files("--v=1", "a: ["), &good), (vec![KubeletFile::Config], true));
+    }
+
+    #[test]
+    fn labels_can_be_taken_from_a_change_that_otherwise_waits() {
+        let (old, new) = (files("--node-labels=a=1 --v=1", "a: 1"), files("--node-labels=a=2 --v=2", "a: 2"));
+        assert_eq!(with_registration_flags(&fit(), &old, &new), files("--v=1 --node-labels=a=2", "a: 1"));
+        assert_eq!(digest(&fit(), &new), digest(&fit(), &files("--v=2", "a: 2")));
+        assert_ne!(digest(&fit(), &new), digest(&fit(), &old));
     }
 
     #[test]

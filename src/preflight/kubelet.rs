@@ -30,6 +30,12 @@ fn service(facts: &Facts) -> Vec<Finding> {
             "systemd has no kubelet.service, or it is masked",
             "install the kubelet's package",
         )),
+        Some(unit) if unit.command.len() > 1 && !facts.host.kubelet.reads_env_file() => Some(Finding::new(
+            Error,
+            name,
+            "the kubelet's ExecStart= does not read the env file, and replacing it would lose the flags that it has",
+            "move those flags to KUBELET_EXTRA_ARGS in /etc/default/kubelet, and leave ExecStart= bare",
+        )),
         Some(unit) if !unit.enabled => Some(Finding::new(
             Warning,
             name,
@@ -41,9 +47,12 @@ fn service(facts: &Facts) -> Vec<Finding> {
 }
 
 fn flags(facts: &Facts) -> Vec<Finding> {
+    refused_flags(&facts.flag_errors)
+}
+
+pub fn refused_flags(errors: &[String]) -> Vec<Finding> {
     let fix = "correct the flag in kubeletExtraArgs or KUBELET_EXTRA_ARGS";
-    facts
-        .flag_errors
+    errors
         .iter()
         .map(|error| Finding::new(Error, "KubeletFlags", format!("the kubelet would exit: {error}"), fix))
         .collect()
@@ -90,9 +99,12 @@ fn ports(facts: &Facts) -> Vec<Finding> {
 }
 
 fn resolver(facts: &Facts) -> Vec<Finding> {
-    let path = facts.effective.text(RESOLV_CONF);
+    unusable_resolver(&facts.effective.text(RESOLV_CONF), facts.probes.resolv_conf.as_deref())
+}
+
+pub fn unusable_resolver(path: &str, text: Option<&str>) -> Vec<Finding> {
     let fix = "set resolvConf under `kubelet` in an AgentConfiguration to a file with real name servers";
-    let (level, problem) = match &facts.probes.resolv_conf {
+    let (level, problem) = match text {
         _ if path.is_empty() => return Vec::new(),
         None if path == paths::RESOLVED_CONF => (
             Error,

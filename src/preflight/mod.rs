@@ -10,6 +10,8 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
+pub use kubelet::{refused_flags, unusable_resolver};
+
 use crate::cluster::Server;
 use crate::cluster::proxy::ProxySettings;
 use crate::error::{Error, Result};
@@ -74,7 +76,12 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(level: Level, name: impl Display, message: impl Display, fix: impl Display) -> Self {
-        Self { name: name.to_string(), level, message: message.to_string(), fix: fix.to_string() }
+        Self {
+            name: name.to_string(),
+            level,
+            message: crate::model::secret::redact(&message.to_string()),
+            fix: fix.to_string(),
+        }
     }
 
     pub fn of(level: Level, name: &str, error: &Error) -> Self {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::link;
+use super::status::{self, Status};
 use super::survey::Survey;
 use crate::config::Input;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::{self, state::Membership};
 use crate::preflight::{self, Finding, Level};
 
@@ -17,6 +19,7 @@ pub struct Report {
 pub async fn check(input: &Input) -> Result<Report> {
     let membership = if host::is_root() { Membership::load()? } else { Membership::Never };
     let loaded = super::join::load(input, &membership)?;
+    loaded.warnings.log();
     let config = &loaded.config;
     let survey = Survey::take(config, membership.state(), Duration::ZERO).await?;
     survey.warnings.log();
@@ -31,21 +34,46 @@ pub async fn check(input: &Input) -> Result<Report> {
         ));
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
     }
+    findings.extend(link::other_cluster(config, membership.state()).await);
     findings.extend(survey.findings(config));
-    let mut failure = findings.iter().any(Finding::blocks).then_some(Kind::Check);
+    let mut link_failure = None;
     match &survey.link {
-        Ok(_) => {}
-        Err(error) if error.kind == Kind::Config => {
+        Err(error)
+            if error.kind == Kind::Config
+                && (!config.join.discovery.names_a_cluster() || matches!(config.token(), Ok(None))) =>
+        {
             findings.push(Finding::of(
                 Level::Warning,
                 "Discovery",
                 &error.clone().at("the cluster was not checked"),
             ));
         }
-        Err(error) => {
-            findings.push(Finding::of(Level::Error, "Discovery", error));
-            failure = failure.or(Some(error.kind));
-        }
+        Err(error) => link_failure = Some(error),
+        Ok(_) => {}
     }
+    if membership.state().is_some_and(|state| state.joined) {
+        findings.extend(diagnosis(input).await?);
+    }
+    let failure =
+        findings.iter().any(Finding::blocks).then_some(Kind::Check).or(link_failure.map(|error| error.kind));
+    let is_news = |error: &&Error| !findings.iter().any(|finding| error.message.ends_with(&finding.message));
+    let unreachable = link_failure.filter(is_news).map(|error| Finding::of(Level::Error, "Discovery", error));
+    findings.extend(unreachable);
     Ok(Report { findings, failure })
+}
+
+/// What only a joined node can have wrong.
+async fn diagnosis(input: &Input) -> Result<Vec<Finding>> {
+    let Status { node, mut problems, .. } = status::status(input).await?;
+    // The checks of a join have found these two already.
+    problems.retain(|problem| ![status::UNREACHABLE, "VersionSkew"].contains(&problem.name.as_str()));
+    if node.is_some_and(|node| node.pending.is_some()) {
+        problems.push(Finding::new(
+            Level::Warning,
+            "RestartPending",
+            "a change waits for a kubelet restart",
+            "run `nodereg apply`",
+        ));
+    }
+    Ok(problems)
 }

@@ -37,7 +37,7 @@ fn offline(input: &Input, host: &Host, warnings: &mut Warnings) -> Result<Wanted
     warnings.extend(&loaded.warnings);
     let spec = wanted::spec(&loaded.config, host, None, Unresolved::Warn, warnings)?;
     let base = render::base(&Settings::default(), host.kubelet.version()?);
-    Wanted::new(spec, &base, host, warnings)?.admissible(host, None)
+    Wanted::assuming(spec, &base, host, warnings)?.admissible(host, None)
 }
 
 pub async fn render(input: &Input, version: Option<Version>) -> Result<Rendering> {

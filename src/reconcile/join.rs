@@ -1,9 +1,12 @@
 //! `nodereg join`: bootstrap, then the pass. Each step does only what is missing, so it is safe to repeat.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Node;
 
 use super::Outcome;
 use super::link::{self, Link};
+use super::review::{self, Mode};
 use super::survey::Survey;
 use super::wanted::Wanted;
 use crate::apply::{self, Change, health, unit};
@@ -15,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::host::lock::Lock;
 use crate::host::state::{Cluster, Membership, State};
 use crate::host::{self, Host, kubelet, systemd};
-use crate::model::spec::Base;
+use crate::model::spec::{Base, Files};
 use crate::model::{join as list, paths};
 use crate::node::marks::{Claim, Marks};
 use crate::node::verify::NodeWatch;
@@ -24,6 +27,8 @@ use crate::{disk, plan, preflight};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub wait_ready: bool,
+    /// For the daemon: one attempt, because it retries by itself with a fresh configuration.
+    pub unattended: bool,
 }
 
 /// A join whose checks have passed.
@@ -33,7 +38,23 @@ struct Join {
     link: Link,
     state: State,
     wanted: Wanted,
+    observed: Files,
     node: Option<Node>,
+}
+
+/// The daemon joins a worker that never joined, and finishes only a join of its own: one from the command
+/// line may have had taints that are not on disk.
+pub fn may_join_unattended(membership: &Membership, config: &Config) -> bool {
+    let may_start = match membership {
+        Membership::Never => !disk::exists(paths::KUBECONFIG),
+        Membership::Left => false,
+        Membership::Member(state) => state.unattended && !state.joined,
+    };
+    let join = &config.join;
+    may_start
+        && join.discovery.names_a_cluster()
+        && join.control_plane.is_none()
+        && join.dry_run != Some(true)
 }
 
 pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
@@ -47,14 +68,19 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
     loop {
         let membership = Membership::load()?;
         let loaded = load(input, &membership)?;
-        if loaded.config.join.dry_run {
-            return Join::prepare(loaded, &membership).await?.preview(input).await;
+        if options.unattended && !may_join_unattended(&membership, &loaded.config) {
+            return Err(Error::other("someone else has joined this node, or begun to"));
+        } else if !options.unattended {
+            loaded.warnings.log();
+        }
+        if loaded.config.join.dry_run == Some(true) {
+            return Join::prepare(loaded, membership, options, Mode::Look).await?.preview(input).await;
         }
         if lock.is_none() && membership.state().is_some() {
             lock = Some(Lock::acquire().await?);
             continue;
         }
-        let prepared = Join::prepare(loaded, &membership).await;
+        let prepared = Join::prepare(loaded, membership, options, Mode::Settle).await;
         if lock.is_none() {
             if prepared.is_ok() {
                 lock = Some(Lock::acquire().await?);
@@ -68,22 +94,36 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
 }
 
 pub(super) fn load(input: &Input, membership: &Membership) -> Result<Loaded> {
-    let loaded =
-        input.load(if membership.state().is_some() { SavedJoin::Keep } else { SavedJoin::Fallback })?;
-    loaded.warnings.log();
-    Ok(loaded)
+    input.load(if membership.state().is_some() { SavedJoin::Keep } else { SavedJoin::Fallback })
 }
 
 impl Join {
-    async fn prepare(loaded: Loaded, membership: &Membership) -> Result<Self> {
+    async fn prepare(loaded: Loaded, membership: Membership, options: Options, mode: Mode) -> Result<Self> {
         let config = &loaded.config;
-        link::refuse_another_cluster(config, membership.state()).await?;
-        tracing::info!("checking this host and finding the cluster");
-        let survey =
-            Survey::take(config, membership.state(), config.join.timeout(Timeout::Discovery)).await?;
-        survey.warnings.log();
-        let findings = survey.findings(config);
-        findings.iter().filter(|finding| !finding.blocks()).for_each(|finding| tracing::warn!("{finding}"));
+        let mut held = membership.state().cloned();
+        preflight::verdict(&Vec::from_iter(link::other_cluster(config, held.as_ref()).await))?;
+        let observed = match held.as_mut().filter(|state| state.joined) {
+            Some(state) => review::settle(state, &Host::observe(None).await, mode).await?,
+            None => kubelet::read_files()?,
+        };
+        let patience =
+            if options.unattended { Duration::ZERO } else { config.join.timeout(Timeout::Discovery) };
+        if !options.unattended {
+            tracing::info!("checking this host and finding the cluster");
+        }
+        let survey = Survey::take(config, held.as_ref(), patience).await?;
+        let mut findings = survey.findings(config);
+        findings.retain(|finding| {
+            config.join.skip_preflight != Some(true) || finding.level == preflight::Level::Fatal
+        });
+        // The daemon would repeat the warnings with every attempt.
+        if !options.unattended || (survey.link.is_ok() && preflight::verdict(&findings).is_ok()) {
+            survey.warnings.log();
+            findings
+                .iter()
+                .filter(|finding| !finding.blocks())
+                .for_each(|finding| tracing::warn!("{finding}"));
+        }
         let Survey { facts, base, wanted, link, .. } = survey;
         let link = match (link, preflight::verdict(&findings)) {
             (Ok(link), verdict) => verdict.map(|()| link)?,
@@ -102,8 +142,12 @@ impl Join {
             link.server.version,
             link.access.server_url()
         );
-        let state = next_state(membership.state(), config, &facts.host, &link, base);
-        Ok(Self { loaded, host: facts.host, link, state, wanted, node: facts.node })
+        if held.is_none() && link.is_node && facts.node.is_some() {
+            return Err(Error::check("kubeadm has already joined this node"));
+        }
+        let state =
+            State { unattended: options.unattended, ..next_state(held, config, &facts.host, &link, base) };
+        Ok(Self { loaded, host: facts.host, link, state, wanted, observed, node: facts.node })
     }
 
     fn config(&self) -> &Config {
@@ -116,8 +160,8 @@ impl Join {
                 .is_ok_and(|held| held.certificate.node.as_ref() != Some(&self.wanted.spec.name))
     }
 
-    async fn change(&self) -> Result<Change> {
-        let mut change = self.wanted.change(&self.state, &kubelet::read_files()?, self.config());
+    async fn change(&self) -> Change {
+        let mut change = self.wanted.change(&self.state, &self.host, &self.observed, self.config());
         let is_running =
             self.host.kubelet.process().is_some() && health::answers(change.health.healthz).await;
         // A kubelet registers only as it starts, and reads its credential only then.
@@ -125,7 +169,7 @@ impl Join {
             || self.node.is_none()
             || self.needs_certificate()
             || !self.host.kubelet.reads_env_file();
-        Ok(change)
+        change
     }
 
     /// Files that a join needs besides the kubelet's three, and that are not as they should be.
@@ -143,7 +187,7 @@ impl Join {
     }
 
     async fn preview(self, input: &Input) -> Result<Outcome> {
-        let change = self.change().await?;
+        let change = self.change().await;
         if self.needs_certificate() {
             tracing::info!("a real run would request a client certificate and write {}", paths::KUBECONFIG);
         }
@@ -164,7 +208,7 @@ impl Join {
     }
 
     async fn run(mut self, input: &Input, options: Options) -> Result<Outcome> {
-        let change = self.change().await?;
+        let change = self.change().await;
         let diff = change.plan.diff() + &self.other_diffs(input)?;
         let restarted = change.plan.restart;
         let mut changed = !self.state.joined || !change.plan.is_empty() || !diff.is_empty();
@@ -174,18 +218,15 @@ impl Join {
         let Self { loaded, host, state, wanted, .. } = &mut self;
         let (spec, timeout) = (&wanted.spec, |which| loaded.config.join.timeout(which));
         let mut watch = NodeWatch::begin(&api, &spec.name, timeout(Timeout::ApiCall)).await?;
-        let existed = watch.current.is_some();
+        let needs_heartbeat = watch.current.is_some() && (restarted || !state.joined);
         unit::prepare(&host.kubelet).await?;
         let proof = async {
             watch.registered_by(&host.machine.identity, timeout(Timeout::TlsBootstrap)).await?;
-            if restarted && existed {
+            if needs_heartbeat {
                 watch.heard_from(timeout(Timeout::TlsBootstrap)).await?;
             }
             tracing::info!("Node {} is registered, with this host's machine ID and system UUID", spec.name);
-            if options.wait_ready {
-                watch.ready(timeout(Timeout::KubeletHealth)).await?;
-                tracing::info!("Node {} is Ready", spec.name);
-            } else if restarted {
+            if restarted {
                 watch.settle().await;
             }
             watch
@@ -206,6 +247,10 @@ impl Join {
         }
         state.joined = true;
         state.save()?;
+        if options.wait_ready {
+            watch.ready(timeout(Timeout::KubeletHealth)).await?;
+            tracing::info!("Node {} is Ready", spec.name);
+        }
         Ok(Outcome {
             changed: changed || !marks.is_empty(),
             node_name: spec.name.clone(),
@@ -255,14 +300,14 @@ impl Join {
     }
 }
 
-fn next_state(held: Option<&State>, config: &Config, host: &Host, link: &Link, base: Base) -> State {
+fn next_state(held: Option<State>, config: &Config, host: &Host, link: &Link, base: Base) -> State {
     let cluster = Cluster {
         server: link.access.server_url(),
         ca_pins: link.ca.pins.clone(),
         ca_cert_path: config.join.ca_cert_path(),
     };
     match held {
-        Some(state) => State { cluster, base, ..state.clone() },
+        Some(state) => State { cluster, base, ..state },
         None => State::new(host.machine.identity.clone(), cluster, base),
     }
 }

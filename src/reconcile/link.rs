@@ -36,12 +36,12 @@ impl Link {
             },
             Err(error) => error.clone(),
         };
-        let (discovery, token) = (&config.join.discovery, config.token()?);
-        let can_bootstrap = token.is_some() || discovery.file.is_some();
+        let (discovery, token) = (&config.join.discovery, config.token());
+        let can_bootstrap = matches!(token, Ok(Some(_))) || discovery.file.is_some();
         if !can_bootstrap && crate::disk::exists(paths::KUBECONFIG) {
             return Err(unusable);
         }
-        let access = discovery::discover(discovery, token.as_ref()).await?;
+        let access = discovery::discover(discovery, token?.as_ref()).await?;
         Self::over(access, false).await.map_err(|error| match error.status {
             Some(401) => error.at("the bootstrap credential is refused").fix(NEW_TOKEN_FIX),
             _ => error,
@@ -57,23 +57,20 @@ impl Link {
     }
 }
 
-/// Refuses a host that belongs to another cluster than the one that the configuration names.
-pub async fn refuse_another_cluster(config: &Config, state: Option<&State>) -> Result<()> {
+/// Finds a host that belongs to another cluster than the one that the configuration names.
+pub async fn other_cluster(config: &Config, state: Option<&State>) -> Option<Finding> {
     let own = Access::load(paths::KUBECONFIG)
         .ok()
         .flatten()
         .and_then(|access| Some((access.server_url(), access.ca()?.pins.clone())));
-    let Some((server, pins)) =
-        own.or_else(|| state.map(|state| (state.cluster.server.clone(), state.cluster.ca_pins.clone())))
-    else {
-        return Ok(());
-    };
+    let (server, pins) =
+        own.or_else(|| state.map(|state| (state.cluster.server.clone(), state.cluster.ca_pins.clone())))?;
     // Where the named cluster cannot be looked at, the node's own credential decides what happens next.
     let named: Vec<CaPin> = discovery::claimed_pins(&config.join.discovery).await.unwrap_or_default();
     if named.is_empty() || named.iter().any(|pin| pins.contains(pin)) {
-        return Ok(());
+        return None;
     }
-    crate::preflight::verdict(&[Finding::new(
+    Some(Finding::new(
         Level::Fatal,
         "FileAvailable--etc-kubernetes-kubelet.conf",
         format!(
@@ -82,5 +79,5 @@ pub async fn refuse_another_cluster(config: &Config, state: Option<&State>) -> R
             join(named, ", ")
         ),
         "to move it, drain it and run `nodereg reset` first",
-    )])
+    ))
 }

@@ -1,10 +1,19 @@
 //! The pass (observe, render, plan, apply, mark, verify), and the commands that are built from it.
 
+pub mod apply;
 pub mod check;
+mod diagnosis;
+pub mod guard;
 pub mod inspect;
 pub mod join;
 mod link;
+pub mod report;
+pub mod review;
+pub mod status;
 mod survey;
+pub mod tend;
+pub mod upgrade;
+pub mod view;
 mod wanted;
 
 use serde::Serialize;

@@ -71,9 +71,6 @@ impl Survey {
     pub fn findings(&self, config: &Config) -> Vec<Finding> {
         let mut findings = preflight::run(&self.facts);
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
-        if config.join.skip_preflight == Some(true) {
-            findings.retain(|finding| finding.level == preflight::Level::Fatal);
-        }
         findings
     }
 
@@ -91,11 +88,16 @@ impl Survey {
             own_base.or_else(|| reached.map(|link| render::base(&link.settings, &link.server.version)));
         let base =
             known_base.clone().unwrap_or(render::base(&Settings::default(), stand_in.kubelet.version()?));
-        let wanted = Wanted::new(spec.clone(), &base, &stand_in, &mut warnings)?.admissible(&host, state)?;
+        let render = if known_base.is_some() { Wanted::new } else { Wanted::assuming };
+        let wanted = render(spec.clone(), &base, &stand_in, &mut warnings)?.admissible(&host, state)?;
 
         let node = match reached {
             Some(link) => {
-                let find = async || link.api.find(&nodes::path(&spec.name)).await;
+                let find = async || match link.api.find(&nodes::path(&spec.name)).await {
+                    // The certificate of an unfinished join under another name; a new one will be requested.
+                    Err(error) if error.status == Some(403) && link.is_node => Ok(None),
+                    found => found,
+                };
                 retry("looking for the Node", config.join.timeout(Timeout::ApiCall), find).await?
             }
             None => None,

@@ -54,6 +54,12 @@ impl Wanted {
         Ok(Self { effective: host.kubelet.effective(&rendered.files), spec, fit, rendered })
     }
 
+    /// For a base that only stands in for the cluster's. A JSON patch may need a field that it lacks.
+    pub fn assuming(mut spec: NodeSpec, base: &Base, host: &Host, warnings: &mut Warnings) -> Result<Self> {
+        render::drop_inapplicable_patches(&mut spec, base, warnings);
+        Self::new(spec, base, host, warnings)
+    }
+
     /// Refuses what the kubelet would exit on, or the node's pods would not survive.
     pub fn admissible(self, host: &Host, state: Option<&State>) -> Result<Self> {
         if let Some(error) = &self.rendered.refused_gate {
@@ -69,11 +75,12 @@ impl Wanted {
     }
 
     /// The change that takes the disk from `observed` to these files. It finishes an interrupted one.
-    pub fn change(&self, state: &State, observed: &Files, config: &Config) -> Change {
+    pub fn change(&self, state: &State, host: &Host, observed: &Files, config: &Config) -> Change {
         let applied =
             state.applied.as_ref().map(|applied| self.fit.files(&applied.files, &mut Warnings::default()));
         let mut plan = Plan::new(&self.fit, applied.as_ref(), observed, &self.rendered.files);
-        plan.restart |= state.journal.as_ref().is_some_and(|journal| journal.restart);
+        plan.restart |= state.journal.as_ref().is_some_and(|journal| journal.restart)
+            || runs_stale_files(state, host, applied.as_ref());
         let interrupted = state.journal.as_ref().map(|journal| journal.previous.clone());
         Change {
             next: Applied { spec: self.spec.clone(), files: plan.outcome(observed) },
@@ -84,9 +91,22 @@ impl Wanted {
                 hold: if state.joined && plan.restart { SUSTAINED } else { Default::default() },
                 limit: config.join.timeout(Timeout::KubeletHealth),
             },
+            digest: plan::digest(&self.fit, &self.rendered.files),
             plan,
         }
     }
+}
+
+/// Whether the running kubelet started on other files than the applied ones.
+pub fn runs_stale_files(state: &State, host: &Host, applied: Option<&Files>) -> bool {
+    let (Some(unit), Some(process), Some(applied)) = (&host.kubelet.unit, host.kubelet.process(), applied)
+    else {
+        return false;
+    };
+    // A process that systemd has only just forked has no command line yet.
+    let flags = process.flags();
+    state.stale_invocation.as_ref() == Some(&unit.invocation)
+        || !(flags.is_empty() || plan::is_running_with(&flags, applied))
 }
 
 /// Tries the flags that people wrote on the installed kubelet. nodereg's own need no trial.

@@ -72,12 +72,7 @@ fn built_in_flags(spec: &NodeSpec, base: &Base, fit: &Fit) -> Vec<Flag> {
 fn label_flag(spec: &NodeSpec, warnings: &mut Warnings) -> Option<Flag> {
     let (allowed, refused): (Labels, Labels) =
         spec.labels.clone().into_iter().partition(|(key, _)| label::node_may_set(key));
-    for (key, value) in refused {
-        let command = label::admin_command(&spec.name, &key, &value);
-        warnings.add(format!(
-            "label {key} is left out: a node may not set it on itself. An admin can: {command}"
-        ));
-    }
+    refused.iter().for_each(|(key, value)| warnings.add(label::refusal(&spec.name, key, value)));
     (!allowed.is_empty()).then(|| Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
 }
 
@@ -115,6 +110,23 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
         json_patch::merge(&mut config, &json!({"containerRuntimeEndpoint": spec.cri_socket}));
     }
     Ok(config)
+}
+
+/// Leaves out each well-formed JSON patch whose paths `base` lacks.
+pub fn drop_inapplicable_patches(spec: &mut NodeSpec, base: &Base, warnings: &mut Warnings) {
+    let mut config = base.config.clone();
+    spec.patches.retain(|patch| {
+        let well_formed = patch.kind == PatchKind::Json
+            && serde_json::from_value::<json_patch::Patch>(patch.body.clone()).is_ok();
+        let inapplicable = apply_patch(&mut config, patch).is_err() && well_formed;
+        if inapplicable {
+            warnings.add(format!(
+                "{} is not taken into account: it needs the cluster's kubelet configuration",
+                patch.file
+            ));
+        }
+        !inapplicable
+    });
 }
 
 fn apply_patch(config: &mut Value, patch: &Patch) -> Result<()> {

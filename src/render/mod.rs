@@ -8,7 +8,7 @@ mod node_ip;
 mod spec;
 
 pub use base::base;
-pub use files::{Rendered, render};
+pub use files::{Rendered, drop_inapplicable_patches, render};
 pub use fit::Fit;
 pub use node_info::node_info;
 pub use spec::{Unresolved, node_spec};

@@ -45,7 +45,7 @@ pub fn node_spec(
     Ok(NodeSpec {
         name: node_name(config, host, current, warnings)?,
         control_plane,
-        cri_socket: cri_socket(config, host, current)?,
+        cri_socket: cri_socket(config, host, current, warnings)?,
         taints: taints(config, control_plane)?,
         labels: labels(config)?,
         annotations: config.agent.annotations.clone(),
@@ -93,18 +93,25 @@ fn node_name(
     }
 }
 
-fn cri_socket(config: &Config, host: &Host, current: Option<&NodeSpec>) -> Result<CriSocket> {
-    if let Some(forced) = host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT) {
-        return forced.parse().map_err(|error: crate::error::Error| {
-            error.at("the kubelet unit's --container-runtime-endpoint")
-        });
-    }
+fn cri_socket(
+    config: &Config,
+    host: &Host,
+    current: Option<&NodeSpec>,
+    warnings: &mut Warnings,
+) -> Result<CriSocket> {
     let configured = config.join.registration.cri_socket.as_ref();
-    Ok(configured
-        .or(current.map(|spec| &spec.cri_socket))
-        .or(host.live_sockets.first())
-        .cloned()
-        .unwrap_or_default())
+    let Some(forced) = host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT) else {
+        let known = configured.or(current.map(|spec| &spec.cri_socket));
+        return Ok(known.or(host.live_sockets.first()).cloned().unwrap_or_default());
+    };
+    let forced = forced
+        .parse::<CriSocket>()
+        .map_err(|error| error.at("the kubelet unit's --container-runtime-endpoint"))?;
+    if let Some(configured) = configured.filter(|configured| configured.canonical() != forced.canonical()) {
+        warnings
+            .add(format!("the runtime is {forced} and not {configured}: the kubelet's unit sets it by flag"));
+    }
+    Ok(forced)
 }
 
 fn taints(config: &Config, control_plane: bool) -> Result<Vec<Taint>> {

@@ -102,6 +102,10 @@ fn resolve_keys(node: Node, warnings: &mut Warnings) -> Result<Node> {
             ("<<", Node::List(sources)) => merged.extend(sources),
             ("<<", source) => merged.push(source),
             (_, value) => match positions.get(&key).and_then(|position| resolved.get_mut(*position)) {
+                Some(entry) if key == "kind" && entry.1 != value => {
+                    return Err(Error::config("one document has two kinds")
+                        .fix("put a line with --- between the documents"));
+                }
                 Some(entry) => {
                     warnings.add(format!("key {key:?} is repeated; the later value is used"));
                     entry.1 = value;

@@ -1,0 +1,103 @@
+//! `nodereg run`: one loop that runs the pass on every trigger.
+//!
+//! A trigger carries no data. Each pass reads everything again, so none can be missed or misread.
+
+mod files;
+mod metrics;
+mod pass;
+mod session;
+mod spread;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, LocalSet};
+use tokio::time::{Instant, sleep};
+
+use crate::config::Input;
+use crate::error::{Context, Result};
+use pass::Daemon;
+
+/// The slow pass, for what no trigger announces.
+const PERIOD: Duration = Duration::from_mins(5);
+/// Lets an editor finish its save, and a burst of triggers become one pass.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// No pass has deadlines that add up to this, so the watchdog may take it for a hang.
+const HUNG: Duration = Duration::from_mins(30);
+
+/// A background task that ends with its owner.
+struct Task(JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + 'static) -> Self {
+        Self(tokio::task::spawn_local(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+fn notify(state: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(state) {
+        tracing::debug!("cannot notify systemd: {error}");
+    }
+}
+
+pub async fn run(input: Input) -> Result<()> {
+    LocalSet::new().run_until(serve(input)).await
+}
+
+async fn serve(input: Input) -> Result<()> {
+    let listen = |kind| signal(kind).context("cannot handle signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hangup = listen(SignalKind::hangup())?;
+    let wake = Arc::new(Notify::new());
+    let busy_since = Rc::new(Cell::new(None));
+    let _watchdog =
+        sd_notify::watchdog_enabled().map(|limit| Task::spawn(feed_watchdog(limit, busy_since.clone())));
+    let mut daemon = Daemon::new(input, wake.clone());
+    notify(&[NotifyState::Ready, NotifyState::Status("Starting")]);
+    tracing::info!("nodereg {} is running", env!("CARGO_PKG_VERSION"));
+
+    let passes = async {
+        loop {
+            busy_since.set(Some(Instant::now()));
+            let pause =
+                daemon.pass().await.unwrap_or(PERIOD).min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
+            busy_since.set(None);
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = wake.notified() => sleep(DEBOUNCE).await,
+                _ = hangup.recv() => {
+                    tracing::info!("reloading the configuration");
+                    daemon.reconnect();
+                }
+            }
+        }
+    };
+    // Stopping in the middle of a change is as safe as a crash there: the journal has the rest.
+    tokio::select! {
+        () = passes => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    notify(&[NotifyState::Stopping, NotifyState::Status("Stopped")]);
+    Ok(())
+}
+
+async fn feed_watchdog(limit: Duration, busy_since: Rc<Cell<Option<Instant>>>) {
+    loop {
+        if busy_since.get().is_none_or(|since| since.elapsed() < HUNG) {
+            notify(&[NotifyState::Watchdog]);
+        }
+        sleep(limit / 3).await;
+    }
+}

@@ -1,0 +1,26 @@
+//! What a node's own credential shows of the cluster.
+
+use k8s_openapi::api::core::v1::Node;
+
+use crate::bootstrap::credential::Credential;
+use crate::cluster::{Api, Server, nodes};
+use crate::error::{Error, Result};
+use crate::host::state::State;
+
+#[derive(Clone)]
+pub struct View {
+    pub api: Api,
+    pub server: Server,
+    /// `None` if it has been deleted.
+    pub node: Option<Node>,
+}
+
+impl View {
+    pub async fn fetch(state: &State) -> Result<Self> {
+        let name = &state.spec().ok_or_else(|| Error::other("this node's join has not finished"))?.name;
+        let api = Api::new(&Credential::load()?.unexpired()?.access)?;
+        let path = nodes::path(name);
+        let (server, node) = tokio::try_join!(api.server(), api.find(&path))?;
+        Ok(Self { api, server, node })
+    }
+}
