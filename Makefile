@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: build demo test lint unit kind
+.PHONY: build demo test lint unit kind packages lint-packages
 
 # Runs only the kind tests whose names contain this.
 ONLY ?=
@@ -17,6 +17,12 @@ build:
 demo:
 	@examples/demo
 
+packages:
+	packaging/build
+
+lint-packages:
+	packaging/lint
+
 test: lint unit kind
 
 lint:
@@ -29,10 +35,13 @@ lint:
 unit:
 	cargo test --locked
 
+# Unless NODEREG_BIN names another, the binary under test is the one that the packages ship.
 # The pipe stays open until the tests' reaper has removed their containers, so make waits for that.
 kind:
 	@if docker info >/dev/null 2>&1; then \
 		tests/lab/install; \
+		[[ -n $${NODEREG_BIN:-} ]] || $(MAKE) --no-print-directory lint-packages; \
+		export NODEREG_BIN=$${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}; \
 		cargo test --locked --test kind -- --ignored --test-threads=$(THREADS) $(ONLY) | cat; \
 	else \
 		printf '\n%s\n\n' '*** THE KIND TESTS DID NOT RUN: no Docker engine answers `docker info`. ***' >&2; \

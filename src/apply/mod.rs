@@ -46,7 +46,7 @@ pub async fn apply<T>(
         plan.writes.iter().for_each(|written| tracing::info!("wrote {}", written.file.path()));
     }
     let proved = if plan.restart {
-        match restart_and_watch(&health, proof).await {
+        match restart_and_watch(state, &health, proof).await {
             Ok(proved) => proved,
             Err(cause) => {
                 state.last_rollback = Some(Rollback {
@@ -71,14 +71,22 @@ pub async fn apply<T>(
 }
 
 /// The outer error is the kubelet's; the inner one is the proof's.
-async fn restart_and_watch<T>(health: &Health, proof: impl Future<Output = Result<T>>) -> Result<Result<T>> {
+async fn restart_and_watch<T>(
+    state: &mut State,
+    health: &Health,
+    proof: impl Future<Output = Result<T>>,
+) -> Result<Result<T>> {
     tracing::info!("starting the kubelet");
     let watchman = Watchman::restart().await?;
     let settled = async { tokio::try_join!(watchman.healthy(health), async { Ok(proof.await) }) };
     tokio::select! {
         biased;
         error = watchman.exit() => Err(error),
-        settled = settled => settled.map(|((), proved)| proved),
+        settled = settled => {
+            let ((), proved) = settled?;
+            state.proved_invocation = Some(watchman.0.invocation.clone());
+            Ok(proved)
+        }
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Daemon {
     metrics: Metrics,
     counts: Counts,
     queue: Queue,
+    /// Why the last attempt at the pending change was held back.
+    held: Option<Finding>,
     backoff: Backoff,
     /// What has been logged and still stands.
     logged: Warnings,
@@ -76,6 +78,7 @@ impl Daemon {
             metrics: Metrics::default(),
             counts: Counts::default(),
             queue: Queue::default(),
+            held: None,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(20)),
             logged: Warnings::default(),
         }
@@ -102,6 +105,7 @@ impl Daemon {
             Err(error) => Err(error),
         };
         self.counts.passes += 1;
+        let failed = outcome.is_err();
         let status = outcome.unwrap_or_else(|error| {
             self.fail(&error, "PassFailed", &mut notes);
             Some(Status {
@@ -113,6 +117,11 @@ impl Daemon {
         if let Some(mut status) = status {
             status.problems.append(&mut notes.problems);
             self.publish(&status, notes.warnings);
+        }
+        // A pass that fails half-way has written, and would wake itself.
+        if failed {
+            tokio::time::sleep(notes.again_in.unwrap_or_default()).await;
+            return Some(Duration::ZERO);
         }
         notes.again_in
     }
@@ -200,6 +209,7 @@ impl Daemon {
         notes.again_in(unsettled);
         self.remember_config()?;
         self.restart_if_due(&mut review, notes).await;
+        notes.problems.extend(self.held.clone());
         drop(lock);
 
         let Some(view) = self.view(&review.spec().name) else { return Ok(None) };
@@ -222,7 +232,9 @@ impl Daemon {
         };
         match reported.await {
             Ok(()) => self.backoff.reset(),
-            Err(error) => self.fail(&error, UNREACHABLE, notes),
+            Err(error) => {
+                self.fail(&error, if error.transient { UNREACHABLE } else { "RequestRefused" }, notes)
+            }
         }
         Ok(Some(status))
     }
@@ -242,12 +254,16 @@ impl Daemon {
             .admissible()
             .ok()
             .filter(|_| automatic && review.pending().is_some() && !review.was_rolled_back());
-        let Some(wanted) = wanted else { return self.queue.clear() };
+        let Some(wanted) = wanted else {
+            self.held = None;
+            return self.queue.clear();
+        };
         let offset = spread::offset(&wanted.spec.name, self.config.agent.restart_spread());
         let left = self.queue.time_left(plan::digest(&review.fit, &wanted.rendered.files), offset);
         if !left.is_zero() {
             return notes.again_in(left);
         }
+        self.held = None;
         super::notify(&[NotifyState::Status("Applying a change")]);
         match tend::restart(review, &self.config).await {
             Ok(()) => self.counts.restarts += 1,
@@ -257,7 +273,7 @@ impl Daemon {
             }
             Err(error) => {
                 // The wait starts again, or a fleet that an outage held back would restart as one.
-                notes.problems.push(Finding::of(
+                self.held = Some(Finding::of(
                     Level::Warning,
                     "RestartHeld",
                     &error.at("the pending change is held back"),

@@ -30,12 +30,9 @@ impl Machine {
             system.refresh_memory();
             system
         });
-        let id = |paths: &[&str]| {
-            first_readable(paths).unwrap_or_default().trim_end_matches('\0').trim().to_owned()
-        };
         Self {
             hostname: System::host_name().unwrap_or_default(),
-            identity: Identity { machine_id: id(&MACHINE_ID), system_uuid: id(&SYSTEM_UUID) },
+            identity: identity(),
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
             kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
             os_image: first_readable(&OS_RELEASE).as_deref().map_or(UNKNOWN, pretty_name).to_owned(),
@@ -48,6 +45,14 @@ impl Machine {
             swap_bytes: memory.as_ref().map_or(0, System::total_swap),
         }
     }
+}
+
+pub fn identity() -> Identity {
+    Identity { machine_id: id(&MACHINE_ID), system_uuid: id(&SYSTEM_UUID) }
+}
+
+fn id(paths: &[&str]) -> String {
+    first_readable(paths).unwrap_or_default().trim_end_matches('\0').trim().to_owned()
 }
 
 fn first_readable(paths: &[&str]) -> Option<String> {

@@ -42,6 +42,8 @@ pub struct State {
     pub seen_upgrade: Option<String>,
     /// A start of the kubelet that read other files than those now on disk.
     pub stale_invocation: Option<String>,
+    /// The start of the kubelet that proved the last change.
+    pub proved_invocation: Option<String>,
     pub last_rollback: Option<Rollback>,
     /// Digests of the standing problems that an Event has reported.
     pub reported: BTreeSet<String>,
@@ -137,6 +139,7 @@ impl State {
             unattended: false,
             seen_upgrade: super::upgrade::latest().map(|upgrade| upgrade.name),
             stale_invocation: None,
+            proved_invocation: None,
             last_rollback: None,
             reported: BTreeSet::new(),
             outbox: Vec::new(),

@@ -20,6 +20,10 @@ impl Upgrade {
         self.age_of(path).is_some_and(|age| age <= WINDOW)
     }
 
+    pub fn is_over(&self) -> bool {
+        self.time.elapsed().is_ok_and(|age| age > WINDOW)
+    }
+
     pub fn precedes(&self, path: impl AsRef<Path>) -> bool {
         self.age_of(path).is_some()
     }

@@ -45,6 +45,11 @@ pub async fn post_as(
         ..Event::default()
     };
     match api.create("/api/v1/namespaces/default/events", &event).await {
+        // One that the server will never take must not hold up those behind it.
+        Err(error) if matches!(error.status, Some(400 | 403 | 422)) => {
+            tracing::warn!("a {} Event was refused: {error}", notice.reason);
+            Ok(())
+        }
         Err(error) if error.status != Some(409) => Err(error),
         _ => Ok(()),
     }

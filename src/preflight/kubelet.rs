@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::Level::{Error, Fatal, Warning};
 use super::{Check, Facts, Finding};
+use crate::host::kubelet::Kubelet;
 use crate::model::effective::RESOLV_CONF;
 use crate::model::{flag, join, label, paths, taint};
 
@@ -22,28 +23,23 @@ fn version(facts: &Facts) -> Vec<Finding> {
 }
 
 fn service(facts: &Facts) -> Vec<Finding> {
-    let name = "Service-kubelet";
-    Vec::from_iter(match &facts.host.kubelet.unit {
-        None => Some(Finding::new(
-            Fatal,
-            name,
-            "systemd has no kubelet.service, or it is masked",
-            "install the kubelet's package",
-        )),
-        Some(unit) if unit.command.len() > 1 && !facts.host.kubelet.reads_env_file() => Some(Finding::new(
+    unusable_unit(&facts.host.kubelet)
+}
+
+pub fn unusable_unit(kubelet: &Kubelet) -> Vec<Finding> {
+    let (level, problem, fix) = match &kubelet.unit {
+        None => (Fatal, "systemd has no kubelet.service, or it is masked", "install the kubelet's package"),
+        Some(unit) if unit.command.len() > 1 && !kubelet.reads_env_file() => (
             Error,
-            name,
             "the kubelet's ExecStart= does not read the env file, and replacing it would lose the flags that it has",
             "move those flags to KUBELET_EXTRA_ARGS in /etc/default/kubelet, and leave ExecStart= bare",
-        )),
-        Some(unit) if !unit.enabled => Some(Finding::new(
-            Warning,
-            name,
-            "the kubelet will not start at boot",
-            "systemctl enable kubelet",
-        )),
-        Some(_) => None,
-    })
+        ),
+        Some(unit) if !unit.enabled => {
+            (Warning, "the kubelet will not start at boot", "systemctl enable kubelet")
+        }
+        Some(_) => return Vec::new(),
+    };
+    vec![Finding::new(level, "Service-kubelet", problem, fix)]
 }
 
 fn flags(facts: &Facts) -> Vec<Finding> {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
-pub use kubelet::{refused_flags, unusable_resolver};
+pub use kubelet::{refused_flags, unusable_resolver, unusable_unit};
 
 use crate::cluster::Server;
 use crate::cluster::proxy::ProxySettings;

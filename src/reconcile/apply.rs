@@ -86,6 +86,7 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
         let resolver = wanted.effective.text(RESOLV_CONF);
         let mut findings = preflight::refused_flags(&wanted::flag_errors(&review.host, &wanted.spec).await);
         findings.extend(preflight::unusable_resolver(&resolver, disk::read(&resolver)?.as_deref()));
+        findings.extend(preflight::unusable_unit(&review.host.kubelet));
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
         preflight::verdict(&findings)?;
     }
@@ -95,6 +96,9 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
 /// A kubelet registers as it starts, which would bring back a Node that an admin has deleted.
 pub fn may_restart(view: &Result<View>) -> Result<()> {
     match view {
+        Ok(view @ View { node: Some(_), .. }) if view.is_taken() => {
+            Err(Error::other("another machine has taken over the Node").fix("run `nodereg reset` here"))
+        }
         Ok(View { node: Some(_), .. }) => Ok(()),
         Ok(_) => Err(Error::other(
             "the Node has been deleted, and a restart of the kubelet would register it again",

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::Outcome;
 use super::link::{self, Link};
@@ -14,7 +15,7 @@ use crate::bootstrap::certificate;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::{Api, nodes, retry};
 use crate::config::{Config, Input, Loaded, SavedJoin, Timeout};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::lock::Lock;
 use crate::host::state::{Cluster, Membership, State};
 use crate::host::{self, Host, kubelet, systemd};
@@ -23,6 +24,8 @@ use crate::model::{join as list, paths};
 use crate::node::marks::{Claim, Marks};
 use crate::node::verify::NodeWatch;
 use crate::{disk, plan, preflight};
+
+const RETRY_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -89,7 +92,11 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
                 continue;
             }
         }
-        return prepared?.run(input, options).await;
+        let prepared = prepared?;
+        if options.unattended {
+            prepared.refuse_to_repeat_a_failure()?;
+        }
+        return prepared.run(input, options).await;
     }
 }
 
@@ -148,6 +155,20 @@ impl Join {
         let state =
             State { unattended: options.unattended, ..next_state(held, config, &facts.host, &link, base) };
         Ok(Self { loaded, host: facts.host, link, state, wanted, observed, node: facts.node })
+    }
+
+    /// The daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
+    fn refuse_to_repeat_a_failure(&self) -> Result<()> {
+        let digest = Some(plan::digest(&self.wanted.fit, &self.wanted.rendered.files));
+        match &self.state.last_rollback {
+            Some(failed)
+                if failed.change == digest
+                    && Timestamp::now().duration_since(failed.time) < RETRY_AFTER_ROLLBACK =>
+            {
+                Err(Error::new(Kind::RolledBack, &failed.reason).fix("correct the setting that it names"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn config(&self) -> &Config {

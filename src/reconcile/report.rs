@@ -21,7 +21,7 @@ fn digest(finding: &Finding) -> String {
 /// Posts the queued Events, and each of `standing` that has not been reported. Says whether it patched the Node.
 pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -> Result<bool> {
     let (state, spec) = (&review.state, review.spec());
-    let marked = match &view.node {
+    let marked = match view.node.as_ref().filter(|_| !view.is_taken()) {
         Some(node) => Marks::apply(&view.api, node, spec, &state.base, Claim::Nothing)
             .await
             .map(|marks| !marks.is_empty()),

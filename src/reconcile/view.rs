@@ -16,6 +16,14 @@ pub struct View {
 }
 
 impl View {
+    /// Whether the Node shows another machine, such as this one's replacement.
+    pub fn is_taken(&self) -> bool {
+        self.node
+            .as_ref()
+            .and_then(nodes::identity)
+            .is_some_and(|identity| identity != crate::host::machine::identity())
+    }
+
     pub async fn fetch(state: &State) -> Result<Self> {
         let name = &state.spec().ok_or_else(|| Error::other("this node's join has not finished"))?.name;
         let api = Api::new(&Credential::load()?.unexpired()?.access)?;

@@ -105,8 +105,10 @@ pub fn runs_stale_files(state: &State, host: &Host, applied: Option<&Files>) -> 
     };
     // A process that systemd has only just forked has no command line yet.
     let flags = process.flags();
+    let lacks_flags = !flags.is_empty() && !plan::is_running_with(&flags, applied);
+    // Flags that a restart has not brought are kept away by the unit, and another would not bring them either.
     state.stale_invocation.as_ref() == Some(&unit.invocation)
-        || !(flags.is_empty() || plan::is_running_with(&flags, applied))
+        || (lacks_flags && state.proved_invocation.as_ref() != Some(&unit.invocation))
 }
 
 /// Tries the flags that people wrote on the installed kubelet. nodereg's own need no trial.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ impl Host {
     }
 
     pub(super) fn install_binary(&self) {
-        let path = env::var("NODEREG_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_nodereg").to_owned());
+        let path = lab::binary();
         self.write("/usr/bin/nodereg", fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")));
         self.sh("chmod 755 /usr/bin/nodereg; nodereg --version");
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
+pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
 
 /// Starts the name of every container of this run, so that runs can coexist.
 static PREFIX: LazyLock<String> = LazyLock::new(|| format!("nodereg-{:06x}-", fastrand::u32(..1 << 24)));
@@ -32,6 +32,11 @@ static BOOTS: RwLock<()> = RwLock::new(());
 pub fn undisturbed<T>(action: impl FnOnce() -> T) -> T {
     let _alone = BOOTS.write().unwrap_or_else(PoisonError::into_inner);
     action()
+}
+
+/// The nodereg under test.
+pub fn binary() -> String {
+    std::env::var("NODEREG_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_nodereg").to_owned())
 }
 
 /// A name that no other host or cluster has, and that the reaper will find.

@@ -2,6 +2,8 @@
 
 mod cluster;
 mod container;
+mod daemon;
+mod faults;
 mod host;
 mod lab;
 mod process;
@@ -10,9 +12,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Token};
+pub use daemon::package;
+pub use faults::CURRENT;
 pub use host::Host;
 pub use lab::undisturbed;
 pub use process::Output;
+
+pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const STATE: &str = "/var/lib/nodereg/state.json";
 
 /// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);

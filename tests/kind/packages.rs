@@ -1,0 +1,62 @@
+//! The packages come and go without the kubelet or the Node noticing.
+
+use crate::support::{Cluster, Host, package};
+
+fn assert_unnoticed(host: &Host, steps: &[&dyn Fn()]) {
+    let snapshot = || {
+        let node = host.node();
+        let marks = [&node["metadata"]["labels"], &node["metadata"]["annotations"], &node["spec"]];
+        (host.kubelet_pid(), marks.map(ToString::to_string))
+    };
+    let before = snapshot();
+    for step in steps {
+        step();
+        assert_eq!(snapshot(), before);
+    }
+}
+
+fn daemon_pid(host: &Host) -> String {
+    host.sh("systemctl show --value --property MainPID nodereg")
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
+    let host = Cluster::shared().blank_host();
+    host.sh(
+        "rm /usr/bin/kubeadm /etc/systemd/system/kubelet.service.d/10-kubeadm.conf; systemctl daemon-reload",
+    );
+    host.install_deb("1.0.0");
+    host.join("--wait-ready").succeeds().says("10-nodereg-kubeadm.conf");
+    let first = daemon_pid(&host);
+
+    let upgrade = || {
+        host.install_deb("1.0.1");
+        assert!(![first.as_str(), "0"].contains(&daemon_pid(&host).as_str()));
+        host.wait_status("the new daemon has made a pass", |status| status.contains("is joined"));
+    };
+    assert_unnoticed(&host, &[&upgrade, &|| drop(host.sh("dpkg --purge nodereg"))]);
+    assert!(daemon_pid(&host) == "0" && !host.exists("/usr/bin/nodereg"));
+    host.restart_kubelet();
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
+    let host = Cluster::shared().blank_host();
+    host.sh(&format!("kubeadm join {} --ignore-preflight-errors SystemVerification", host.cluster.token));
+    host.wait_ready();
+    host.add_rpm();
+    let install = |version| {
+        host.write("/tmp/nodereg.rpm", package("rpm", version));
+        // On Debian, rpm's database knows of no other package.
+        host.sh("rpm --upgrade --nodeps /tmp/nodereg.rpm; systemctl enable --now nodereg");
+        host.wait_status("the daemon idles", |status| status.starts_with("Idle"));
+        assert_eq!(host.sh("rpm --query --queryformat '%{VERSION}' nodereg"), version);
+    };
+    assert_unnoticed(
+        &host,
+        &[&|| install("1.0.0"), &|| install("1.0.1"), &|| drop(host.sh("rpm --erase nodereg"))],
+    );
+    assert!(daemon_pid(&host) == "0" && !host.exists("/usr/bin/nodereg"));
+}

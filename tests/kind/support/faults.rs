@@ -1,0 +1,66 @@
+//! Things that happen to a host during its life.
+
+use std::process::Command;
+
+use super::{Host, eventually, lab};
+
+pub const CURRENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+
+impl Host {
+    /// Replaces the certificate, in place, with one for the same key that is valid between these times, as `date -d` reads them.
+    pub fn redate_certificate(&self, start: &str, end: &str) {
+        let request = self.sh(&format!("openssl x509 -x509toreq -in {CURRENT} -signkey {CURRENT}"));
+        let (signer, directory) = (&self.cluster.control_plane, format!("/tmp/{}", self.name));
+        signer.write(&format!("{directory}/request"), request);
+        signer.write(
+            &format!("{directory}/ca.conf"),
+            "[ca]\ndatabase=index\nserial=serial\npolicy=names\nx509_extensions=client\n\
+         [names]\norganizationName=supplied\ncommonName=supplied\n\
+         [client]\nextendedKeyUsage=clientAuth\n",
+        );
+        let certificate = signer.sh(&format!(
+            "cd {directory}; : >index
+        at() {{ date -u -d \"$1\" +%Y%m%d%H%M%SZ; }}
+        openssl ca -batch -notext -config ca.conf -name ca -md sha256 -create_serial -outdir . -in request \
+            -cert /etc/kubernetes/pki/ca.crt -keyfile /etc/kubernetes/pki/ca.key \
+            -startdate $(at '{start}') -enddate $(at '{end}')"
+        ));
+        let key = self.sh(&format!("openssl ec -in {CURRENT}"));
+        self.write(CURRENT, format!("{certificate}\n{key}\n"));
+    }
+
+    pub fn reboot(&self) {
+        lab::run("reboot-host", &[&self.name]);
+    }
+
+    /// Installs another kubelet binary, as a package upgrade would, without restarting it.
+    pub fn swap_kubelet(&self, version: &str) {
+        let binary = Command::new(format!("{}/read-image", lab::SCRIPTS))
+            .args([version, "/usr/bin/kubelet"])
+            .output()
+            .unwrap();
+        assert!(binary.status.success(), "{}", String::from_utf8_lossy(&binary.stderr));
+        self.write("/usr/bin/kubelet.new", binary.stdout);
+        self.sh("chmod 755 /usr/bin/kubelet.new; mv /usr/bin/kubelet.new /usr/bin/kubelet");
+    }
+
+    /// Makes the API server refuse this host's connections, old and new, during `action`.
+    pub fn cut_off<T>(&self, action: impl FnOnce() -> T) -> T {
+        let rule = "OUTPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset";
+        self.sh(&format!("iptables -I {rule}; ip6tables -I {rule}"));
+        let result = action();
+        self.sh(&format!("iptables -D {rule}; ip6tables -D {rule}"));
+        result
+    }
+
+    /// Restarts the kubelet as an admin would, and waits until it is healthy.
+    pub fn restart_kubelet(&self) {
+        self.sh("systemctl restart kubelet");
+        self.wait_healthy();
+    }
+
+    #[track_caller]
+    pub fn wait_healthy(&self) {
+        eventually("the kubelet is healthy", || self.run("curl -sf 127.0.0.1:10248/healthz").code == Some(0));
+    }
+}
