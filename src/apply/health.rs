@@ -80,6 +80,14 @@ impl Watchman {
     }
 }
 
+/// Waits until healthz has answered for a moment. The caller watches for the kubelet's exit meanwhile.
+pub async fn steady(healthz: Option<SocketAddr>) {
+    while !answers(healthz).await {
+        sleep(POLL).await;
+    }
+    sleep(Duration::from_secs(1)).await;
+}
+
 pub async fn answers(healthz: Option<SocketAddr>) -> bool {
     let Some(address) = healthz else { return true };
     let ask = async {

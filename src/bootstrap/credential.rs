@@ -47,6 +47,16 @@ impl Credential {
         Ok(self)
     }
 
+    /// Makes the kubelet talk to another API server of the same cluster.
+    pub fn point_at(self, server: &str) -> Result<()> {
+        let access =
+            Access { server: Access::anonymous(server, self.access.trust.clone())?.server, ..self.access };
+        let Some((ca, file)) = access.ca().zip(access.user.client_certificate.as_ref()) else {
+            return Ok(());
+        };
+        disk::write(paths::KUBECONFIG, &access.to_kubelet_conf(ca, Path::new(file)), disk::PRIVATE)
+    }
+
     /// kubelet.conf comes last, so that its presence means a whole credential.
     pub fn store(
         access: &Access,

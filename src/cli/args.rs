@@ -70,6 +70,21 @@ pub enum Command {
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         ignore_preflight_errors: Vec<String>,
     },
+    /// Take over a node that kubeadm joined or initialised, restarting nothing
+    Adopt {
+        /// Print what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Leave the cluster: stop the kubelet, and remove its credentials and files
+    Reset {
+        /// Do not ask first
+        #[arg(short, long)]
+        force: bool,
+        /// Print what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Run the daemon, which keeps the node's registration right
     Run,
     /// Show the registration, the certificate's life, pending changes and drift

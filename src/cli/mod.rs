@@ -5,6 +5,7 @@ mod generate;
 mod join_flags;
 mod log;
 mod output;
+mod reset;
 mod status;
 
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use clap::Parser;
 use crate::config::Config;
 use crate::daemon;
 use crate::error::{Context, Error, Kind, Result};
-use crate::reconcile::{self, apply, check, guard, inspect, join};
+use crate::reconcile::{self, adopt, apply, check, guard, inspect, join};
 use args::{Cli, Command, Source};
 use output::Printer;
 
@@ -52,6 +53,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         tracing::warn!("--vmodule has no effect; use -v");
     }
     let printer = Printer(cli.output);
+    let installed = || Source::default().input(Config::default());
     match cli.command {
         Command::Join { source, flags, wait_ready } => {
             let input = source.input(flags.to_config()?)?;
@@ -68,9 +70,19 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             .await?;
             printer.outcome(&outcome, "in line with its configuration")?;
         }
-        Command::Run => daemon::run(Source::default().input(Config::default())?).await?,
+        Command::Adopt { dry_run } => {
+            let outcome = adopt::adopt(&installed()?, dry_run).await?;
+            printer.preview(&outcome)?;
+            printer.outcome(&outcome, "managed by nodereg")?;
+        }
+        Command::Reset { force, dry_run } => {
+            let confirm = |preview: &_| if force { Ok(()) } else { reset::confirm(preview) };
+            let outcome = reconcile::reset::reset(&installed()?, dry_run, confirm).await?;
+            printer.either(&outcome, || reset::describe(&outcome))?;
+        }
+        Command::Run => daemon::run(installed()?).await?,
         Command::Status => {
-            let status = reconcile::status::status(&Source::default().input(Config::default())?).await?;
+            let status = reconcile::status::status(&installed()?).await?;
             printer.either(&status, || status::describe(&status))?;
         }
         Command::Guard => guard::guard().await?,

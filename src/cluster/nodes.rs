@@ -1,10 +1,14 @@
 //! Where Node objects live, and how to read one.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 
 use crate::model::name::NodeName;
 use crate::model::spec::Identity;
-use crate::model::taint::Taint;
+use crate::model::taint::{CONTROL_PLANE_ROLE, Taint};
+
+const AWAITING_KUBELET: &str = "AwaitingKubelet";
 
 pub const COLLECTION: &str = "/api/v1/nodes";
 
@@ -38,6 +42,36 @@ pub fn readiness(node: &Node) -> Option<&NodeCondition> {
 
 pub fn is_ready(node: &Node) -> bool {
     readiness(node).is_some_and(|condition| condition.status == "True")
+}
+
+/// The Ready condition of a Node that nodereg has created.
+pub fn awaiting_kubelet(since: Timestamp, heartbeat: Timestamp) -> NodeCondition {
+    NodeCondition {
+        type_: "Ready".into(),
+        status: "False".into(),
+        reason: Some(AWAITING_KUBELET.into()),
+        message: Some("nodereg has registered this node, and its kubelet has not reported yet".into()),
+        last_transition_time: Some(Time(since)),
+        last_heartbeat_time: Some(Time(heartbeat)),
+    }
+}
+
+pub fn awaits_kubelet(node: &Node) -> bool {
+    readiness(node).is_some_and(|condition| condition.reason.as_deref() == Some(AWAITING_KUBELET))
+}
+
+pub fn has_control_plane_role(node: &Node) -> bool {
+    node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
+}
+
+/// The taints other than those that controllers add and remove by themselves.
+pub fn lasting_taints(node: &Node) -> Vec<Taint> {
+    let is_passing = |taint: &Taint| {
+        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
+            .iter()
+            .any(|prefix| taint.key.starts_with(prefix))
+    };
+    taints(node).into_iter().filter(|taint| !is_passing(taint)).collect()
 }
 
 pub fn taints(node: &Node) -> Vec<Taint> {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::field::{self, Document, Field};
 use super::{Agent, Config, Join, Timeout, agent, join};
+use crate::disk;
 use crate::error::{Error, Result, Warnings};
 use crate::model::paths;
 use crate::yaml::{self, Node};
@@ -60,6 +61,22 @@ impl Input {
 
     pub fn has_file(&self) -> bool {
         self.given.is_some()
+    }
+
+    /// This input with `derived` in place of its file and flags, less what the user's own files say already.
+    pub fn with_derived(&self, mut derived: Config) -> Result<Self> {
+        let input = |flags| Self { directory: self.directory.clone(), given: None, flags };
+        let installed = input(Config::default()).load(SavedJoin::Keep)?.config.agent;
+        derived.agent.labels.retain(|key, value| installed.labels.get(key) != Some(value));
+        derived.agent.kubelet.retain(|key, value| installed.kubelet.get(key) != Some(value));
+        Ok(input(derived))
+    }
+
+    pub fn save(&self, loaded: &Loaded) -> Result<()> {
+        let Some(text) = &loaded.to_save else { return Ok(()) };
+        disk::write(self.saved_path(), text, disk::PUBLIC)?;
+        tracing::info!("saved the configuration as {}", self.saved_path().display());
+        Ok(())
     }
 
     pub fn installed_files(&self) -> Vec<PathBuf> {

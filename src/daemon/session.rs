@@ -100,6 +100,7 @@ fn gist(view: &Result<View>) -> Value {
             node.as_ref().map(|node| {
                 let info = node.status.as_ref().map(|status| &status.node_info);
                 json!([
+                    node.metadata.uid,
                     node.metadata.labels,
                     node.metadata.annotations,
                     nodes::taints(node),

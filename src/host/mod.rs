@@ -1,7 +1,9 @@
 //! This machine: facts about it as plain data, and the few things that nodereg does to it.
 
+pub mod capacity;
 pub mod command;
 pub mod cri;
+pub mod kubeadm;
 pub mod kubelet;
 pub mod lock;
 pub mod machine;

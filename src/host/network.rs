@@ -40,6 +40,17 @@ pub fn addresses() -> Vec<Address> {
     v4
 }
 
+/// The first address on the interface of the default route, which is what a kubelet takes.
+pub fn default_address(addresses: &[Address]) -> Option<IpAddr> {
+    let routes = crate::disk::read("/proc/net/route").ok().flatten().unwrap_or_default();
+    let default_via = |line: &'_ str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [interface, "00000000", ..] => Some(interface.to_owned()),
+        _ => None,
+    };
+    let interface = routes.lines().find_map(default_via)?;
+    addresses.iter().find(|address| address.interface == interface).map(|address| address.net.addr())
+}
+
 fn ip(address: &SockaddrStorage) -> Option<IpAddr> {
     address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
 }

@@ -28,6 +28,9 @@ pub struct State {
     /// False until a join has verified the Node.
     pub joined: bool,
     pub machine: Identity,
+    /// Tells the Node that was marked from one that the kubelet has registered since.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: Option<String>,
     pub cluster: Cluster,
     pub base: Base,
     /// The last change that the kubelet proved good.
@@ -109,7 +112,7 @@ impl Membership {
     /// The state of a node that has completed a join.
     pub fn joined(self) -> Result<State> {
         let problem = match self {
-            Self::Member(state) if state.spec().is_some() => return Ok(*state),
+            Self::Member(state) if state.spec().is_some() => return state.refuse_a_copy().map(|()| *state),
             Self::Member(_) => "this node's join has not finished",
             Self::Left => "this node has left its cluster",
             Self::Never => "nodereg does not manage this node",
@@ -130,6 +133,7 @@ impl State {
         Self {
             format_version: FORMAT_VERSION,
             joined: false,
+            node_uid: None,
             machine,
             cluster,
             base,
@@ -159,6 +163,33 @@ impl State {
             .fix("install the newer nodereg again")),
             _ => serde_json::from_value(value).map_err(damaged),
         }
+    }
+
+    /// Acting on a disk that was cloned from a joined machine would disturb that machine's Node.
+    pub fn refuse_a_copy(&self) -> Result<()> {
+        let (then, now) = (&self.machine, super::machine::identity());
+        if *then == now {
+            return Ok(());
+        }
+        Err(Error::check(format!(
+            "this disk looks cloned: it joined with machine ID {} and system UUID {}, and now has {} and {}",
+            then.machine_id, then.system_uuid, now.machine_id, now.system_uuid
+        ))
+        .fix("on a clone, run `nodereg reset` and join under its own name; if it is the same machine, run `nodereg adopt`"))
+    }
+
+    /// Whatever can be read, for a reset: also after a node has left, and never an error.
+    pub fn last_known() -> Option<Self> {
+        Self::parse(&disk::read(STATE_FILE).ok()??).ok()
+    }
+
+    /// Leaves only the fact that the node has left, which keeps the daemon from joining again.
+    pub fn leave() -> Result<()> {
+        disk::write(
+            STATE_FILE,
+            &format!("{{\"formatVersion\": {FORMAT_VERSION}, \"left\": true}}\n"),
+            disk::PRIVATE,
+        )
     }
 
     /// The spec of a node that has completed a join.

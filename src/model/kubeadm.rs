@@ -44,6 +44,49 @@ impl Conventions {
     }
 }
 
+/// The first minor whose `kubeadm join` has each phase that nodereg replaces. What remains joins etcd,
+/// under whichever name that minor gives it.
+const REPLACED_PHASES: [(u64, &str); 6] = [
+    (0, "preflight"),
+    (0, "control-plane-prepare"),
+    (0, "kubelet-start"),
+    (0, "control-plane-join/mark-control-plane"),
+    (30, "wait-control-plane"),
+    (31, "kubelet-wait-bootstrap"),
+];
+const V1BETA4_FROM: u64 = 31;
+/// The default of kubeadm's gate `ControlPlaneKubeletLocalMode`, and whether a cluster can change it.
+const LOCAL_MODE: [(u64, bool, bool); 4] =
+    [(0, false, false), (31, false, true), (33, true, true), (35, true, false)];
+
+/// How one kubeadm joins a control plane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ControlPlaneJoin {
+    minor: u64,
+    pub api_version: &'static str,
+    pub kubelet_uses_local_server: bool,
+}
+
+impl ControlPlaneJoin {
+    pub fn of(kubeadm: &Version, local_mode: Option<bool>) -> Self {
+        let minor = kubeadm.minor();
+        let (_, default, settable) = LOCAL_MODE.into_iter().rfind(|row| row.0 <= minor).unwrap_or_default();
+        Self {
+            minor,
+            api_version: if minor >= V1BETA4_FROM {
+                "kubeadm.k8s.io/v1beta4"
+            } else {
+                "kubeadm.k8s.io/v1beta3"
+            },
+            kubelet_uses_local_server: local_mode.filter(|_| settable).unwrap_or(default),
+        }
+    }
+
+    pub fn phases_besides_etcd(self) -> impl Iterator<Item = &'static str> {
+        REPLACED_PHASES.into_iter().filter(move |(since, _)| *since <= self.minor).map(|(_, phase)| phase)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

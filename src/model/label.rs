@@ -7,6 +7,10 @@ use crate::error::{Error, Result};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// The labels of a control plane. Their values are empty.
+pub const CONTROL_PLANE: [&str; 2] =
+    [super::taint::CONTROL_PLANE_ROLE, "node.kubernetes.io/exclude-from-external-load-balancers"];
+
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const KUBELET_KEYS: [&str; 10] = [

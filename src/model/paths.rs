@@ -8,6 +8,7 @@ pub const CERT_DIR: &str = "/var/lib/kubelet/pki";
 
 pub const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CA_CERT: &str = "/etc/kubernetes/pki/ca.crt";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 

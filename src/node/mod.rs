@@ -2,4 +2,5 @@
 
 pub mod events;
 pub mod marks;
+pub mod register;
 pub mod verify;

@@ -44,6 +44,9 @@ impl NodeWatch {
 
     pub async fn registered_by(&mut self, machine: &Identity, patience: Duration) -> Result<Node> {
         self.until("waiting for the Node", patience, |node| match node {
+            Some(node) if nodes::awaits_kubelet(node) => {
+                Err(Error::cluster("the kubelet has not reported its status").fix(READ_THE_LOG))
+            }
             Some(node) if nodes::identity(node).as_ref() == Some(machine) => Ok(node.clone()),
             Some(_) => {
                 Err(Error::cluster("it does not show this host's machine ID and system UUID")

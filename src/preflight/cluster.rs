@@ -37,8 +37,7 @@ fn inheritance(node: &Node) -> String {
         .iter()
         .flatten()
         .filter(|(key, _)| !nodes::DEFAULT_LABELS.contains(&key.as_str()));
-    let taints =
-        nodes::taints(node).into_iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+    let taints = nodes::lasting_taints(node);
     let parts = [
         ("labels", join(labels.map(|(key, value)| format!("{key}={value}")), ",")),
         ("taints", join(taints, ",")),

@@ -1,6 +1,7 @@
 //! Pure: facts in, findings out. The checks predict the kubelet, under kubeadm's names where it has one.
 
 mod cluster;
+mod control_plane;
 mod kubelet;
 mod system;
 
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
+pub use control_plane::ControlPlaneFacts;
 pub use kubelet::{refused_flags, unusable_resolver, unusable_unit};
 
 use crate::cluster::Server;
@@ -45,6 +47,8 @@ pub struct Facts {
     pub node: Option<Node>,
     /// A file in the CA's place that holds something else.
     pub foreign_ca: Option<PathBuf>,
+    /// For a control plane that has yet to join.
+    pub control_plane: Option<ControlPlaneFacts>,
 }
 
 impl Facts {
@@ -101,7 +105,7 @@ impl Display for Finding {
 }
 
 pub fn run(facts: &Facts) -> Vec<Finding> {
-    [system::CHECKS, kubelet::CHECKS, cluster::CHECKS]
+    [system::CHECKS, kubelet::CHECKS, cluster::CHECKS, control_plane::CHECKS]
         .concat()
         .iter()
         .flat_map(|check| check(facts))

@@ -23,6 +23,7 @@ fn healthy() -> Facts {
         server: Some(Server { version: "1.34.1".parse().unwrap(), clock_skew: None }),
         node: None,
         foreign_ca: None,
+        control_plane: None,
     }
 }
 
@@ -132,6 +133,21 @@ fn a_name_is_taken_only_by_a_ready_node_on_another_machine() {
     assert_eq!(found(|facts| facts.node = node("id", "True")), "");
     let replaced = run(&Facts { node: node("other", "Unknown"), ..healthy() });
     assert!(!replaced[0].blocks() && replaced[0].message.contains("pool=a; its cordon"), "{replaced:?}");
+}
+
+#[test]
+fn a_control_plane_needs_the_clusters_kubeadm_a_shared_endpoint_and_certificates() {
+    let with = |kubeadm: &str, ready| {
+        let needs = ControlPlaneFacts {
+            kubeadm: kubeadm.parse(),
+            has_shared_endpoint: Some(ready),
+            can_get_certificates: ready,
+        };
+        found(|facts| facts.control_plane = Some(needs))
+    };
+    assert_eq!(with("1.34.0", true), "");
+    assert_eq!(with("1.33.4", true), "Error KubeadmVersion");
+    assert_eq!(with("", false), "Fatal KubeadmVersion, Fatal ControlPlaneEndpoint, Fatal CertificateKey");
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub struct Report {
 
 pub async fn check(input: &Input) -> Result<Report> {
     let membership = if host::is_root() { Membership::load()? } else { Membership::Never };
+    membership.state().map_or(Ok(()), host::state::State::refuse_a_copy)?;
     let loaded = super::join::load(input, &membership)?;
     loaded.warnings.log();
     let config = &loaded.config;

@@ -90,6 +90,13 @@ pub fn for_admins(review: &Review, node: Option<&Node>) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         refused.iter().map(|refusal| Finding::new(Warning, "MarkRefused", refusal, "")).collect();
 
+    if spec.control_plane && node.metadata.uid != state.node_uid && !nodes::has_control_plane_role(node) {
+        let problem = format!(
+            "the kubelet has registered Node {name} again, without the labels and taints of a control plane"
+        );
+        findings.push(Finding::new(Error, "MarksMissing", problem, "run `nodereg join` on it"));
+    }
+
     // A taint that was registered and is now gone was removed on purpose.
     let live = nodes::taints(node);
     let wanted = review.wanted.as_ref().map_or(&state.registered_taints, |wanted| &wanted.rendered.taints);

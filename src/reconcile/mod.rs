@@ -1,5 +1,6 @@
 //! The pass (observe, render, plan, apply, mark, verify), and the commands that are built from it.
 
+pub mod adopt;
 pub mod apply;
 pub mod check;
 mod diagnosis;
@@ -8,6 +9,7 @@ pub mod inspect;
 pub mod join;
 mod link;
 pub mod report;
+pub mod reset;
 pub mod review;
 pub mod status;
 mod survey;

@@ -95,10 +95,15 @@ pub async fn status(input: &Input) -> Result<Status> {
     let membership = Membership::load()?;
     let loaded = input.load(SavedJoin::Keep);
     let config = loaded.as_ref().map(|loaded| &loaded.config);
-    let unjoined = Status::unjoined(
+    let copy = membership
+        .state()
+        .and_then(|state| state.refuse_a_copy().err())
+        .map(|error| Finding::of(Level::Error, "Cloned", &error));
+    let mut unjoined = Status::unjoined(
         &membership,
         config.err().map(|error| Finding::of(Level::Error, "InvalidConfiguration", error)),
     );
+    unjoined.problems.extend(copy);
     let Ok(state) = membership.joined() else { return Ok(unjoined) };
     let (view, review) = tokio::join!(View::fetch(&state), Review::take(state.clone(), config, Mode::Look));
     let review = review?;

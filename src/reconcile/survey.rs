@@ -12,15 +12,15 @@ use crate::cluster::{nodes, retry};
 use crate::config::{Config, Timeout};
 use crate::disk;
 use crate::error::{Result, Warnings};
-use crate::host::Host;
 use crate::host::cri::{self, Failure, Runtime};
 use crate::host::probes::{self, Probes};
 use crate::host::state::State;
+use crate::host::{Host, kubeadm};
 use crate::model::endpoint::Endpoint;
 use crate::model::flag;
 use crate::model::spec::{Base, NodeSpec};
 use crate::model::version::{NEWEST_MINOR, Version};
-use crate::preflight::{self, Facts, Finding};
+use crate::preflight::{self, ControlPlaneFacts, Facts, Finding};
 use crate::render::{self, Unresolved};
 
 /// How long the host's findings wait for the cluster's, when the cluster does not answer.
@@ -48,7 +48,12 @@ struct Local {
 impl Survey {
     /// Waits up to `patience` for the cluster, but only while the host itself is fit to join.
     pub async fn take(config: &Config, state: Option<&State>, patience: Duration) -> Result<Self> {
-        let credential = Credential::load().and_then(Credential::unexpired);
+        let mut credential = Credential::load().and_then(Credential::unexpired);
+        // The API server that an unfinished control plane's kubelet is pointed at does not run yet.
+        if let (Ok(credential), Some(state)) = (&mut credential, state.filter(|state| !state.joined)) {
+            credential.access.server =
+                state.cluster.server.parse().unwrap_or_else(|_| credential.access.server.clone());
+        }
         let mut opening =
             Box::pin(retry("discovery", patience, async || Link::open(config, &credential).await));
         let first_answer = async { Ok(tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok()) };
@@ -106,7 +111,21 @@ impl Survey {
         let is_foreign = |text: &String| {
             reached.is_some_and(|link| !CaBundle::parse(text).is_ok_and(|ca| ca.matches_any(&link.ca.pins)))
         };
+        let control_plane = match &config.join.control_plane {
+            Some(given) if !state.is_some_and(|state| state.joined) => Some(ControlPlaneFacts {
+                kubeadm: kubeadm::version().await,
+                has_shared_endpoint: reached.map(|link| {
+                    link.settings.cluster["controlPlaneEndpoint"]
+                        .as_str()
+                        .is_some_and(|text| !text.is_empty())
+                }),
+                can_get_certificates: given.certificate_key.is_some()
+                    || disk::exists(ca_path.with_file_name("sa.key")),
+            }),
+            _ => None,
+        };
         let facts = Facts {
+            control_plane,
             probes: Probes::gather(&wanted.effective),
             effective: wanted.effective.clone(),
             base_is_assumed: known_base.is_none(),

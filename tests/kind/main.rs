@@ -1,9 +1,11 @@
 //! nodereg against real kubelets, API servers and systemd, in kind. Run them with `make kind`;
 //! docs/development.md says how to write one.
 
+mod adopt;
 mod apply;
 mod certificate;
 mod checks;
+mod control_plane;
 mod daemon;
 mod discovery;
 mod guard;
@@ -12,6 +14,8 @@ mod kubelet_settings;
 mod node_ip;
 mod packages;
 mod proxy;
+mod recovery;
+mod registration;
 mod support;
 mod unattended;
 mod versions;

@@ -44,8 +44,7 @@ fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
 #[ignore = "needs Docker"]
 fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
     let host = Cluster::shared().blank_host();
-    host.sh(&format!("kubeadm join {} --ignore-preflight-errors SystemVerification", host.cluster.token));
-    host.wait_ready();
+    host.kubeadm_join("");
     host.add_rpm();
     let install = |version| {
         host.write("/tmp/nodereg.rpm", package("rpm", version));

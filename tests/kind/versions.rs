@@ -56,24 +56,6 @@ fn assert_same_outcome_as_kubeadm(host: &Host) {
     assert!(ours == theirs, "only after nodereg: {only_ours:#?}\nonly after kubeadm: {only_theirs:#?}");
 }
 
-fn assert_a_pod_runs(host: &Host) {
-    // The runtime's sandbox image is the one image that every host has.
-    let image = host.sh(r#"sed -n 's/^ *sandbox_image = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
-    host.cluster.apply(&json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": host.name},
-        "spec": {
-            "nodeSelector": {"kubernetes.io/hostname": host.name},
-            "tolerations": [{"key": "example.com/dedicated", "operator": "Exists"}],
-            "containers": [{"name": "main", "image": image, "imagePullPolicy": "Never"}],
-        },
-    }));
-    eventually("the pod runs", || {
-        host.cluster.get(&format!("pod {}", host.name))["status"]["phase"] == "Running"
-    });
-}
-
 #[track_caller]
 fn assert_info_is_the_kubelets(host: &Host, kube_proxy_version: &str) {
     let reported = || host.node()["status"]["nodeInfo"].take();
@@ -89,7 +71,7 @@ fn assert_drop_in_for_kubeadm(version: &'static str, gate_is_on_by_default: bool
     let kube_proxy_version = |gate_is_on| if gate_is_on { String::new() } else { format!("v{version}") };
 
     assert_same_outcome_as_kubeadm(&host);
-    assert_a_pod_runs(&host);
+    host.run_pod();
     assert_info_is_the_kubelets(&host, &kube_proxy_version(gate_is_on_by_default));
 
     let flipped = !gate_is_on_by_default;

@@ -54,6 +54,27 @@ pub struct Cluster {
     version: &'static str,
 }
 
+pub struct OwnCluster {
+    cluster: Cluster,
+    name: String,
+}
+
+impl std::ops::Deref for OwnCluster {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for OwnCluster {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            lab::run("remove", &[&format!("{}-", self.name)]);
+        }
+    }
+}
+
 impl Cluster {
     /// The shared cluster of the default version. A test may change only what it created there.
     pub fn shared() -> Self {
@@ -71,6 +92,19 @@ impl Cluster {
             _ => Self::start(&lab::unique_name("cluster"), version),
         };
         slot.get_or_init(start).clone()
+    }
+
+    /// A cluster for one test, which may change anything in it. It lasts as long as the result.
+    pub fn own(version: &'static str) -> OwnCluster {
+        let name = lab::unique_name("cluster");
+        OwnCluster { cluster: Self::start(&name, version), name }
+    }
+
+    /// Like [`Cluster::host`], with the images of a control plane.
+    pub fn control_plane_host(&self) -> Host {
+        let host = Host::boot(self, "control-plane", self.version);
+        host.install_binary();
+        host
     }
 
     fn start(name: &str, version: &'static str) -> Self {

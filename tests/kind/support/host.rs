@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 use std::{fs, thread};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::container::Container;
 use super::{Cluster, Output, Token, eventually, lab};
@@ -59,6 +59,44 @@ impl Host {
     #[track_caller]
     pub fn node(&self) -> Value {
         self.cluster.get(&format!("node {}", self.name))
+    }
+
+    #[track_caller]
+    pub fn taints(&self) -> Vec<String> {
+        lasting_taints(&self.node())
+    }
+
+    /// Runs a pod of the same name on this self.
+    #[track_caller]
+    pub fn run_pod(&self) {
+        // The runtime's sandbox image is the one image that every host has.
+        let image = self.sh(r#"sed -n 's/^ *sandbox_image = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
+        self.cluster.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.name},
+            "spec": {
+                "nodeSelector": {"kubernetes.io/hostname": self.name},
+                "tolerations": [{"operator": "Exists"}],
+                "containers": [{"name": "main", "image": image, "imagePullPolicy": "Never"}],
+            },
+        }));
+        eventually("the pod runs", || {
+            self.cluster.get(&format!("pod {}", self.name))["status"]["phase"] == "Running"
+        });
+    }
+
+    /// A real `kubeadm join`, up to Ready.
+    #[track_caller]
+    pub fn kubeadm_join(&self, fields: &str) {
+        let Token { endpoint, pin, .. } = &self.cluster.token;
+        let token = self.cluster.token.value();
+        let discovery = format!(
+            "discovery: {{bootstrapToken: {{apiServerEndpoint: '{endpoint}', token: {token}, caCertHashes: ['{pin}']}}}}"
+        );
+        self.write("/run/kubeadm.yaml", super::join_config(&format!("{discovery}\n{fields}")));
+        self.sh("kubeadm join --config /run/kubeadm.yaml --ignore-preflight-errors SystemVerification; rm /run/kubeadm.yaml");
+        self.wait_ready();
     }
 
     #[track_caller]
@@ -140,6 +178,16 @@ impl Host {
             -o -type d -printf '%p/\n' -o -printf '%p mode %m, %s bytes, written %T@\n'");
         listing.lines().map(str::to_owned).collect()
     }
+}
+
+/// A Node's taints as `key=value:Effect`, without the `not-ready` ones that every new Node has.
+pub fn lasting_taints(node: &Value) -> Vec<String> {
+    let text = |field: &Value| field.as_str().unwrap_or_default().to_owned();
+    let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+    let lasting = taints.filter(|taint| taint["key"] != "node.kubernetes.io/not-ready");
+    lasting
+        .map(|taint| format!("{}={}:{}", text(&taint["key"]), text(&taint["value"]), text(&taint["effect"])))
+        .collect()
 }
 
 impl Drop for Host {

@@ -12,10 +12,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Token};
+pub use container::Container;
 pub use daemon::package;
 pub use faults::CURRENT;
-pub use host::Host;
-pub use lab::undisturbed;
+pub use host::{Host, lasting_taints};
+pub use lab::{binary, undisturbed};
 pub use process::Output;
 
 pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";

@@ -1,28 +1,31 @@
 //! `nodereg join`: bootstrap, then the pass. Each step does only what is missing, so it is safe to repeat.
 
+pub(super) mod control_plane;
+mod run;
+
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::Outcome;
+use super::adopt::Adoption;
 use super::link::{self, Link};
 use super::review::{self, Mode};
 use super::survey::Survey;
 use super::wanted::Wanted;
-use crate::apply::{self, Change, health, unit};
-use crate::bootstrap::certificate;
+use crate::apply::{Change, health, unit};
 use crate::bootstrap::credential::Credential;
-use crate::cluster::{Api, nodes, retry};
+use crate::cluster::nodes;
 use crate::config::{Config, Input, Loaded, SavedJoin, Timeout};
 use crate::error::{Error, Kind, Result};
 use crate::host::lock::Lock;
 use crate::host::state::{Cluster, Membership, State};
-use crate::host::{self, Host, kubelet, systemd};
+use crate::host::{self, Host, kubelet};
+use crate::model::kubeadm::ControlPlaneJoin;
+use crate::model::paths;
 use crate::model::spec::{Base, Files};
-use crate::model::{join as list, paths};
 use crate::node::marks::{Claim, Marks};
-use crate::node::verify::NodeWatch;
 use crate::{disk, plan, preflight};
 
 const RETRY_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
@@ -43,6 +46,8 @@ struct Join {
     wanted: Wanted,
     observed: Files,
     node: Option<Node>,
+    /// For a control plane that has yet to join.
+    kubeadm: Option<ControlPlaneJoin>,
 }
 
 /// The daemon joins a worker that never joined, and finishes only a join of its own: one from the command
@@ -61,13 +66,10 @@ pub fn may_join_unattended(membership: &Membership, config: &Config) -> bool {
 }
 
 pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
-    if input.load(SavedJoin::Keep)?.config.join.control_plane.is_some() {
-        return Err(Error::config("joining a control plane is not supported yet")
-            .fix("use `kubeadm join` for this node"));
-    }
     host::require_root()?;
     // A host that has not joined takes the lock only after discovery, which can be long and may fail.
     let mut lock = None;
+    let mut adopted = false;
     loop {
         let membership = Membership::load()?;
         let loaded = load(input, &membership)?;
@@ -76,7 +78,24 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
         } else if !options.unattended {
             loaded.warnings.log();
         }
-        if loaded.config.join.dry_run == Some(true) {
+        let dry_run = loaded.config.join.dry_run == Some(true);
+        membership.state().map_or(Ok(()), State::refuse_a_copy)?;
+        preflight::verdict(&Vec::from_iter(link::other_cluster(&loaded.config, membership.state()).await))?;
+        if membership.state().is_none() && disk::exists(paths::KUBECONFIG) {
+            if lock.is_none() && !dry_run {
+                lock = Some(Lock::acquire().await?);
+                continue;
+            }
+            if let Some(adoption) = Adoption::prepare(input, &loaded.config).await? {
+                let outcome = adoption.finish(input, dry_run).await?;
+                if dry_run {
+                    return Ok(outcome);
+                }
+                adopted = true;
+                continue;
+            }
+        }
+        if dry_run {
             return Join::prepare(loaded, membership, options, Mode::Look).await?.preview(input).await;
         }
         if lock.is_none() && membership.state().is_some() {
@@ -96,7 +115,10 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
         if options.unattended {
             prepared.refuse_to_repeat_a_failure()?;
         }
-        return prepared.run(input, options).await;
+        return prepared
+            .run(input, options)
+            .await
+            .map(|outcome| Outcome { changed: outcome.changed || adopted, ..outcome });
     }
 }
 
@@ -108,7 +130,6 @@ impl Join {
     async fn prepare(loaded: Loaded, membership: Membership, options: Options, mode: Mode) -> Result<Self> {
         let config = &loaded.config;
         let mut held = membership.state().cloned();
-        preflight::verdict(&Vec::from_iter(link::other_cluster(config, held.as_ref()).await))?;
         let observed = match held.as_mut().filter(|state| state.joined) {
             Some(state) => review::settle(state, &Host::observe(None).await, mode).await?,
             None => kubelet::read_files()?,
@@ -149,12 +170,15 @@ impl Join {
             link.server.version,
             link.access.server_url()
         );
-        if held.is_none() && link.is_node && facts.node.is_some() {
-            return Err(Error::check("kubeadm has already joined this node"));
-        }
+        let local_mode = link.settings.cluster["featureGates"]["ControlPlaneKubeletLocalMode"].as_bool();
+        let kubeadm = facts
+            .control_plane
+            .map(|facts| facts.kubeadm)
+            .transpose()?
+            .map(|version| ControlPlaneJoin::of(&version, local_mode));
         let state =
             State { unattended: options.unattended, ..next_state(held, config, &facts.host, &link, base) };
-        Ok(Self { loaded, host: facts.host, link, state, wanted, observed, node: facts.node })
+        Ok(Self { loaded, host: facts.host, link, state, wanted, observed, node: facts.node, kubeadm })
     }
 
     /// The daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
@@ -181,6 +205,13 @@ impl Join {
                 .is_ok_and(|held| held.certificate.node.as_ref() != Some(&self.wanted.spec.name))
     }
 
+    /// The marks are set once for each Node object: what an admin removes from it stays removed.
+    fn needs_control_plane_marks(&self, node: &Node) -> bool {
+        self.wanted.spec.control_plane
+            && (!self.state.joined || self.state.node_uid != node.metadata.uid)
+            && !nodes::awaits_kubelet(node)
+    }
+
     async fn change(&self) -> Change {
         let mut change = self.wanted.change(&self.state, &self.host, &self.observed, self.config());
         let is_running =
@@ -204,7 +235,7 @@ impl Join {
             .to_save
             .as_deref()
             .map(|text| plan::diff(&saved.to_string_lossy(), before.as_deref(), Some(text)));
-        Ok(list([drop_in, saved].into_iter().flatten(), ""))
+        Ok([drop_in, saved].into_iter().flatten().collect())
     }
 
     async fn preview(self, input: &Input) -> Result<Outcome> {
@@ -220,110 +251,21 @@ impl Join {
         Ok(Outcome {
             changed: !change.plan.is_empty()
                 || !diff.is_empty()
-                || marks.is_some_and(|marks| !marks.is_empty()),
+                || marks.is_some_and(|marks| !marks.is_empty())
+                || self.node.as_ref().is_some_and(|node| self.needs_control_plane_marks(node)),
             node_name: self.wanted.spec.name,
             dry_run: true,
             restarted: change.plan.restart,
             diff,
         })
     }
-
-    async fn run(mut self, input: &Input, options: Options) -> Result<Outcome> {
-        let change = self.change().await;
-        let diff = change.plan.diff() + &self.other_diffs(input)?;
-        let restarted = change.plan.restart;
-        let mut changed = !self.state.joined || !change.plan.is_empty() || !diff.is_empty();
-        let (api, enrolled) = self.enrol().await?;
-        changed |= enrolled;
-
-        let Self { loaded, host, state, wanted, .. } = &mut self;
-        let (spec, timeout) = (&wanted.spec, |which| loaded.config.join.timeout(which));
-        let mut watch = NodeWatch::begin(&api, &spec.name, timeout(Timeout::ApiCall)).await?;
-        let needs_heartbeat = watch.current.is_some() && (restarted || !state.joined);
-        unit::prepare(&host.kubelet).await?;
-        let proof = async {
-            watch.registered_by(&host.machine.identity, timeout(Timeout::TlsBootstrap)).await?;
-            if needs_heartbeat {
-                watch.heard_from(timeout(Timeout::TlsBootstrap)).await?;
-            }
-            tracing::info!("Node {} is registered, with this host's machine ID and system UUID", spec.name);
-            if restarted {
-                watch.settle().await;
-            }
-            watch
-                .current
-                .clone()
-                .ok_or_else(|| Error::cluster("the Node was deleted during the join").fix("run this again"))
-        };
-        let node = apply::apply(state, change, proof).await?;
-        check_taints(state, wanted, watch.created.as_ref(), &node)?;
-
-        let mark = async || Marks::apply(&api, &node, spec, &state.base, Claim::Matching).await;
-        let marks = retry("marking the Node", timeout(Timeout::ApiCall), mark).await?;
-        marks.refused.iter().for_each(|refusal| tracing::warn!("{refusal}"));
-        // Saved last, so that a setting that failed does not come back with the next attempt.
-        if let Some(text) = &loaded.to_save {
-            disk::write(input.saved_path(), text, disk::PUBLIC)?;
-            tracing::info!("saved the configuration as {}", input.saved_path().display());
-        }
-        state.joined = true;
-        state.save()?;
-        if options.wait_ready {
-            watch.ready(timeout(Timeout::KubeletHealth)).await?;
-            tracing::info!("Node {} is Ready", spec.name);
-        }
-        Ok(Outcome {
-            changed: changed || !marks.is_empty(),
-            node_name: spec.name.clone(),
-            dry_run: false,
-            restarted,
-            diff,
-        })
-    }
-
-    /// Gives the node its own credential, and says whether that changed a file.
-    async fn enrol(&self) -> Result<(Api, bool)> {
-        let name = &self.wanted.spec.name;
-        let mut link = self.link.clone();
-        let mut issued = None;
-        if self.needs_certificate() {
-            if link.is_node {
-                link = Link::open(
-                    self.config(),
-                    &Err(Error::config(format!("the certificate on this host is not for {name}"))),
-                )
-                .await?;
-            }
-            issued = Some(
-                certificate::request(&link.api, name, self.config().join.timeout(Timeout::TlsBootstrap))
-                    .await?,
-            );
-            tracing::info!("received a client certificate for {name}");
-        }
-        self.state.begin()?;
-        let ca_path = &self.state.cluster.ca_cert_path;
-        let ca_missing = !disk::exists(ca_path);
-        if ca_missing {
-            disk::write(ca_path, &link.ca.pem, disk::PUBLIC)?;
-        }
-        if let Some(pem) = &issued {
-            // A kubelet that is waiting for a credential would register with whatever flags it has now.
-            if !self.state.joined && self.host.kubelet.is_active() {
-                systemd::stop_kubelet().await?;
-            }
-            link.api = Api::new(
-                &Credential::store(&link.access, &link.ca, &self.wanted.effective.cert_dir(), pem)?.access,
-            )?;
-        }
-        // A kubeadm join that failed leaves its token here.
-        let token_removed = disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;
-        Ok((link.api, ca_missing || issued.is_some() || token_removed))
-    }
 }
 
 fn next_state(held: Option<State>, config: &Config, host: &Host, link: &Link, base: Base) -> State {
+    // The node's own kubeconfig may name a local API server, which is no way back into the cluster.
+    let known_server = held.as_ref().filter(|_| link.is_node).map(|state| state.cluster.server.clone());
     let cluster = Cluster {
-        server: link.access.server_url(),
+        server: known_server.unwrap_or_else(|| link.access.server_url()),
         ca_pins: link.ca.pins.clone(),
         ca_cert_path: config.join.ca_cert_path(),
     };
@@ -331,24 +273,4 @@ fn next_state(held: Option<State>, config: &Config, host: &Host, link: &Link, ba
         Some(state) => State { cluster, base, ..state },
         None => State::new(host.machine.identity.clone(), cluster, base),
     }
-}
-
-/// A node may set taints only as its Node is created.
-fn check_taints(state: &mut State, wanted: &Wanted, created: Option<&Node>, node: &Node) -> Result<()> {
-    let live = nodes::taints(created.unwrap_or(node));
-    for taint in &wanted.rendered.taints {
-        let command = taint.add_command(&wanted.spec.name);
-        if !live.contains(taint) && created.is_some() {
-            return Err(
-                Error::other(format!("the Node was registered without the taint {taint}")).fix(command)
-            );
-        } else if !live.contains(taint) {
-            tracing::warn!(
-                "the Node existed before and lacks the taint {taint}. An admin can add it: {command}"
-            );
-        } else if !state.registered_taints.contains(taint) {
-            state.registered_taints.push(taint.clone());
-        }
-    }
-    Ok(())
 }

@@ -1,0 +1,158 @@
+//! `nodereg reset`: leaves the cluster. It removes single files by name, so it never enters a volume.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::join::control_plane;
+use crate::apply::unit;
+use crate::bootstrap::credential::Credential;
+use crate::config::Input;
+use crate::error::{Error, Result};
+use crate::host::kubelet::Kubelet;
+use crate::host::lock::Lock;
+use crate::host::state::State;
+use crate::host::{self, command, kubeadm, kubelet, machine, systemd};
+use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
+use crate::model::name::NodeName;
+use crate::model::paths;
+use crate::model::spec::KubeletFile;
+use crate::{disk, plan};
+
+/// A kubelet exits on these if it comes back with another policy, which is one reason to reset.
+const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reset {
+    pub changed: bool,
+    pub node_name: Option<NodeName>,
+    pub control_plane: bool,
+    pub dry_run: bool,
+    pub removed: Vec<PathBuf>,
+    /// What an admin has left to do.
+    pub commands: Vec<String>,
+    pub diff: String,
+    #[serde(skip)]
+    cri_socket: String,
+}
+
+/// `confirm` is asked once it is known what would go.
+pub async fn reset(
+    input: &Input,
+    dry_run: bool,
+    confirm: impl FnOnce(&Reset) -> Result<()>,
+) -> Result<Reset> {
+    host::require_root()?;
+    let preview = Reset { dry_run, ..Reset::survey(input).await? };
+    if dry_run || !preview.changed {
+        return Ok(preview);
+    }
+    confirm(&preview)?;
+    let _lock = Lock::acquire().await?;
+    let reset = Reset::survey(input).await?;
+    if reset.control_plane && command::find("kubeadm").is_none() {
+        return Err(Error::check("a control plane is reset by kubeadm, which is not installed")
+            .fix("install it, so that the etcd member is removed"));
+    }
+    // First, so that the daemon and the guard restore nothing.
+    disk::remove(paths::MEMBER_MARKER)?;
+    if reset.control_plane {
+        tracing::info!("kubeadm is removing the etcd member and the control plane");
+        let socket = (!reset.cri_socket.is_empty()).then(|| format!("--cri-socket={}", reset.cri_socket));
+        kubeadm::run(&["reset", "--force"].into_iter().chain(socket.as_deref()).collect::<Vec<_>>(), None)
+            .await?;
+    }
+    if systemd::Unit::observe().await?.is_some() {
+        systemd::stop_kubelet().await?;
+        tracing::info!("stopped the kubelet");
+    }
+    reset.removed.iter().try_for_each(|path| disk::remove(path).map(drop))?;
+    if reset.removed.iter().any(|path| path == Path::new(unit::DROP_IN)) {
+        systemd::reload().await?;
+    }
+    State::leave().map(|()| reset)
+}
+
+impl Reset {
+    async fn survey(input: &Input) -> Result<Self> {
+        let state = State::last_known();
+        let applied = state.as_ref().and_then(|state| state.applied.as_ref());
+        let files =
+            kubelet::read_files()?.or(&applied.map(|applied| applied.files.clone()).unwrap_or_default());
+        let effective = Kubelet::observe(None).await.effective(&files);
+        // A copy of another machine's disk must not speak for that machine's Node or etcd member.
+        let is_copy = state.as_ref().is_some_and(|state| state.machine != machine::identity());
+        let is_control_plane = disk::exists(control_plane::manifest("kube-apiserver"))
+            || disk::exists(control_plane::manifest("etcd"));
+        if is_copy && is_control_plane {
+            tracing::warn!(
+                "this disk is a copy of a control plane's: remove {} and /var/lib/etcd yourself",
+                paths::MANIFESTS
+            );
+        }
+
+        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| state.cluster.ca_cert_path.clone());
+        let readable: Vec<PathBuf> = KubeletFile::ALL
+            .into_iter()
+            .rev()
+            .map(|file| file.path().into())
+            .chain([input.saved_path(), unit::DROP_IN.into()])
+            .collect();
+        let others = other_files(&effective, ca);
+        let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
+        let mut diff = String::new();
+        for path in readable.iter().filter(exists) {
+            diff += &plan::diff(&path.to_string_lossy(), disk::read(path)?.as_deref(), None);
+        }
+        // These may hold a key, so only their names are shown.
+        diff.extend(
+            others.iter().filter(exists).map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
+        );
+
+        let has_joined = disk::exists(paths::KUBECONFIG)
+            || disk::exists(paths::MEMBER_MARKER)
+            || state.is_some()
+            || files.config.is_some();
+        let node_name = applied
+            .map(|applied| applied.spec.name.clone())
+            .or_else(|| Credential::load().ok()?.certificate.node);
+        let commands = node_name.iter().filter(|_| !is_copy).flat_map(|name| {
+            [
+                format!("kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"),
+                format!("kubectl delete node {name}"),
+            ]
+        });
+        Ok(Self {
+            changed: has_joined,
+            commands: commands.collect(),
+            node_name,
+            control_plane: is_control_plane && !is_copy,
+            dry_run: false,
+            removed: readable.iter().chain(&others).filter(exists).filter(|_| has_joined).cloned().collect(),
+            diff: if has_joined { diff } else { String::new() },
+            cri_socket: effective.text(RUNTIME_ENDPOINT),
+        })
+    }
+}
+
+fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
+    let in_cert_dir = std::fs::read_dir(effective.cert_dir()).into_iter().flatten().flatten();
+    let is_kubelets = |name: &str| {
+        name.starts_with("kubelet-client")
+            || name.starts_with("kubelet-server")
+            || ["kubelet.crt", "kubelet.key"].contains(&name)
+    };
+    let root = Path::new(effective.flag("root-dir").unwrap_or(paths::KUBELET_DIR));
+    let mut files: Vec<PathBuf> =
+        [paths::KUBECONFIG, paths::BOOTSTRAP_KUBECONFIG, paths::LAST_GOOD_CONFIG].map(Into::into).into();
+    files.extend(
+        in_cert_dir
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
+            .map(|entry| entry.path()),
+    );
+    files.extend(CHECKPOINTS.map(|name| root.join(name)));
+    files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
+    files.push(ca);
+    files
+}

@@ -1,0 +1,134 @@
+//! The Node that a kubelet would have registered. It adds little to one that exists, so all must be here.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::{Node, NodeSystemInfo};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use crate::cluster::nodes;
+use crate::error::{Context, Result};
+use crate::host::capacity::Capacity;
+use crate::model::effective::{self, Effective, Setting};
+use crate::model::label::{self, Labels};
+use crate::model::spec::NodeSpec;
+use crate::model::taint::{self, Effect, Taint};
+use crate::model::{flag, join};
+
+pub struct NodeFacts {
+    pub info: NodeSystemInfo,
+    pub capacity: Capacity,
+    /// The address that the kubelet takes when it is given none.
+    pub default_address: Option<IpAddr>,
+    pub now: Timestamp,
+}
+
+pub fn node(spec: &NodeSpec, taints: &[Taint], effective: &Effective, facts: &NodeFacts) -> Result<Node> {
+    let info = &facts.info;
+    let (name, os, arch) = (spec.name.to_string(), &info.operating_system, &info.architecture);
+    let mut labels: Labels = nodes::DEFAULT_LABELS
+        .into_iter()
+        .map(Into::into)
+        .zip([&name, os, os, arch, arch].map(Clone::clone))
+        .collect();
+    labels.extend(label::parse_list(&join(flag::values(&effective.flags, flag::NODE_LABELS), ","))?);
+    if spec.control_plane {
+        labels.extend(label::CONTROL_PLANE.map(|key| (key.to_owned(), String::new())));
+    }
+
+    let mut annotations = Labels::new();
+    if effective.boolean(effective::ATTACH_DETACH) == Some(true) {
+        annotations.insert("volumes.kubernetes.io/controller-managed-attach-detach".into(), "true".into());
+    }
+    let mut taints =
+        [taints.to_vec(), taint::parse_list(effective.flag(flag::TAINTS).unwrap_or_default())?].concat();
+    let mut addresses: Vec<IpAddr> =
+        effective.node_ips().into_iter().filter(|ip| !ip.is_unspecified()).collect();
+    if effective.uses_external_cloud() {
+        taints.push(Taint::new(
+            "node.cloudprovider.kubernetes.io/uninitialized",
+            "true",
+            Effect::NoSchedule,
+        )?);
+        annotations.extend(
+            (!addresses.is_empty())
+                .then(|| ("alpha.kubernetes.io/provided-node-ip".into(), join(&addresses, ","))),
+        );
+    } else if addresses.is_empty() {
+        addresses.extend(facts.default_address);
+    }
+    let addresses = addresses.iter().map(|ip| json!({"type": "InternalIP", "address": ip}));
+
+    let node = json!({
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "spec": {
+            "taints": Vec::from_iter(taint::unite(taints)?.iter().map(Taint::to_api)),
+            "providerID": Some(effective.text(effective::PROVIDER_ID)).filter(|id| !id.is_empty()),
+            "unschedulable": effective.flag("register-schedulable").and_then(flag::parse_bool).map(|schedulable| !schedulable),
+        },
+        "status": {
+            "nodeInfo": info,
+            "capacity": capacity(&facts.capacity, effective),
+            "addresses": Vec::from_iter(addresses.chain([json!({"type": "Hostname", "address": name})])),
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": effective.port(effective::PORT).unwrap_or_default()}},
+            // Without a condition, the node controller takes a new Node for unreachable.
+            "conditions": [nodes::awaiting_kubelet(facts.now, facts.now)],
+        },
+    });
+    serde_json::from_value(node).context("cannot build the Node")
+}
+
+fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
+    let number = |setting: Setting| effective.text(setting).parse::<u64>().ok().filter(|number| *number > 0);
+    let by_cores = number(effective::PODS_PER_CORE).map(|per_core| per_core.saturating_mul(capacity.cpus));
+    let pods = number(effective::MAX_PODS).into_iter().chain(by_cores).min().unwrap_or_default();
+    let fixed = [
+        ("cpu", capacity.cpus.to_string()),
+        ("memory", binary_quantity(capacity.memory_bytes)),
+        ("ephemeral-storage", binary_quantity(capacity.storage_bytes)),
+        ("pods", pods.to_string()),
+    ];
+    let huge = capacity.huge_pages.iter().map(|(size, count)| {
+        (format!("hugepages-{}", binary_quantity(*size)), binary_quantity(size * count))
+    });
+    fixed
+        .map(|(name, amount)| (name.to_owned(), amount))
+        .into_iter()
+        .chain(huge)
+        .map(|(name, amount)| (name, amount.into()))
+        .collect()
+}
+
+/// Kubernetes' canonical form: the largest unit that divides it.
+fn binary_quantity(bytes: u64) -> String {
+    let units = [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)];
+    let unit = units.into_iter().find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size));
+    unit.map_or(bytes.to_string(), |(suffix, size)| format!("{}{suffix}", bytes / size))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::flag::Flag;
+
+    #[test]
+    fn an_external_cloud_gets_its_taint_and_no_guessed_address() {
+        let facts = NodeFacts {
+            info: NodeSystemInfo::default(),
+            capacity: Capacity { cpus: 4, huge_pages: [(2 << 20, 512)].into(), ..Capacity::default() },
+            default_address: "192.0.2.5".parse().ok(),
+            now: Timestamp::UNIX_EPOCH,
+        };
+        let effective = Effective {
+            flags: vec![Flag::new("cloud-provider", "external")],
+            config: json!({"podsPerCore": 10}),
+        };
+        let node = json!(node(&NodeSpec::sample(), &[], &effective, &facts).unwrap());
+        assert_eq!(node["spec"]["taints"][0]["key"], "node.cloudprovider.kubernetes.io/uninitialized");
+        assert_eq!(node["status"]["addresses"], json!([{"type": "Hostname", "address": "host"}]));
+        assert_eq!(
+            (&node["status"]["capacity"]["pods"], &node["status"]["capacity"]["hugepages-2Mi"]),
+            (&json!("40"), &json!("1Gi"))
+        );
+    }
+}
