@@ -65,7 +65,18 @@ pub async fn apply<T>(
         let what = if files.is_empty() { "its files".to_owned() } else { format!("the new {files}") };
         state.announce(false, "Applied", format!("restarted the kubelet, which is healthy with {what}"));
     }
-    state.applied = Some(next);
+    if next.spec.latency_profile != state.applied.as_ref().and_then(|applied| applied.spec.latency_profile) {
+        let name = next.spec.latency_profile.map_or("unset".to_owned(), |profile| profile.to_string());
+        state.announce(
+            false,
+            "LatencyProfileApplied",
+            format!("the kubelet's latency profile is now {name}"),
+        );
+    }
+    // A file that is only spelt differently is no reason to write the state.
+    if !plan.is_empty() || state.applied.as_ref().is_none_or(|applied| applied.spec != next.spec) {
+        state.applied = Some(next);
+    }
     close_journal(state)?;
     proved
 }

@@ -88,3 +88,39 @@ fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
             .transient()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    async fn answered(conditions: Value, then: Reply) -> Error {
+        let filed = json!({"metadata": {"name": "csr-1"}, "spec": {"request": "", "signerName": ""}});
+        let mut later = filed.clone();
+        later["status"] = json!({"conditions": conditions});
+        let list = json!({"metadata": {"resourceVersion": "1"}, "items": [later]});
+        let mock = Mock::serve(vec![Reply::json(201, filed), Reply::json(200, list), then]);
+        request(&mock.api(), &"a".parse().unwrap(), Duration::ZERO).await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn a_denial_is_final_and_gives_its_reason() {
+        let error = answered(
+            json!([{"type": "Denied", "status": "True", "message": "not on the list"}]),
+            Reply::Hang,
+        )
+        .await;
+        assert!(!error.transient && error.message.contains("not on the list"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_request_that_nobody_approves_is_named() {
+        let error = answered(json!([]), Reply::Quiet).await;
+        assert!(
+            error.transient && error.to_string().contains("kubectl certificate approve csr-1"),
+            "{error}"
+        );
+    }
+}

@@ -9,6 +9,7 @@ use crate::config::{Config, Input};
 use crate::error::Result;
 use crate::model::endpoint::CriSocket;
 use crate::model::paths;
+use crate::model::profile::Profile;
 use crate::model::version::Version;
 
 const EXIT_CODES: &str = "Exit codes: 0 done; 1 any other failure; 2 bad usage or configuration; 3 a check failed; \
@@ -121,6 +122,11 @@ pub enum Command {
         /// The container runtime's socket [default: the kubelet's]
         #[arg(long, value_name = "SOCKET")]
         cri_socket: Option<CriSocket>,
+    },
+    /// Show a latency profile's values, its control-plane settings and the safe order of rollout
+    Profile {
+        /// Default, MediumUpdateAverageReaction or LowUpdateSlowReaction
+        name: Profile,
     },
     /// Write man pages and shell completions under a directory
     #[command(hide = true)]

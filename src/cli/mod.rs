@@ -5,6 +5,7 @@ mod generate;
 mod join_flags;
 mod log;
 mod output;
+mod profile;
 mod reset;
 mod status;
 
@@ -102,6 +103,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             printer
                 .document(&inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?)?;
         }
+        Command::Profile { name } => profile::print(&printer, name)?,
         Command::Generate { directory } => generate::generate(&directory)?,
     }
     Ok(None)

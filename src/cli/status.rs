@@ -84,6 +84,7 @@ fn rows(node: &NodeStatus) -> Vec<(&'static str, String)> {
     );
     rows.extend([
         ("Certificate", or_none(certificate)),
+        ("Profile", or_none(node.latency_profile.map(|profile| profile.to_string()))),
         ("Pending", or_none(pending)),
         ("Drift", or_none(Some(node.drift.join(", ")))),
         (

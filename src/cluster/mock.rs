@@ -15,6 +15,8 @@ use crate::model::endpoint::Endpoint;
 
 pub enum Reply {
     Text(u16, String),
+    /// A watch that opens, and then has no news.
+    Quiet,
     Hang,
 }
 
@@ -106,6 +108,10 @@ fn answer(
                 stream.get_mut(),
                 "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
             )
+        }
+        Reply::Quiet => {
+            write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")?;
+            stream.read(&mut [0]).map(drop)
         }
         Reply::Hang => stream.read(&mut [0]).map(drop),
     }

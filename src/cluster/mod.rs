@@ -2,6 +2,7 @@
 
 mod api;
 pub mod kubeconfig;
+pub mod node_config;
 pub mod nodes;
 pub mod pki;
 pub mod proxy;

@@ -44,8 +44,6 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
         top.get("apiVersion").warn(format!("is missing; add {API_VERSION}"));
     }
     let restart = top.get("restart").section()?;
-    let profiles =
-        ["Default", "MediumUpdateAverageReaction", "LowUpdateSlowReaction"].map(|name| (name, name));
     Ok(Agent {
         labels: read_pairs(&top.get("labels"), |key, value| {
             check_key(key).and_then(|()| check_value(value))
@@ -53,7 +51,7 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
         annotations: read_pairs(&top.get("annotations"), |key, _| check_key(key))?,
         node_ip: read_node_ip(&top.get("nodeIP"))?,
         kubelet: kubelet_fields::read(&top.get("kubelet"))?,
-        latency_profile: top.get("latencyProfile").one_of(&profiles)?,
+        latency_profile: top.get("latencyProfile").mended()?,
         restart_policy: restart
             .get("policy")
             .one_of(&[("Manual", RestartPolicy::Manual), ("Automatic", RestartPolicy::Automatic)])?,

@@ -24,6 +24,7 @@ use crate::model::flag::Flag;
 use crate::model::label::Labels;
 use crate::model::name::NodeName;
 use crate::model::paths;
+use crate::model::profile::Profile;
 use crate::model::secret::{CaPin, Token};
 use crate::model::taint::Taint;
 pub use join::{certificate_key, discovery_file, skips_preflight};
@@ -142,7 +143,7 @@ pub struct Agent {
     pub node_ip: Option<NodeIpRule>,
     /// A merge patch: a null removes the cluster's setting.
     pub kubelet: Map<String, Value>,
-    pub latency_profile: Option<&'static str>,
+    pub latency_profile: Option<Profile>,
     pub restart_policy: Option<RestartPolicy>,
     pub restart_spread: Option<Duration>,
     pub drift: Option<DriftPolicy>,

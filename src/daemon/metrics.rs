@@ -151,6 +151,11 @@ fn page(status: &Status, counts: Counts) -> String {
     for problem in &status.problems {
         problems.get_or_create(&vec![("reason", problem.name.clone())]).inc();
     }
+    if let Some(profile) = node.and_then(|node| node.latency_profile) {
+        let applied = Labelled::default();
+        applied.get_or_create(&vec![("profile", profile.to_string())]).set(1);
+        registry.register("latency_profile", "The latency profile that the kubelet has been given", applied);
+    }
     registry.register("build_info", "The version of nodereg", build);
     registry.register("problems", "Standing problems, as `nodereg status` lists them", problems);
     let mut page = String::new();

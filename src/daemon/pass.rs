@@ -24,7 +24,7 @@ use crate::model::spec::KubeletFile;
 use crate::preflight::{Finding, Level};
 use crate::reconcile::review::{self, Mode, Review};
 use crate::reconcile::status::{Phase, Status, UNREACHABLE};
-use crate::reconcile::view::View;
+use crate::reconcile::view::{self, View};
 use crate::reconcile::{join, report, tend, upgrade};
 use crate::{disk, plan};
 
@@ -203,7 +203,8 @@ impl Daemon {
             notes.again_in(review::time_to_quiet().unwrap_or_default());
             return Ok(None);
         }
-        let mut review = Review::take(state, config, Mode::Settle).await?;
+        let published = view::published(self.session.as_ref().and_then(Session::view).as_ref());
+        let mut review = Review::take(state, config, &published, Mode::Settle).await?;
         notes.warnings.extend(&review.warnings);
         let unsettled = tend::mend(&mut review, self.config.agent.drift.unwrap_or_default()).await?;
         notes.again_in(unsettled);
@@ -213,6 +214,11 @@ impl Daemon {
         drop(lock);
 
         let Some(view) = self.view(&review.spec().name) else { return Ok(None) };
+        // What was concluded without the cluster's latest word must not be reported.
+        if view::published(Some(&view)) != published {
+            notes.again_in(Duration::ZERO);
+            return Ok(None);
+        }
         let mut status =
             Status::of(&review, &view, self.config.agent.restart_policy.unwrap_or_default()).await;
         status.problems.append(&mut notes.problems);

@@ -12,13 +12,18 @@ use tokio::time::{Instant, sleep};
 
 use super::Task;
 use crate::bootstrap::credential::Credential;
+use crate::cluster::node_config::NodeConfigWatch;
 use crate::cluster::{Api, Backoff, Watch, nodes};
 use crate::error::Result;
 use crate::model::name::NodeName;
+use crate::model::profile::Published;
 use crate::reconcile::view::View;
 
 /// A connection that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
+
+/// A node may not watch for a resource to be installed, so it asks again, at under one request a minute.
+const UNINSTALLED_SECONDS: std::ops::Range<u64> = 70..85;
 
 /// `None` until the first attempt has an outcome.
 type Shared = Rc<RefCell<Option<Result<View>>>>;
@@ -27,15 +32,19 @@ pub struct Session {
     /// A client never rereads its certificate, so a new credential needs a new session.
     fingerprint: String,
     view: Shared,
-    _follower: Task,
+    node_config: Rc<RefCell<Published>>,
+    _followers: [Task; 2],
 }
 
 impl Session {
     pub fn open(credential: &Credential, name: &NodeName, wake: Arc<Notify>) -> Result<Self> {
         let view = Shared::default();
-        let follower =
-            Task::spawn(follow_node(Api::new(&credential.access)?, name.clone(), view.clone(), wake));
-        Ok(Self { fingerprint: fingerprint(credential), view, _follower: follower })
+        let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
+        let followers = [
+            Task::spawn(follow_node(api.clone(), name.clone(), view.clone(), wake.clone())),
+            Task::spawn(follow_node_config(api, node_config.clone(), wake)),
+        ];
+        Ok(Self { fingerprint: fingerprint(credential), view, node_config, _followers: followers })
     }
 
     pub fn uses(&self, credential: &Credential) -> bool {
@@ -43,7 +52,12 @@ impl Session {
     }
 
     pub fn view(&self) -> Option<Result<View>> {
-        self.view.borrow().clone()
+        Some(
+            self.view
+                .borrow()
+                .clone()?
+                .map(|view| View { node_config: self.node_config.borrow().clone(), ..view }),
+        )
     }
 }
 
@@ -76,7 +90,14 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
         match async { Ok((api.server().await?, watch.next().await?)) }.await {
             Err(error) => publish(Err(error)),
             Ok((server, node)) => {
-                let view = |node| Ok(View { api: api.clone(), server: server.clone(), node });
+                let view = |node| {
+                    Ok(View {
+                        api: api.clone(),
+                        server: server.clone(),
+                        node,
+                        node_config: Published::Unknown,
+                    })
+                };
                 publish(view(node));
                 // A watch that ends is no outage until the next attempt fails too.
                 while let Ok(node) = watch.next().await {
@@ -88,6 +109,34 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
             backoff.reset();
         }
         sleep(backoff.pause()).await;
+    }
+}
+
+async fn follow_node_config(api: Api, shared: Rc<RefCell<Published>>, wake: Arc<Notify>) {
+    let publish = |published: Published| {
+        if shared.replace(published.clone()) != published {
+            wake.notify_one();
+        }
+    };
+    let mut backoff = reconnection();
+    loop {
+        let start = Instant::now();
+        let mut watch = NodeConfigWatch::new(&api);
+        let pause = loop {
+            match watch.next().await {
+                Ok(Some(published)) => publish(published),
+                Ok(None) => {
+                    publish(Published::Absent);
+                    break Duration::from_secs(fastrand::u64(UNINSTALLED_SECONDS));
+                }
+                Err(_) if start.elapsed() > HEALTHY => {
+                    backoff.reset();
+                    break backoff.pause();
+                }
+                Err(_) => break backoff.pause(),
+            }
+        };
+        sleep(pause).await;
     }
 }
 

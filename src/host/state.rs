@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk;
 use crate::error::{Context, Error, Result};
 use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
+use crate::model::profile::Accepted;
 use crate::model::secret::CaPin;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};
 use crate::model::taint::Taint;
@@ -39,6 +40,7 @@ pub struct State {
     pub journal: Option<Journal>,
     /// The taints that the Node was registered with. They are set once: an admin may remove them.
     pub registered_taints: Vec<Taint>,
+    pub profile: Accepted,
     /// The daemon began this join, so the configuration on disk is all that it needs to finish it.
     pub unattended: bool,
     /// The latest `kubeadm upgrade` that `base` reflects, by the name of its backup directory.
@@ -141,6 +143,7 @@ impl State {
             journal: None,
             registered_taints: Vec::new(),
             unattended: false,
+            profile: Accepted::default(),
             seen_upgrade: super::upgrade::latest().map(|upgrade| upgrade.name),
             stale_invocation: None,
             proved_invocation: None,
@@ -227,5 +230,41 @@ impl State {
         }
         disk::write(MEMBER_MARKER, MARKER_TEXT, disk::PUBLIC)?;
         self.save()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Saved by a real node. A sample is never edited: each new format version adds its own.
+    const SAMPLES: [(u64, &str); 1] = [(1, include_str!("../../tests/cases/state/version-1.json"))];
+
+    /// Whether every value of `sample` is still there, at the same place.
+    fn holds(read: &serde_json::Value, sample: &serde_json::Value) -> bool {
+        match sample.as_object() {
+            Some(fields) => fields.iter().all(|(key, value)| holds(&read[key], value)),
+            None => read == sample,
+        }
+    }
+
+    #[test]
+    fn every_format_version_has_a_sample_that_opens_whole() {
+        assert!(SAMPLES.iter().map(|(version, _)| *version).eq(1..=FORMAT_VERSION));
+        for (version, text) in SAMPLES {
+            let state = State::parse(text).unwrap();
+            assert!(state.spec().is_some() && state.journal.is_some() && state.last_rollback.is_some());
+            assert!(
+                holds(&serde_json::json!(state), &serde_json::from_str(text).unwrap()),
+                "version {version}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_newer_or_damaged_file_is_refused_with_the_way_out() {
+        let refusal = |text: &str| State::parse(text).unwrap_err().to_string();
+        assert!(refusal(&format!("{{\"formatVersion\": {}}}", FORMAT_VERSION + 1)).contains("newer nodereg"));
+        assert!(refusal(&SAMPLES[0].1[..500]).contains("nodereg adopt"));
     }
 }

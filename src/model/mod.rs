@@ -9,6 +9,7 @@ pub mod kubeadm;
 pub mod label;
 pub mod name;
 pub mod paths;
+pub mod profile;
 pub mod secret;
 pub mod spec;
 pub mod taint;

@@ -11,6 +11,7 @@ use super::kubeadm::Conventions;
 use super::label::Labels;
 use super::name::NodeName;
 use super::paths;
+use super::profile::Profile;
 use super::taint::Taint;
 
 /// What tells one machine from another.
@@ -44,9 +45,17 @@ pub struct NodeSpec {
     pub args: Vec<Flag>,
     /// The resolver file to use where the cluster names none.
     pub resolv_conf: Option<String>,
+    pub latency_profile: Option<Profile>,
     pub patches: Vec<Patch>,
     /// `AgentConfiguration.kubelet`, merged over the patched base.
     pub overrides: Map<String, Value>,
+}
+
+impl NodeSpec {
+    /// A control plane's kubelet is left alone.
+    pub fn with_profile(self, profile: Option<Profile>) -> Self {
+        Self { latency_profile: profile.filter(|_| !self.control_plane), ..self }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,6 +144,7 @@ impl NodeSpec {
             annotations: Labels::new(),
             args: Vec::new(),
             resolv_conf: None,
+            latency_profile: None,
             patches: Vec::new(),
             overrides: Map::new(),
         }

@@ -4,10 +4,11 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
 
-use crate::cluster::Api;
+use crate::cluster::{Api, node_config};
 use crate::error::Result;
 use crate::host::state::Notice;
 use crate::model::name::NodeName;
+use crate::model::profile::NodeConfig;
 use crate::model::sha256;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -24,8 +25,20 @@ pub async fn post(api: &Api, node: &NodeName, notice: &Notice) -> Result<()> {
     post_as(api, format!("{node}.{digest:.16}"), object, node, notice).await
 }
 
+/// Every node that sees this generation of the object arrives at the same name, and so at one Event.
+pub async fn post_for_all(api: &Api, node: &NodeName, object: &NodeConfig, notice: &Notice) -> Result<()> {
+    post_as(
+        api,
+        format!("nodeconfig.{}.{}", object.uid, object.generation),
+        node_config::reference(object),
+        node,
+        notice,
+    )
+    .await
+}
+
 /// The name decides what is the same Event: one that exists already counts as posted.
-pub async fn post_as(
+async fn post_as(
     api: &Api,
     name: String,
     object: ObjectReference,

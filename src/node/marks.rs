@@ -16,6 +16,8 @@ use crate::model::{join, split_list};
 
 const OWNED_LABELS: &str = "nodereg.io/owned-labels";
 const OWNED_ANNOTATIONS: &str = "nodereg.io/owned-annotations";
+/// Shows a rollout across the fleet for longer than Events last.
+const LATENCY_PROFILE: &str = "nodereg.io/latency-profile";
 
 const MAX_CONFLICTS: usize = 8;
 
@@ -64,7 +66,11 @@ impl Marks {
         }
 
         let mut marks = Self { labels: by_label.changes, annotations: by_annotation.changes, refused };
-        let mut records = vec![(OWNED_LABELS, by_label.owned), (OWNED_ANNOTATIONS, by_annotation.owned)];
+        let mut records = vec![
+            (OWNED_LABELS, by_label.owned),
+            (OWNED_ANNOTATIONS, by_annotation.owned),
+            (LATENCY_PROFILE, join(spec.latency_profile, "")),
+        ];
         if base.conventions.socket_in_flag && claim == Claim::Matching {
             records.push((CRI_SOCKET_ANNOTATION, spec.cri_socket.to_string()));
         }

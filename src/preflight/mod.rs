@@ -3,6 +3,7 @@
 mod cluster;
 mod control_plane;
 mod kubelet;
+pub mod profile;
 mod system;
 
 use std::fmt::{self, Display};

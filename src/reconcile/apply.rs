@@ -3,7 +3,7 @@
 use super::Outcome;
 use super::report;
 use super::review::{Mode, Review};
-use super::view::View;
+use super::view::{self, View};
 use super::wanted;
 use crate::apply::{self, Change, unit};
 use crate::config::{Config, Input, SavedJoin};
@@ -11,7 +11,9 @@ use crate::error::{Error, Result};
 use crate::host::lock::Lock;
 use crate::host::state::Membership;
 use crate::model::effective::RESOLV_CONF;
+use crate::model::profile::Prohibited;
 use crate::node::marks::{Claim, Marks};
+use crate::preflight::{Finding, Level};
 use crate::{disk, host, preflight};
 
 #[derive(Clone, Copy, Debug)]
@@ -38,9 +40,22 @@ pub async fn apply(
     let config = &loaded.config;
     let state = Membership::load()?.joined()?;
     let view = if options.offline { None } else { Some(View::fetch(&state).await) };
-    let mut review =
-        Review::take(state, Ok(config), if lock.is_some() { Mode::Settle } else { Mode::Look }).await?;
+    let mut review = Review::take(
+        state,
+        Ok(config),
+        &view::published(view.as_ref()),
+        if lock.is_some() { Mode::Settle } else { Mode::Look },
+    )
+    .await?;
     review.warnings.log();
+    let prohibited = review
+        .prohibited
+        .as_ref()
+        .map(|jump| Finding::of(Level::Warning, Prohibited::REASON, &jump.to_error()));
+    // A jump in this node's own configuration is an error, but one that holds up nothing else.
+    let own_jump = review.prohibited.as_ref().filter(|jump| jump.object.is_none()).map(Prohibited::to_error);
+    prohibited.iter().filter(|_| own_jump.is_none()).for_each(|finding| tracing::warn!("{finding}"));
+    let conclude = |outcome: Outcome| own_jump.map_or(Ok(outcome), Err);
     let change = checked_change(&review, config).await?;
     let mut outcome = Outcome {
         changed: !change.plan.is_empty(),
@@ -55,7 +70,7 @@ pub async fn apply(
         outcome.changed |= node.is_some_and(|node| {
             !Marks::plan(&node, &change.next.spec, &review.state.base, Claim::Nothing).is_empty()
         });
-        return Ok(outcome);
+        return conclude(outcome);
     }
     if let Some(view) = view.as_ref().filter(|_| change.plan.restart) {
         may_restart(view)?;
@@ -63,9 +78,9 @@ pub async fn apply(
     let applied = carry_out(&mut review, change).await;
     drop(lock);
 
-    let Some(view) = view else { return applied.map(|()| outcome) };
+    let Some(view) = view else { return applied.and_then(|()| conclude(outcome)) };
     let marked = match &view {
-        Ok(view) => report::mark_and_post(view, &review, &[]).await,
+        Ok(view) => report::mark_and_post(view, &review, prohibited.as_slice()).await,
         Err(error) => {
             Err(error.clone().at("the files are in place, but the Node's labels were not looked at"))
         }
@@ -75,7 +90,7 @@ pub async fn apply(
     super::diagnosis::for_admins(&review, view.iter().find_map(|view| view.node.as_ref()))
         .iter()
         .for_each(|finding| tracing::warn!("{finding}"));
-    Ok(outcome)
+    conclude(outcome)
 }
 
 /// The wanted change, unless it is known to fail. Health would not show a missing resolver file.

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use super::link;
+use super::join::control_plane;
+use super::link::{self, Link};
 use super::status::{self, Status};
 use super::survey::Survey;
+use crate::cluster::node_config;
 use crate::config::Input;
 use crate::error::{Error, Kind, Result};
 use crate::host::{self, state::Membership};
+use crate::model::profile::{NodeConfig, Published};
 use crate::preflight::{self, Finding, Level};
+use crate::{disk, yaml};
 
 pub struct Report {
     pub findings: Vec<Finding>,
@@ -55,12 +59,31 @@ pub async fn check(input: &Input) -> Result<Report> {
     if membership.state().is_some_and(|state| state.joined) {
         findings.extend(diagnosis(input).await?);
     }
+    if let Ok(link) = &survey.link {
+        findings.extend(static_pods(link).await);
+    }
     let failure =
         findings.iter().any(Finding::blocks).then_some(Kind::Check).or(link_failure.map(|error| error.kind));
     let is_news = |error: &&Error| !findings.iter().any(|finding| error.message.ends_with(&finding.message));
     let unreachable = link_failure.filter(is_news).map(|error| Finding::of(Level::Error, "Discovery", error));
     findings.extend(unreachable);
     Ok(Report { findings, failure })
+}
+
+/// On a control plane, the settings that disagree with the cluster's latency profile.
+async fn static_pods(link: &Link) -> Vec<Finding> {
+    let manifest =
+        |component: &str| yaml::to_json(&disk::read(control_plane::manifest(component)).ok()??).ok();
+    if manifest("kube-apiserver").is_none() {
+        return Vec::new();
+    }
+    match node_config::fetch(&link.api).await {
+        Ok(Published::Object(NodeConfig { profile: Some(profile), .. })) => {
+            preflight::profile::disagreements(profile, &link.server.version, manifest)
+        }
+        Ok(_) => Vec::new(),
+        Err(error) => vec![Finding::of(Level::Warning, "LatencyProfile", &error)],
+    }
 }
 
 /// What only a joined node can have wrong.

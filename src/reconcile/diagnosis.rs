@@ -9,6 +9,7 @@ use super::view::View;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::nodes;
 use crate::error::Result;
+use crate::model::profile::Prohibited;
 use crate::node::marks::{Claim, Marks};
 use crate::preflight::Finding;
 use crate::preflight::Level::{Error, Warning};
@@ -29,6 +30,9 @@ fn of_files(review: &Review) -> Vec<Finding> {
         let name = if review.refusal.is_some() { "ChangeRefused" } else { "InvalidConfiguration" };
         findings.push(Finding::of(Error, name, &error));
     }
+    findings.extend(
+        review.prohibited.iter().map(|jump| Finding::of(Warning, Prohibited::REASON, &jump.to_error())),
+    );
     for file in review.missing() {
         findings.push(Finding::new(
             Error,

@@ -9,6 +9,7 @@ use super::view::View;
 use crate::error::Result;
 use crate::host::lock::Lock;
 use crate::host::state::{Membership, Notice, State};
+use crate::model::profile::Prohibited;
 use crate::model::sha256;
 use crate::node::events;
 use crate::node::marks::{Claim, Marks};
@@ -39,12 +40,17 @@ pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -
             } else {
                 format!("{}. Fix: {}", finding.message, finding.fix)
             };
-            events::post(
-                &view.api,
-                &spec.name,
-                &Notice { time: Timestamp::now(), warning: true, reason: finding.name.clone(), message },
-            )
-            .await?;
+            let notice =
+                Notice { time: Timestamp::now(), warning: true, reason: finding.name.clone(), message };
+            match review
+                .prohibited
+                .as_ref()
+                .and_then(|jump| jump.object.as_ref())
+                .filter(|_| finding.name == Prohibited::REASON)
+            {
+                Some(object) => events::post_for_all(&view.api, &spec.name, object, &notice).await?,
+                None => events::post(&view.api, &spec.name, &notice).await?,
+            }
             reported.insert(digest(finding));
         }
         Ok(())

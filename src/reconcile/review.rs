@@ -9,6 +9,7 @@ use crate::error::{Error, Result, Warnings};
 use crate::host::state::{Applied, State};
 use crate::host::{Host, kubelet};
 use crate::model::paths;
+use crate::model::profile::{Prohibited, Published};
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::render::{Fit, Unresolved};
 use crate::{apply, disk, plan};
@@ -25,6 +26,8 @@ pub struct Review {
     pub wanted: Result<Wanted>,
     /// Why `wanted` may not be applied, though its labels and annotations may.
     pub refusal: Option<Error>,
+    /// A change of latency profile that `wanted` leaves out.
+    pub prohibited: Option<Prohibited>,
     pub warnings: Warnings,
     applied: Applied,
 }
@@ -50,20 +53,28 @@ pub async fn settle(state: &mut State, host: &Host, mode: Mode) -> Result<Files>
 }
 
 impl Review {
-    pub async fn take(mut state: State, config: Result<&Config, &Error>, mode: Mode) -> Result<Self> {
+    pub async fn take(
+        mut state: State,
+        config: Result<&Config, &Error>,
+        published: &Published,
+        mode: Mode,
+    ) -> Result<Self> {
         let host = Host::observe(None).await;
         let observed = settle(&mut state, &host, mode).await?;
         let applied =
             state.applied.clone().ok_or_else(|| Error::other("this node's join has not finished"))?;
         let fit = Fit::new(&host, &applied.spec.name)?;
+        let follows_profiles = config.ok().filter(|_| !applied.spec.control_plane);
+        let prohibited =
+            follows_profiles.and_then(|config| state.profile.follow(config.agent.latency_profile, published));
         let mut warnings = Warnings::default();
         let wanted = config.map_err(Clone::clone).and_then(|config| {
             let spec = wanted::spec(config, &host, Some(&applied.spec), Unresolved::Fail, &mut warnings)?;
-            Wanted::new(spec, &state.base, &host, &mut warnings)
+            Wanted::new(spec.with_profile(state.profile.profile), &state.base, &host, &mut warnings)
         });
         let refusal =
             wanted.as_ref().ok().and_then(|wanted| wanted.clone().admissible(&host, Some(&state)).err());
-        Ok(Self { host, state, fit, observed, wanted, refusal, warnings, applied })
+        Ok(Self { host, state, fit, observed, wanted, refusal, prohibited, warnings, applied })
     }
 
     pub fn spec(&self) -> &NodeSpec {
@@ -90,7 +101,14 @@ impl Review {
     pub fn drifted(&self) -> Vec<KubeletFile> {
         let applied = self.applied();
         let edited = |file: &KubeletFile| {
-            self.observed.get(*file).is_some() && !plan::same(&self.fit, *file, &self.observed, &applied)
+            let half_applied = self
+                .state
+                .journal
+                .as_ref()
+                .is_some_and(|journal| journal.next.files.get(*file) == self.observed.get(*file));
+            self.observed.get(*file).is_some()
+                && !half_applied
+                && !plan::same(&self.fit, *file, &self.observed, &applied)
         };
         KubeletFile::ALL.into_iter().filter(edited).collect()
     }

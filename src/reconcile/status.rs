@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::diagnosis;
 use super::review::{Mode, Review};
-use super::view::View;
+use super::view::{self, View};
 use crate::apply::health::{self, Watchman};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::nodes;
@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::host::state::Membership;
 use crate::host::{self, cri};
 use crate::model::name::NodeName;
+use crate::model::profile::Profile;
 use crate::model::spec::Identity;
 use crate::model::version::Version;
 use crate::preflight::{Finding, Level};
@@ -53,6 +54,8 @@ pub struct NodeStatus {
     pub skew_supported: Option<bool>,
     pub kubelet_version: Version,
     pub kubelet_healthy: bool,
+    /// The one that the kubelet has been given.
+    pub latency_profile: Option<Profile>,
     pub certificate: Option<Certificate>,
     pub pending: Option<Pending>,
     pub drift: Vec<&'static str>,
@@ -105,8 +108,8 @@ pub async fn status(input: &Input) -> Result<Status> {
     );
     unjoined.problems.extend(copy);
     let Ok(state) = membership.joined() else { return Ok(unjoined) };
-    let (view, review) = tokio::join!(View::fetch(&state), Review::take(state.clone(), config, Mode::Look));
-    let review = review?;
+    let view = View::fetch(&state).await;
+    let review = Review::take(state, config, &view::published(Some(&view)), Mode::Look).await?;
     let policy = config.ok().and_then(|config| config.agent.restart_policy).unwrap_or_default();
     let mut status = Status::of(&review, &view, policy).await;
     if let Some(unit) =
@@ -174,6 +177,7 @@ impl Status {
             skew_supported: seen.map(|view| review.fit.kubelet.check_skew(&view.server.version).is_ok()),
             kubelet_version: review.fit.kubelet.clone(),
             kubelet_healthy: host.kubelet.process().is_some() && answers,
+            latency_profile: spec.latency_profile,
             certificate: credential.ok().map(|Credential { certificate, .. }| Certificate {
                 not_after: certificate.not_after,
                 seconds_left: certificate.not_after.duration_since(Timestamp::now()).as_secs(),

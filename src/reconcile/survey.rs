@@ -166,7 +166,11 @@ impl Local {
     async fn observe(config: &Config, state: Option<&State>) -> Result<Self> {
         let host = Host::observe(None).await;
         let mut warnings = Warnings::default();
-        let spec = wanted::spec(config, &host, state.and_then(State::spec), Unresolved::Fail, &mut warnings)?;
+        let mut spec =
+            wanted::spec(config, &host, state.and_then(State::spec), Unresolved::Fail, &mut warnings)?;
+        if let Some(state) = state.filter(|state| state.joined) {
+            spec = spec.with_profile(state.profile.profile);
+        }
         let (runtime, flag_errors, name_resolves) = tokio::join!(
             cri::probe(&spec.cri_socket),
             wanted::flag_errors(&host, &spec),

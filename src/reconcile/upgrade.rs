@@ -39,7 +39,8 @@ pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option
         observed.config.clone().filter(|_| upgrade.wrote(KubeletFile::Config.path()))
     };
     let Some(config) =
-        written.and_then(|text| yaml::to_json(&text).ok()).filter(|config| config["kind"].is_string()) else {
+        written.and_then(|text| yaml::to_json(&text).ok()).filter(|config| config["kind"].is_string())
+    else {
         // An upgrade that stopped after its backup must not lend its name to a later edit.
         if upgrade.is_over() {
             state.seen_upgrade = Some(upgrade.name);

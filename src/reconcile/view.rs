@@ -3,9 +3,10 @@
 use k8s_openapi::api::core::v1::Node;
 
 use crate::bootstrap::credential::Credential;
-use crate::cluster::{Api, Server, nodes};
+use crate::cluster::{Api, Server, node_config, nodes};
 use crate::error::{Error, Result};
 use crate::host::state::State;
+use crate::model::profile::Published;
 
 #[derive(Clone)]
 pub struct View {
@@ -13,6 +14,12 @@ pub struct View {
     pub server: Server,
     /// `None` if it has been deleted.
     pub node: Option<Node>,
+    pub node_config: Published,
+}
+
+/// What a view, if there is one, shows of the cluster's `NodeConfig`.
+pub fn published(view: Option<&Result<View>>) -> Published {
+    view.and_then(|view| view.as_ref().ok()).map(|view| view.node_config.clone()).unwrap_or_default()
 }
 
 impl View {
@@ -28,7 +35,8 @@ impl View {
         let name = &state.spec().ok_or_else(|| Error::other("this node's join has not finished"))?.name;
         let api = Api::new(&Credential::load()?.unexpired()?.access)?;
         let path = nodes::path(name);
-        let (server, node) = tokio::try_join!(api.server(), api.find(&path))?;
-        Ok(Self { api, server, node })
+        let (server, node, node_config) =
+            tokio::try_join!(api.server(), api.find(&path), node_config::fetch(&api))?;
+        Ok(Self { api, server, node, node_config })
     }
 }

@@ -7,6 +7,7 @@ use crate::error::{Error, Result, Warnings};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
 use crate::model::label::{self, Labels};
+use crate::model::profile::REPORT_FREQUENCY;
 use crate::model::spec::{Base, Files, NodeSpec, Patch, PatchKind};
 use crate::model::taint::{self, Taint};
 use crate::model::{envfile, join};
@@ -102,10 +103,22 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
     if let Some(path) = spec.resolv_conf.as_ref().filter(|_| config["resolvConf"].is_null()) {
         json_patch::merge(&mut config, &json!({"resolvConf": path}));
     }
+    if let Some(profile) = spec.latency_profile {
+        json_patch::merge(
+            &mut config,
+            &json!({"nodeStatusUpdateFrequency": profile.values().node_status_update_frequency}),
+        );
+    }
     for patch in &spec.patches {
         apply_patch(&mut config, patch).map_err(|error| error.at(&patch.file))?;
     }
     json_patch::merge(&mut config, &spec.overrides.clone().into());
+    // kubeadm writes an unset duration as 0s.
+    if spec.latency_profile.is_some()
+        && config["nodeStatusReportFrequency"].as_str().is_none_or(|text| text == "0s")
+    {
+        json_patch::merge(&mut config, &json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}));
+    }
     if !base.conventions.socket_in_flag {
         json_patch::merge(&mut config, &json!({"containerRuntimeEndpoint": spec.cri_socket}));
     }

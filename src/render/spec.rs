@@ -33,6 +33,9 @@ pub fn node_spec(
 ) -> Result<NodeSpec> {
     let registration = &config.join.registration;
     let control_plane = config.join.control_plane.is_some() || current.is_some_and(|spec| spec.control_plane);
+    if control_plane && config.agent.latency_profile.is_some() {
+        warnings.add("latencyProfile has no effect on a control plane");
+    }
     let mut args = registration.args.clone();
     args.retain(|arg| ![flag::TAINTS, flag::NODE_LABELS].contains(&arg.name.as_str()));
     match chosen_node_ip(config, host, current, warnings) {
@@ -54,6 +57,7 @@ pub fn node_spec(
             Some(spec) => spec.resolv_conf.clone(),
             None => host.runs_resolved.then(|| paths::RESOLVED_CONF.to_owned()),
         },
+        latency_profile: config.agent.latency_profile.filter(|_| !control_plane),
         patches,
         overrides: config.agent.kubelet.clone(),
     })

@@ -111,6 +111,20 @@ fn the_taint_flag_keeps_the_taints_of_the_configuration() {
 }
 
 #[test]
+fn a_profile_keeps_the_report_frequency_at_five_minutes_unless_it_is_set() {
+    let spec = NodeSpec::sample().with_profile("Medium".parse().ok());
+    for (given, kept) in [("0s", "5m"), ("2m", "2m")] {
+        let config = config_of(
+            &rendered(&spec, "1.34.3", "1.34.3", json!({"nodeStatusReportFrequency": given})).unwrap(),
+        );
+        assert_eq!(
+            json!([config["nodeStatusUpdateFrequency"], config["nodeStatusReportFrequency"]]),
+            json!(["20s", kept])
+        );
+    }
+}
+
+#[test]
 fn the_name_outlives_the_host_name_and_yields_to_the_unit() {
     let mut host = Host::sample("1.34.3");
     host.machine.hostname = "renamed".into();

@@ -1,6 +1,7 @@
 //! The command line, run as a user would, with no root, Docker or network.
 
 mod info;
+mod profile;
 mod render;
 mod usage;
 

@@ -40,7 +40,9 @@ fn a_secret_in_the_wrong_place_is_not_repeated() {
     let (token, key) = ("abcdef.0123456789abcdef", "0123456789abcdef".repeat(4));
     for flags in [
         &[token][..],
-        &["a:1", token], &[&key], &["Abcdef.0123456789abcdef"],
+        &["a:1", token],
+        &[&key],
+        &["Abcdef.0123456789abcdef"],
         &["a:1", &key],
         &["--token", &token[1..]],
         &["--certificate-key", &key[1..]],

@@ -13,6 +13,7 @@ mod join;
 mod kubelet_settings;
 mod node_ip;
 mod packages;
+mod profiles;
 mod proxy;
 mod recovery;
 mod registration;

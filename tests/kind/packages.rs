@@ -5,8 +5,9 @@ use crate::support::{Cluster, Host, package};
 fn assert_unnoticed(host: &Host, steps: &[&dyn Fn()]) {
     let snapshot = || {
         let node = host.node();
-        let marks = [&node["metadata"]["labels"], &node["metadata"]["annotations"], &node["spec"]];
-        (host.kubelet_pid(), marks.map(ToString::to_string))
+        let marks =
+            [&node["metadata"]["labels"], &node["metadata"]["annotations"], &node["spec"]["unschedulable"]];
+        (host.kubelet_pid(), host.taints(), marks.map(ToString::to_string))
     };
     let before = snapshot();
     for step in steps {

@@ -18,7 +18,7 @@ use crate::apply::{Change, health, unit};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::nodes;
 use crate::config::{Config, Input, Loaded, SavedJoin, Timeout};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Kind, Result, Warnings};
 use crate::host::lock::Lock;
 use crate::host::state::{Cluster, Membership, State};
 use crate::host::{self, Host, kubelet};
@@ -183,15 +183,20 @@ impl Join {
 
     /// The daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
     fn refuse_to_repeat_a_failure(&self) -> Result<()> {
-        let digest = Some(plan::digest(&self.wanted.fit, &self.wanted.rendered.files));
-        match &self.state.last_rollback {
-            Some(failed)
-                if failed.change == digest
-                    && Timestamp::now().duration_since(failed.time) < RETRY_AFTER_ROLLBACK =>
-            {
+        let spec = self.wanted.spec.clone().with_profile(self.state.profile.profile);
+        let wanted = Wanted::new(spec, &self.state.base, &self.host, &mut Warnings::default())?;
+        let digest = Some(plan::digest(&wanted.fit, &wanted.rendered.files));
+        let is_recent = |time: Timestamp| Timestamp::now().duration_since(time) < RETRY_AFTER_ROLLBACK;
+        match self
+            .state
+            .last_rollback
+            .as_ref()
+            .filter(|failed| failed.change == digest && is_recent(failed.time))
+        {
+            Some(failed) => {
                 Err(Error::new(Kind::RolledBack, &failed.reason).fix("correct the setting that it names"))
             }
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
 
@@ -212,15 +217,13 @@ impl Join {
             && !nodes::awaits_kubelet(node)
     }
 
-    async fn change(&self) -> Change {
+    async fn change(&self, new_credential: bool) -> Change {
         let mut change = self.wanted.change(&self.state, &self.host, &self.observed, self.config());
         let is_running =
             self.host.kubelet.process().is_some() && health::answers(change.health.healthz).await;
         // A kubelet registers only as it starts, and reads its credential only then.
-        change.plan.restart |= !is_running
-            || self.node.is_none()
-            || self.needs_certificate()
-            || !self.host.kubelet.reads_env_file();
+        change.plan.restart |=
+            !is_running || self.node.is_none() || new_credential || !self.host.kubelet.reads_env_file();
         change
     }
 
@@ -239,7 +242,7 @@ impl Join {
     }
 
     async fn preview(self, input: &Input) -> Result<Outcome> {
-        let change = self.change().await;
+        let change = self.change(self.needs_certificate()).await;
         if self.needs_certificate() {
             tracing::info!("a real run would request a client certificate and write {}", paths::KUBECONFIG);
         }

@@ -9,39 +9,40 @@ use crate::apply::{self, health, unit};
 use crate::bootstrap::certificate;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::kubeconfig::Access;
-use crate::cluster::{Api, nodes, retry};
+use crate::cluster::{Api, node_config, nodes, retry};
 use crate::config::{Input, Timeout};
 use crate::disk;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Warnings};
 use crate::host::capacity::Capacity;
 use crate::host::state::State;
 use crate::host::{cri, network, systemd};
 use crate::model::effective::REGISTER_NODE;
 use crate::model::paths;
+use crate::model::profile::Accepted;
 use crate::node::marks::{Claim, Marks};
 use crate::node::register;
 use crate::node::verify::NodeWatch;
 use crate::reconcile::Outcome;
 use crate::reconcile::link::Link;
+use crate::reconcile::wanted::Wanted;
 use crate::render::{self, NodeFacts};
 
 impl Join {
-    pub(super) async fn run(self, input: &Input, options: Options) -> Result<Outcome> {
+    pub(super) async fn run(mut self, input: &Input, options: Options) -> Result<Outcome> {
+        if let Some(delegate) = self.delegate() {
+            delegate.preflight().await?;
+        }
+        // Decided first: a new credential is a reason to restart, which cannot be seen once it is there.
+        let must_restart = self.needs_certificate();
+        let (api, enrolled) = self.enrol().await?;
+        self.take_profile(&api).await?;
+
         let (spec, timeout) = (&self.wanted.spec, |which| self.config().join.timeout(which));
-        let change = self.change().await;
+        let change = self.change(must_restart).await;
         let diff = change.plan.diff() + &self.other_diffs(input)?;
         let restarted = change.plan.restart;
         let mut changed = !self.state.joined || !change.plan.is_empty() || !diff.is_empty();
-
-        let delegate = self.kubeadm.filter(|_| !self.state.joined).map(|kubeadm| Delegate {
-            config: self.config(),
-            spec,
-            kubeadm,
-        });
-        if let Some(delegate) = &delegate {
-            delegate.preflight().await?;
-        }
-        let (api, enrolled) = self.enrol().await?;
+        let delegate = self.delegate();
         if let Some(delegate) = &delegate {
             delegate.prepare().await?;
         }
@@ -96,6 +97,29 @@ impl Join {
             restarted,
             diff,
         })
+    }
+
+    fn delegate(&self) -> Option<Delegate<'_>> {
+        self.kubeadm.map(|kubeadm| Delegate { config: self.config(), spec: &self.wanted.spec, kubeadm })
+    }
+
+    /// Only the node's own credential may read the cluster's profile, so this comes between it and the files.
+    async fn take_profile(&mut self, api: &Api) -> Result<()> {
+        if self.wanted.spec.control_plane {
+            return Ok(());
+        }
+        let patience = self.config().join.timeout(Timeout::ApiCall);
+        let published =
+            retry("reading the latency profile", patience, async || node_config::fetch(api).await).await?;
+        let local = self.config().agent.latency_profile;
+        if !self.state.joined {
+            self.state.profile = Accepted::first(local, &published);
+        } else if let Some(jump) = self.state.profile.follow(local, &published) {
+            tracing::warn!("{}", jump.to_error());
+        }
+        let spec = self.wanted.spec.clone().with_profile(self.state.profile.profile);
+        self.wanted = Wanted::new(spec, &self.state.base, &self.host, &mut Warnings::default())?;
+        Ok(())
     }
 
     /// Gives the node its own credential, and says whether that changed a file.

@@ -1,7 +1,7 @@
 //! Kind clusters and their bootstrap tokens.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{env, fmt};
 
 use serde_json::Value;
@@ -57,6 +57,7 @@ pub struct Cluster {
 pub struct OwnCluster {
     cluster: Cluster,
     name: String,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl std::ops::Deref for OwnCluster {
@@ -96,8 +97,11 @@ impl Cluster {
 
     /// A cluster for one test, which may change anything in it. It lasts as long as the result.
     pub fn own(version: &'static str) -> OwnCluster {
+        // Two cores carry one of these beside the shared ones, and no more.
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let name = lab::unique_name("cluster");
-        OwnCluster { cluster: Self::start(&name, version), name }
+        OwnCluster { cluster: Self::start(&name, version), name, _turn: turn }
     }
 
     /// Like [`Cluster::host`], with the images of a control plane.

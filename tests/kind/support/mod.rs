@@ -24,7 +24,7 @@ pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const STATE: &str = "/var/lib/nodereg/state.json";
 
 /// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Waits until `condition` holds. `what` completes "timed out waiting until ...".
 #[track_caller]

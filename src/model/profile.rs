@@ -1,0 +1,230 @@
+//! Worker latency profiles, and which change of profile a node accepts.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// Left unset, the report frequency would copy the update frequency, and multiply a node's writes.
+pub const REPORT_FREQUENCY: &str = "5m";
+
+pub const GRACE_FLAG: &str = "node-monitor-grace-period";
+pub const TOLERATION_FLAGS: [&str; 2] =
+    ["default-not-ready-toleration-seconds", "default-unreachable-toleration-seconds"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Profile {
+    Default,
+    MediumUpdateAverageReaction,
+    LowUpdateSlowReaction,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Values {
+    pub node_status_update_frequency: &'static str,
+    pub node_status_report_frequency: &'static str,
+    pub node_monitor_grace_period: &'static str,
+    pub toleration_seconds: u32,
+}
+
+impl Profile {
+    pub const ALL: [Self; 3] =
+        [Self::Default, Self::MediumUpdateAverageReaction, Self::LowUpdateSlowReaction];
+
+    pub fn values(self) -> Values {
+        let (update, grace, toleration_seconds) = match self {
+            Self::Default => ("10s", "40s", 300),
+            Self::MediumUpdateAverageReaction => ("20s", "2m", 60),
+            Self::LowUpdateSlowReaction => ("1m", "5m", 60),
+        };
+        Values {
+            node_status_update_frequency: update,
+            node_status_report_frequency: REPORT_FREQUENCY,
+            node_monitor_grace_period: grace,
+            toleration_seconds,
+        }
+    }
+}
+
+impl FromStr for Profile {
+    type Err = Error;
+
+    /// A name's first word is enough.
+    fn from_str(text: &str) -> Result<Self> {
+        let named = |(profile, word): &(Self, &str)| {
+            text.eq_ignore_ascii_case(word) || text.eq_ignore_ascii_case(&profile.to_string())
+        };
+        let found = Self::ALL.into_iter().zip(["Default", "Medium", "Low"]).find(named);
+        found.map(|(profile, _)| profile).ok_or_else(|| {
+            Error::config(format!("{text:?} is not a latency profile"))
+                .fix(format!("use {}", super::join(Self::ALL, " or ")))
+        })
+    }
+}
+
+impl Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// The cluster's `NodeConfig`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeConfig {
+    pub uid: String,
+    pub generation: i64,
+    pub profile: Option<Profile>,
+}
+
+/// What a node knows of that object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Published {
+    #[default]
+    Unknown,
+    Absent,
+    Object(NodeConfig),
+}
+
+/// The profile that a node last accepted, and from where. Stored in the state file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub profile: Option<Profile>,
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    #[default]
+    None,
+    Local,
+    /// The UID of the `NodeConfig`.
+    Object(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prohibited {
+    from: Option<Profile>,
+    to: Option<Profile>,
+    /// Set if a change of the object is to blame, and not an edit on this node.
+    pub object: Option<NodeConfig>,
+}
+
+impl Accepted {
+    /// A joining node starts on the current profile, whichever it is.
+    pub fn first(local: Option<Profile>, published: &Published) -> Self {
+        Self::default().offer(local, published).unwrap_or_default()
+    }
+
+    /// Takes the profile that is now asked for, unless that is a prohibited jump.
+    pub fn follow(&mut self, local: Option<Profile>, published: &Published) -> Option<Prohibited> {
+        let offer = self.offer(local, published)?;
+        // The API server has checked each step within one object, also those that this node slept through.
+        let same_object = matches!(offer.source, Source::Object(_)) && offer.source == self.source;
+        if same_object || !is_jump(self.profile, offer.profile) {
+            *self = offer;
+            return None;
+        }
+        let object = match published {
+            Published::Object(object) if local.is_none() && self.source != Source::Local => {
+                Some(object.clone())
+            }
+            _ => None,
+        };
+        Some(Prohibited { from: self.profile, to: offer.profile, object })
+    }
+
+    fn offer(&self, local: Option<Profile>, published: &Published) -> Option<Self> {
+        match (local, published) {
+            (Some(_), _) => Some(Self { profile: local, source: Source::Local }),
+            (None, Published::Object(object)) => {
+                Some(Self { profile: object.profile, source: Source::Object(object.uid.clone()) })
+            }
+            (None, Published::Absent) if self.source == Source::Local => Some(Self::default()),
+            (None, Published::Absent | Published::Unknown) => None,
+        }
+    }
+}
+
+/// Half-way through such a jump, slow kubelets would meet a short grace period and be taken for dead.
+fn is_jump(from: Option<Profile>, to: Option<Profile>) -> bool {
+    let ends = [from, to].map(|profile| profile.unwrap_or(Profile::Default));
+    ends.contains(&Profile::Default) && ends.contains(&Profile::LowUpdateSlowReaction)
+}
+
+impl Prohibited {
+    pub const REASON: &str = "ActionProhibited";
+
+    pub fn to_error(&self) -> Error {
+        let name = |profile: Option<Profile>| {
+            profile.map_or("Default (unset)".to_owned(), |profile| profile.to_string())
+        };
+        let origin = self.object.as_ref().map_or("this node's configuration".to_owned(), |object| {
+            format!("NodeConfig cluster (UID {}, generation {})", object.uid, object.generation)
+        });
+        let (from, to) = (name(self.from), name(self.to));
+        Error::config(format!(
+            "{origin} asks for the latency profile {to}; the jump from {from} is prohibited, so {from} stays"
+        ))
+        .fix(format!("go through {}", Profile::MediumUpdateAverageReaction))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEFAULT: Option<Profile> = Some(Profile::Default);
+    const MEDIUM: Option<Profile> = Some(Profile::MediumUpdateAverageReaction);
+    const LOW: Option<Profile> = Some(Profile::LowUpdateSlowReaction);
+
+    fn object(uid: &str, profile: Option<Profile>) -> Published {
+        Published::Object(NodeConfig { uid: uid.into(), generation: 1, profile })
+    }
+
+    #[test]
+    fn a_new_object_may_take_any_step_but_the_four_jumps() {
+        let jumps = [(None, LOW), (DEFAULT, LOW), (LOW, None), (LOW, DEFAULT)];
+        for (from, to) in [None, DEFAULT, MEDIUM, LOW]
+            .into_iter()
+            .flat_map(|from| [None, DEFAULT, MEDIUM, LOW].map(|to| (from, to)))
+        {
+            let mut accepted = Accepted::first(None, &object("old", from));
+            let refused = accepted.follow(None, &object("new", to));
+            let jump = jumps.contains(&(from, to));
+            assert_eq!(refused.is_some_and(|refused| refused.object.is_some()), jump, "{from:?} to {to:?}");
+            assert_eq!(accepted.profile, if jump { from } else { to });
+        }
+    }
+
+    #[test]
+    fn a_node_that_was_offline_catches_up_within_one_object() {
+        let mut accepted = Accepted::first(None, &object("a", DEFAULT));
+        assert_eq!((accepted.follow(None, &object("a", LOW)), accepted.profile), (None, LOW));
+    }
+
+    #[test]
+    fn losing_the_object_changes_nothing() {
+        let mut accepted = Accepted::first(None, &object("a", LOW));
+        for published in [Published::Absent, Published::Unknown] {
+            assert_eq!((accepted.follow(None, &published), accepted.profile), (None, LOW));
+        }
+    }
+
+    #[test]
+    fn the_local_profile_wins_and_its_removal_is_judged_as_a_local_edit() {
+        let cluster = object("a", DEFAULT);
+        let mut accepted = Accepted::first(LOW, &cluster);
+        assert_eq!(accepted.follow(None, &Published::Unknown), None);
+        for published in [&cluster, &Published::Absent] {
+            assert_eq!((accepted.follow(None, published).unwrap().object, accepted.profile), (None, LOW));
+        }
+        assert_eq!(
+            (accepted.follow(MEDIUM, &cluster), accepted.follow(None, &cluster), accepted.profile),
+            (None, None, DEFAULT)
+        );
+    }
+}
