@@ -54,6 +54,7 @@ impl Mock {
         let key = KeyPair::generate().unwrap();
         let leaf =
             CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
+        #[expect(deprecated, reason = "ring is the provider that the client uses")]
         let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
         let config = Arc::new(

@@ -50,6 +50,8 @@ pub struct Loaded {
     pub config: Config,
     /// The new text of the saved file, if a join should change it.
     pub to_save: Option<String>,
+    /// What `adopt` found belongs to a membership that has ended.
+    forgets_adoption: bool,
     pub warnings: Warnings,
 }
 
@@ -63,20 +65,39 @@ impl Input {
         self.given.is_some()
     }
 
-    /// This input with `derived` in place of its file and flags, less what the user's own files say already.
-    pub fn with_derived(&self, mut derived: Config) -> Result<Self> {
-        let input = |flags| Self { directory: self.directory.clone(), given: None, flags };
-        let installed = input(Config::default()).load(SavedJoin::Keep)?.config.agent;
-        derived.agent.labels.retain(|key, value| installed.labels.get(key) != Some(value));
-        derived.agent.kubelet.retain(|key, value| installed.kubelet.get(key) != Some(value));
-        Ok(input(derived))
+    pub fn adopted_path(&self) -> PathBuf {
+        self.directory.join(paths::ADOPTED_CONFIG)
+    }
+
+    /// The text to save for an adopted node, less what the user's own files say already.
+    pub fn adopted_text(&self, mut derived: Config) -> Result<String> {
+        let mut installed = Config::default();
+        for path in self.installed_files().iter().filter(|path| **path != self.adopted_path()) {
+            installed = installed.overridden_by(
+                parse(&read_text(path)?, &path.display().to_string(), &mut Warnings::default())?.into(),
+            );
+        }
+        derived.agent.labels.retain(|key, value| installed.agent.labels.get(key) != Some(value));
+        derived.agent.kubelet.retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
+        Ok(derived.to_text(
+            "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n",
+        ))
     }
 
     pub fn save(&self, loaded: &Loaded) -> Result<()> {
+        if loaded.forgets_adoption {
+            disk::remove(self.adopted_path())?;
+        }
         let Some(text) = &loaded.to_save else { return Ok(()) };
         disk::write(self.saved_path(), text, disk::PUBLIC)?;
         tracing::info!("saved the configuration as {}", self.saved_path().display());
         Ok(())
+    }
+
+    fn starts_afresh(&self, saved_join: SavedJoin) -> bool {
+        let given = self.given.iter().filter_map(|given| given.documents.join.as_ref());
+        saved_join == SavedJoin::Fallback
+            && given.chain([&self.flags.join]).any(|join| join.discovery.names_a_cluster())
     }
 
     pub fn installed_files(&self) -> Vec<PathBuf> {
@@ -92,7 +113,11 @@ impl Input {
         let mut config = Config::default();
         let mut saved = Documents::default();
         let mut saved_before = Config::default();
+        let forgets_adoption = self.starts_afresh(saved_join);
         for path in installed_files(&self.directory, &mut warnings)? {
+            if forgets_adoption && path == self.adopted_path() {
+                continue;
+            }
             let mut documents = parse(&read_text(&path)?, &path.display().to_string(), &mut warnings)?;
             if path == self.saved_path() {
                 saved_before = documents.clone().into();
@@ -112,7 +137,12 @@ impl Input {
         let config = config.overridden_by(self.flags.clone());
         warn_of_idle_fields(&config.join, &mut warnings);
         let text = saved.overridden_by(self.flags.clone()).to_saved_text();
-        Ok(Loaded { config, to_save: (text != saved_before.to_saved_text()).then_some(text), warnings })
+        Ok(Loaded {
+            config,
+            to_save: (text != saved_before.to_saved_text()).then_some(text),
+            forgets_adoption,
+            warnings,
+        })
     }
 
     /// What `--config` holds replaces its saved copy, so that a line removed from the file is gone.
@@ -127,9 +157,7 @@ impl Input {
         if given.is_some_and(|given| given.agent.is_some()) {
             saved.agent = None;
         }
-        let names_a_cluster =
-            given_join.into_iter().chain([&self.flags.join]).any(|join| join.discovery.names_a_cluster());
-        if saved_join == SavedJoin::Fallback && names_a_cluster {
+        if self.starts_afresh(saved_join) {
             saved.join = None;
         }
         let Some((kept, given)) = saved.join.as_mut().zip(given_join) else { return saved };

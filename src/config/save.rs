@@ -19,9 +19,13 @@ impl Config {
     }
 
     pub fn to_saved_text(&self) -> String {
+        self.to_text(HEADER)
+    }
+
+    pub(super) fn to_text(&self, header: &str) -> String {
         let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
         let documents = [Some(self.join.to_document()), agent];
-        format!("{HEADER}{}", crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n"))
+        format!("{header}{}", crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n"))
     }
 }
 

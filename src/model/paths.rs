@@ -17,6 +17,8 @@ pub const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 pub const CONFIG_DIR: &str = "/etc/nodereg";
 /// Under the configuration directory. It sorts last, because its content came from `--config` and flags.
 pub const SAVED_CONFIG: &str = "conf.d/zz-join.yaml";
+/// It sorts first, so that whatever is configured later merges over what the node had.
+pub const ADOPTED_CONFIG: &str = "conf.d/00-adopted.yaml";
 pub const STATE_FILE: &str = "/var/lib/nodereg/state.json";
 pub const LOCK_FILE: &str = "/run/nodereg/lock";
 /// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.

@@ -11,6 +11,7 @@ use crate::cluster::{Api, nodes};
 use crate::error::Result;
 use crate::model::kubeadm::CRI_SOCKET_ANNOTATION;
 use crate::model::label::{self, Labels};
+use crate::model::profile::Profile;
 use crate::model::spec::{Base, NodeSpec};
 use crate::model::{join, split_list};
 
@@ -121,6 +122,10 @@ impl Marks {
             conflicts += 1;
         }
     }
+}
+
+pub fn applied_profile(node: &Node) -> Option<Profile> {
+    node.metadata.annotations.as_ref()?.get(LATENCY_PROFILE)?.parse().ok()
 }
 
 struct Merge {

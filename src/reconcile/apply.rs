@@ -102,6 +102,12 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
         let mut findings = preflight::refused_flags(&wanted::flag_errors(&review.host, &wanted.spec).await);
         findings.extend(preflight::unusable_resolver(&resolver, disk::read(&resolver)?.as_deref()));
         findings.extend(preflight::unusable_unit(&review.host.kubelet));
+        // Without its runtime any kubelet exits, and the change would get the blame.
+        let socket = &wanted.spec.cri_socket;
+        let runtime = host::cri::probe(socket).await.err();
+        findings.extend(runtime.map(|failure| {
+            Finding::new(Level::Error, "CRI", format!("{socket}: {failure}"), "start the runtime")
+        }));
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
         preflight::verdict(&findings)?;
     }

@@ -23,9 +23,11 @@ fn digest(finding: &Finding) -> String {
 pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -> Result<bool> {
     let (state, spec) = (&review.state, review.spec());
     let marked = match view.node.as_ref().filter(|_| !view.is_taken()) {
-        Some(node) => Marks::apply(&view.api, node, spec, &state.base, Claim::Nothing)
-            .await
-            .map(|marks| !marks.is_empty()),
+        Some(node) => {
+            // A kubelet that registers again brings nodereg's labels, but not the record that they are nodereg's.
+            let claim = if node.metadata.uid == state.node_uid { Claim::Nothing } else { Claim::Matching };
+            Marks::apply(&view.api, node, spec, &state.base, claim).await.map(|marks| !marks.is_empty())
+        }
         None => Ok(false),
     };
     let (mut posted, mut reported) = (Vec::new(), BTreeSet::new());

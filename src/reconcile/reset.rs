@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
 use super::join::control_plane;
 use crate::apply::unit;
 use crate::bootstrap::credential::Credential;
+use crate::cluster::{Api, nodes};
 use crate::config::Input;
 use crate::error::{Error, Result};
 use crate::host::kubelet::Kubelet;
@@ -35,6 +37,8 @@ pub struct Reset {
     pub diff: String,
     #[serde(skip)]
     cri_socket: String,
+    #[serde(skip)]
+    node_exists: Result<bool>,
 }
 
 /// `confirm` is asked once it is known what would go.
@@ -54,6 +58,21 @@ pub async fn reset(
     if reset.control_plane && command::find("kubeadm").is_none() {
         return Err(Error::check("a control plane is reset by kubeadm, which is not installed")
             .fix("install it, so that the etcd member is removed"));
+    }
+    // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
+    match &reset.node_exists {
+        _ if !reset.control_plane || !disk::exists(control_plane::manifest("etcd")) => {}
+        Ok(true) => {}
+        Ok(false) => {
+            return Err(Error::check(
+                "the Node has been deleted, so kubeadm could not remove this host's etcd member",
+            )
+            .fix("run `nodereg join` to register it again, then reset, and delete the Node last"));
+        }
+        Err(error) => tracing::warn!(
+            "{}; if the cluster lives on, remove this host's etcd member with `etcdctl member remove`",
+            error.message
+        ),
     }
     // First, so that the daemon and the guard restore nothing.
     disk::remove(paths::MEMBER_MARKER)?;
@@ -82,12 +101,20 @@ impl Reset {
             kubelet::read_files()?.or(&applied.map(|applied| applied.files.clone()).unwrap_or_default());
         let effective = Kubelet::observe(None).await.effective(&files);
         // A copy of another machine's disk must not speak for that machine's Node or etcd member.
-        let is_copy = state.as_ref().is_some_and(|state| state.machine != machine::identity());
+        let node_name = applied
+            .map(|applied| applied.spec.name.clone())
+            .or_else(|| Credential::load().ok()?.certificate.node);
+        let node = find_node(node_name.as_ref()).await;
+        let owners = [
+            state.as_ref().map(|state| state.machine.clone()),
+            node.iter().flatten().find_map(nodes::identity),
+        ];
+        let is_copy = owners.into_iter().flatten().any(|owner| owner != machine::identity());
         let is_control_plane = disk::exists(control_plane::manifest("kube-apiserver"))
             || disk::exists(control_plane::manifest("etcd"));
         if is_copy && is_control_plane {
             tracing::warn!(
-                "this disk is a copy of a control plane's: remove {} and /var/lib/etcd yourself",
+                "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
                 paths::MANIFESTS
             );
         }
@@ -97,7 +124,7 @@ impl Reset {
             .into_iter()
             .rev()
             .map(|file| file.path().into())
-            .chain([input.saved_path(), unit::DROP_IN.into()])
+            .chain([input.saved_path(), input.adopted_path(), unit::DROP_IN.into()])
             .collect();
         let others = other_files(&effective, ca);
         let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
@@ -114,9 +141,6 @@ impl Reset {
             || disk::exists(paths::MEMBER_MARKER)
             || state.is_some()
             || files.config.is_some();
-        let node_name = applied
-            .map(|applied| applied.spec.name.clone())
-            .or_else(|| Credential::load().ok()?.certificate.node);
         let commands = node_name.iter().filter(|_| !is_copy).flat_map(|name| {
             [
                 format!("kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"),
@@ -131,9 +155,17 @@ impl Reset {
             dry_run: false,
             removed: readable.iter().chain(&others).filter(exists).filter(|_| has_joined).cloned().collect(),
             diff: if has_joined { diff } else { String::new() },
+            node_exists: node.map(|node| node.is_some()),
             cri_socket: effective.text(RUNTIME_ENDPOINT),
         })
     }
+}
+
+/// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
+async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
+    let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
+    let api = control_plane::admin().or_else(|_| Api::new(&Credential::load()?.access))?;
+    api.find(&nodes::path(name)).await
 }
 
 fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use super::apply::{carry_out, checked_change, may_restart};
 use super::review::{self, Review};
 use super::view::View;
+use super::wanted;
 use crate::apply::Change;
 use crate::apply::health::Health;
 use crate::config::{Config, DriftPolicy};
 use crate::error::{Error, Result};
 use crate::host::state::Applied;
-use crate::model::spec::{KubeletFile, NodeSpec};
+use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::plan::{self, Plan};
 
 /// Restores lost files, undoes edits if the policy says so, and writes what takes effect without a restart.
@@ -22,9 +23,17 @@ pub async fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Dura
     let (missing, drifted) = (review.missing(), review.drifted());
     let wait = review::time_to_quiet().filter(|_| !missing.is_empty() || !drifted.is_empty());
     let may_repair = wait.is_none() && review::has_credentials(&review.state);
+    // An edit that the kubelet runs on may be one that only a drain can undo.
+    let effective = |files: &Files| review.host.kubelet.effective(files);
+    let (spec, applied) = (review.spec(), review.applied());
+    let undoes_edits = drift == DriftPolicy::Repair
+        && plan::refuse_if_disruptive(
+            (spec, &effective(&wanted::in_use(&review.host, &applied))),
+            (spec, &effective(&applied)),
+        )
+        .is_ok();
     let hands_off = |file: KubeletFile| {
-        (missing.contains(&file) && !may_repair)
-            || (drifted.contains(&file) && !(may_repair && drift == DriftPolicy::Repair))
+        (missing.contains(&file) && !may_repair) || (drifted.contains(&file) && !(may_repair && undoes_edits))
     };
 
     let mut next = live_part(review);

@@ -3,11 +3,12 @@
 use crate::apply::Change;
 use crate::apply::health::{Health, SUSTAINED};
 use crate::config::{Config, Timeout, patches};
+use crate::disk;
 use crate::error::{Result, Warnings};
 use crate::host::Host;
 use crate::host::state::{Applied, State};
 use crate::model::effective::Effective;
-use crate::model::spec::{Base, Files, NodeSpec, Patch};
+use crate::model::spec::{Base, Files, KubeletFile, NodeSpec, Patch};
 use crate::plan::{self, Plan};
 use crate::render::{self, Fit, Rendered, Unresolved};
 
@@ -67,7 +68,7 @@ impl Wanted {
         }
         if let Some(applied) = state.filter(|state| state.joined).and_then(|state| state.applied.as_ref()) {
             plan::refuse_if_disruptive(
-                (&applied.spec, &host.kubelet.effective(&applied.files)),
+                (&applied.spec, &host.kubelet.effective(&in_use(host, &applied.files))),
                 (&self.spec, &self.effective),
             )?;
         }
@@ -84,7 +85,7 @@ impl Wanted {
         let interrupted = state.journal.as_ref().map(|journal| journal.previous.clone());
         Change {
             next: Applied { spec: self.spec.clone(), files: plan.outcome(observed) },
-            last_good: applied.or(interrupted).unwrap_or_default(),
+            last_good: applied.map(|applied| in_use(host, &applied)).or(interrupted).unwrap_or_default(),
             health: Health {
                 healthz: self.effective.healthz(),
                 // A first join has the Node as its proof, and no pods to protect.
@@ -95,6 +96,23 @@ impl Wanted {
             plan,
         }
     }
+}
+
+/// The files that a kubelet has been running on for a while: the applied ones, unless it started on an edit.
+pub fn in_use(host: &Host, applied: &Files) -> Files {
+    let mut files = applied.clone();
+    let Some(process) =
+        host.kubelet.process().filter(|process| process.started.elapsed().is_ok_and(|age| age > SUSTAINED))
+    else {
+        return files;
+    };
+    for file in KubeletFile::ALL
+        .into_iter()
+        .filter(|file| disk::modified(file.path()).is_some_and(|time| time < process.started))
+    {
+        files.set(file, disk::read(file.path()).ok().flatten().as_deref().or(applied.get(file)));
+    }
+    files
 }
 
 /// Whether the running kubelet started on other files than the applied ones.

@@ -16,17 +16,25 @@ fn adopting_keeps_the_nodes_settings_and_restarts_nothing() {
         let before = (host.kubelet_pid(), host.read(ENV_FILE), host.read(KUBELET_CONFIG));
 
         host.assert_writes_nothing(|| host.run("nodereg adopt --dry-run")).succeeds().prints("maxPods: 48");
-        let adopted = if by_join { host.join("-o json") } else { host.run("nodereg adopt -o json") };
+        host.write("/root/join.yaml", crate::support::agent_config("labels: {more: b}"));
+        let adopted = if by_join {
+            host.join("--config /root/join.yaml -o json")
+        } else {
+            host.run("nodereg adopt -o json")
+        };
         assert_eq!(adopted.succeeds().json()["changed"], true);
         for again in ["adopt", "apply"] {
             assert_eq!(host.run(&format!("nodereg {again} -o json")).succeeds().json()["changed"], false);
         }
-        assert_eq!((host.kubelet_pid(), host.read(ENV_FILE), host.read(KUBELET_CONFIG)), before);
+        // A label from --config is the one thing that may be new.
+        let env = host.read(ENV_FILE);
+        assert_eq!((host.kubelet_pid(), host.read(KUBELET_CONFIG)), (before.0, before.2));
+        assert!(if by_join { env.contains("--node-labels=more=b,pool=a") } else { env == before.1 }, "{env}");
 
         // The derived file is the one place to edit, and a damaged state is rebuilt from the node.
         host.sh(&format!("echo '{{' >{STATE}"));
         host.run("nodereg apply").exits(1).says("is damaged").says("nodereg adopt");
-        host.sh(&format!("rm {STATE}; nodereg adopt; sed -i 's/pool: a/pool: b/' /etc/nodereg/conf.d/zz-join.yaml; nodereg apply"));
+        host.sh(&format!("rm {STATE}; nodereg adopt; sed -i 's/pool: a/pool: b/' /etc/nodereg/conf.d/00-adopted.yaml; nodereg apply"));
         assert_eq!(host.node()["metadata"]["labels"]["pool"], "b");
         host.run("nodereg render").succeeds().prints("maxPods: 48").prints("--v=1").prints("a:NoSchedule");
     }

@@ -70,6 +70,7 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
 
     host.install_deb("1.0.0");
     cluster.kubectl(&format!("delete node {}", host.name));
+    host.run("nodereg reset --force").exits(3).says("etcd member");
     host.restart_kubelet();
     assert!(host.wait_event("MarksMissing").contains("nodereg join"));
     cluster.kubectl(&format!("taint node {} theirs:PreferNoSchedule", host.name));

@@ -61,14 +61,19 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
 
     // Neither the missing resource nor a changed ConfigMap moves the daemon.
     cluster.kubectl("-n kube-system get configmap kubelet-config -o yaml | sed 's/^    kind: KubeletConfiguration/&\\n    maxPods: 49/' | kubectl replace -f -");
-    cluster.control_plane.write("/root/cluster.yaml", include_str!("../../packaging/cluster.yaml"));
-    cluster.kubectl(
-        "apply -f /root/cluster.yaml && kubectl wait --for condition=established crd/nodeconfigs.nodereg.io",
-    );
-    first.sh("systemctl stop nodereg");
-    assert_the_api_server_refuses_jumps(&cluster);
     first.after_a_pass();
     assert!(!first.read(KUBELET_CONFIG).contains("maxPods") && first.status()["pending"].is_null());
+
+    // The CRD's rules are tried before nodes may read it. The daemon then notices by itself.
+    let install = |manifest: &str| {
+        cluster.control_plane.write("/root/cluster.yaml", manifest);
+        cluster.kubectl("apply -f /root/cluster.yaml");
+    };
+    let manifest = include_str!("../../packaging/cluster.yaml");
+    install(manifest.split("\n---\n").next().unwrap());
+    cluster.kubectl("wait --for condition=established crd/nodeconfigs.nodereg.io");
+    assert_the_api_server_refuses_jumps(&cluster);
+    install(manifest);
 
     // A late joiner starts on Low, which the first node may not jump to.
     publish(&cluster, LOW);

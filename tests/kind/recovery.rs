@@ -62,10 +62,12 @@ fn a_new_host_name_keeps_the_node_a_clone_is_refused_and_a_dead_machine_is_repla
 
     let other = cluster.host();
     let disk = host.sh(&format!("tar -C / -cz etc/kubernetes etc/nodereg var/lib/nodereg var/lib/kubelet/{{pki,nodereg-managed,config.yaml}} {ENV_FILE} 2>/dev/null | base64"));
+    host.wait_ready();
     other.write("/run/disk", disk);
     other.sh("base64 -d /run/disk | tar -C / -xz");
     other.join("").exits(3).says("cloned").says("nodereg reset");
     other.run("nodereg apply").exits(3).says("cloned");
+    other.run("nodereg adopt").exits(3).says("cloned");
     other.run("nodereg reset --force").succeeds().never_mentions("kubectl delete");
 
     cluster.kubectl(&format!("label node {name} inherited=yes"));
@@ -83,4 +85,5 @@ fn a_new_host_name_keeps_the_node_a_clone_is_refused_and_a_dead_machine_is_repla
     eventually("the old machine sees that it was replaced", || {
         host.status()["problems"].to_string().contains("NodeTaken")
     });
+    host.run("nodereg reset --force").succeeds().never_mentions("kubectl delete");
 }

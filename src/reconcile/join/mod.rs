@@ -81,7 +81,7 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
         let dry_run = loaded.config.join.dry_run == Some(true);
         membership.state().map_or(Ok(()), State::refuse_a_copy)?;
         preflight::verdict(&Vec::from_iter(link::other_cluster(&loaded.config, membership.state()).await))?;
-        if membership.state().is_none() && disk::exists(paths::KUBECONFIG) {
+        if membership.state().is_none() && disk::exists(paths::KUBELET_CONFIG) {
             if lock.is_none() && !dry_run {
                 lock = Some(Lock::acquire().await?);
                 continue;
@@ -89,6 +89,9 @@ pub async fn join(input: &Input, options: Options) -> Result<Outcome> {
             if let Some(adoption) = Adoption::prepare(input, &loaded.config).await? {
                 let outcome = adoption.finish(input, dry_run).await?;
                 if dry_run {
+                    tracing::warn!(
+                        "a real run then applies its configuration, which may restart the kubelet; to see that, adopt first"
+                    );
                     return Ok(outcome);
                 }
                 adopted = true;

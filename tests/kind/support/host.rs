@@ -161,12 +161,14 @@ impl Host {
         result
     }
 
-    /// Asserts that the token's secret is in no file and not in the journal.
+    /// Asserts that the token's secret is in no file and not in the journal. An etcd member holds the
+    /// cluster's own Secret, which is no trace of the join.
     #[track_caller]
     pub fn assert_no_trace_of(&self, token: &Token) {
         let secret = &token.secret;
         let places = "/etc /home /opt /root /run /tmp /usr/lib/systemd /usr/local/etc /var";
-        let files = self.run(&format!("grep -rlsF -D skip --exclude-dir containerd {secret} {places}"));
+        let files =
+            self.run(&format!("grep -rlsF -D skip --exclude-dir={{containerd,etcd}} {secret} {places}"));
         assert!(files.code != Some(0) && files.stdout.is_empty(), "the token is on disk\n{files}");
         self.run("journalctl --sync; journalctl --all --output export").succeeds().never_mentions(secret);
     }
@@ -198,6 +200,6 @@ impl Drop for Host {
         }
         // Failures are left to the reaper: a panic here could hide the test's own.
         let _ = Command::new("docker").args(["rm", "--force", "--volumes", &self.name]).output();
-        self.cluster.control_plane.run(&format!("kubectl delete node {} --wait=false", self.name));
+        self.cluster.control_plane.run(&format!("timeout 10 kubectl delete node {} --wait=false", self.name));
     }
 }
