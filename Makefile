@@ -7,6 +7,8 @@ SHELL := bash
 ONLY ?=
 # Kind tests at a time.
 THREADS ?= 3
+# A second etcd member and API server need the whole of a small machine.
+ALONE = control_plane::
 
 SCRIPTS = $(shell find . \( -name .git -o -name target \) -prune -o -type f -exec awk \
 	'FILENAME ~ /\.sh$$/ || /^.!.*[\/ ](ba)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
@@ -42,7 +44,13 @@ kind:
 		tests/lab/install; \
 		[[ -n $${NODEREG_BIN:-} ]] || $(MAKE) --no-print-directory lint-packages; \
 		export NODEREG_BIN=$${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}; \
-		cargo test --locked --test kind -- --ignored --test-threads=$(THREADS) $(ONLY) | cat; \
+		run() { cargo test --locked --test kind -- --ignored "$$@" | cat; }; \
+		if [[ -n '$(ONLY)' ]]; then \
+			run --test-threads=$(THREADS) $(ONLY); \
+		else \
+			run --test-threads=$(THREADS) $(addprefix --skip ,$(ALONE)); \
+			run --test-threads=1 $(ALONE); \
+		fi; \
 	else \
 		printf '\n%s\n\n' '*** THE KIND TESTS DID NOT RUN: no Docker engine answers `docker info`. ***' >&2; \
 		[[ $${CI:-} != true ]]; \

@@ -43,6 +43,7 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
     let (status, _, errors) =
         finished.map_err(|_| Error::other(format!("`{step}` did not finish within {LIMIT:?}")))?;
     if status.context("cannot wait for kubeadm")?.success() {
+        // kubeadm only warns when it cannot remove an etcd member.
         errors
             .iter()
             .filter(|line| line.contains("etcd") && line.contains("ailed"))
@@ -67,7 +68,8 @@ async fn relay(stream: Option<impl AsyncRead + Unpin>) -> Vec<String> {
         } else {
             tracing::debug!("kubeadm: {line}");
         }
-        said.push(line);
+        // Its etcd client logs each routine retry, as JSON.
+        said.extend((!line.starts_with('{')).then_some(line));
     }
     said
 }

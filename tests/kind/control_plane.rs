@@ -115,4 +115,7 @@ fn on_1_32_it_resumes_after_a_kill_and_ends_with_a_workers_taints() {
     worker.join("").succeeds();
     assert!(worker.read(ENV_FILE).contains("--register-with-taints"));
     eventually("both have the same taints", || worker.taints() == wanted && host.taints() == wanted);
+
+    host.run("nodereg reset --force").succeeds();
+    assert_eq!(voting_members(&cluster), 1);
 }

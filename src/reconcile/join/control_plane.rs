@@ -27,6 +27,7 @@ const CHECKED_ALREADY: [&str; 7] = [
     "Swap",
     "SystemVerification",
 ];
+const START_UP: Duration = Duration::from_secs(10);
 const ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 
 pub struct Delegate<'a> {
@@ -109,7 +110,8 @@ impl Delegate<'_> {
                 .map_err(|error| error.fix("it may still be starting; see `crictl ps -a`").transient())
         };
         // It is expected to be down at first, so the first attempts are not reported.
-        for _ in 0..40 {
+        let start = tokio::time::Instant::now();
+        while start.elapsed() < START_UP.min(limit) {
             if ready().await.is_ok() {
                 return Ok(());
             }
