@@ -16,6 +16,7 @@ mod node;
 
 mod plan;
 
+mod placement;
 mod preflight;
 mod render;
 

@@ -128,6 +128,8 @@ pub enum Command {
         /// Default, MediumUpdateAverageReaction or LowUpdateSlowReaction
         name: Profile,
     },
+    /// Say whether pods would be admitted on a node, and what to change if not
+    Explain(super::explain::ExplainFlags),
     /// Write man pages and shell completions under a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },
@@ -137,7 +139,7 @@ pub enum Command {
 pub struct Source {
     /// A file with a JoinConfiguration, an AgentConfiguration or both; it wins over /etc/nodereg
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub(super) config: Option<PathBuf>,
 }
 
 impl Source {

@@ -1,6 +1,7 @@
 //! Arguments, output and exit codes. No other module prints.
 
 mod args;
+mod explain;
 mod generate;
 mod join_flags;
 mod log;
@@ -104,6 +105,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                 .document(&inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?)?;
         }
         Command::Profile { name } => profile::print(&printer, name)?,
+        Command::Explain(flags) => explain::run(flags, &printer).await?,
         Command::Generate { directory } => generate::generate(&directory)?,
     }
     Ok(None)

@@ -3,6 +3,7 @@
 mod api;
 pub mod kubeconfig;
 pub mod node_config;
+pub mod list;
 pub mod nodes;
 pub mod pki;
 pub mod proxy;

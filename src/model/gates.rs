@@ -12,6 +12,7 @@ pub const CGROUP_DRIVER_FROM_CRI: &str = "KubeletCgroupDriverFromCRI";
 pub const NODE_SWAP: &str = "NodeSwap";
 pub const MATCH_LABEL_KEYS: &str = "MatchLabelKeysInPodTopologySpread";
 pub const SELECTOR_MERGE: &str = "MatchLabelKeysInPodTopologySpreadSelectorMerge";
+pub const TOLERATION_COMPARISON: &str = "TaintTolerationComparisonOperators";
 
 /// From this minor, a component exits when a gate is on and one that it needs is off.
 const DEPENDENCIES_ENFORCED_FROM: u64 = 35;
@@ -51,6 +52,7 @@ const TABLE: &[Row] = &[
     Row { gate: MATCH_LABEL_KEYS,           since: (25, 0), stage: Alpha,      default: false, locked: false, needs: &[] },
     Row { gate: MATCH_LABEL_KEYS,           since: (27, 0), stage: Beta,       default: true,  locked: false, needs: &[] },
     Row { gate: SELECTOR_MERGE,             since: (34, 0), stage: Beta,       default: true,  locked: false, needs: &[MATCH_LABEL_KEYS] },
+    Row { gate: TOLERATION_COMPARISON,      since: (35, 0), stage: Alpha,      default: false, locked: false, needs: &[] },
 ];
 
 fn row(gate: &str, version: &Version) -> Option<&'static Row> {

@@ -32,7 +32,7 @@ pub struct Rendering {
 }
 
 /// With no cluster to ask, the defaults of the kubelet's own kubeadm stand in for its settings.
-fn offline(input: &Input, host: &Host, warnings: &mut Warnings) -> Result<Wanted> {
+pub(super) fn offline(input: &Input, host: &Host, warnings: &mut Warnings) -> Result<Wanted> {
     let loaded = input.load(SavedJoin::Keep)?;
     warnings.extend(&loaded.warnings);
     let spec = wanted::spec(&loaded.config, host, None, Unresolved::Warn, warnings)?;

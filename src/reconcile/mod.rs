@@ -4,6 +4,7 @@ pub mod adopt;
 pub mod apply;
 pub mod check;
 mod diagnosis;
+pub mod explain;
 pub mod guard;
 pub mod inspect;
 pub mod join;

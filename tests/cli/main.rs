@@ -1,5 +1,6 @@
 //! The command line, run as a user would, with no root, Docker or network.
 
+mod explain;
 mod info;
 mod profile;
 mod render;

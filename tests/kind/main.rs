@@ -8,6 +8,7 @@ mod checks;
 mod control_plane;
 mod daemon;
 mod discovery;
+mod explain;
 mod guard;
 mod join;
 mod kubelet_settings;

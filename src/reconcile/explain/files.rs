@@ -1,0 +1,293 @@
+//! Reads manifests and dumps. Only the text and one item of a list are in memory at a time.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::objects::{LABEL_MAPS, Objects};
+use crate::error::{Error, Result};
+use crate::yaml;
+
+const MAX_BYTES: u64 = 2 << 30;
+/// Parsing YAML takes many times its size in memory, so a larger text is cut into its documents and items.
+const MAX_WHOLE_YAML: usize = 4 << 20;
+
+/// The fields that are not strings. Any other unquoted scalar keeps its exact text.
+const TYPED_FIELDS: [&str; 6] =
+    ["hostNetwork", "manualSelector", "maxSkew", "minDomains", "tolerationSeconds", "unschedulable"];
+
+/// `-` is stdin.
+pub fn read(path: &Path) -> Result<Objects> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
+    let mut bytes = Vec::new();
+    let mut fill = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    let filled = match is_stdin {
+        true => fill(&mut std::io::stdin()),
+        false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
+    };
+    filled.map_err(|error| {
+        Error::config(format!("cannot read {name}: {error}")).fix("give -f a file, or - for stdin")
+    })?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::config("larger than 2 GiB")
+            .at(name)
+            .fix("dump the Nodes and one namespace's pods"));
+    }
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        return Err(Error::config("not UTF-8 text").at(name).fix("save it as UTF-8"));
+    };
+    let mut objects = parse(&text).map_err(|error| error.at(&name))?;
+    let warnings = std::mem::take(&mut objects.warnings);
+    warnings.iter().for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
+    Ok(objects)
+}
+
+pub fn parse(text: &str) -> Result<Objects> {
+    if text.trim().is_empty() {
+        return Err(Error::config("is empty").fix("check the command that was to write it"));
+    }
+    let is_large = text.len() > MAX_WHOLE_YAML;
+    if !text.trim_start().starts_with(['{', '[']) {
+        return if is_large { yaml_in_parts(text) } else { yaml_whole(text) };
+    }
+    let mut objects = Objects::default();
+    for document in serde_json::Deserializer::from_str(text).into_iter::<JsonDocument>() {
+        match document {
+            Ok(JsonDocument(read)) => objects.append(read?),
+            // YAML's flow style starts like JSON.
+            Err(_) if !is_large => return yaml_whole(text),
+            Err(error) => {
+                return Err(
+                    Error::config(format!("not valid JSON: {error}")).fix("check that the dump is complete")
+                );
+            }
+        }
+    }
+    Ok(objects)
+}
+
+/// The items of a list as they go by. Its own kind may come after them.
+#[derive(Default)]
+struct Items {
+    objects: Objects,
+    kindless: Vec<Value>,
+    failure: Option<Error>,
+}
+
+impl Items {
+    fn push(&mut self, item: Value, list_kind: Option<&str>) {
+        if list_kind.is_none() && item["kind"].is_null() {
+            self.kindless.push(slimmed(item));
+        } else if self.failure.is_none() {
+            let implied = list_kind.and_then(|kind| kind.strip_suffix("List"));
+            self.failure = self.objects.add(item, implied.unwrap_or_default()).err();
+        }
+    }
+
+    /// `rest` is the document without the items that were pushed.
+    fn finish(mut self, mut rest: Map<String, Value>) -> Result<Objects> {
+        self.failure.map_or(Ok(()), Err)?;
+        rest.entry("items").or_insert(self.kindless.into());
+        self.objects.add(rest.into(), "").map(|()| self.objects)
+    }
+}
+
+/// Drops the bulk of an item that has to wait for its list's kind.
+fn slimmed(mut item: Value) -> Value {
+    let bulk = ["managedFields", "annotations", "containers", "initContainers", "volumes"];
+    for (name, part) in item.as_object_mut().into_iter().flatten() {
+        if let Value::Object(fields) = part {
+            fields.retain(
+                |field, _| if name == "status" { field == "phase" } else { !bulk.contains(&field.as_str()) },
+            );
+        }
+    }
+    item
+}
+
+fn plain_list() -> Map<String, Value> {
+    Map::from_iter([("kind".to_owned(), "List".into())])
+}
+
+struct JsonDocument(Result<Objects>);
+
+impl<'de> Deserialize<'de> for JsonDocument {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor).map(Self)
+    }
+}
+
+struct DocumentVisitor;
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Result<Objects>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
+        let mut items = Items::default();
+        ItemsVisitor(&mut items, Some("List")).visit_seq(seq)?;
+        Ok(items.finish(plain_list()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut items, mut rest) = (Items::default(), Map::new());
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                map.next_value_seed(ItemsVisitor(&mut items, rest.get("kind").and_then(Value::as_str)))?;
+            } else {
+                rest.insert(key, map.next_value()?);
+            }
+        }
+        Ok(items.finish(rest))
+    }
+}
+
+/// Holds the list's kind, if that is known yet.
+struct ItemsVisitor<'a>(&'a mut Items, Option<&'a str>);
+
+impl<'de> DeserializeSeed<'de> for ItemsVisitor<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for ItemsVisitor<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of objects")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
+        while let Some(item) = seq.next_element()? {
+            self.0.push(item, self.1);
+        }
+        Ok(())
+    }
+}
+
+fn yaml_whole(text: &str) -> Result<Objects> {
+    let mut objects = Objects::default();
+    for document in yaml::documents(text, &mut objects.warnings)? {
+        match to_json(&document, false) {
+            Value::Array(items) => items.into_iter().try_for_each(|item| objects.add(item, ""))?,
+            object => objects.add(object, "")?,
+        }
+    }
+    Ok(objects)
+}
+
+/// Cuts where kubectl's layout allows: at `---`, and at each unindented dash under `items:`.
+fn yaml_in_parts(text: &str) -> Result<Objects> {
+    let mut objects = Objects::default();
+    for (start, document) in cut(text, 1, |line| line.trim_end() == "---" || line.starts_with("--- ")) {
+        let at = |line: usize| move |error: Error| error.at(format!("in the part from line {line}"));
+        let (mut items, mut rest, mut in_items) = (Items::default(), String::new(), false);
+        for (line, part) in cut(document, start, |line| !line.starts_with([' ', '#', '\r', '\n'])) {
+            if in_items && part.starts_with('-') {
+                for node in yaml::documents(part, &mut objects.warnings).map_err(at(line))? {
+                    let Value::Array(entries) = to_json(&node, false) else { continue };
+                    entries.into_iter().for_each(|item| items.push(item, None));
+                }
+            } else {
+                in_items = part.trim_end() == "items:";
+                rest += if in_items { "" } else { part };
+            }
+        }
+        for node in yaml::documents(&rest, &mut objects.warnings).map_err(at(start))? {
+            objects.append(match to_json(&node, false) {
+                Value::Object(rest) => std::mem::take(&mut items).finish(rest)?,
+                _ => yaml_whole(&rest).map_err(at(start))?,
+            });
+        }
+    }
+    Ok(objects)
+}
+
+/// Splits before each line that `starts_part`, and gives each part's line number.
+fn cut(
+    text: &str,
+    first_line: usize,
+    starts_part: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = (usize, &str)> {
+    let (mut rest, mut line) = (text, first_line);
+    std::iter::from_fn(move || {
+        let mut lines = rest.split_inclusive('\n');
+        let first = lines.next()?.len();
+        let (count, length) = lines
+            .take_while(|line| !starts_part(line))
+            .fold((1, first), |(count, length), line| (count + 1, length + line.len()));
+        let (part, tail) = rest.split_at_checked(length)?;
+        (rest, line) = (tail, line + count);
+        Some((line - count, part))
+    })
+}
+
+fn to_json(node: &yaml::Node, in_labels: bool) -> Value {
+    match node {
+        yaml::Node::Null => Value::Null,
+        yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.as_str().into(),
+        yaml::Node::List(items) => items.iter().map(|item| to_json(item, false)).collect(),
+        yaml::Node::Map(entries) => {
+            let value = |key: &str, node: &yaml::Node| match !in_labels && TYPED_FIELDS.contains(&key) {
+                true => node.to_json(),
+                false => to_json(node, LABEL_MAPS.contains(&key)),
+            };
+            entries.iter().map(|(key, node)| (key.clone(), value(key, node))).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yaml_reads_the_same_in_parts_as_whole() {
+        let text = "# dump\napiVersion: v1\nitems:\n- metadata:\n    name: a\n    annotations:\n      note: |\n        \
+                    - x\n\n        items:\n  spec: {nodeName: n}\n  status: {phase: Failed}\n# gap\n-\n  metadata: {name: b}\n  spec: {}\n\
+                    kind: PodList\n---\n---\nkind: List\nitems:\n  - {kind: Node, metadata: {name: n}}\n--- # last\n\
+                    kind: Pod\nmetadata: {name: c}\nspec: {}";
+        for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+            let (parts, whole) = (yaml_in_parts(&text).unwrap(), yaml_whole(&text).unwrap());
+            assert_eq!((parts.nodes.len(), parts.bound.len(), parts.unbound.len()), (1, 1, 2));
+            assert_eq!(format!("{parts:?}"), format!("{whole:?}"));
+        }
+        let error = yaml_in_parts("kind: List\nitems:\n- {kind: Secret}\n- a: [\n").unwrap_err();
+        assert!(error.message.starts_with("in the part from line 4"), "{error}");
+    }
+
+    #[test]
+    fn json_may_be_a_typed_list_an_array_or_a_stream() {
+        let item = r#"{"metadata": {"name": "a", "creationTimestamp": null}, "spec": {"tolerations": null}}"#;
+        let pod = r#"{"kind": "Pod", "metadata": {"uid": "1"}, "spec": {}}"#;
+        let text = format!(
+            r#"{{"kind": "PodList", "items": [{item}]}} {{"items": [{item}], "kind": "PodList"}} [{pod}] {pod}
+               {{"kind": "List", "items": null}}"#
+        );
+        let stored: Vec<bool> = parse(&text).unwrap().unbound.iter().map(|pod| pod.stored).collect();
+        assert_eq!(stored, [false, false, true, true]);
+    }
+
+    #[test]
+    fn unquoted_labels_keep_their_text_and_custom_kinds_are_skipped() {
+        let text = "{kind: Node, metadata: {name: 007, labels: {a: 1.10, b: no, c: , maxSkew: 1}}, spec: {unschedulable: yes}}\n\
+                    ---\n{apiVersion: example.com/v1, kind: Node, spec: 5}";
+        let nodes = parse(text).unwrap().nodes;
+        assert_eq!((nodes.len(), nodes[0].name.as_str(), nodes[0].cordoned), (1, "007", true));
+        assert_eq!(Vec::from_iter(nodes[0].labels.values()), ["1.10", "no", "", "1"]);
+    }
+}
