@@ -2,8 +2,8 @@
 
 mod api;
 pub mod kubeconfig;
-pub mod node_config;
 pub mod list;
+pub mod node_config;
 pub mod nodes;
 pub mod pki;
 pub mod proxy;

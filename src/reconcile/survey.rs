@@ -132,7 +132,8 @@ impl Survey {
             socket_is_guessed: config.join.registration.cri_socket.is_none()
                 && state.and_then(State::spec).is_none()
                 && host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT).is_none(),
-            kubelet_holds_ports: host.kubelet.process().is_some()
+            // Not only while it has a process: one that keeps restarting holds them now and then.
+            kubelet_holds_ports: host.kubelet.is_active()
                 && (state.is_some() || disk::exists(crate::model::paths::KUBECONFIG)),
             endpoint: reached.map(|link| Endpoint::of_url(&link.access.server)).or(config
                 .join
