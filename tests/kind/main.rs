@@ -18,6 +18,7 @@ mod profiles;
 mod proxy;
 mod recovery;
 mod registration;
+mod soak;
 mod support;
 mod unattended;
 mod versions;
