@@ -36,6 +36,11 @@ pub fn identity(node: &Node) -> Option<Identity> {
     Some(Identity { machine_id: info.machine_id.clone(), system_uuid: info.system_uuid.clone() })
 }
 
+/// False also while no machine has reported.
+pub fn shows_another_machine(node: &Node, machine: &Identity) -> bool {
+    identity(node).is_some_and(|identity| identity != *machine)
+}
+
 pub fn readiness(node: &Node) -> Option<&NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
 }

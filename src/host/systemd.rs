@@ -43,6 +43,11 @@ impl Process {
         self.read("stat").rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
     }
 
+    /// Whether the file has been as it is now since before this process started.
+    pub fn started_on(&self, path: &str) -> bool {
+        crate::disk::modified(path).is_some_and(|time| time < self.started)
+    }
+
     pub fn flags(&self) -> Vec<Flag> {
         flag::parse_words(
             &self.read("cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect::<Vec<_>>(),

@@ -17,8 +17,7 @@ const FATAL_SKEW_SECONDS: i64 = 300;
 
 fn name_taken(facts: &Facts) -> Vec<Finding> {
     let name = &facts.spec.name;
-    let others =
-        |node: &&Node| nodes::identity(node).is_some_and(|identity| identity != facts.host.machine.identity);
+    let others = |node: &&Node| nodes::shows_another_machine(node, &facts.host.machine.identity);
     Vec::from_iter(facts.node.as_ref().filter(others).map(|node| {
         if nodes::is_ready(node) {
             let fix = format!("choose another name with --node-name; if that machine is gone, run `kubectl delete node {name}`");

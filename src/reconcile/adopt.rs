@@ -63,11 +63,7 @@ pub async fn adopt(input: &Input, dry_run: bool) -> Result<Outcome> {
 }
 
 fn refuse_if_taken(name: &NodeName, node: Option<&Node>, machine: &Identity) -> Result<()> {
-    if node
-        .filter(|node| nodes::is_ready(node))
-        .and_then(nodes::identity)
-        .is_none_or(|identity| identity == *machine)
-    {
+    if !node.is_some_and(|node| nodes::is_ready(node) && nodes::shows_another_machine(node, machine)) {
         return Ok(());
     }
     Err(Error::check(format!("Node {name} is Ready with another machine's IDs, so this disk looks cloned"))

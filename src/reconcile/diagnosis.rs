@@ -81,7 +81,7 @@ pub fn for_admins(review: &Review, node: Option<&Node>) -> Vec<Finding> {
         let fix = "run `nodereg join` to register it again, or `nodereg reset` to leave";
         return vec![Finding::new(Error, "NodeDeleted", format!("Node {name} has been deleted"), fix)];
     };
-    if nodes::identity(node).is_some_and(|identity| identity != state.machine) {
+    if nodes::shows_another_machine(node, &state.machine) {
         let fix = "run `nodereg reset` on the machine that is not meant to have it";
         return vec![Finding::new(
             Error,

@@ -149,10 +149,7 @@ pub fn time_to_quiet() -> Option<Duration> {
 pub fn note_stale_start(state: &mut State, host: &Host, fit: &Fit, observed: &Files, replacement: &Files) {
     let (Some(unit), Some(process)) = (&host.kubelet.unit, host.kubelet.process()) else { return };
     let mut read = replacement.clone();
-    for file in KubeletFile::ALL
-        .into_iter()
-        .filter(|file| disk::modified(file.path()).is_some_and(|time| time < process.started))
-    {
+    for file in KubeletFile::ALL.into_iter().filter(|file| process.started_on(file.path())) {
         read.set(file, observed.get(file));
     }
     if plan::needs_restart(fit, &read, replacement) {

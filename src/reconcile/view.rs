@@ -27,8 +27,7 @@ impl View {
     pub fn is_taken(&self) -> bool {
         self.node
             .as_ref()
-            .and_then(nodes::identity)
-            .is_some_and(|identity| identity != crate::host::machine::identity())
+            .is_some_and(|node| nodes::shows_another_machine(node, &crate::host::machine::identity()))
     }
 
     pub async fn fetch(state: &State) -> Result<Self> {

@@ -106,10 +106,7 @@ pub fn in_use(host: &Host, applied: &Files) -> Files {
     else {
         return files;
     };
-    for file in KubeletFile::ALL
-        .into_iter()
-        .filter(|file| disk::modified(file.path()).is_some_and(|time| time < process.started))
-    {
+    for file in KubeletFile::ALL.into_iter().filter(|file| process.started_on(file.path())) {
         files.set(file, disk::read(file.path()).ok().flatten().as_deref().or(applied.get(file)));
     }
     files
