@@ -1,10 +1,13 @@
 //! File access. A write is durable and atomic: a crash leaves the old file or the new one.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use nix::fcntl::OFlag;
 
 use crate::error::{Context, Error, Result};
 
@@ -19,7 +22,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Option<String>> {
     let path = path.as_ref();
     match fs::read(path) {
         Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == NotFound => Ok(None),
         Err(error) => Err(error).context(format!("cannot read {}", path.display())),
     }
 }
@@ -39,6 +42,28 @@ pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
         file.write_all(text.as_bytes())?;
         file.sync_all()
     })
+}
+
+/// Finds a full or read-only disk before work that would be in vain, by a file that never has a name.
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let Some(directory) = parent(path).ancestors().find(|directory| directory.is_dir()) else {
+        return Ok(());
+    };
+    let unnamed =
+        OpenOptions::new().write(true).custom_flags(OFlag::O_TMPFILE.bits()).mode(PRIVATE).open(directory);
+    match unnamed.and_then(|mut file| file.write_all(b"\n")) {
+        Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) => {
+            Err(failure("write", path, &error))
+        }
+        // Not every file system has such files. The write itself will tell.
+        _ => Ok(()),
+    }
+}
+
+/// Whether a killed writer has left this file. It may hold a key.
+pub fn is_temporary(name: &str) -> bool {
+    name.starts_with(TEMPORARY_PREFIX)
 }
 
 pub fn link(path: &Path, target: &Path) -> Result<()> {
@@ -90,7 +115,7 @@ fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<
     })
 }
 
-/// Removes what a killed writer left behind: it may hold a key.
+/// Removes what a killed writer has left.
 fn sweep(directory: &Path) -> io::Result<()> {
     let own = std::process::id().to_string();
     for entry in fs::read_dir(directory)?.flatten() {
@@ -122,15 +147,12 @@ fn sync(directory: &Path) -> io::Result<()> {
 }
 
 fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
-    let failure = Error::other(format!("cannot {verb} {}: {error}", path.display()));
+    let failure =
+        Error { disk_fault: true, ..Error::other(format!("cannot {verb} {}: {error}", path.display())) };
     match error.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            failure.fix("free space on that file system, then run this again")
-        }
-        io::ErrorKind::ReadOnlyFilesystem => {
-            failure.fix("mount that file system read-write, then run this again")
-        }
-        io::ErrorKind::PermissionDenied => failure.fix("run this as root"),
+        StorageFull | QuotaExceeded => failure.fix("free space on that file system, then run this again"),
+        ReadOnlyFilesystem => failure.fix("mount that file system read-write, then run this again"),
+        PermissionDenied => failure.fix("run this as root"),
         _ => failure,
     }
 }

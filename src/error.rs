@@ -6,6 +6,9 @@ use crate::model::secret::redact;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Nobody reads more, and each new one is compared with all before it.
+const MAX_WARNINGS: usize = 500;
+
 /// What kind of failure this is. The discriminant is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -25,11 +28,20 @@ pub struct Error {
     pub transient: bool,
     /// The HTTP status, when an API server answered.
     pub status: Option<u16>,
+    /// A write has failed.
+    pub disk_fault: bool,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Display) -> Self {
-        Self { kind, message: redact(&message.to_string()), fix: None, transient: false, status: None }
+        Self {
+            kind,
+            message: redact(&message.to_string()),
+            fix: None,
+            transient: false,
+            status: None,
+            disk_fault: false,
+        }
     }
 
     pub fn other(message: impl Display) -> Self {
@@ -98,7 +110,7 @@ pub struct Warnings(Vec<String>);
 impl Warnings {
     pub fn add(&mut self, warning: impl Display) {
         let warning = redact(&warning.to_string());
-        if !self.0.contains(&warning) {
+        if self.0.len() < MAX_WARNINGS && !self.0.contains(&warning) {
             self.0.push(warning);
         }
     }

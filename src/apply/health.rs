@@ -20,7 +20,7 @@ const SLOW_START: Duration = Duration::from_secs(4);
 /// journald reads a process's last lines a moment after it has gone.
 const LOG_DELAY: Duration = Duration::from_millis(150);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Health {
     /// With healthz turned off, a live process counts as healthy.
     pub healthz: Option<SocketAddr>,
@@ -49,6 +49,9 @@ impl Watchman {
         let start = Instant::now();
         let mut since: Option<Instant> = None;
         let mut warned = false;
+        if !health.hold.is_zero() {
+            tracing::info!("the kubelet must stay healthy for {:?}", health.hold);
+        }
         loop {
             let alive = self.0.process.as_ref().is_some_and(systemd::Process::is_alive);
             if alive && answers(health.healthz).await {
@@ -80,12 +83,14 @@ impl Watchman {
     }
 }
 
-/// Waits until healthz has answered for a moment. The caller watches for the kubelet's exit meanwhile.
-pub async fn steady(healthz: Option<SocketAddr>) {
-    while !answers(healthz).await {
-        sleep(POLL).await;
+/// Waits until the kubelet, whoever started it, has been healthy for a moment.
+pub async fn steady(healthz: Option<SocketAddr>, limit: Duration) -> Result<()> {
+    let health = Health { healthz, hold: Duration::from_secs(1), limit };
+    let watchman = Watchman(Unit::require().await?);
+    tokio::select! {
+        error = watchman.exit() => Err(error),
+        healthy = watchman.healthy(&health) => healthy,
     }
-    sleep(Duration::from_secs(1)).await;
 }
 
 pub async fn answers(healthz: Option<SocketAddr>) -> bool {

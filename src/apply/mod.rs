@@ -1,19 +1,19 @@
 //! Carries out a plan: journal, write, restart, prove, and roll back if the kubelet does not take it.
 
 pub mod health;
+pub mod recover;
 pub mod unit;
 
 use k8s_openapi::jiff::Timestamp;
 
 use crate::disk;
 use crate::error::{Error, Kind, Result};
-use crate::host::kubelet::Kubelet;
 use crate::host::state::{Applied, Journal, Rollback, State};
 use crate::host::{kubelet, systemd};
+use crate::model::join;
 use crate::model::spec::{Files, KubeletFile};
-use crate::model::{join, paths};
 use crate::plan::Plan;
-use health::{Health, SUSTAINED, Watchman};
+use health::{Health, Watchman};
 
 pub struct Change {
     pub plan: Plan,
@@ -33,18 +33,7 @@ pub async fn apply<T>(
     proof: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let Change { plan, next, last_good, health, digest } = change;
-    if !plan.is_empty() {
-        back_up_foreign_edits(state, &plan)?;
-        state.journal =
-            Some(Journal { previous: last_good.clone(), next: next.clone(), restart: plan.restart });
-        state.save()?;
-        if let Err(error) = write(&plan.outcome(&kubelet::read_files()?)) {
-            // The journal stays if this fails too, and the next run takes it from there.
-            drop(write(&last_good).and_then(|()| close_journal(state)));
-            return Err(error);
-        }
-        plan.writes.iter().for_each(|written| tracing::info!("wrote {}", written.file.path()));
-    }
+    begin(state, &plan, &next, &last_good)?;
     let proved = if plan.restart {
         match restart_and_watch(state, &health, proof).await {
             Ok(proved) => proved,
@@ -65,6 +54,34 @@ pub async fn apply<T>(
         let what = if files.is_empty() { "its files".to_owned() } else { format!("the new {files}") };
         state.announce(false, "Applied", format!("restarted the kubelet, which is healthy with {what}"));
     }
+    commit(state, &plan, next)?;
+    proved
+}
+
+/// For writes that a running kubelet need not know about. `observed` comes back if one fails.
+pub fn without_restart(state: &mut State, plan: &Plan, next: Applied, observed: &Files) -> Result<()> {
+    begin(state, plan, &next, observed)?;
+    commit(state, plan, next)
+}
+
+fn begin(state: &mut State, plan: &Plan, next: &Applied, last_good: &Files) -> Result<()> {
+    if plan.is_empty() {
+        return Ok(());
+    }
+    plan.writes.iter().try_for_each(|write| disk::check_writable(write.file.path()))?;
+    back_up_foreign_edits(state, plan)?;
+    state.journal = Some(Journal { previous: last_good.clone(), next: next.clone(), restart: plan.restart });
+    state.save()?;
+    if let Err(error) = write(&plan.outcome(&kubelet::read_files()?)) {
+        // The journal stays if this fails too, and the next run takes it from there.
+        drop(write(last_good).and_then(|()| close_journal(state)));
+        return Err(error);
+    }
+    plan.writes.iter().for_each(|written| tracing::info!("wrote {}", written.file.path()));
+    Ok(())
+}
+
+fn commit(state: &mut State, plan: &Plan, next: Applied) -> Result<()> {
     if next.spec.latency_profile != state.applied.as_ref().and_then(|applied| applied.spec.latency_profile) {
         let name = next.spec.latency_profile.map_or("unset".to_owned(), |profile| profile.to_string());
         state.announce(
@@ -77,8 +94,7 @@ pub async fn apply<T>(
     if !plan.is_empty() || state.applied.as_ref().is_none_or(|applied| applied.spec != next.spec) {
         state.applied = Some(next);
     }
-    close_journal(state)?;
-    proved
+    close_journal(state)
 }
 
 /// The outer error is the kubelet's; the inner one is the proof's.
@@ -127,44 +143,6 @@ async fn roll_back(state: &mut State, last_good: &Files, cause: Error) -> Error 
                 .fix("correct the setting that it names, then run this again; its log is in `journalctl -u kubelet`")
         }
     }
-}
-
-/// Finishes a change that was killed half-way if the kubelet is running well on it, and undoes it otherwise.
-/// It never restarts the kubelet: one that is dying on the new files comes back by itself on the old ones.
-pub async fn recover(state: &mut State, kubelet: &Kubelet) -> Result<()> {
-    let Some(journal) = state.journal.clone() else { return Ok(()) };
-    let began = disk::modified(paths::STATE_FILE);
-    let restarted = kubelet
-        .unit
-        .clone()
-        .filter(|unit| unit.process.as_ref().is_some_and(|process| Some(process.started) >= began));
-    let health = Health {
-        healthz: kubelet.effective(&journal.next.files).healthz(),
-        hold: SUSTAINED,
-        limit: SUSTAINED,
-    };
-    let proved = match restarted.clone().map(Watchman) {
-        _ if !journal.restart => true,
-        Some(watchman) if kubelet::read_files()? == journal.next.files => {
-            watchman.healthy(&health).await.is_ok()
-        }
-        _ => false,
-    };
-    if proved {
-        tracing::info!("finishing a change that was interrupted");
-        write(&journal.next.files)?;
-        state.applied = Some(journal.next);
-    } else {
-        tracing::warn!("undoing a change that was interrupted");
-        write(&journal.previous)?;
-        state.stale_invocation = restarted.map(|unit| unit.invocation).or(state.stale_invocation.take());
-        state.announce(
-            true,
-            "RolledBack",
-            "a change was interrupted before it was proved, and has been undone",
-        );
-    }
-    close_journal(state)
 }
 
 fn close_journal(state: &mut State) -> Result<()> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use k8s_openapi::jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::{CaBundle, ClientCertificate};
 use crate::disk;
@@ -23,6 +24,15 @@ pub struct Credential {
     pub certificate: ClientCertificate,
 }
 
+/// A control plane's admin.conf. A node's own credential may set neither a role label nor a later taint.
+pub fn admin() -> Result<Api> {
+    let missing = || {
+        Error::other(format!("{} does not exist", paths::ADMIN_KUBECONFIG))
+            .fix("run `kubeadm init phase kubeconfig admin`")
+    };
+    Api::new(&Access::load(paths::ADMIN_KUBECONFIG)?.ok_or_else(missing)?)
+}
+
 impl Credential {
     /// Reads kubelet.conf and its certificate, expired or not.
     pub fn load() -> Result<Self> {
@@ -34,6 +44,10 @@ impl Credential {
         load().map_err(|error: Error| {
             Error::cluster(error.message).at("the node's client certificate is lost").fix(RECOVERY)
         })
+    }
+
+    pub fn load_unexpired() -> Result<Self> {
+        Self::load()?.unexpired()
     }
 
     pub fn unexpired(self) -> Result<Self> {

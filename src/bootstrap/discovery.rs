@@ -106,13 +106,10 @@ struct ClusterInfo(BTreeMap<String, String>);
 impl ClusterInfo {
     /// Only anonymous users may read it.
     async fn fetch(access: &Access) -> Result<Self> {
-        let unpublished = |error: Error| {
-            match error.status {
-            Some(401 | 403 | 404) => {
-                error.fix("check that `kubeadm init` has finished and that the API server allows anonymous requests").transient()
-            }
+        let fix = "check that `kubeadm init` has finished and that the API server allows anonymous requests";
+        let unpublished = |error: Error| match error.status {
+            Some(401 | 403 | 404) => error.fix(fix).transient(),
             _ => error,
-        }
         };
         let map: ConfigMap = Api::new(access)?.get(CLUSTER_INFO).await.map_err(unpublished)?;
         Ok(Self(map.data.unwrap_or_default()))
@@ -124,10 +121,10 @@ impl ClusterInfo {
 
     /// From here on, the server is the one that the cluster publishes, not the endpoint that was given.
     fn access(&self) -> Result<Access> {
-        let access = Access::parse(self.kubeconfig(), Path::new("/"))
+        let access = Access::parse_published(self.kubeconfig())
             .map_err(|error| Error::cluster(error.message).at("cluster-info"))?;
         access.ca().ok_or_else(|| Error::cluster("cluster-info holds no CA"))?;
-        Ok(access.without_user())
+        Ok(access)
     }
 
     /// A detached JWS: HMAC-SHA256 under the token's secret alone, with exactly this header.

@@ -82,7 +82,7 @@ impl Printer {
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub fn write(text: &str) -> Result<()> {
+fn write(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -13,6 +13,9 @@ use crate::model::paths;
 use crate::model::secret::Token;
 use crate::{disk, yaml};
 
+/// Room for some fifty CA certificates.
+const MAX_PUBLISHED_BYTES: usize = 128 << 10;
+
 #[derive(Clone, Debug)]
 pub enum Trust {
     Ca(CaBundle),
@@ -76,10 +79,26 @@ impl Access {
         disk::read(path)?.map(parse).transpose()
     }
 
-    /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
     /// Relative paths start at `directory`.
     pub fn parse(text: &str, directory: &Path) -> Result<Self> {
-        let config = yaml::to_json(text)?;
+        Self::of(&yaml::to_json(text)?, directory)
+    }
+
+    /// cluster-info is read before anything vouches for it, so it may name no file of this host.
+    pub fn parse_published(text: &str) -> Result<Self> {
+        if text.len() > MAX_PUBLISHED_BYTES {
+            return Err(Error::config("too large for a kubeconfig"));
+        }
+        let mut config = yaml::to_json(text)?;
+        let entries = config.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
+        for cluster in entries.filter_map(|entry| entry.get_mut("cluster")?.as_object_mut()) {
+            cluster.remove("certificate-authority");
+        }
+        Self::of(&config, Path::new("/")).map(Self::without_user)
+    }
+
+    /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
+    fn of(config: &Value, directory: &Path) -> Result<Self> {
         let entry = |list: &str, field: &str, name: &Value| {
             let named = |entry: &&Value| entry["name"] == *name || (entry["name"].is_null() && name == "");
             config[list].as_array().into_iter().flatten().find(named).map(|entry| &entry[field])
@@ -175,6 +194,16 @@ mod tests {
         assert_eq!((read.server_url().as_str(), read.ca()), ("https://cp:6443", Some(&ca)));
         assert_eq!(read.tls_server_name.as_deref(), Some("kubernetes"));
         assert_eq!(read.user.client_key.as_deref(), Some("/etc/pki/c.pem"));
+    }
+
+    #[test]
+    fn a_published_kubeconfig_opens_no_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, crate::cluster::mock::new_ca().pem).unwrap();
+        let cluster = json!({"server": "https://cp", "certificate-authority": file.path()});
+        let text = json!({"clusters": [{"cluster": cluster}]}).to_string();
+        assert!(Access::parse(&text, Path::new("/")).unwrap().ca().is_some());
+        assert!(Access::parse_published(&text).unwrap().ca().is_none());
     }
 
     #[test]

@@ -15,5 +15,5 @@ mod watch;
 pub mod mock;
 
 pub use api::{Api, Server};
-pub use retry::{Backoff, retry};
+pub use retry::{Backoff, retry, retry_if_busy};
 pub use watch::Watch;

@@ -1,10 +1,12 @@
-//! The one retry policy: jittered backoff under a deadline, and never in silence.
+//! Retries: jittered backoff under a deadline, and never in silence.
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::error::{Error, Result};
+
+const ATTEMPTS_IF_BUSY: usize = 4;
 
 /// Pauses that double up to a limit. Each is drawn from its upper half, so that a fleet spreads out.
 #[derive(Clone, Debug)]
@@ -60,9 +62,37 @@ pub async fn retry<T>(
     Err(error.at(format!("{step} failed for {patience:?}")))
 }
 
+/// For work that does not wait for an absent server, but should outlast a stray 429 or 5xx.
+pub async fn retry_if_busy<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(2));
+    for _ in 1..ATTEMPTS_IF_BUSY {
+        match attempt().await {
+            Err(error) if error.transient && error.status.is_some() => {
+                tracing::warn!("{}; trying again", error.message);
+            }
+            settled => return settled,
+        }
+        sleep(backoff.pause()).await;
+    }
+    attempt().await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_server_gets_a_few_attempts_and_an_absent_one_gets_one() {
+        for (status, expected) in [(Some(429), ATTEMPTS_IF_BUSY), (None, 1)] {
+            let mut attempts = 0;
+            let failed: Result<()> = retry_if_busy(async || {
+                attempts += 1;
+                Err(Error { status, ..Error::cluster("no").transient() })
+            })
+            .await;
+            assert_eq!((failed.unwrap_err().status, attempts), (status, expected));
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn only_transient_failures_are_retried_and_only_until_the_deadline() {

@@ -22,6 +22,8 @@ pub struct Watch<T> {
     query: String,
     /// Where to resume. Without it, the object is listed afresh.
     version: Option<String>,
+    /// When the object was last listed.
+    listed: Instant,
     stream: Option<Stream>,
     object: PhantomData<T>,
 }
@@ -37,7 +39,14 @@ struct Stream {
 impl<T: DeserializeOwned> Watch<T> {
     pub fn new(api: &Api, collection: &str, name: &str) -> Self {
         let query = format!("{collection}?fieldSelector=metadata.name%3D{name}");
-        Self { api: api.clone(), query, version: None, stream: None, object: PhantomData }
+        Self {
+            api: api.clone(),
+            query,
+            version: None,
+            listed: Instant::now(),
+            stream: None,
+            object: PhantomData,
+        }
     }
 
     /// The object now, on the first call; then each later version. `None` while it does not exist.
@@ -67,7 +76,7 @@ impl<T: DeserializeOwned> Watch<T> {
         loop {
             let Some(version) = self.version.clone() else {
                 let list: Value = self.api.get(&self.query).await?;
-                self.version = version_of(&list);
+                (self.version, self.listed) = (version_of(&list), Instant::now());
                 return Ok(list["items"].get(0).cloned());
             };
             let Some(event) = self.next_event(&version, quiet).await? else { continue };
@@ -79,6 +88,10 @@ impl<T: DeserializeOwned> Watch<T> {
                     return Err(self.api.refusal(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), object));
                 }
                 (self.version, self.stream) = (None, None);
+                // A server that has forgotten a list this young would do so again, and the caller would spin.
+                if self.listed.elapsed() < GRACE {
+                    return Err(dropped());
+                }
                 continue;
             }
             self.version = version_of(object);
@@ -125,10 +138,14 @@ impl<T: DeserializeOwned> Watch<T> {
                     return Ok(None);
                 }
                 // An early end is an error, so that the caller backs off before it reconnects.
-                _ => return Err(Error::cluster("the API server dropped a watch").transient()),
+                _ => return Err(dropped()),
             }
         }
     }
+}
+
+fn dropped() -> Error {
+    Error::cluster("the API server dropped a watch").transient()
 }
 
 #[cfg(test)]
@@ -153,8 +170,21 @@ mod tests {
         assert_eq!(watch.next().await, Ok(None));
         assert_eq!(watch.next().await, Ok(Some(object("2"))));
         assert!(watch.next().await.unwrap_err().transient);
+        watch.listed -= GRACE;
         assert_eq!(watch.next().await, Ok(Some(object("8"))));
         assert_eq!(watch.next().await, Ok(None));
         assert!(mock.requests()[2].contains("resourceVersion=3"), "{:?}", mock.requests());
+    }
+
+    #[tokio::test]
+    async fn history_that_is_gone_at_once_is_an_error_to_back_off_from() {
+        let list = || Reply::json(200, json!({"metadata": {"resourceVersion": "1"}, "items": []}));
+        let gone = format!("{}\n", json!({"type": "ERROR", "object": {"code": 410}}));
+        let mock = Mock::serve(vec![list(), Reply::Text(200, gone), list()]);
+        let mut watch = Watch::<Value>::new(&mock.api(), "/things", "a");
+        assert_eq!(
+            [watch.next().await, watch.next().await, watch.next().await],
+            [Ok(None), Err(dropped()), Ok(None)]
+        );
     }
 }

@@ -132,7 +132,7 @@ impl<'a> Field<'a> {
         self.printable(text.ok_or_else(|| self.wrong_shape("a single value"))?)
     }
 
-    pub fn printable<'t>(&self, text: &'t str) -> Result<&'t str> {
+    fn printable<'t>(&self, text: &'t str) -> Result<&'t str> {
         match text.chars().find(|c| c.is_control()) {
             Some(control) => Err(self.error(format!("holds the control character {control:?}"), "remove it")),
             None => Ok(text),
@@ -217,7 +217,8 @@ pub fn home_of(schema: Schema, key: &str) -> Option<String> {
 /// The candidate of which `key` looks like a misspelling.
 pub fn closest<'c>(candidates: impl IntoIterator<Item = &'c str>, key: &str) -> Option<&'c str> {
     let distance = |name: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase());
-    candidates.into_iter().min_by_key(distance).filter(|name| distance(name) <= 2.min(key.len() / 3))
+    let comparable = candidates.into_iter().filter(|name| name.len().abs_diff(key.len()) <= 2);
+    comparable.min_by_key(distance).filter(|name| distance(name) <= 2.min(key.len() / 3))
 }
 
 pub fn all_fields(schema: Schema) -> impl Iterator<Item = &'static str> {

@@ -1,18 +1,14 @@
 //! Finds the configuration files, and merges them with the command line.
 
-use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::field::{self, Document, Field};
-use super::{Agent, Config, Join, Timeout, agent, join};
+use super::documents::Documents;
+use super::{Config, Join, Timeout, agent, join};
 use crate::disk;
 use crate::error::{Error, Result, Warnings};
 use crate::model::paths;
-use crate::yaml::{self, Node};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Where the configuration comes from.
 #[derive(Clone, Debug)]
@@ -29,12 +25,6 @@ struct Given {
     /// The file is one of the configuration directory's own, and so needs no saving.
     installed: bool,
     warnings: Warnings,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Documents {
-    join: Option<Join>,
-    agent: Option<Agent>,
 }
 
 /// Whether the `JoinConfiguration` that an earlier join saved still counts.
@@ -73,9 +63,7 @@ impl Input {
     pub fn adopted_text(&self, mut derived: Config) -> Result<String> {
         let mut installed = Config::default();
         for path in self.installed_files().iter().filter(|path| **path != self.adopted_path()) {
-            installed = installed.overridden_by(
-                parse(&read_text(path)?, &path.display().to_string(), &mut Warnings::default())?.into(),
-            );
+            installed = installed.overridden_by(Documents::read(path, &mut Warnings::default())?.into());
         }
         derived.agent.labels.retain(|key, value| installed.agent.labels.get(key) != Some(value));
         derived.agent.kubelet.retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
@@ -118,7 +106,7 @@ impl Input {
             if forgets_adoption && path == self.adopted_path() {
                 continue;
             }
-            let mut documents = parse(&read_text(&path)?, &path.display().to_string(), &mut warnings)?;
+            let mut documents = Documents::read(&path, &mut warnings)?;
             if path == self.saved_path() {
                 saved_before = documents.clone().into();
                 documents = self.still_in_force(documents, saved_join, &mut warnings);
@@ -184,7 +172,7 @@ impl Input {
 impl Given {
     fn read(file: &Path, directory: &Path) -> Result<Self> {
         let mut warnings = Warnings::default();
-        let documents = parse(&read_text(file)?, &file.display().to_string(), &mut warnings)?;
+        let documents = Documents::read(file, &mut warnings)?;
         if documents.join.is_none() && documents.agent.is_none() {
             return Err(Error::config(format!(
                 "{}: holds no {} and no {}",
@@ -203,12 +191,6 @@ impl Given {
         let installed =
             canonical.is_some() && own_files.iter().any(|own| own.canonicalize().ok() == canonical);
         Ok(Self { documents, installed, warnings })
-    }
-}
-
-impl From<Documents> for Config {
-    fn from(documents: Documents) -> Self {
-        Self::new(documents.join.unwrap_or_default(), documents.agent.unwrap_or_default())
     }
 }
 
@@ -242,81 +224,9 @@ fn installed_files(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Path
     Ok(files)
 }
 
-/// Reads an input file of at most 1 MiB.
-pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::config(format!("{}: larger than 1 MiB", path.display()))
-            .fix("check that this is the right file"));
-    }
-    decode(&bytes).map_err(|error| error.at(path.display()))
-}
-
-/// UTF-8, or whatever a byte-order mark announces.
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Error::config("not UTF-8 text").fix("save it as UTF-8")),
-    }
-}
-
-pub(super) fn parse(text: &str, file: &str, warnings: &mut Warnings) -> Result<Documents> {
-    let mut yaml_warnings = Warnings::default();
-    let nodes = yaml::documents(text, &mut yaml_warnings).map_err(|error| error.at(file))?;
-    yaml_warnings.iter().for_each(|warning| warnings.add(format!("{file}: {warning}")));
-
-    let found = RefCell::new(Warnings::default());
-    let as_join = Document { file, schema: join::SCHEMA, stray: join::stray, warnings: &found };
-    let as_agent = Document { file, schema: agent::SCHEMA, stray: agent::stray, warnings: &found };
-    let mut documents = Documents::default();
-    for node in &nodes {
-        let root = Field::root(&as_join, node);
-        let repeated = match kind_of(&root, node)? {
-            Some(join::KIND) => documents.join.replace(join::read(&root)?).map(|_| join::KIND),
-            Some(_) => {
-                documents.agent.replace(agent::read(&Field::root(&as_agent, node))?).map(|_| agent::KIND)
-            }
-            None => None,
-        };
-        if let Some(kind) = repeated {
-            return Err(
-                root.error(format!("holds more than one {kind}"), "keep one, or put the other in conf.d")
-            );
-        }
-    }
-    warnings.extend(&found.borrow());
-    Ok(documents)
-}
-
-/// One of our two kinds, or `None` for a document that is meant for another program.
-fn kind_of(root: &Field<'_>, node: &Node) -> Result<Option<&'static str>> {
-    let ours = [join::KIND, agent::KIND];
-    let entries = if matches!(node, Node::Map(_)) { root.entries()? } else { Vec::new() };
-    let Some((_, field)) = entries.iter().find(|(key, _)| key.eq_ignore_ascii_case("kind")) else {
-        return Err(
-            root.error("a document has no kind", format!("add kind: {} or kind: {}", ours[0], ours[1]))
-        );
-    };
-    let kind = field.text()?.trim();
-    if field::closest(ours, kind).is_some() {
-        return field.one_of(&ours.map(|kind| (kind, kind)));
-    }
-    match kind {
-        "KubeletConfiguration" => root.warn(
-            "the KubeletConfiguration document is ignored, as by kubeadm join; \
-             per-node settings go under `kubelet` in an AgentConfiguration",
-        ),
-        _ => root.warn(format!("the {kind} document is ignored")),
-    }
-    Ok(None)
-}
-
 /// Default dumps spell out every field, so only a value that someone chose is worth a warning.
 fn warn_of_idle_fields(join: &Join, warnings: &mut Warnings) {
-    let changed = |which: Timeout| join.timeout(which) != which.default();
+    let changed = |which: Timeout| join.timeout(which) != which.default_duration();
     if changed(Timeout::UpgradeManifests) {
         warnings.add("timeouts.upgradeManifests has no effect on a join");
     }

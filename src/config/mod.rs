@@ -2,12 +2,14 @@
 
 mod agent;
 mod args;
+mod documents;
 mod field;
 mod join;
 mod kubelet_fields;
 mod load;
 pub mod patches;
 mod save;
+mod text;
 mod token;
 
 use std::collections::BTreeMap;
@@ -28,7 +30,8 @@ use crate::model::profile::Profile;
 use crate::model::secret::{CaPin, Token};
 use crate::model::taint::Taint;
 pub use join::{certificate_key, discovery_file, skips_preflight};
-pub use load::{Input, Loaded, SavedJoin, decode, read_text};
+pub use load::{Input, Loaded, SavedJoin};
+pub use text::{decode, read_text};
 
 /// One file, the command line, or several of those merged.
 #[derive(Clone, Debug, Default)]
@@ -130,7 +133,7 @@ impl Timeout {
         self.row().0
     }
 
-    const fn default(self) -> Duration {
+    const fn default_duration(self) -> Duration {
         Duration::from_mins(self.row().1)
     }
 }
@@ -192,7 +195,7 @@ impl Config {
 
 impl Join {
     pub fn timeout(&self, which: Timeout) -> Duration {
-        self.timeouts.get(&which).copied().unwrap_or(which.default())
+        self.timeouts.get(&which).copied().unwrap_or(which.default_duration())
     }
 
     pub fn ca_cert_path(&self) -> PathBuf {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::documents::Documents;
 use super::{Agent, Config, DiscoveryFile, Join, agent, join};
+use crate::error::Warnings;
 use crate::yaml;
 
 const HEADER: &str = "\
@@ -13,16 +15,17 @@ const HEADER: &str = "\
 ";
 
 impl Config {
-    /// Reads back what `to_saved_text` wrote.
+    /// Reads back what `to_text` wrote.
     pub fn from_saved_text(text: &str) -> Option<Self> {
-        super::load::parse(text, "", &mut crate::error::Warnings::default()).ok().map(Self::from)
+        Documents::parse(text, "", &mut Warnings::default()).ok().map(Self::from)
     }
 
     pub fn to_saved_text(&self) -> String {
         self.to_text(HEADER)
     }
 
-    pub(super) fn to_text(&self, header: &str) -> String {
+    /// `header` is a YAML comment.
+    pub fn to_text(&self, header: &str) -> String {
         let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
         let documents = [Some(self.join.to_document()), agent];
         format!("{header}{}", crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n"))

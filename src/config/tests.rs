@@ -11,7 +11,7 @@ const AGENT: &str = "apiVersion: nodereg.io/v1alpha1\nkind: AgentConfiguration\n
 
 fn parse(text: &str) -> Result<(Config, String)> {
     let mut warnings = Warnings::default();
-    let config = load::parse(text, "f.yaml", &mut warnings)?.into();
+    let config = documents::Documents::parse(text, "f.yaml", &mut warnings)?.into();
     Ok((config, crate::model::join(warnings.iter(), "\n")))
 }
 

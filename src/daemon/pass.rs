@@ -15,18 +15,20 @@ use super::spread::{self, Queue};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::Backoff;
 use crate::config::{Config, DiscoveryFile, Input, RestartPolicy, SavedJoin};
+use crate::disk;
 use crate::error::{Error, Kind, Result, Warnings};
+use crate::host::kubelet;
 use crate::host::lock::Lock;
 use crate::host::state::Membership;
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::spec::KubeletFile;
 use crate::preflight::{Finding, Level};
-use crate::reconcile::review::{self, Mode, Review};
+use crate::reconcile::review::Review;
+use crate::reconcile::settle::Mode;
 use crate::reconcile::status::{Phase, Status, UNREACHABLE};
 use crate::reconcile::view::{self, View};
 use crate::reconcile::{join, report, tend, upgrade};
-use crate::{disk, plan};
 
 pub struct Daemon {
     input: Input,
@@ -52,6 +54,8 @@ struct Notes {
     warnings: Warnings,
     problems: Vec<Finding>,
     again_in: Option<Duration>,
+    /// The pass may have failed between two writes, and those would start the next one at once.
+    ignore_triggers: bool,
 }
 
 impl Notes {
@@ -105,11 +109,11 @@ impl Daemon {
             Err(error) => Err(error),
         };
         self.counts.passes += 1;
-        let failed = outcome.is_err();
+        notes.ignore_triggers |= outcome.is_err();
         let status = outcome.unwrap_or_else(|error| {
             self.fail(&error, "PassFailed", &mut notes);
             Some(Status {
-                phase: Membership::load().map_or(Phase::NotJoined, |membership| Phase::of(&membership)),
+                phase: Membership::load().map_or(Phase::Unknown, |membership| Phase::of(&membership)),
                 node: None,
                 problems: Vec::new(),
             })
@@ -118,8 +122,7 @@ impl Daemon {
             status.problems.append(&mut notes.problems);
             self.publish(&status, notes.warnings);
         }
-        // A pass that fails half-way has written, and would wake itself.
-        if failed {
+        if notes.ignore_triggers {
             tokio::time::sleep(notes.again_in.unwrap_or_default()).await;
             return Some(Duration::ZERO);
         }
@@ -128,6 +131,7 @@ impl Daemon {
 
     fn fail(&mut self, error: &Error, reason: &str, notes: &mut Notes) {
         self.counts.failed_passes += 1;
+        notes.ignore_triggers |= error.disk_fault;
         notes.problems.push(Finding::of(Level::Error, reason, error));
         // A kubelet that died on its settings will do so again until they change.
         notes.again_in((error.kind != Kind::RolledBack).then(|| self.backoff.pause()));
@@ -200,13 +204,13 @@ impl Daemon {
         let config = self.config_error.as_ref().map_or(Ok(&self.config), Err);
         let state = Membership::load()?.joined()?;
         if upgrade::is_under_way(&state) {
-            notes.again_in(review::time_to_quiet().unwrap_or_default());
+            notes.again_in(kubelet::time_to_quiet().unwrap_or_default());
             return Ok(None);
         }
         let published = view::published(self.session.as_ref().and_then(Session::view).as_ref());
         let mut review = Review::take(state, config, &published, Mode::Settle).await?;
         notes.warnings.extend(&review.warnings);
-        let unsettled = tend::mend(&mut review, self.config.agent.drift.unwrap_or_default()).await?;
+        let unsettled = tend::mend(&mut review, self.config.agent.drift.unwrap_or_default())?;
         notes.again_in(unsettled);
         self.remember_config()?;
         self.restart_if_due(&mut review, notes).await;
@@ -238,16 +242,18 @@ impl Daemon {
         };
         match reported.await {
             Ok(()) => self.backoff.reset(),
-            Err(error) => {
-                self.fail(&error, if error.transient { UNREACHABLE } else { "RequestRefused" }, notes)
-            }
+            Err(error) if error.disk_fault => self.fail(&error, "PassFailed", notes),
+            Err(error) if error.transient => self.fail(&error, UNREACHABLE, notes),
+            Err(error) => self.fail(&error, "RequestRefused", notes),
         }
         Ok(Some(status))
     }
 
     /// Kept on disk, so that the policies and the metrics outlive a restart with a broken configuration.
     fn remember_config(&self) -> Result<()> {
-        let text = self.config.to_saved_text();
+        let text = self
+            .config
+            .to_text("# The last configuration that the daemon could read. Edit /etc/nodereg instead.\n");
         if self.config_error.is_some() || disk::read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text) {
             return Ok(());
         }
@@ -265,7 +271,7 @@ impl Daemon {
             return self.queue.clear();
         };
         let offset = spread::offset(&wanted.spec.name, self.config.agent.restart_spread());
-        let left = self.queue.time_left(plan::digest(&review.fit, &wanted.rendered.files), offset);
+        let left = self.queue.time_left(wanted.digest(), offset);
         if !left.is_zero() {
             return notes.again_in(left);
         }
@@ -278,6 +284,9 @@ impl Daemon {
                 tracing::error!(reason = "RolledBack", "{error}");
             }
             Err(error) => {
+                if error.disk_fault {
+                    self.fail(&error, "PassFailed", notes);
+                }
                 // The wait starts again, or a fleet that an outage held back would restart as one.
                 self.held = Some(Finding::of(
                     Level::Warning,
@@ -291,7 +300,7 @@ impl Daemon {
     }
 
     fn view(&mut self, name: &NodeName) -> Option<Result<View>> {
-        let opened = Credential::load().and_then(Credential::unexpired).and_then(|credential| {
+        let opened = Credential::load_unexpired().and_then(|credential| {
             self.session
                 .take()
                 .filter(|session| session.uses(&credential))

@@ -22,6 +22,9 @@ use crate::reconcile::view::View;
 /// A connection that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
 
+/// A restart of the API server ends every node's connections at once. They come back over this range.
+const SPREAD_MILLISECONDS: std::ops::Range<u64> = 1_000..25_000;
+
 /// A node may not watch for a resource to be installed, so it asks again, at under one request a minute.
 const UNINSTALLED_SECONDS: std::ops::Range<u64> = 70..85;
 
@@ -70,9 +73,30 @@ fn fingerprint(credential: &Credential) -> String {
     )
 }
 
-/// The first pause is long enough to spread out a fleet whose API server has restarted.
-fn reconnection() -> Backoff {
-    Backoff::new(Duration::from_secs(8), Duration::from_secs(30))
+/// Paces the attempts to connect.
+struct Reconnection {
+    backoff: Backoff,
+    last_attempt: Instant,
+}
+
+impl Reconnection {
+    fn new() -> Self {
+        Self {
+            backoff: Backoff::new(Duration::from_secs(8), Duration::from_secs(30)),
+            last_attempt: Instant::now(),
+        }
+    }
+
+    /// Call when a connection has ended or failed.
+    async fn wait(&mut self) {
+        if self.last_attempt.elapsed() > HEALTHY {
+            self.backoff.reset();
+            sleep(Duration::from_millis(fastrand::u64(SPREAD_MILLISECONDS))).await;
+        } else {
+            sleep(self.backoff.pause()).await;
+        }
+        self.last_attempt = Instant::now();
+    }
 }
 
 async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>) {
@@ -82,9 +106,8 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
             wake.notify_one();
         }
     };
-    let mut backoff = reconnection();
+    let mut reconnection = Reconnection::new();
     loop {
-        let start = Instant::now();
         let mut watch = Watch::<Node>::new(&api, nodes::COLLECTION, name.as_str());
         // An upgraded API server has dropped the watch, so asking once per connection is enough.
         match async { Ok((api.server().await?, watch.next().await?)) }.await {
@@ -105,10 +128,7 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
                 }
             }
         }
-        if start.elapsed() > HEALTHY {
-            backoff.reset();
-        }
-        sleep(backoff.pause()).await;
+        reconnection.wait().await;
     }
 }
 
@@ -118,25 +138,19 @@ async fn follow_node_config(api: Api, shared: Rc<RefCell<Published>>, wake: Arc<
             wake.notify_one();
         }
     };
-    let mut backoff = reconnection();
+    let mut reconnection = Reconnection::new();
     loop {
-        let start = Instant::now();
         let mut watch = NodeConfigWatch::new(&api);
-        let pause = loop {
+        loop {
             match watch.next().await {
                 Ok(Some(published)) => publish(published),
                 Ok(None) => {
                     publish(Published::Absent);
-                    break Duration::from_secs(fastrand::u64(UNINSTALLED_SECONDS));
+                    break sleep(Duration::from_secs(fastrand::u64(UNINSTALLED_SECONDS))).await;
                 }
-                Err(_) if start.elapsed() > HEALTHY => {
-                    backoff.reset();
-                    break backoff.pause();
-                }
-                Err(_) => break backoff.pause(),
+                Err(_) => break reconnection.wait().await,
             }
-        };
-        sleep(pause).await;
+        }
     }
 }
 
@@ -158,5 +172,24 @@ fn gist(view: &Result<View>) -> Value {
                 ])
             }),
         ]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fleet_that_loses_its_server_comes_back_spread_out() {
+        fastrand::seed(1);
+        let mut by_second = [0; 30];
+        for _ in 0..1000 {
+            let mut reconnection = Reconnection::new();
+            sleep(HEALTHY * 2).await;
+            let lost = Instant::now();
+            reconnection.wait().await;
+            by_second[usize::try_from(lost.elapsed().as_secs()).unwrap()] += 1;
+        }
+        assert!(by_second.iter().all(|count| *count < 70), "{by_second:?}");
     }
 }

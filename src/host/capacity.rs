@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use nix::unistd::{SysconfVar, sysconf};
-use sysinfo::System;
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
@@ -18,10 +17,6 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn observe(kubelet_root: &str) -> Self {
-        let memory = System::new().ok().map(|mut system| {
-            system.refresh_memory();
-            system.total_memory()
-        });
         let pool = |entry: std::fs::DirEntry| {
             let kibibytes: u64 =
                 entry.file_name().to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
@@ -32,7 +27,7 @@ impl Capacity {
         };
         Self {
             cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(0, i64::unsigned_abs),
-            memory_bytes: memory.unwrap_or_default(),
+            memory_bytes: super::machine::meminfo("MemTotal"),
             storage_bytes: nix::sys::statvfs::statvfs(kubelet_root)
                 .map_or(0, |stats| stats.blocks() * stats.fragment_size()),
             huge_pages: std::fs::read_dir(HUGE_PAGES)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -17,6 +18,8 @@ use crate::{disk, yaml};
 
 const EXTRA_ARGS: &str = "$KUBELET_EXTRA_ARGS";
 const EXTRA_ARGS_FILES: [&str; 2] = ["/etc/sysconfig/kubelet", "/etc/default/kubelet"];
+/// Another writer, such as `kubeadm reset`, gets this long between two of its steps.
+const QUIET: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Kubelet {
@@ -106,6 +109,13 @@ pub fn read_files() -> Result<Files> {
         files.set(file, disk::read(file.path())?.as_deref());
     }
     Ok(files)
+}
+
+/// How much longer to wait until the kubelet's directory has been quiet for a second.
+pub fn time_to_quiet() -> Option<Duration> {
+    let paths = KubeletFile::ALL.map(KubeletFile::path).into_iter().chain([paths::KUBELET_DIR]);
+    let ages = paths.filter_map(|path| disk::modified(path)?.elapsed().ok());
+    QUIET.checked_sub(ages.min()?)
 }
 
 async fn version_of(binary: &Path) -> Result<Version> {

@@ -1,6 +1,6 @@
 //! The machine's identity and size, read where and how the kubelet reads them.
 
-use sysinfo::System;
+use nix::sys::utsname::uname;
 
 use crate::model::spec::Identity;
 
@@ -26,15 +26,12 @@ pub struct Machine {
 
 impl Machine {
     pub fn observe() -> Self {
-        let memory = System::new().ok().map(|mut system| {
-            system.refresh_memory();
-            system
-        });
+        let names = uname().ok();
         Self {
-            hostname: System::host_name().unwrap_or_default(),
+            hostname: names.map(|names| names.nodename().to_string_lossy().into_owned()).unwrap_or_default(),
             identity: identity(),
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
-            kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
+            kernel: names.map_or(UNKNOWN.to_owned(), |names| names.release().to_string_lossy().into_owned()),
             os_image: first_readable(&OS_RELEASE).as_deref().map_or(UNKNOWN, pretty_name).to_owned(),
             architecture: match std::env::consts::ARCH {
                 "x86_64" => "amd64",
@@ -42,13 +39,21 @@ impl Machine {
                 "powerpc64" => "ppc64le",
                 same => same,
             },
-            swap_bytes: memory.as_ref().map_or(0, System::total_swap),
+            swap_bytes: meminfo("SwapTotal"),
         }
     }
 }
 
 pub fn identity() -> Identity {
     Identity { machine_id: id(&MACHINE_ID), system_uuid: id(&SYSTEM_UUID) }
+}
+
+/// A size in bytes. Containers with lxcfs limit this file, and not the system call.
+pub(super) fn meminfo(field: &str) -> u64 {
+    let table = first_readable(&["/proc/meminfo"]).unwrap_or_default();
+    let kibibytes =
+        |line: &str| line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok();
+    table.lines().find_map(kibibytes).map_or(0, |kibibytes: u64| kibibytes.saturating_mul(1024))
 }
 
 fn id(paths: &[&str]) -> String {

@@ -56,7 +56,7 @@ pub fn require_root() -> Result<()> {
     Err(Error::check("[ERROR IsPrivilegedUser]: this command needs root").fix("run it with sudo"))
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Host {
     pub fn sample(kubelet_version: &str) -> Self {
         Self {
@@ -69,7 +69,11 @@ impl Host {
                 kernel: "6.1.0".into(),
                 ..Machine::default()
             },
-            addresses: vec![Address::sample("eth0", "192.0.2.5/24")],
+            addresses: vec![Address {
+                interface: "eth0".into(),
+                net: ipnet::IpNet::new_assert([192, 0, 2, 5].into(), 24),
+                short_lived: false,
+            }],
             kubelet: Kubelet {
                 binary: "/usr/bin/kubelet".into(),
                 version: kubelet_version.parse(),

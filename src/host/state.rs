@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk;
 use crate::error::{Context, Error, Result};
-use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
+use crate::model::paths::{KUBECONFIG, MEMBER_MARKER, STATE_FILE};
 use crate::model::profile::Accepted;
 use crate::model::secret::CaPin;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};
@@ -19,6 +19,8 @@ use crate::model::taint::Taint;
 pub const FORMAT_VERSION: u64 = 1;
 
 const MAX_OUTBOX: usize = 20;
+
+const UNFINISHED: &str = "this node's join has not finished";
 
 const MARKER_TEXT: &str = "nodereg manages this node for as long as this file exists.\n";
 
@@ -115,7 +117,7 @@ impl Membership {
     pub fn joined(self) -> Result<State> {
         let problem = match self {
             Self::Member(state) if state.spec().is_some() => return state.refuse_a_copy().map(|()| *state),
-            Self::Member(_) => "this node's join has not finished",
+            Self::Member(_) => UNFINISHED,
             Self::Left => "this node has left its cluster",
             Self::Never => "nodereg does not manage this node",
         };
@@ -153,19 +155,12 @@ impl State {
         }
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        let damaged = |error: serde_json::Error| {
+    pub fn parse(text: &str) -> Result<Self> {
+        refuse_if_newer(text)?;
+        serde_json::from_str(text).map_err(|error| {
             Error::other(format!("{STATE_FILE} is damaged: {error}"))
                 .fix("remove it and run `nodereg adopt`, which rebuilds it; the kubelet is not affected")
-        };
-        let value: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
-        match value.get("formatVersion").and_then(serde_json::Value::as_u64) {
-            Some(version) if version > FORMAT_VERSION => Err(Error::other(format!(
-                "{STATE_FILE} has format version {version}, from a newer nodereg; this one reads up to {FORMAT_VERSION}"
-            ))
-            .fix("install the newer nodereg again")),
-            _ => serde_json::from_value(value).map_err(damaged),
-        }
+        })
     }
 
     /// Acting on a disk that was cloned from a joined machine would disturb that machine's Node.
@@ -181,9 +176,15 @@ impl State {
         .fix("on a clone, run `nodereg reset` and join under its own name; if it is the same machine, run `nodereg adopt`"))
     }
 
-    /// Whatever can be read, for a reset: also after a node has left, and never an error.
-    pub fn last_known() -> Option<Self> {
-        Self::parse(&disk::read(STATE_FILE).ok()??).ok()
+    /// Whatever can be read, for a reset: also after a node has left. Only a newer release's file is an error.
+    pub fn last_known() -> Result<Option<Self>> {
+        let Some(text) = disk::read(STATE_FILE).ok().flatten() else { return Ok(None) };
+        let state = Self::parse(&text);
+        if let Some(error) = state.as_ref().err().filter(|_| disk::exists(MEMBER_MARKER)) {
+            refuse_if_newer(&text)?;
+            tracing::warn!("{}; going by the kubelet's own files", error.message);
+        }
+        Ok(state.ok())
     }
 
     /// Leaves only the fact that the node has left, which keeps the daemon from joining again.
@@ -197,7 +198,21 @@ impl State {
 
     /// The spec of a node that has completed a join.
     pub fn spec(&self) -> Option<&NodeSpec> {
-        self.applied.as_ref().filter(|_| self.joined).map(|applied| &applied.spec)
+        self.require_applied().ok().map(|applied| &applied.spec)
+    }
+
+    pub fn require_applied(&self) -> Result<&Applied> {
+        self.applied.as_ref().filter(|_| self.joined).ok_or_else(|| Error::other(UNFINISHED))
+    }
+
+    /// The last rollback, if it undid the change with this digest.
+    pub fn rollback_of(&self, digest: &str) -> Option<&Rollback> {
+        self.last_rollback.as_ref().filter(|rollback| rollback.change.as_deref() == Some(digest))
+    }
+
+    /// `kubeadm reset` removes these two, so without them a missing kubelet file is not an accident.
+    pub fn has_credentials(&self) -> bool {
+        disk::exists(KUBECONFIG) && disk::exists(&self.cluster.ca_cert_path)
     }
 
     /// Queues an Event. In a long outage the oldest give way.
@@ -230,6 +245,17 @@ impl State {
         }
         disk::write(MEMBER_MARKER, MARKER_TEXT, disk::PUBLIC)?;
         self.save()
+    }
+}
+
+fn refuse_if_newer(text: &str) -> Result<()> {
+    let value: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    match value["formatVersion"].as_u64() {
+        Some(version) if version > FORMAT_VERSION => Err(Error::other(format!(
+            "{STATE_FILE} has format version {version}, from a newer nodereg; this one reads up to {FORMAT_VERSION}"
+        ))
+        .fix("install the newer nodereg again")),
+        _ => Ok(()),
     }
 }
 

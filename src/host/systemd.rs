@@ -73,7 +73,7 @@ impl Unit {
         })
     }
 
-    fn parse(text: &str, boot: SystemTime) -> Option<Self> {
+    pub fn parse(text: &str, boot: SystemTime) -> Option<Self> {
         let all = |name: &'static str| {
             text.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
         };

@@ -27,8 +27,8 @@ pub const MEMORY_MANAGER_POLICY: Setting = setting("memory-manager-policy", "mem
 /// Its default depends on the version.
 pub const FAIL_CGROUP_V1: Setting = setting("fail-cgroupv1", "failCgroupV1", "");
 pub const FAIL_SWAP_ON: Setting = setting("fail-swap-on", "failSwapOn", "true");
-pub const HEALTHZ_ADDRESS: Setting = setting("healthz-bind-address", "healthzBindAddress", "127.0.0.1");
-pub const HEALTHZ_PORT: Setting = setting("healthz-port", "healthzPort", "10248");
+const HEALTHZ_ADDRESS: Setting = setting("healthz-bind-address", "healthzBindAddress", "127.0.0.1");
+const HEALTHZ_PORT: Setting = setting("healthz-port", "healthzPort", "10248");
 pub const ATTACH_DETACH: Setting =
     setting("enable-controller-attach-detach", "enableControllerAttachDetach", "true");
 pub const MAX_PODS: Setting = setting("max-pods", "maxPods", "110");
@@ -36,7 +36,7 @@ pub const PODS_PER_CORE: Setting = setting("pods-per-core", "podsPerCore", "0");
 pub const PROVIDER_ID: Setting = setting("provider-id", "providerID", "");
 pub const REGISTER_NODE: Setting = setting("register-node", "registerNode", "true");
 pub const PORT: Setting = setting("port", "port", "10250");
-pub const READ_ONLY_PORT: Setting = setting("read-only-port", "readOnlyPort", "0");
+const READ_ONLY_PORT: Setting = setting("read-only-port", "readOnlyPort", "0");
 pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
 pub const RUNTIME_ENDPOINT: Setting = setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
 
@@ -89,9 +89,7 @@ impl Effective {
     }
 
     pub fn node_ips(&self) -> Vec<IpAddr> {
-        super::split_list(self.flag(flag::NODE_IP).unwrap_or_default())
-            .filter_map(|ip| ip.parse().ok())
-            .collect()
+        flag::node_ips(&self.flags)
     }
 
     pub fn cert_dir(&self) -> PathBuf {

@@ -1,8 +1,10 @@
 //! Kubelet command-line flags, and the minor in which each removed one went.
 
 use std::fmt::{self, Display};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::version::Version;
 
@@ -88,6 +90,18 @@ pub fn values<'a>(flags: &'a [Flag], name: &str) -> impl Iterator<Item = &'a str
 
 pub fn last<'a>(flags: &'a [Flag], name: &str) -> Option<&'a str> {
     values(flags, name).last()
+}
+
+pub fn node_ips(flags: &[Flag]) -> Vec<IpAddr> {
+    super::split_list(last(flags, NODE_IP).unwrap_or_default()).filter_map(|ip| ip.parse().ok()).collect()
+}
+
+/// The flags of a static pod's program.
+pub fn of_pod(pod: &Value) -> Vec<Flag> {
+    let container = &pod["spec"]["containers"][0];
+    let words = ["command", "args"].into_iter().filter_map(|list| container[list].as_array()).flatten();
+    let flags = words.filter_map(Value::as_str).skip_while(|word| !word.starts_with('-'));
+    parse_words(&flags.map(Into::into).collect::<Vec<_>>())
 }
 
 /// Go's `strconv.ParseBool`.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::flag::{self, Flag};
 use super::name::{NodeName, check_key, check_value};
 use crate::error::{Error, Result};
 
@@ -48,6 +49,11 @@ pub fn parse_list(text: &str) -> Result<Labels> {
             Ok((key.to_owned(), value.to_owned()))
         })
         .collect()
+}
+
+/// Adds up every `--node-labels`.
+pub fn of_flags(flags: &[Flag]) -> Result<Labels> {
+    parse_list(&super::join(flag::values(flags, flag::NODE_LABELS), ","))
 }
 
 pub fn format_list(labels: &Labels) -> String {

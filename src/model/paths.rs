@@ -25,3 +25,8 @@ pub const LOCK_FILE: &str = "/run/nodereg/lock";
 pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
 pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";
 pub const LAST_GOOD_CONFIG: &str = "/var/lib/nodereg/last-good.yaml";
+
+/// A control plane's static pod, such as `etcd`.
+pub fn manifest(component: &str) -> String {
+    format!("{MANIFESTS}/{component}.yaml")
+}

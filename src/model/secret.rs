@@ -67,6 +67,10 @@ pub fn redact(text: &str) -> String {
 }
 
 pub fn is_certificate_key(text: &str) -> bool {
+    is_256_bits(text)
+}
+
+fn is_256_bits(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
@@ -86,7 +90,7 @@ impl FromStr for CaPin {
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
         let digits = lower.trim_start_matches("sha256:");
-        if digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if is_256_bits(digits) {
             return Ok(Self(digits.to_owned()));
         }
         Err(Error::config(format!("{text:?} is not a CA hash")).fix(

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::error::{Error, Result};
 
 /// The oldest and newest kubelet minors that the tables describe.
-pub const OLDEST_MINOR: u64 = 29;
+const OLDEST_MINOR: u64 = 29;
 pub const NEWEST_MINOR: u64 = 37;
 
 const MAX_MINORS_BEHIND: u64 = 3;
@@ -18,6 +18,11 @@ pub type Release = (u64, u64);
 pub struct Version(semver::Version);
 
 impl Version {
+    /// What stands in where no version is known.
+    pub fn newest() -> Self {
+        Self(semver::Version::new(1, NEWEST_MINOR, 0))
+    }
+
     pub fn minor(&self) -> u64 {
         self.release().0
     }

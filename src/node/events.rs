@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
 
 use crate::cluster::{Api, node_config};
@@ -13,8 +14,9 @@ use crate::model::sha256;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
 
-pub async fn post(api: &Api, node: &NodeName, notice: &Notice) -> Result<()> {
-    let digest = sha256(format!("{} {} {}", notice.time, notice.reason, notice.message).as_bytes());
+/// The same notice on the same `occasion` is one Event, however often it is posted.
+pub async fn post(api: &Api, node: &NodeName, notice: &Notice, occasion: Timestamp) -> Result<()> {
+    let digest = sha256(format!("{occasion} {} {}", notice.reason, notice.message).as_bytes());
     // The kubelet, too, gives the name as the UID, and `kubectl describe node` looks for that.
     let object = ObjectReference {
         kind: Some("Node".into()),

@@ -42,30 +42,27 @@ impl NodeWatch {
         .await
     }
 
-    pub async fn registered_by(&mut self, machine: &Identity, patience: Duration) -> Result<Node> {
-        self.until("waiting for the Node", patience, |node| match node {
-            Some(node) if nodes::awaits_kubelet(node) => {
-                Err(Error::cluster("the kubelet has not reported its status").fix(READ_THE_LOG))
-            }
-            Some(node) if nodes::identity(node).as_ref() == Some(machine) => Ok(node.clone()),
-            Some(_) => {
-                Err(Error::cluster("it does not show this host's machine ID and system UUID")
-                    .fix(READ_THE_LOG))
-            }
-            None => Err(Error::cluster("the kubelet has not registered it").fix(READ_THE_LOG)),
+    pub async fn registered_by(&mut self, machine: &Identity, patience: Duration) -> Result<()> {
+        self.until("waiting for the Node", patience, |node| {
+            let problem = match node {
+                None => "the kubelet has not registered it",
+                Some(node) if nodes::awaits_kubelet(node) => "the kubelet has not reported its status",
+                Some(node) if nodes::identity(node).as_ref() == Some(machine) => return Ok(()),
+                Some(_) => "it does not show this host's machine ID and system UUID",
+            };
+            Err(Error::cluster(problem).fix(READ_THE_LOG))
         })
         .await
     }
 
-    pub async fn ready(&mut self, patience: Duration) -> Result<Node> {
-        self.until("waiting for the Node to be Ready", patience, |node| match node {
-            Some(node) if nodes::is_ready(node) => Ok(node.clone()),
-            _ => {
-                let reason =
-                    node.and_then(nodes::readiness).and_then(|condition| condition.message.as_deref());
-                Err(Error::other(reason.unwrap_or("it has no status"))
-                    .fix("a node is Ready once its network plugin runs; check those pods"))
+    pub async fn ready(&mut self, patience: Duration) -> Result<()> {
+        self.until("waiting for the Node to be Ready", patience, |node| {
+            if node.is_some_and(nodes::is_ready) {
+                return Ok(());
             }
+            let reason = node.and_then(nodes::readiness).and_then(|condition| condition.message.as_deref());
+            Err(Error::other(reason.unwrap_or("it has no status"))
+                .fix("a node is Ready once its network plugin runs; check those pods"))
         })
         .await
     }
@@ -94,15 +91,12 @@ impl NodeWatch {
         &mut self,
         step: &str,
         patience: Duration,
-        judge: impl Fn(Option<&Node>) -> Result<Node>,
-    ) -> Result<Node> {
+        judge: impl Fn(Option<&Node>) -> Result<()>,
+    ) -> Result<()> {
         retry(step, patience, async || {
             loop {
-                let unmet = match judge(self.current.as_ref()) {
-                    Ok(node) => return Ok(node),
-                    Err(unmet) => unmet.transient(),
-                };
-                let next = self.watch.next_or(PROMPT, unmet).await?;
+                let Err(unmet) = judge(self.current.as_ref()) else { return Ok(()) };
+                let next = self.watch.next_or(PROMPT, unmet.transient()).await?;
                 if self.current.is_none() {
                     self.created.clone_from(&next);
                 }

@@ -6,6 +6,7 @@ use super::Level::{Error, Fatal, Warning};
 use super::{Check, Facts, Finding};
 use crate::host::kubelet::Kubelet;
 use crate::model::effective::RESOLV_CONF;
+use crate::model::gates::Gates;
 use crate::model::{flag, join, label, paths, taint};
 
 pub const CHECKS: &[Check] = &[version, service, flags, extra_args, ports, resolver, node_ip];
@@ -56,6 +57,7 @@ pub fn refused_flags(errors: &[String]) -> Vec<Finding> {
 
 /// nodereg does not edit the admin's own flags, so it can only say what they would do.
 fn extra_args(facts: &Facts) -> Vec<Finding> {
+    const NAME: &str = "KubeletExtraArgs";
     let kubelet = &facts.host.kubelet;
     let mut problems = Vec::new();
     if let Some(list) = flag::last(&kubelet.flags_after, flag::TAINTS) {
@@ -71,14 +73,23 @@ fn extra_args(facts: &Facts) -> Vec<Finding> {
             .filter(|(key, _)| !label::node_may_set(key))
             .map(|(key, _)| format!("the kubelet would exit on the label {key}")),
     );
-    if let Ok(version) = kubelet.version() {
-        problems.extend(facts.effective.gates().refused(version).into_iter().map(|(_, error)| error.message));
-    }
     let fix = "edit KUBELET_EXTRA_ARGS in /etc/default/kubelet or /etc/sysconfig/kubelet";
-    problems
-        .iter()
-        .map(|problem| Finding::new(Error, "KubeletExtraArgs", format!("KUBELET_EXTRA_ARGS: {problem}"), fix))
-        .collect()
+    let finding = |problem: &String| Finding::new(Error, NAME, format!("KUBELET_EXTRA_ARGS: {problem}"), fix);
+    let mut findings: Vec<Finding> = problems.iter().map(finding).collect();
+    let (gates, extra) = (facts.effective.gates(), Gates::of_flags(&kubelet.flags_after));
+    for (gate, error) in kubelet.version().iter().flat_map(|version| gates.refused(version)) {
+        findings.push(if extra.0.contains_key(gate) {
+            finding(&error.message)
+        } else {
+            Finding::new(
+                Error,
+                NAME,
+                error.message,
+                "remove it from the kubelet's unit, or from its --config-dir",
+            )
+        });
+    }
+    findings
 }
 
 fn ports(facts: &Facts) -> Vec<Finding> {

@@ -127,7 +127,7 @@ pub fn ignore(findings: &mut [Finding], names: &[String]) {
     }
 }
 
-pub fn verdict(findings: &[Finding]) -> Result<()> {
+pub fn require_passed(findings: &[Finding]) -> Result<()> {
     let errors: Vec<&Finding> = findings.iter().filter(|finding| finding.blocks()).collect();
     if errors.is_empty() {
         return Ok(());

@@ -25,11 +25,7 @@ pub fn disagreements(
     let tolerations = TOLERATION_FLAGS
         .map(|name| ("kube-apiserver", name, DEFAULT_TOLERATION, values.toleration_seconds.to_string()));
     let judge = |(component, name, default, wanted): (&str, &str, &str, String)| {
-        let pod = manifest(component)?;
-        let container = &pod["spec"]["containers"][0];
-        let words = ["command", "args"].into_iter().filter_map(|list| container[list].as_array()).flatten();
-        let flags =
-            flag::parse_words(&words.filter_map(Value::as_str).skip(1).map(Into::into).collect::<Vec<_>>());
+        let flags = flag::of_pod(&manifest(component)?);
         let actual = flag::last(&flags, name).unwrap_or(default);
         let duration = |text: &str| text.parse::<kube::core::Duration>().ok();
         let agrees =

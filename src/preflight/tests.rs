@@ -188,5 +188,5 @@ fn ignoring_turns_errors_into_warnings_but_never_a_taken_name() {
     ignore(&mut findings, &["cri".into()]);
     assert_eq!(findings.iter().map(Finding::blocks).collect::<Vec<_>>(), [false, true]);
     ignore(&mut findings, &["all".into()]);
-    assert!(verdict(&findings).is_err());
+    assert!(require_passed(&findings).is_err());
 }

@@ -3,12 +3,11 @@
 use k8s_openapi::api::core::v1::Node;
 
 use super::Outcome;
-use super::join::control_plane;
 use super::link::Link;
 use super::view::View;
 use super::wanted::{self, Wanted};
 use crate::bootstrap::credential::Credential;
-use crate::cluster::{nodes, retry};
+use crate::cluster::{nodes, retry, retry_if_busy};
 use crate::config::{Config, Input, Timeout};
 use crate::error::{Error, Result, Warnings};
 use crate::host::lock::Lock;
@@ -42,8 +41,7 @@ pub async fn adopt(input: &Input, dry_run: bool) -> Result<Outcome> {
     if let Some(mut state) = Membership::load()?.state().filter(|state| state.joined).cloned() {
         // Adopting again is how an admin vouches that changed IDs are still the same machine.
         let changed = std::mem::replace(&mut state.machine, machine::identity()) != state.machine;
-        let node_name =
-            state.spec().ok_or_else(|| Error::other("this node's join has not finished"))?.name.clone();
+        let node_name = state.require_applied()?.spec.name.clone();
         if changed {
             refuse_if_taken(&node_name, View::fetch(&state).await?.node.as_ref(), &state.machine)?;
         }
@@ -85,7 +83,7 @@ impl Adoption {
         let (host, link) = tokio::join!(Host::observe(None), open);
         let link = link?;
         let cluster_config = render::base(&link.settings, &link.server.version).config;
-        let is_control_plane = disk::exists(control_plane::manifest("kube-apiserver"));
+        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"));
 
         let mut warnings = Warnings::default();
         let spec_of =
@@ -95,7 +93,7 @@ impl Adoption {
             credential.as_ref().ok().and_then(|held| held.certificate.node.clone()).map_or_else(by_files, Ok);
         // Without a certificate, files that no Node vouches for are what a failed join has left.
         let Ok(name) = name else { return Ok(None) };
-        let node: Option<Node> = link.api.find(&nodes::path(&name)).await?;
+        let node: Option<Node> = retry_if_busy(async || link.api.find(&nodes::path(&name)).await).await?;
         if credential.is_err()
             && node.as_ref().and_then(nodes::identity).as_ref() != Some(&host.machine.identity)
         {
@@ -159,18 +157,20 @@ impl Adoption {
         let diff = self.plan.diff()
             + &plan::diff(&path.to_string_lossy(), disk::read(&path)?.as_deref(), Some(&self.text));
         if !dry_run {
-            // The state comes last: once it is there, the daemon acts on the configuration.
             if matches!(Membership::load()?, Membership::Left) {
                 disk::remove(input.saved_path())?;
             }
             disk::write(&path, &self.text, disk::PUBLIC)?;
             tracing::info!("saved this node's settings as {}", path.display());
             apply::write(&self.files)?;
+            if let Some(node) = self.node.as_ref().filter(|_| self.link.is_node) {
+                let (api, base) = (&self.link.api, &self.state.base);
+                retry_if_busy(async || Marks::apply(api, node, &self.spec, base, Claim::Matching).await)
+                    .await?;
+            }
+            // The state comes last: once it is there, the daemon acts, and a repeat finds nothing to do.
             self.state.applied = Some(Applied { spec: self.spec.clone(), files: self.files });
             self.state.begin()?;
-            if let Some(node) = self.node.as_ref().filter(|_| self.link.is_node) {
-                Marks::apply(&self.link.api, node, &self.spec, &self.state.base, Claim::Matching).await?;
-            }
             tracing::info!("adopted Node {}", self.spec.name);
         }
         Ok(Outcome { changed: true, node_name: self.spec.name, dry_run, restarted: false, diff })

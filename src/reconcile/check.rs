@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::join::control_plane;
 use super::link::{self, Link};
 use super::status::{self, Status};
 use super::survey::Survey;
@@ -10,6 +9,7 @@ use crate::cluster::node_config;
 use crate::config::Input;
 use crate::error::{Error, Kind, Result};
 use crate::host::{self, state::Membership};
+use crate::model::paths;
 use crate::model::profile::{NodeConfig, Published};
 use crate::preflight::{self, Finding, Level};
 use crate::{disk, yaml};
@@ -72,8 +72,7 @@ pub async fn check(input: &Input) -> Result<Report> {
 
 /// On a control plane, the settings that disagree with the cluster's latency profile.
 async fn static_pods(link: &Link) -> Vec<Finding> {
-    let manifest =
-        |component: &str| yaml::to_json(&disk::read(control_plane::manifest(component)).ok()??).ok();
+    let manifest = |component: &str| yaml::to_json(&disk::read(paths::manifest(component)).ok()??).ok();
     if manifest("kube-apiserver").is_none() {
         return Vec::new();
     }

@@ -1,13 +1,14 @@
 //! `nodereg guard`: runs before each start of the kubelet, offline, and never waits.
 
-use super::{review, upgrade};
+use super::upgrade;
+use crate::apply::{self, recover};
+use crate::disk;
 use crate::error::{Result, Warnings};
 use crate::host::lock::Lock;
-use crate::host::state::Membership;
+use crate::host::state::{Membership, State};
 use crate::host::{Host, kubelet};
 use crate::model::spec::KubeletFile;
 use crate::render::Fit;
-use crate::{apply, disk};
 
 pub async fn guard() -> Result<()> {
     if Membership::load()?.joined().is_err() {
@@ -17,20 +18,13 @@ pub async fn guard() -> Result<()> {
     // `apply` holds the lock while it restarts the kubelet. Without it, files are mended and the state is left alone.
     let lock = Lock::try_acquire().ok().flatten();
     let mut state = Membership::load()?.joined()?;
-    let Some(applied) = state.applied.clone() else { return Ok(()) };
-    let mut observed = kubelet::read_files()?;
-    if state.journal.is_none()
-        && let Some(absorbed) = upgrade::absorb(&mut state, &host, &observed)?
-    {
-        if lock.is_some() {
-            absorbed.commit(&mut state)?
-        } else {
-            absorbed.write_files()?
-        }
-        observed = absorbed.files;
+    // Whatever fails here, such as a write to a full disk, the kubelet still needs files that it can start on.
+    if let Err(error) = catch_up(&mut state, &host, lock.is_some()) {
+        tracing::warn!("{error}");
     }
 
-    let whole = if review::has_credentials(&state) { observed.or(&applied.files) } else { observed.clone() };
+    let (applied, observed) = (state.require_applied()?, kubelet::read_files()?);
+    let whole = if state.has_credentials() { observed.or(&applied.files) } else { observed.clone() };
     let mut warnings = Warnings::default();
     let fitted = Fit::new(&host, &applied.spec.name)?.files(&whole, &mut warnings);
     warnings.log();
@@ -43,4 +37,16 @@ pub async fn guard() -> Result<()> {
         tracing::info!("wrote {}", file.path());
     }
     Ok(())
+}
+
+fn catch_up(state: &mut State, host: &Host, has_lock: bool) -> Result<()> {
+    // With the lock free, whoever began a change has died, and nobody watches this start.
+    if has_lock {
+        recover::undo(state)?;
+    }
+    if state.journal.is_some() {
+        return Ok(());
+    }
+    let Some(absorbed) = upgrade::absorb(state, host, &kubelet::read_files()?)? else { return Ok(()) };
+    if has_lock && absorbed.commit(state).is_ok() { Ok(()) } else { absorbed.write_files() }
 }

@@ -5,7 +5,7 @@ use crate::bootstrap::discovery;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
 use crate::cluster::settings::Settings;
-use crate::cluster::{Api, Server};
+use crate::cluster::{Api, Server, retry_if_busy};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::state::State;
@@ -66,7 +66,8 @@ pub async fn other_cluster(config: &Config, state: Option<&State>) -> Option<Fin
     let (server, pins) =
         own.or_else(|| state.map(|state| (state.cluster.server.clone(), state.cluster.ca_pins.clone())))?;
     // Where the named cluster cannot be looked at, the node's own credential decides what happens next.
-    let named: Vec<CaPin> = discovery::claimed_pins(&config.join.discovery).await.unwrap_or_default();
+    let claimed = retry_if_busy(async || discovery::claimed_pins(&config.join.discovery).await);
+    let named: Vec<CaPin> = claimed.await.unwrap_or_default();
     if named.is_empty() || named.iter().any(|pin| pins.contains(pin)) {
         return None;
     }

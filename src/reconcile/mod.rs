@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod apply;
+mod change;
 pub mod check;
 mod diagnosis;
 pub mod explain;
@@ -12,6 +13,8 @@ mod link;
 pub mod report;
 pub mod reset;
 pub mod review;
+mod running;
+pub mod settle;
 pub mod status;
 mod survey;
 pub mod tend;

@@ -6,11 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::review::Review;
 use super::view::View;
+use crate::disk;
 use crate::error::Result;
 use crate::host::lock::Lock;
 use crate::host::state::{Membership, Notice, State};
 use crate::model::profile::Prohibited;
-use crate::model::sha256;
+use crate::model::{paths, sha256};
 use crate::node::events;
 use crate::node::marks::{Claim, Marks};
 use crate::preflight::Finding;
@@ -31,9 +32,12 @@ pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -
         None => Ok(false),
     };
     let (mut posted, mut reported) = (Vec::new(), BTreeSet::new());
+    // While a full disk keeps the state from noting a report, this stays the same, and so does the Event.
+    let last_saved =
+        disk::modified(paths::STATE_FILE).and_then(|time| time.try_into().ok()).unwrap_or_default();
     let post_all = async {
         for notice in &state.outbox {
-            events::post(&view.api, &spec.name, notice).await?;
+            events::post(&view.api, &spec.name, notice, notice.time).await?;
             posted.push(notice);
         }
         for finding in standing.iter().filter(|finding| !state.reported.contains(&digest(finding))) {
@@ -51,7 +55,7 @@ pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -
                 .filter(|_| finding.name == Prohibited::REASON)
             {
                 Some(object) => events::post_for_all(&view.api, &spec.name, object, &notice).await?,
-                None => events::post(&view.api, &spec.name, &notice).await?,
+                None => events::post(&view.api, &spec.name, &notice, last_saved).await?,
             }
             reported.insert(digest(finding));
         }

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::Node;
 use serde::Serialize;
 
-use super::join::control_plane;
 use crate::apply::unit;
-use crate::bootstrap::credential::Credential;
-use crate::cluster::{Api, nodes};
+use crate::bootstrap::credential::{self, Credential};
+use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::config::Input;
 use crate::error::{Error, Result};
 use crate::host::kubelet::Kubelet;
@@ -61,7 +60,7 @@ pub async fn reset(
     }
     // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
     match &reset.node_exists {
-        _ if !reset.control_plane || !disk::exists(control_plane::manifest("etcd")) => {}
+        _ if !reset.control_plane || !disk::exists(paths::manifest("etcd")) => {}
         Ok(true) => {}
         Ok(false) => {
             return Err(Error::check(
@@ -95,7 +94,7 @@ pub async fn reset(
 
 impl Reset {
     async fn survey(input: &Input) -> Result<Self> {
-        let state = State::last_known();
+        let state = State::last_known()?;
         let applied = state.as_ref().and_then(|state| state.applied.as_ref());
         let files =
             kubelet::read_files()?.or(&applied.map(|applied| applied.files.clone()).unwrap_or_default());
@@ -110,8 +109,8 @@ impl Reset {
             node.iter().flatten().find_map(nodes::identity),
         ];
         let is_copy = owners.into_iter().flatten().any(|owner| owner != machine::identity());
-        let is_control_plane = disk::exists(control_plane::manifest("kube-apiserver"))
-            || disk::exists(control_plane::manifest("etcd"));
+        let is_control_plane =
+            disk::exists(paths::manifest("kube-apiserver")) || disk::exists(paths::manifest("etcd"));
         if is_copy && is_control_plane {
             tracing::warn!(
                 "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
@@ -164,8 +163,8 @@ impl Reset {
 /// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
 async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
     let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
-    let api = control_plane::admin().or_else(|_| Api::new(&Credential::load()?.access))?;
-    api.find(&nodes::path(name)).await
+    let api = credential::admin().or_else(|_| Api::new(&Credential::load()?.access))?;
+    retry_if_busy(async || api.find(&nodes::path(name)).await).await
 }
 
 fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
@@ -173,6 +172,7 @@ fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
     let is_kubelets = |name: &str| {
         name.starts_with("kubelet-client")
             || name.starts_with("kubelet-server")
+            || disk::is_temporary(name)
             || ["kubelet.crt", "kubelet.key"].contains(&name)
     };
     let root = Path::new(effective.flag("root-dir").unwrap_or(paths::KUBELET_DIR));

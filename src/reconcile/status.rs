@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::diagnosis;
-use super::review::{Mode, Review};
+use super::review::Review;
+use super::settle::Mode;
 use super::view::{self, View};
 use crate::apply::health::{self, Watchman};
 use crate::bootstrap::credential::Credential;
@@ -28,6 +29,8 @@ pub enum Phase {
     Joining,
     Joined,
     Left,
+    /// The state cannot be read. Only the daemon shows this; `status` fails with the reason.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -214,7 +217,8 @@ impl Status {
             (None, Phase::Joined) => "This node is joined".to_owned(),
             (None, Phase::Joining) => "The join has not finished".to_owned(),
             (None, Phase::Left) => "Idle: this node has left its cluster".to_owned(),
-            (None, _) => "Idle: this host has not joined through nodereg".to_owned(),
+            (None, Phase::NotJoined) => "Idle: this host has not joined through nodereg".to_owned(),
+            (None, Phase::Unknown) => "The state cannot be read".to_owned(),
         };
         let worst = self.problems.iter().find(|problem| problem.blocks()).or(self.problems.first());
         worst.map_or(state.clone(), |problem| format!("{state}; {}", problem.message.replace('\n', " ")))

@@ -11,15 +11,15 @@ use crate::cluster::settings::Settings;
 use crate::cluster::{nodes, retry};
 use crate::config::{Config, Timeout};
 use crate::disk;
-use crate::error::{Result, Warnings};
+use crate::error::{Error, Result, Warnings};
 use crate::host::cri::{self, Failure, Runtime};
 use crate::host::probes::{self, Probes};
 use crate::host::state::State;
 use crate::host::{Host, kubeadm};
 use crate::model::endpoint::Endpoint;
-use crate::model::flag;
 use crate::model::spec::{Base, NodeSpec};
-use crate::model::version::{NEWEST_MINOR, Version};
+use crate::model::version::Version;
+use crate::model::{flag, paths};
 use crate::preflight::{self, ControlPlaneFacts, Facts, Finding};
 use crate::render::{self, Unresolved};
 
@@ -48,7 +48,7 @@ struct Local {
 impl Survey {
     /// Waits up to `patience` for the cluster, but only while the host itself is fit to join.
     pub async fn take(config: &Config, state: Option<&State>, patience: Duration) -> Result<Self> {
-        let mut credential = Credential::load().and_then(Credential::unexpired);
+        let mut credential = Credential::load_unexpired();
         // The API server that an unfinished control plane's kubelet is pointed at does not run yet.
         if let (Ok(credential), Some(state)) = (&mut credential, state.filter(|state| !state.joined)) {
             credential.access.server =
@@ -61,8 +61,7 @@ impl Survey {
         let link = match link {
             Some(link) => link,
             None => {
-                let unanswered =
-                    crate::error::Error::cluster("discovery has not succeeded so far").transient();
+                let unanswered = Error::cluster("discovery has not succeeded so far").transient();
                 let early = Self::assemble(config, state, local.clone(), Err(unanswered)).await?;
                 if !patience.is_zero() && early.findings(config).iter().any(Finding::blocks) {
                     return Ok(early);
@@ -87,7 +86,7 @@ impl Survey {
     ) -> Result<Self> {
         let Local { host, spec, runtime, flag_errors, name_resolves, mut warnings } = local;
         let reached = link.as_ref().ok();
-        let stand_in = with_some_version(&host, reached)?;
+        let stand_in = with_some_version(&host, reached);
         let own_base = state.filter(|state| state.joined).map(|state| state.base.clone());
         let known_base =
             own_base.or_else(|| reached.map(|link| render::base(&link.settings, &link.server.version)));
@@ -134,7 +133,7 @@ impl Survey {
                 && host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT).is_none(),
             // Not only while it has a process: one that keeps restarting holds them now and then.
             kubelet_holds_ports: host.kubelet.is_active()
-                && (state.is_some() || disk::exists(crate::model::paths::KUBECONFIG)),
+                && (state.is_some() || disk::exists(paths::KUBECONFIG)),
             endpoint: reached.map(|link| Endpoint::of_url(&link.access.server)).or(config
                 .join
                 .discovery
@@ -155,12 +154,11 @@ impl Survey {
 }
 
 /// A missing kubelet is one finding among others, so the rest are made as if the cluster's were installed.
-fn with_some_version(host: &Host, link: Option<&Link>) -> Result<Host> {
-    let fallback: Version =
-        link.map_or_else(|| format!("1.{NEWEST_MINOR}").parse(), |link| Ok(link.server.version.clone()))?;
+fn with_some_version(host: &Host, link: Option<&Link>) -> Host {
+    let fallback = link.map_or_else(Version::newest, |link| link.server.version.clone());
     let mut host = host.clone();
     host.kubelet.version = host.kubelet.version.or(Ok(fallback));
-    Ok(host)
+    host
 }
 
 impl Local {

@@ -2,33 +2,33 @@
 
 use std::time::Duration;
 
-use super::apply::{carry_out, checked_change, may_restart};
-use super::review::{self, Review};
+use super::change::{carry_out, checked_change, may_restart};
+use super::review::Review;
+use super::running;
 use super::view::View;
-use super::wanted;
-use crate::apply::Change;
-use crate::apply::health::Health;
+use crate::apply;
 use crate::config::{Config, DriftPolicy};
 use crate::error::{Error, Result};
+use crate::host::kubelet;
 use crate::host::state::Applied;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::plan::{self, Plan};
 
 /// Restores lost files, undoes edits if the policy says so, and writes what takes effect without a restart.
 /// Returns how long to wait if another writer may still be at work.
-pub async fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>> {
+pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>> {
     if review.wanted.is_ok() && !review.was_rolled_back() {
         review.state.last_rollback.iter_mut().for_each(|rollback| rollback.change = None);
     }
     let (missing, drifted) = (review.missing(), review.drifted());
-    let wait = review::time_to_quiet().filter(|_| !missing.is_empty() || !drifted.is_empty());
-    let may_repair = wait.is_none() && review::has_credentials(&review.state);
+    let wait = kubelet::time_to_quiet().filter(|_| !missing.is_empty() || !drifted.is_empty());
+    let may_repair = wait.is_none() && review.state.has_credentials();
     // An edit that the kubelet runs on may be one that only a drain can undo.
     let effective = |files: &Files| review.host.kubelet.effective(files);
     let (spec, applied) = (review.spec(), review.applied());
     let undoes_edits = drift == DriftPolicy::Repair
         && plan::refuse_if_disruptive(
-            (spec, &effective(&wanted::in_use(&review.host, &applied))),
+            (spec, &effective(&running::in_use(&review.host, &applied))),
             (spec, &effective(&applied)),
         )
         .is_ok();
@@ -45,30 +45,18 @@ pub async fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Dura
         .filter(|file| !hands_off(*file))
         .for_each(|file| next.files.set(file, outcome.get(file)));
 
-    review::note_stale_start(&mut review.state, &review.host, &review.fit, &review.observed, &outcome);
+    running::note_stale_start(&mut review.state, &review.host, &review.fit, &review.observed, &outcome);
+    apply::without_restart(&mut review.state, &plan, next, &review.observed)?;
     for file in plan.writes.iter().map(|write| write.file) {
-        if missing.contains(&file) {
-            review.state.announce(
-                true,
-                "Restored",
-                format!("{} was missing, and has been restored", file.path()),
-            );
-        } else if drifted.contains(&file) {
-            review.state.announce(
-                true,
-                "DriftRepaired",
-                format!("{} was edited by someone else, and has been restored", file.path()),
-            );
-        }
+        let (reason, fate) = match file {
+            _ if missing.contains(&file) => ("Restored", "missing"),
+            _ if drifted.contains(&file) => ("DriftRepaired", "edited by someone else"),
+            _ => continue,
+        };
+        review.state.announce(true, reason, format!("{} was {fate}, and has been restored", file.path()));
     }
-    let change = Change {
-        plan,
-        next,
-        last_good: review.observed.clone(),
-        health: Health::default(),
-        digest: String::new(),
-    };
-    carry_out(review, change).await.map(|()| wait)
+    review.state.save()?;
+    review.refresh().map(|()| wait)
 }
 
 /// The applied settings, with as much of the wanted ones as a running kubelet need not know about.

@@ -1,9 +1,10 @@
 //! Takes what `kubeadm upgrade node` wrote as the new base, and puts the node's own settings back on top.
 
+use super::running;
 use super::wanted::Wanted;
 use crate::error::{Result, Warnings};
 use crate::host::state::{Applied, Journal, State};
-use crate::host::{Host, upgrade};
+use crate::host::{Host, kubelet, upgrade};
 use crate::model::envfile;
 use crate::model::flag;
 use crate::model::spec::{Files, KubeletFile};
@@ -19,7 +20,7 @@ pub struct Absorbed {
 
 /// Whether an upgrade that nodereg has not taken in may still be writing.
 pub fn is_under_way(state: &State) -> bool {
-    unseen(state).is_some() && super::review::time_to_quiet().is_some()
+    unseen(state).is_some() && kubelet::time_to_quiet().is_some()
 }
 
 fn unseen(state: &State) -> Option<upgrade::Upgrade> {
@@ -66,7 +67,7 @@ pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option
         }
         next.set(file, files.get(file));
     }
-    super::review::note_stale_start(state, host, &wanted.fit, observed, &files);
+    running::note_stale_start(state, host, &wanted.fit, observed, &files);
     state.applied = Some(Applied { spec: applied.spec, files: next });
     state.seen_upgrade = Some(upgrade.name);
     state.announce(
@@ -93,7 +94,12 @@ impl Absorbed {
         if self.left.config != self.files.config
             && upgrade::latest().is_some_and(|upgrade| !upgrade.precedes(KubeletFile::Config.backup_path()))
         {
-            apply::back_up(KubeletFile::Config, self.left.config.as_deref().unwrap_or_default())?;
+            // The node's own settings matter more. Without the backup, they are later taken for part of the base.
+            if let Err(error) =
+                apply::back_up(KubeletFile::Config, self.left.config.as_deref().unwrap_or_default())
+            {
+                tracing::warn!("{error}");
+            }
         }
         apply::write(&self.files)
     }

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::Node;
 
 use crate::bootstrap::credential::Credential;
-use crate::cluster::{Api, Server, node_config, nodes};
-use crate::error::{Error, Result};
+use crate::cluster::{Api, Server, node_config, nodes, retry_if_busy};
+use crate::error::Result;
 use crate::host::state::State;
 use crate::model::profile::Published;
 
@@ -31,11 +31,10 @@ impl View {
     }
 
     pub async fn fetch(state: &State) -> Result<Self> {
-        let name = &state.spec().ok_or_else(|| Error::other("this node's join has not finished"))?.name;
-        let api = Api::new(&Credential::load()?.unexpired()?.access)?;
-        let path = nodes::path(name);
-        let (server, node, node_config) =
-            tokio::try_join!(api.server(), api.find(&path), node_config::fetch(&api))?;
+        let path = nodes::path(&state.require_applied()?.spec.name);
+        let api = Api::new(&Credential::load_unexpired()?.access)?;
+        let ask = async || tokio::try_join!(api.server(), api.find(&path), node_config::fetch(&api));
+        let (server, node, node_config) = retry_if_busy(ask).await?;
         Ok(Self { api, server, node, node_config })
     }
 }

@@ -1,14 +1,15 @@
 //! The first half of the pass: from the configuration and the host to the files that should be on disk.
 
+use super::running;
 use crate::apply::Change;
 use crate::apply::health::{Health, SUSTAINED};
 use crate::config::{Config, Timeout, patches};
-use crate::disk;
 use crate::error::{Result, Warnings};
 use crate::host::Host;
 use crate::host::state::{Applied, State};
 use crate::model::effective::Effective;
-use crate::model::spec::{Base, Files, KubeletFile, NodeSpec, Patch};
+use crate::model::profile::Profile;
+use crate::model::spec::{Base, Files, NodeSpec, Patch};
 use crate::plan::{self, Plan};
 use crate::render::{self, Fit, Rendered, Unresolved};
 
@@ -61,6 +62,15 @@ impl Wanted {
         Self::new(spec, base, host, warnings)
     }
 
+    pub fn with_profile(&self, profile: Option<Profile>, base: &Base, host: &Host) -> Result<Self> {
+        Self::new(self.spec.clone().with_profile(profile), base, host, &mut Warnings::default())
+    }
+
+    /// Tells this change from another that needs a restart.
+    pub fn digest(&self) -> String {
+        plan::digest(&self.fit, &self.rendered.files)
+    }
+
     /// Refuses what the kubelet would exit on, or the node's pods would not survive.
     pub fn admissible(self, host: &Host, state: Option<&State>) -> Result<Self> {
         if let Some(error) = &self.rendered.refused_gate {
@@ -68,7 +78,7 @@ impl Wanted {
         }
         if let Some(applied) = state.filter(|state| state.joined).and_then(|state| state.applied.as_ref()) {
             plan::refuse_if_disruptive(
-                (&applied.spec, &host.kubelet.effective(&in_use(host, &applied.files))),
+                (&applied.spec, &host.kubelet.effective(&running::in_use(host, &applied.files))),
                 (&self.spec, &self.effective),
             )?;
         }
@@ -81,49 +91,24 @@ impl Wanted {
             state.applied.as_ref().map(|applied| self.fit.files(&applied.files, &mut Warnings::default()));
         let mut plan = Plan::new(&self.fit, applied.as_ref(), observed, &self.rendered.files);
         plan.restart |= state.journal.as_ref().is_some_and(|journal| journal.restart)
-            || runs_stale_files(state, host, applied.as_ref());
+            || running::is_stale(state, host, applied.as_ref());
         let interrupted = state.journal.as_ref().map(|journal| journal.previous.clone());
         Change {
             next: Applied { spec: self.spec.clone(), files: plan.outcome(observed) },
-            last_good: applied.map(|applied| in_use(host, &applied)).or(interrupted).unwrap_or_default(),
+            last_good: applied
+                .map(|applied| running::in_use(host, &applied))
+                .or(interrupted)
+                .unwrap_or_default(),
             health: Health {
                 healthz: self.effective.healthz(),
                 // A first join has the Node as its proof, and no pods to protect.
                 hold: if state.joined && plan.restart { SUSTAINED } else { Default::default() },
                 limit: config.join.timeout(Timeout::KubeletHealth),
             },
-            digest: plan::digest(&self.fit, &self.rendered.files),
+            digest: self.digest(),
             plan,
         }
     }
-}
-
-/// The files that a kubelet has been running on for a while: the applied ones, unless it started on an edit.
-pub fn in_use(host: &Host, applied: &Files) -> Files {
-    let mut files = applied.clone();
-    let Some(process) =
-        host.kubelet.process().filter(|process| process.started.elapsed().is_ok_and(|age| age > SUSTAINED))
-    else {
-        return files;
-    };
-    for file in KubeletFile::ALL.into_iter().filter(|file| process.started_on(file.path())) {
-        files.set(file, disk::read(file.path()).ok().flatten().as_deref().or(applied.get(file)));
-    }
-    files
-}
-
-/// Whether the running kubelet started on other files than the applied ones.
-pub fn runs_stale_files(state: &State, host: &Host, applied: Option<&Files>) -> bool {
-    let (Some(unit), Some(process), Some(applied)) = (&host.kubelet.unit, host.kubelet.process(), applied)
-    else {
-        return false;
-    };
-    // A process that systemd has only just forked has no command line yet.
-    let flags = process.flags();
-    let lacks_flags = !flags.is_empty() && !plan::is_running_with(&flags, applied);
-    // Flags that a restart has not brought are kept away by the unit, and another would not bring them either.
-    state.stale_invocation.as_ref() == Some(&unit.invocation)
-        || (lacks_flags && state.proved_invocation.as_ref() != Some(&unit.invocation))
 }
 
 /// Tries the flags that people wrote on the installed kubelet. nodereg's own need no trial.

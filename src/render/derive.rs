@@ -8,7 +8,7 @@ use crate::model::flag::{self, Flag};
 use crate::model::kubeadm::Conventions;
 use crate::model::spec::{Base, Files};
 use crate::model::taint::{self, Taint};
-use crate::model::{envfile, join, label, paths};
+use crate::model::{envfile, label, paths};
 use crate::yaml;
 
 const OWN_PLACE: [&str; 5] =
@@ -47,8 +47,7 @@ pub fn derive(
         ..Registration::default()
     };
     let agent = Agent {
-        labels: label::parse_list(&join(flag::values(&flags, flag::NODE_LABELS), ","))
-            .map_err(in_env_file)?,
+        labels: label::of_flags(&flags).map_err(in_env_file)?,
         kubelet: take_own_settings(&mut base, cluster),
         ..Agent::default()
     };

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::Fit;
+use super::{Fit, patch};
 use crate::error::{Error, Result, Warnings};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
 use crate::model::label::{self, Labels};
 use crate::model::profile::REPORT_FREQUENCY;
-use crate::model::spec::{Base, Files, NodeSpec, Patch, PatchKind};
+use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::{self, Taint};
 use crate::model::{envfile, join};
 use crate::yaml;
@@ -110,7 +110,7 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
         );
     }
     for patch in &spec.patches {
-        apply_patch(&mut config, patch).map_err(|error| error.at(&patch.file))?;
+        patch::apply(&mut config, patch).map_err(|error| error.at(&patch.file))?;
     }
     json_patch::merge(&mut config, &spec.overrides.clone().into());
     // kubeadm writes an unset duration as 0s.
@@ -123,73 +123,4 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
         json_patch::merge(&mut config, &json!({"containerRuntimeEndpoint": spec.cri_socket}));
     }
     Ok(config)
-}
-
-/// Leaves out each well-formed JSON patch whose paths `base` lacks.
-pub fn drop_inapplicable_patches(spec: &mut NodeSpec, base: &Base, warnings: &mut Warnings) {
-    let mut config = base.config.clone();
-    spec.patches.retain(|patch| {
-        let well_formed = patch.kind == PatchKind::Json
-            && serde_json::from_value::<json_patch::Patch>(patch.body.clone()).is_ok();
-        let inapplicable = apply_patch(&mut config, patch).is_err() && well_formed;
-        if inapplicable {
-            warnings.add(format!(
-                "{} is not taken into account: it needs the cluster's kubelet configuration",
-                patch.file
-            ));
-        }
-        !inapplicable
-    });
-}
-
-fn apply_patch(config: &mut Value, patch: &Patch) -> Result<()> {
-    match patch.kind {
-        PatchKind::Json => {
-            let operations: json_patch::Patch =
-                serde_json::from_value(patch.body.clone()).map_err(|error| {
-                    Error::config(format!("not a JSON patch: {error}"))
-                        .fix("write a list of {op, path, value}")
-                })?;
-            json_patch::patch(config, &operations)
-                .map_err(|error| Error::config(format!("the patch does not apply: {error}")))?;
-        }
-        PatchKind::Merge => json_patch::merge(config, &patch.body),
-        PatchKind::Strategic => strategic_merge(config, &patch.body)?,
-    }
-    if config.is_object() {
-        return Ok(());
-    }
-    Err(Error::config("the patch is not a mapping")
-        .fix("end the file's name with +json if it is a list of operations"))
-}
-
-/// No list in a KubeletConfiguration has a merge key, so only `$patch` sets this apart from a merge patch.
-fn strategic_merge(target: &mut Value, patch: &Value) -> Result<()> {
-    let Some(entries) = patch.as_object() else {
-        *target = patch.clone();
-        return Ok(());
-    };
-    let mut merged = match (patch["$patch"].as_str(), target.take()) {
-        (Some("delete"), _) => {
-            *target = json!({});
-            return Ok(());
-        }
-        (None | Some("merge"), Value::Object(existing)) => existing,
-        (None | Some("merge" | "replace"), _) => Default::default(),
-        (Some(other), _) => {
-            return Err(Error::config(format!("$patch: {other} is unknown")).fix("use replace or delete"));
-        }
-    };
-    for (key, value) in entries.iter().filter(|(key, _)| *key != "$patch") {
-        if key.starts_with('$') {
-            return Err(Error::config(format!("the directive {key} is not supported"))
-                .fix("write out the whole value"));
-        } else if value.is_null() {
-            merged.remove(key);
-        } else {
-            strategic_merge(merged.entry(key).or_insert(Value::Null), value)?;
-        }
-    }
-    *target = merged.into();
-    Ok(())
 }

@@ -31,7 +31,7 @@ pub fn node(spec: &NodeSpec, taints: &[Taint], effective: &Effective, facts: &No
         .map(Into::into)
         .zip([&name, os, os, arch, arch].map(Clone::clone))
         .collect();
-    labels.extend(label::parse_list(&join(flag::values(&effective.flags, flag::NODE_LABELS), ","))?);
+    labels.extend(label::of_flags(&effective.flags)?);
     if spec.control_plane {
         labels.extend(label::CONTROL_PLANE.map(|key| (key.to_owned(), String::new())));
     }

@@ -74,7 +74,7 @@ pub fn choose(
         .transient())
 }
 
-pub fn is_usable(ip: IpAddr) -> bool {
+fn is_usable(ip: IpAddr) -> bool {
     let link_local = match ip {
         IpAddr::V4(ip) => ip.is_link_local(),
         IpAddr::V6(ip) => ip.is_unicast_link_local(),

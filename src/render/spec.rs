@@ -1,7 +1,5 @@
 //! Resolves a configuration against this host, into the node's spec.
 
-use std::net::IpAddr;
-
 use super::node_ip;
 use crate::config::Config;
 use crate::error::{Result, Warnings};
@@ -12,7 +10,7 @@ use crate::model::label::{self, Labels};
 use crate::model::name::NodeName;
 use crate::model::spec::{NodeSpec, Patch};
 use crate::model::taint::{self, Taint};
-use crate::model::{join, paths, split_list};
+use crate::model::{join, paths};
 
 /// What to do when `nodeIP` matches no address of this host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,8 +129,7 @@ fn taints(config: &Config, control_plane: bool) -> Result<Vec<Taint>> {
 }
 
 fn labels(config: &Config) -> Result<Labels> {
-    let mut labels =
-        label::parse_list(&join(flag::values(&config.join.registration.args, flag::NODE_LABELS), ","))?;
+    let mut labels = label::of_flags(&config.join.registration.args)?;
     labels.extend(config.agent.labels.clone());
     Ok(labels)
 }
@@ -150,8 +147,7 @@ fn chosen_node_ip(
         warnings.add(format!("nodeIP is not used, because the kubelet is given --node-ip={explicit}"));
         return Ok(None);
     }
-    let current = current.and_then(|spec| flag::last(&spec.args, flag::NODE_IP)).unwrap_or_default();
-    let current: Vec<IpAddr> = split_list(current).filter_map(|ip| ip.parse().ok()).collect();
+    let current = current.map(|spec| flag::node_ips(&spec.args)).unwrap_or_default();
     let api_server = config.join.discovery.endpoint.as_ref().and_then(|endpoint| endpoint.ip());
     let chosen = node_ip::choose(rule, &host.addresses, &current, api_server)?;
     for subnet in

@@ -1,6 +1,7 @@
 //! YAML in and out. `parse` is the only user of serde_yaml.
 
 mod emit;
+mod keys;
 mod parse;
 
 use serde_json::{Map, Value};

@@ -4,14 +4,13 @@
 //! anything. So each document is read twice: for its shape, then for the text of its numbers and booleans.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::{
     self, Deserialize, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor,
 };
 
-use super::Node;
+use super::{Node, keys};
 use crate::error::{Error, Result, Warnings};
 
 /// The parser takes quadratic time in the depth of brackets, before its own limit applies.
@@ -26,7 +25,7 @@ const NO_BREAK_SPACE: char = '\u{a0}';
 const TOO_DEEP: &str = "the YAML is nested too deeply";
 const TOO_MANY_ALIASES: &str = "the YAML's aliases expand to too much data";
 
-/// Every document that is not empty. A repeated key warns and the later value wins, as in kubeadm.
+/// Every document that is not empty.
 pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
     let text = text.trim_start_matches('\u{feff}');
     if bracket_depth(text) > MAX_BRACKET_DEPTH {
@@ -37,21 +36,22 @@ pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
     for (first, second) in
         serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text))
     {
-        let mut node = Shape { source: text, budget: &budget }
-            .deserialize(first)
-            .map_err(|error| describe(&error, text))?;
+        let shape = Shape { source: text, budget: &budget };
+        let mut node = shape.deserialize(first).map_err(|error| describe(&error, text))?;
         if node != Node::Null {
-            Texts(&mut node).deserialize(second).map_err(|error| describe(&error, text))?;
-            documents.push(resolve_keys(node, warnings)?);
+            Texts(&mut node, shape).deserialize(second).map_err(|error| describe(&error, text))?;
+            documents.push(keys::resolve(node, warnings)?);
         }
     }
     Ok(documents)
 }
 
+/// An estimate: brackets in strings count too, unless they are inside a word, as in a colour code.
 fn bracket_depth(text: &str) -> usize {
-    let depths = text.bytes().scan(0_usize, |depth, byte| {
+    let before = std::iter::once(b' ').chain(text.bytes());
+    let depths = before.zip(text.bytes()).scan(0_usize, |depth, (before, byte)| {
         match byte {
-            b'[' | b'{' => *depth += 1,
+            b'[' | b'{' if before.is_ascii_whitespace() || b"[{,:?".contains(&before) => *depth += 1,
             b']' | b'}' => *depth = depth.saturating_sub(1),
             _ => {}
         }
@@ -80,50 +80,6 @@ fn describe(error: &serde_yaml::Error, source: &str) -> Error {
         .find_map(|(line, number)| Some(format!("{} on line {number}", suspect(line)?)));
     Error::config(format!("not valid YAML: {text}"))
         .fix(fix.unwrap_or_else(|| "check the indentation and the quotes on that line".to_owned()))
-}
-
-fn resolve_keys(node: Node, warnings: &mut Warnings) -> Result<Node> {
-    let entries = match node {
-        Node::Map(entries) => entries,
-        Node::List(items) => {
-            return items
-                .into_iter()
-                .map(|item| resolve_keys(item, warnings))
-                .collect::<Result<_>>()
-                .map(Node::List);
-        }
-        scalar => return Ok(scalar),
-    };
-    let mut resolved: Vec<(String, Node)> = Vec::new();
-    let mut positions: HashMap<String, usize> = HashMap::new();
-    let mut merged: Vec<Node> = Vec::new();
-    for (key, value) in entries {
-        match (key.as_str(), resolve_keys(value, warnings)?) {
-            ("<<", Node::List(sources)) => merged.extend(sources),
-            ("<<", source) => merged.push(source),
-            (_, value) => match positions.get(&key).and_then(|position| resolved.get_mut(*position)) {
-                Some(entry) if key == "kind" && entry.1 != value => {
-                    return Err(Error::config("one document has two kinds")
-                        .fix("put a line with --- between the documents"));
-                }
-                Some(entry) => {
-                    warnings.add(format!("key {key:?} is repeated; the later value is used"));
-                    entry.1 = value;
-                }
-                None => {
-                    positions.insert(key.clone(), resolved.len());
-                    resolved.push((key, value));
-                }
-            },
-        }
-    }
-    for source in merged {
-        let Node::Map(entries) = source else {
-            return Err(Error::config(format!("`<<` merges mappings, but was given {}", source.shape())));
-        };
-        resolved.extend(entries.into_iter().filter(|(key, _)| positions.insert(key.clone(), 0).is_none()));
-    }
-    Ok(Node::Map(resolved))
 }
 
 /// The first pass. A number or boolean comes out as an empty `Plain`.
@@ -213,7 +169,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
 }
 
 /// The second pass: fills in the text of each `Plain`.
-struct Texts<'a>(&'a mut Node);
+struct Texts<'a>(&'a mut Node, Shape<'a>);
 
 impl<'de> DeserializeSeed<'de> for Texts<'_> {
     type Value = ();
@@ -221,7 +177,8 @@ impl<'de> DeserializeSeed<'de> for Texts<'_> {
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         match self.0 {
             Node::Plain(text) if text.is_empty() => {
-                String::deserialize(deserializer).map(|exact| *text = exact)
+                *text = String::deserialize(deserializer)?;
+                self.1.spend(text.len())
             }
             Node::List(_) | Node::Map(_) => deserializer.deserialize_any(self),
             _ => de::IgnoredAny::deserialize(deserializer).map(drop),
@@ -238,14 +195,14 @@ impl<'de> Visitor<'de> for Texts<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
         let Node::List(items) = self.0 else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| seq.next_element_seed(Texts(item)).map(drop))
+        items.iter_mut().try_for_each(|item| seq.next_element_seed(Texts(item, self.1)).map(drop))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Node::Map(entries) = self.0 else { return Ok(()) };
         entries.iter_mut().try_for_each(|(_, value)| {
             map.next_key::<de::IgnoredAny>()?;
-            map.next_value_seed(Texts(value))
+            map.next_value_seed(Texts(value, self.1))
         })
     }
 }
@@ -305,7 +262,14 @@ mod tests {
         let laughs: String =
             (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
         assert_eq!(read(&format!("a0: &a0 x\n{laughs}")).unwrap_err().message, TOO_MANY_ALIASES);
-        let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(1000));
-        assert_eq!(read(&wide).unwrap_err().message, TOO_MANY_ALIASES);
+        for start in ["x", "0."] {
+            let wide = format!("a: &a {start}{}\nb: [{}]", "1".repeat(100_000), "*a,".repeat(100));
+            assert_eq!(read(&wide).unwrap_err().message, TOO_MANY_ALIASES);
+        }
+    }
+
+    #[test]
+    fn colour_codes_are_not_nesting() {
+        assert!(read(&format!("script: |\n{}", "  echo '\\e[0m'\n".repeat(200))).is_ok());
     }
 }

@@ -1,4 +1,4 @@
-//! Reads manifests and dumps. Only the text and one item of a list are in memory at a time.
+//! Reads manifests and dumps. Of JSON, and of YAML in kubectl's layout, one item is parsed at a time.
 
 use std::fmt;
 use std::io::Read;
@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::objects::{LABEL_MAPS, Objects};
 use crate::error::{Error, Result};
-use crate::yaml;
+use crate::{config, yaml};
 
 const MAX_BYTES: u64 = 2 << 30;
 /// Parsing YAML takes many times its size in memory, so a larger text is cut into its documents and items.
@@ -37,10 +37,8 @@ pub fn read(path: &Path) -> Result<Objects> {
             .at(name)
             .fix("dump the Nodes and one namespace's pods"));
     }
-    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
-        return Err(Error::config("not UTF-8 text").at(name).fix("save it as UTF-8"));
-    };
-    let mut objects = parse(&text).map_err(|error| error.at(&name))?;
+    let mut objects =
+        config::decode(&bytes).and_then(|text| parse(&text)).map_err(|error| error.at(&name))?;
     let warnings = std::mem::take(&mut objects.warnings);
     warnings.iter().for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
     Ok(objects)

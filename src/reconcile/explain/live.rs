@@ -12,6 +12,7 @@ use crate::cluster::list::{escape, list};
 use crate::cluster::pki::CaBundle;
 use crate::cluster::{Api, nodes};
 use crate::error::{Error, Result};
+use crate::model::flag;
 use crate::model::gates::Gates;
 use crate::model::version::Version;
 use crate::placement::Rules;
@@ -69,7 +70,7 @@ impl Live {
         let mut gates = gates_of_metrics(&String::from_utf8_lossy(&metrics));
         if gates.0.is_empty() {
             let path = format!("{}?labelSelector=component%3Dkube-apiserver", pods(Some("kube-system")));
-            gates = gates_of_pod(self.api.get::<Value>(&path).await.ok()?["items"].get(0)?);
+            gates = Gates::of_flags(&flag::of_pod(self.api.get::<Value>(&path).await.ok()?["items"].get(0)?));
         }
         let states = Rules::GATES.map(|gate| (gate.to_owned(), gates.enabled(gate, &self.version)));
         let departs = |(gate, on): &(String, bool)| *on != Gates::default().enabled(gate, &self.version);
@@ -147,13 +148,6 @@ fn gates_of_metrics(metrics: &str) -> Gates {
         Some((name.trim_matches('"').to_owned(), value.trim() == "1"))
     };
     Gates(metrics.lines().filter_map(gate).collect())
-}
-
-fn gates_of_pod(pod: &Value) -> Gates {
-    let container = &pod["spec"]["containers"][0];
-    let words = ["command", "args"].into_iter().flat_map(|field| container[field].as_array()).flatten();
-    let lists = words.filter_map(|word| word.as_str()?.strip_prefix("--feature-gates="));
-    lists.flat_map(Gates::parse).fold(Gates::default(), Gates::overridden_by)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `nodereg explain`: gathers the node, the pods and the cluster's rules, and has `placement` judge them.
 
-mod files;
+pub mod files;
 mod live;
 mod objects;
 
@@ -121,7 +121,7 @@ async fn with_cluster(mut given: Objects, live: &Live, request: &Request) -> Res
 
 async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(Version, Rules)> {
     let known = request.version.as_ref().or(live.map(|live| &live.version));
-    let version = known.cloned().map_or_else(|| format!("1.{NEWEST_MINOR}").parse(), Ok)?;
+    let version = known.cloned().unwrap_or_else(Version::newest);
     if version.minor() > NEWEST_MINOR {
         tracing::warn!(
             "Kubernetes {version} is newer than nodereg knows, and is handled as 1.{NEWEST_MINOR}"

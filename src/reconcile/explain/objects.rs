@@ -87,6 +87,11 @@ impl Objects {
         self.bound.reverse();
         self.bound
             .retain(|pod| is_unnamed(&pod.name) || pods.insert((pod.namespace.clone(), pod.name.clone())));
+        // Manifests of one name may be variants to compare.
+        let mut pending = HashSet::new();
+        self.unbound.reverse();
+        self.unbound.retain(|pod| !pod.stored || pending.insert((pod.namespace.clone(), pod.name.clone())));
+        self.unbound.reverse();
     }
 
     /// Adds an object or a list. `implied_kind` serves the items of a typed list, which have none.

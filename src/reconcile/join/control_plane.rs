@@ -12,7 +12,7 @@ use crate::config::{Config, DiscoveryFile, Timeout};
 use crate::error::{Error, Kind, Result};
 use crate::host::kubeadm;
 use crate::model::kubeadm::ControlPlaneJoin;
-use crate::model::paths;
+use crate::model::paths::{self, manifest};
 use crate::model::secret::NEW_TOKEN_FIX;
 use crate::model::spec::NodeSpec;
 use crate::{disk, yaml};
@@ -37,22 +37,9 @@ pub struct Delegate<'a> {
 }
 
 /// Whether kubeadm has written all that comes before the kubelet starts.
-pub fn is_prepared() -> bool {
+fn is_prepared() -> bool {
     let manifests = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
     disk::exists(paths::ADMIN_KUBECONFIG) && manifests.iter().all(|name| disk::exists(manifest(name)))
-}
-
-pub fn manifest(name: &str) -> String {
-    format!("{}/{name}.yaml", paths::MANIFESTS)
-}
-
-/// A node's own credential may set neither a role label nor a later taint.
-pub fn admin() -> Result<Api> {
-    let missing = || {
-        Error::other(format!("{} does not exist", paths::ADMIN_KUBECONFIG))
-            .fix("run `kubeadm init phase kubeconfig admin`")
-    };
-    Api::new(&Access::load(paths::ADMIN_KUBECONFIG)?.ok_or_else(missing)?)
 }
 
 impl Delegate<'_> {
@@ -109,6 +96,7 @@ impl Delegate<'_> {
                 .await
                 .map_err(|error| error.fix("it may still be starting; see `crictl ps -a`").transient())
         };
+        tracing::info!("waiting for this host's API server");
         // It is expected to be down at first, so the first attempts are not reported.
         let start = tokio::time::Instant::now();
         while start.elapsed() < START_UP.min(limit) {

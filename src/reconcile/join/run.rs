@@ -1,18 +1,21 @@
 //! The steps of a join that change something. Each does only what is missing.
 
+use std::path::Path;
+
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
-use super::control_plane::{self, Delegate};
-use super::{Join, Options};
+use super::Options;
+use super::control_plane::Delegate;
+use super::prepare::Join;
 use crate::apply::{self, health, unit};
 use crate::bootstrap::certificate;
-use crate::bootstrap::credential::Credential;
+use crate::bootstrap::credential::{self, Credential};
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::{Api, node_config, nodes, retry};
 use crate::config::{Input, Timeout};
 use crate::disk;
-use crate::error::{Error, Result, Warnings};
+use crate::error::{Error, Result};
 use crate::host::capacity::Capacity;
 use crate::host::state::State;
 use crate::host::{cri, network, systemd};
@@ -24,7 +27,6 @@ use crate::node::register;
 use crate::node::verify::NodeWatch;
 use crate::reconcile::Outcome;
 use crate::reconcile::link::Link;
-use crate::reconcile::wanted::Wanted;
 use crate::render::{self, NodeFacts};
 
 impl Join {
@@ -54,7 +56,7 @@ impl Join {
         let proof = async {
             if let Some(delegate) = &delegate {
                 // An etcd member is added only for a kubelet that will run it.
-                health::steady(self.wanted.effective.healthz()).await;
+                health::steady(self.wanted.effective.healthz(), timeout(Timeout::KubeletHealth)).await?;
                 delegate.join_etcd().await?;
                 delegate.wait_healthy().await?;
                 tracing::info!("this host's etcd member and API server are healthy");
@@ -117,17 +119,21 @@ impl Join {
         } else if let Some(jump) = self.state.profile.follow(local, &published) {
             tracing::warn!("{}", jump.to_error());
         }
-        let spec = self.wanted.spec.clone().with_profile(self.state.profile.profile);
-        self.wanted = Wanted::new(spec, &self.state.base, &self.host, &mut Warnings::default())?;
+        self.wanted = self.wanted.with_profile(self.state.profile.profile, &self.state.base, &self.host)?;
         Ok(())
     }
 
     /// Gives the node its own credential, and says whether that changed a file.
-    async fn enrol(&self) -> Result<(Api, bool)> {
+    async fn enrol(&mut self) -> Result<(Api, bool)> {
         let name = &self.wanted.spec.name;
         let mut link = self.link.clone();
         let mut issued = None;
         if self.needs_certificate() {
+            // A certificate that cannot be stored would be issued again with every attempt.
+            let current = self.wanted.effective.cert_dir().join(credential::CURRENT);
+            for path in [Path::new(paths::STATE_FILE), Path::new(paths::KUBECONFIG), &current] {
+                disk::check_writable(path)?;
+            }
             if link.is_node {
                 let unusable = Err(Error::config(format!("the certificate on this host is not for {name}")));
                 link = Link::open(self.config(), &unusable).await?;
@@ -137,6 +143,10 @@ impl Join {
                     .await?,
             );
             tracing::info!("received a client certificate for {name}");
+            // Noted before it is stored: a later run could not tell that the kubelet still has the old one.
+            if let Some(unit) = self.host.kubelet.unit.as_ref().filter(|_| self.state.joined) {
+                self.state.stale_invocation = Some(unit.invocation.clone());
+            }
         }
         self.state.begin()?;
         let ca_path = &self.state.cluster.ca_cert_path;
@@ -173,7 +183,7 @@ impl Join {
             if !self.needs_control_plane_marks(node) {
                 return Ok(false);
             }
-            let admin = control_plane::admin()?;
+            let admin = credential::admin()?;
             return retry("marking the control plane", patience, async || {
                 register::mark_control_plane(&admin, &spec.name, taints).await
             })
@@ -193,7 +203,7 @@ impl Join {
             now: Timestamp::now(),
         };
         let node = render::node(spec, taints, effective, &facts)?;
-        let creator = if spec.control_plane { control_plane::admin()? } else { api.clone() };
+        let creator = if spec.control_plane { credential::admin()? } else { api.clone() };
         retry("creating the Node", patience, async || register::create(&creator, &node).await).await?;
         tracing::info!("created Node {}", spec.name);
         Ok(true)

@@ -1,0 +1,31 @@
+//! The text of an input file, in whatever encoding an editor saved it.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// Reads an input file of at most 1 MiB.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Error::config(format!("{}: larger than 1 MiB", path.display()))
+            .fix("check that this is the right file"));
+    }
+    decode(&bytes).map(Cow::into_owned).map_err(|error| error.at(path.display()))
+}
+
+/// UTF-8, or whatever a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(Error::config("not UTF-8 text").fix("save it as UTF-8")),
+    }
+}
