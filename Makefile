@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: build demo test lint unit kind packages lint-packages soak bench
+.PHONY: build demo test lint unit kind packages lint-packages soak fuzz bench
 
 # Runs only the kind tests whose names contain this.
 ONLY ?=

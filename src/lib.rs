@@ -4,6 +4,9 @@
 //! explains the modules, each of which imports only from the groups below its own.
 #![warn(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::print_stdout, clippy::unwrap_used)]
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 mod cli;
 
 mod daemon;

@@ -27,7 +27,7 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
             Some(filed) => filed,
             vacant => {
                 let request = api.create(COLLECTION, &wanted).await?;
-                let watch = Watch::new(api, COLLECTION, request.metadata.name.as_deref().unwrap_or_default());
+                let watch = Watch::after(api, COLLECTION, &request.metadata);
                 vacant.insert((request, watch))
             }
         };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::client::Body;
+use kube::core::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
@@ -47,6 +48,12 @@ impl<T: DeserializeOwned> Watch<T> {
             stream: None,
             object: PhantomData,
         }
+    }
+
+    /// For an object that the caller holds already: only later versions follow.
+    pub fn after(api: &Api, collection: &str, object: &ObjectMeta) -> Self {
+        let name = object.name.as_deref().unwrap_or_default();
+        Self { version: object.resource_version.clone(), ..Self::new(api, collection, name) }
     }
 
     /// The object now, on the first call; then each later version. `None` while it does not exist.

@@ -47,7 +47,7 @@ pub struct Flag {
 impl Flag {
     /// The kubelet takes `_` for `-`, so names are kept in the one spelling.
     pub fn new(name: &str, value: impl Into<String>) -> Self {
-        Self { name: name.replace('_', "-"), value: value.into() }
+        Self { name: name.trim_start_matches(['-', '_']).replace('_', "-"), value: value.into() }
     }
 
     /// Repeats of these flags add up; of any other, the last one wins.
@@ -73,7 +73,6 @@ pub fn parse_words(words: &[String]) -> Vec<Flag> {
     let mut words = words.iter().peekable();
     let mut flags = Vec::new();
     while let Some(word) = words.next() {
-        let word = word.trim_start_matches('-');
         flags.push(match word.split_once('=') {
             Some((name, value)) => Flag::new(name, value),
             None => {

@@ -26,7 +26,7 @@ pub async fn check(input: &Input) -> Result<Report> {
     let loaded = super::join::load(input, &membership)?;
     loaded.warnings.log();
     let config = &loaded.config;
-    let survey = Survey::take(config, membership.state(), Duration::ZERO).await?;
+    let survey = Survey::take(config, membership.state(), None, Duration::ZERO).await?;
     survey.warnings.log();
 
     let mut findings = Vec::new();

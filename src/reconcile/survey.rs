@@ -47,7 +47,13 @@ struct Local {
 
 impl Survey {
     /// Waits up to `patience` for the cluster, but only while the host itself is fit to join.
-    pub async fn take(config: &Config, state: Option<&State>, patience: Duration) -> Result<Self> {
+    /// `host` is observed here unless the caller has done that.
+    pub async fn take(
+        config: &Config,
+        state: Option<&State>,
+        host: Option<Host>,
+        patience: Duration,
+    ) -> Result<Self> {
         let mut credential = Credential::load_unexpired();
         // The API server that an unfinished control plane's kubelet is pointed at does not run yet.
         if let (Ok(credential), Some(state)) = (&mut credential, state.filter(|state| !state.joined)) {
@@ -57,7 +63,7 @@ impl Survey {
         let mut opening =
             Box::pin(retry("discovery", patience, async || Link::open(config, &credential).await));
         let first_answer = async { Ok(tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok()) };
-        let (local, link) = tokio::try_join!(Local::observe(config, state), first_answer)?;
+        let (local, link) = tokio::try_join!(Local::observe(config, state, host), first_answer)?;
         let link = match link {
             Some(link) => link,
             None => {
@@ -162,8 +168,11 @@ fn with_some_version(host: &Host, link: Option<&Link>) -> Host {
 }
 
 impl Local {
-    async fn observe(config: &Config, state: Option<&State>) -> Result<Self> {
-        let host = Host::observe(None).await;
+    async fn observe(config: &Config, state: Option<&State>, host: Option<Host>) -> Result<Self> {
+        let host = match host {
+            Some(host) => host,
+            None => Host::observe(None).await,
+        };
         let mut warnings = Warnings::default();
         let mut spec =
             wanted::spec(config, &host, state.and_then(State::spec), Unresolved::Fail, &mut warnings)?;

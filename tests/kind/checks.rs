@@ -5,17 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::proxy;
-use crate::support::{Cluster, Host, agent_config, join_config};
+use crate::support::{Cluster, agent_config, join_config};
 
 fn names<'a>(report: &'a Value, level: &str) -> BTreeSet<&'a str> {
     let findings = report["findings"].as_array().expect("a list of findings");
     findings.iter().filter(|f| f["level"] == level).map(|f| f["name"].as_str().unwrap()).collect()
-}
-
-/// Asserts that `join` stops at the CRI check, for this `cause`, before it writes.
-#[track_caller]
-fn assert_runtime_refused(host: &Host, cause: &str) {
-    host.assert_writes_nothing(|| host.join("")).exits(3).says("[ERROR CRI]: ").says(cause);
 }
 
 #[test]
@@ -50,36 +44,6 @@ fn every_fault_is_reported_in_one_pass() {
         let label = format!("[ERROR {name}]: ");
         (check, join) = (check.prints(&label), join.says(&label));
     }
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn a_runtime_that_cannot_serve_the_kubelet_is_named() {
-    let host = Cluster::shared().host();
-    let report = host.run(&format!("nodereg check -o json {}", host.cluster.token)).succeeds().json();
-    assert_eq!(report["ok"], true);
-
-    host.sh("mkdir /run/crio; ln -s /run/containerd/containerd.sock /run/crio/crio.sock");
-    assert_runtime_refused(&host, "crio.sock");
-    host.join("--cri-socket unix:///run/containerd/containerd.sock --dry-run").succeeds();
-    host.sh("rm -r /run/crio");
-
-    host.sh("systemctl kill --kill-who main --signal STOP containerd");
-    assert_runtime_refused(&host, "answer");
-    host.sh("systemctl kill --kill-who main --signal CONT containerd");
-
-    host.sh("systemctl stop containerd");
-    assert_runtime_refused(&host, "containerd");
-
-    let config = host.read("/etc/containerd/config.toml");
-    let disabled = r#"disabled_plugins = ["io.containerd.grpc.v1.cri"]"#;
-    host.write("/etc/containerd/config.toml", format!("{disabled}\n{config}"));
-    host.sh("systemctl start containerd");
-    assert_runtime_refused(&host, "disabled_plugins");
-
-    host.write("/etc/containerd/config.toml", config);
-    host.sh("systemctl restart containerd");
-    host.join("").succeeds();
 }
 
 #[test]

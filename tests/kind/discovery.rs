@@ -1,18 +1,9 @@
-//! Finding and trusting the cluster: by token, from a file and over HTTPS.
-
-use std::time::Duration;
+//! Finding and trusting the cluster: with a token file, a discovery file and over HTTPS.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Host, Token, agent_config, join_config, undisturbed};
-
-const AT_ONCE: Duration = Duration::from_secs(2);
-
-fn unknown_token(cluster: &Cluster) -> Token {
-    let random = |length| (0..length).map(|_| fastrand::lowercase()).collect();
-    Token { id: random(6), secret: random(16), ..cluster.token.clone() }
-}
+use crate::support::{Cluster, Host, agent_config, join_config};
 
 /// A kubeconfig for the host's cluster, with `user` as its credentials.
 fn kubeconfig(host: &Host, user: Value) -> String {
@@ -30,63 +21,6 @@ fn kubeconfig(host: &Host, user: Value) -> String {
         "current-context": "join",
     })
     .to_string()
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn token_discovery_names_each_fault_and_outlasts_those_that_mend() {
-    let host = Cluster::shared().host();
-    undisturbed(|| {
-        a_wrong_pin_or_signature_ends_the_join_at_once(&host);
-        an_unknown_token_or_a_closed_port_is_reported_at_once_and_retried(&host);
-    });
-    a_join_goes_on_once_its_token_is_created(&host);
-}
-
-fn a_wrong_pin_or_signature_ends_the_join_at_once(host: &Host) {
-    let good = &host.cluster.token;
-    let wrong_pin = Token { pin: format!("sha256:{}", "0".repeat(64)), ..good.clone() };
-    let wrong_secret = Token { secret: "z".repeat(16), ..good.clone() };
-
-    host.assert_writes_nothing(|| {
-        host.join_with(&wrong_pin, "").exits(4).within(AT_ONCE).says(&good.pin).says("--print-join-command");
-        host.join_with(&wrong_secret, "")
-            .exits(4)
-            .within(AT_ONCE)
-            .says("signature")
-            .says("kubeadm token create");
-    });
-    host.assert_no_trace_of(good);
-}
-
-fn an_unknown_token_or_a_closed_port_is_reported_at_once_and_retried(host: &Host) {
-    let timeout = Duration::from_secs(3);
-    host.write("/root/impatient.yaml", join_config(&format!("timeouts: {{discovery: {timeout:?}}}")));
-    let unknown = unknown_token(&host.cluster);
-    let closed = Token { endpoint: format!("{}:6444", host.cluster.control_plane.name), ..unknown.clone() };
-
-    for (token, cause, fix) in
-        [(&unknown, "expired", "kubeadm token create"), (&closed, "refused", "check the address and port")]
-    {
-        let output = host.assert_writes_nothing(|| {
-            let mut join = host.spawn(&format!("nodereg join {token} --config /root/impatient.yaml"));
-            join.says_within(AT_ONCE, cause).says_within(AT_ONCE, fix);
-            join.finish().exits(4).within(timeout + AT_ONCE).never_mentions(&token.secret)
-        });
-        assert!(output.elapsed >= timeout, "gave up early\n{output}");
-    }
-    host.assert_no_trace_of(&unknown);
-}
-
-fn a_join_goes_on_once_its_token_is_created(host: &Host) {
-    let token = unknown_token(&host.cluster);
-    let mut join = host.spawn(&format!("nodereg join {token}"));
-    join.says("kubeadm token create");
-
-    host.cluster.control_plane.sh(&format!("kubeadm token create {}", token.value()));
-
-    join.finish().succeeds();
-    host.wait_ready();
 }
 
 #[test]

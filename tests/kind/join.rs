@@ -11,7 +11,7 @@ use crate::support::{Cluster, agent_config, eventually, join_config};
 fn the_printed_join_line_works_and_can_be_repeated() {
     let cluster = Cluster::shared();
     let host = cluster.host();
-    let token = cluster.new_token();
+    let token = cluster.new_token("");
 
     // `Token` displays as the printed line after "kubeadm join", and refuses any other shape.
     host.join_with(&token, "").succeeds();
@@ -63,32 +63,6 @@ fn a_dry_run_writes_nothing_and_the_node_is_then_born_with_its_taints() {
     let metadata = &host.node()["metadata"];
     assert_eq!(metadata["labels"]["example.com/pool"], "batch");
     assert_eq!(metadata["annotations"]["example.com/rack"], "r12");
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn a_killed_join_resumes() {
-    let host = Cluster::shared().host();
-    let token = &host.cluster.token;
-    // Holds the kubelet back, so that the join cannot end before it is killed.
-    let hold = "/etc/systemd/system/kubelet.service.d/99-hold.conf";
-    host.write(hold, "[Service]\nExecStartPre=sh -c 'touch /run/kubelet-starts; exec sleep infinity'\n");
-    host.sh("systemctl daemon-reload");
-
-    for milestone in ["/var/lib/kubelet/pki/kubelet-client-current.pem", "/run/kubelet-starts"] {
-        host.run(&format!(
-            "nodereg join {token} &
-            until [[ -e {milestone} ]]; do kill -0 $!; sleep 0.002; done
-            kill -KILL $!; wait $!"
-        ))
-        .exits(137);
-        host.assert_no_trace_of(token);
-    }
-    host.sh(&format!("systemctl stop kubelet; rm {hold}; systemctl daemon-reload"));
-    assert!(host.node().is_null());
-
-    host.join("").succeeds();
-    host.wait_ready();
 }
 
 #[test]

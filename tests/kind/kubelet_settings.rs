@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, agent_config, join_config};
+use crate::support::{Cluster, agent_config};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -62,30 +62,4 @@ fn gates_from_every_source_merge_in_rising_precedence() {
     let info = host.run("nodereg info -o json").succeeds().json();
     assert_eq!(info["kubeProxyVersion"], "v1.34.3");
     assert_eq!(info, host.node()["status"]["nodeInfo"]);
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn awkward_values_arrive_exactly_and_fatal_ones_are_left_out() {
-    let host = Cluster::shared().host();
-    let awkward = r#"a  b"c\d$HOME 'e' ${PATH} %n `f` é\"#;
-    let args = json!([
-        {"name": "provider-id", "value": awkward},
-        {"name": "node-labels", "value": "node-role.kubernetes.io/worker=,example.com/pool=batch"},
-        {"name": "cloud-config", "value": "/etc/kubernetes/cloud.conf"},
-    ]);
-    host.configure(join_config(&format!("nodeRegistration: {{kubeletExtraArgs: {args}}}")));
-
-    host.join("")
-        .succeeds()
-        .says("cloud-config")
-        .says("node-role.kubernetes.io/worker")
-        .says("kubectl label");
-
-    let args = host.kubelet_args();
-    assert!(args.contains(&format!("--provider-id={awkward}")), "{args:?}");
-    assert!(!args.iter().any(|arg| arg.contains("cloud-config") || arg.contains("node-role")), "{args:?}");
-    let node = host.node();
-    assert_eq!(node["spec"]["providerID"], awkward);
-    assert_eq!(node["metadata"]["labels"]["example.com/pool"], "batch");
 }

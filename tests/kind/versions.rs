@@ -105,12 +105,8 @@ fn a_drop_in_for_kubeadm_1_34() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_kubelet_may_be_three_minors_older_than_the_cluster_but_not_five() {
-    let too_new = Cluster::shared();
+fn a_kubelet_may_be_three_minors_older_than_the_cluster() {
     let host = Cluster::shared_at("1.32.3").host_at("1.29.4");
-
-    let refusal = host.assert_writes_nothing(|| host.join_with(&too_new.token, ""));
-    refusal.exits(3).says("[ERROR KubeletVersion]: ").says("1.29.4").says("1.34.3");
 
     host.join("--wait-ready").succeeds();
     assert_info_is_the_kubelets(&host, "v1.29.4");

@@ -44,16 +44,19 @@ impl Join {
         let Start { membership, loaded } = start;
         let config = &loaded.config;
         let mut held = membership.state().cloned();
-        let observed = match held.as_mut().filter(|state| state.joined) {
-            Some(state) => settle(state, &Host::observe(None).await, mode).await?,
-            None => kubelet::read_files()?,
+        let (observed, host) = match held.as_mut().filter(|state| state.joined) {
+            Some(state) => {
+                let host = Host::observe(None).await;
+                (settle(state, &host, mode).await?, Some(host))
+            }
+            None => (kubelet::read_files()?, None),
         };
         let patience =
             if options.unattended { Duration::ZERO } else { config.join.timeout(Timeout::Discovery) };
         if !options.unattended {
             tracing::info!("checking this host and finding the cluster");
         }
-        let survey = Survey::take(config, held.as_ref(), patience).await?;
+        let survey = Survey::take(config, held.as_ref(), host, patience).await?;
         let mut findings = survey.findings(config);
         findings.retain(|finding| {
             config.join.skip_preflight != Some(true) || finding.level == preflight::Level::Fatal

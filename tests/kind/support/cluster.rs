@@ -23,8 +23,8 @@ impl Token {
         format!("{}.{}", self.id, self.secret)
     }
 
-    fn create(control_plane: &Container) -> Self {
-        let line = control_plane.sh("kubeadm token create --ttl 2h --print-join-command");
+    fn create(control_plane: &Container, options: &str) -> Self {
+        let line = control_plane.sh(&format!("kubeadm token create --ttl 2h {options} --print-join-command"));
         let words: Vec<_> = line.split_whitespace().collect();
         let ["kubeadm", "join", endpoint, "--token", token, "--discovery-token-ca-cert-hash", pin] =
             words[..]
@@ -114,7 +114,7 @@ impl Cluster {
     fn start(name: &str, version: &'static str) -> Self {
         lab::run("create-cluster", &[name, version]);
         let control_plane = Container { name: format!("{name}-control-plane") };
-        Self { token: Token::create(&control_plane), control_plane, version }
+        Self { token: Token::create(&control_plane, ""), control_plane, version }
     }
 
     /// A fresh host with nodereg and the cluster's version of the kubelet. It has not joined.
@@ -134,8 +134,9 @@ impl Cluster {
         Host::boot(self, "worker", self.version)
     }
 
-    pub fn new_token(&self) -> Token {
-        Token::create(&self.control_plane)
+    /// `options` are those of `kubeadm token create`.
+    pub fn new_token(&self, options: &str) -> Token {
+        Token::create(&self.control_plane, options)
     }
 
     /// Runs kubectl as the admin. It must succeed.

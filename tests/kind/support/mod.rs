@@ -3,9 +3,9 @@
 mod cluster;
 mod container;
 mod daemon;
-mod faults;
 mod host;
 mod lab;
+mod mishaps;
 mod process;
 
 use std::thread::sleep;
@@ -14,14 +14,17 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Token};
 pub use container::Container;
 pub use daemon::package;
-pub use faults::CURRENT;
 pub use host::{Host, lasting_taints};
 pub use lab::{binary, undisturbed};
-pub use process::Output;
+pub use mishaps::CURRENT;
+pub use process::{Output, Running};
 
 pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const STATE: &str = "/var/lib/nodereg/state.json";
+
+/// How soon a fault must be named.
+pub const PROMPTLY: Duration = Duration::from_secs(5);
 
 /// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine.
 const PATIENCE: Duration = Duration::from_secs(180);

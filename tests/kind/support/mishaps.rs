@@ -29,6 +29,19 @@ impl Host {
         self.write(CURRENT, format!("{certificate}\n{key}\n"));
     }
 
+    /// Forgets the join, without the help of the program under test.
+    pub fn wipe(&self) {
+        self.sh("systemctl stop kubelet
+            rm -rf /etc/kubernetes/{pki,kubelet.conf} /etc/nodereg/conf.d/zz-join.yaml /var/lib/nodereg/* \
+                /var/lib/kubelet/{pki,*.yaml,*.env,nodereg-managed}");
+        self.cluster.kubectl(&format!("delete node {} --ignore-not-found", self.name));
+    }
+
+    /// Makes the API server seem to hang during `action`: this host's packets to it vanish.
+    pub fn black_hole<T>(&self, action: impl FnOnce() -> T) -> T {
+        self.filter("DROP", action)
+    }
+
     pub fn reboot(&self) {
         lab::run("reboot-host", &[&self.name]);
     }
@@ -46,7 +59,11 @@ impl Host {
 
     /// Makes the API server refuse this host's connections, old and new, during `action`.
     pub fn cut_off<T>(&self, action: impl FnOnce() -> T) -> T {
-        let rule = "OUTPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset";
+        self.filter("REJECT --reject-with tcp-reset", action)
+    }
+
+    fn filter<T>(&self, verdict: &str, action: impl FnOnce() -> T) -> T {
+        let rule = format!("OUTPUT -p tcp --dport 6443 -j {verdict}");
         self.sh(&format!("iptables -I {rule}; ip6tables -I {rule}"));
         let result = action();
         self.sh(&format!("iptables -D {rule}; ip6tables -D {rule}"));

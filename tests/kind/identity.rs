@@ -1,49 +1,10 @@
-//! Recovery is `nodereg join` again.
+//! A machine's identity: a new host name, a clone and a replacement.
 
 use serde_json::json;
 
 use crate::support::{Cluster, ENV_FILE, eventually, join_config};
 
 const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
-
-#[test]
-#[ignore = "needs Docker"]
-fn join_mends_an_expired_certificate_a_lost_one_and_a_deleted_node() {
-    let cluster = Cluster::shared();
-    let host = cluster.host();
-    host.configure(join_config(TAINTED));
-    host.set("labels: {pool: a}");
-    host.join("--wait-ready").succeeds();
-    host.run_pod();
-    let pod = &host.name;
-    let identity = || {
-        json!([
-            host.node()["metadata"]["uid"],
-            cluster.get(&format!("pod {pod}"))["status"]["containerStatuses"][0]["containerID"]
-        ])
-    };
-    let before = identity();
-    let with_fresh_token = || host.run(&format!("nodereg join --token {}", cluster.token.value())).succeeds();
-
-    host.redate_certificate("-2 hours", "-1 hour");
-    host.sh("systemctl restart kubelet");
-    host.run("nodereg check").exits(3).prints("certificate expired").prints("fresh token");
-    host.run("nodereg join").exits(4).says("expired").says("kubeadm token create");
-    with_fresh_token();
-    assert_eq!(identity(), before);
-
-    host.sh("rm -r /var/lib/kubelet/pki");
-    with_fresh_token();
-    assert_eq!(identity(), before);
-    host.assert_no_trace_of(&cluster.token);
-
-    cluster.kubectl(&format!("delete node {}", host.name));
-    host.run("nodereg join").succeeds();
-    assert_eq!(
-        (host.taints(), &host.node()["metadata"]["labels"]["pool"]),
-        (vec!["a=:NoSchedule".into()], &json!("a"))
-    );
-}
 
 #[test]
 #[ignore = "needs Docker"]

@@ -1,0 +1,6 @@
+- {op: add, path: /a, value: {b: [1]}}
+- {op: copy, from: /a, path: /c}
+- {op: move, from: /c/b/0, path: /clusterDNS/-}
+- {op: test, path: /a/b, value: [1]}
+- {op: replace, path: /a, value: 2}
+- {op: remove, path: /a}

@@ -1,0 +1,22 @@
+//! Slow suites, for `make soak`.
+
+mod api_server;
+mod disks;
+mod install;
+mod kills;
+
+use crate::support::{Cluster, Host, join_config};
+
+const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
+
+fn tainted_host() -> Host {
+    let host = Cluster::shared().host();
+    host.configure(join_config(TAINTED));
+    host
+}
+
+#[track_caller]
+fn assert_converged(host: &Host) {
+    assert_eq!(host.taints(), ["a=:NoSchedule"]);
+    assert_eq!(host.run("nodereg apply -o json").succeeds().json()["changed"], false);
+}
