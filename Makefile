@@ -1,15 +1,18 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
-.NOTPARALLEL:
-.PHONY: build demo test lint unit kind packages lint-packages soak fuzz bench
+MAKEFLAGS += --no-print-directory
+.PHONY: build demo test checks lint unit images shipped kind packages lint-packages soak fuzz bench
 
-# Runs only the kind tests whose names contain this.
+# Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
 # Kind tests at a time.
 THREADS ?= 3
+# How long each parser is fuzzed.
+FUZZ_SECONDS ?= 60
 # A second etcd member and API server need the whole of a small machine.
 ALONE = control_plane::
 
+HAS_DOCKER = docker info >/dev/null 2>&1
 BINARY = $${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}
 
 SCRIPTS = $(shell find . \( -name .git -o -name target \) -prune -o -type f -exec awk \
@@ -27,7 +30,13 @@ packages:
 lint-packages:
 	packaging/lint
 
-test: lint unit kind
+# Linking and building images each leave a core idle, so they run beside the checks.
+test:
+	$(MAKE) --jobs --output-sync=target checks images shipped
+	$(MAKE) --assume-old=images --assume-old=shipped kind
+
+checks: lint
+	$(MAKE) unit
 
 lint:
 	cargo fmt --check
@@ -39,12 +48,16 @@ lint:
 unit:
 	cargo test --locked
 
+images:
+	@if $(HAS_DOCKER); then tests/lab/install; fi
+
 # Unless NODEREG_BIN names another, the binary under test is the one that the packages ship.
+shipped:
+	@if [[ -z $${NODEREG_BIN:-} ]] && $(HAS_DOCKER); then packaging/lint; fi
+
 # The pipe stays open until the tests' reaper has removed their containers, so make waits for that.
-kind:
-	@if docker info >/dev/null 2>&1; then \
-		tests/lab/install; \
-		[[ -n $${NODEREG_BIN:-} ]] || $(MAKE) --no-print-directory lint-packages; \
+kind: images shipped
+	@if $(HAS_DOCKER); then \
 		export NODEREG_BIN=$(BINARY); \
 		run() { cargo test --locked --test kind -- --ignored "$$@" | cat; }; \
 		if [[ -n '$(ONLY)' ]]; then \
@@ -59,9 +72,11 @@ kind:
 	fi
 
 soak:
-	$(MAKE) --no-print-directory kind ONLY=soak::
+	$(MAKE) kind ONLY=soak::
 
-# ONLY=join, idle or fleet runs one part.
+fuzz:
+	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)
+
 bench:
 	tests/lab/install 1.34.3
 	[[ -n $${NODEREG_BIN:-} ]] || packaging/build

@@ -86,10 +86,10 @@ impl Kubelet {
     pub async fn flag_errors(&self, flags: &[Flag]) -> Vec<String> {
         let mut flags = flags.to_vec();
         let mut errors = Vec::new();
-        loop {
+        while !flags.is_empty() {
             let args = flags.iter().map(Flag::to_string).chain(["--version".to_owned()]);
             let output = command::run(&mut command::new(&self.binary, args), QUICK).await;
-            let Some(output) = output.ok().filter(|output| !output.success) else { return errors };
+            let Some(output) = output.ok().filter(|output| !output.success) else { break };
             let error = fatal_line(&output.stderr).unwrap_or(output.stderr);
             let named =
                 |flag: &Flag| error.split([' ', '"']).any(|word| word.strip_prefix("--") == Some(&flag.name));
@@ -97,9 +97,10 @@ impl Kubelet {
             flags.retain(|flag| !named(flag));
             errors.push(error);
             if flags.len() == count {
-                return errors;
+                break;
             }
         }
+        errors
     }
 }
 
@@ -118,7 +119,7 @@ pub fn time_to_quiet() -> Option<Duration> {
     QUIET.checked_sub(ages.min()?)
 }
 
-async fn version_of(binary: &Path) -> Result<Version> {
+pub async fn version_of(binary: &Path) -> Result<Version> {
     let text = command::stdout(&mut command::new(binary, ["--version"]), QUICK).await;
     let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
     version.map_err(|error| {

@@ -16,7 +16,8 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
     let change = wanted.change(&review.state, &review.host, &review.observed, config);
     if change.plan.restart {
         let resolver = wanted.effective.text(RESOLV_CONF);
-        let mut findings = preflight::refused_flags(&wanted::flag_errors(&review.host, &wanted.spec).await);
+        let flags = wanted::flags_to_try(&review.host, &wanted.spec);
+        let mut findings = preflight::refused_flags(&review.host.kubelet.flag_errors(&flags).await);
         findings.extend(preflight::unusable_resolver(&resolver, disk::read(&resolver)?.as_deref()));
         findings.extend(preflight::unusable_unit(&review.host.kubelet));
         // Without its runtime any kubelet exits, and the change would get the blame.

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, Warnings};
 use crate::host::cri::{self, Failure, Runtime};
 use crate::host::probes::{self, Probes};
 use crate::host::state::State;
-use crate::host::{Host, kubeadm};
+use crate::host::{Host, kubeadm, kubelet};
 use crate::model::endpoint::Endpoint;
 use crate::model::spec::{Base, NodeSpec};
 use crate::model::version::Version;
@@ -168,10 +168,12 @@ fn with_some_version(host: &Host, link: Option<&Link>) -> Host {
 }
 
 impl Local {
-    async fn observe(config: &Config, state: Option<&State>, host: Option<Host>) -> Result<Self> {
-        let host = match host {
+    /// Each run of the kubelet takes longer than all the rest, so nothing waits for its version.
+    async fn observe(config: &Config, state: Option<&State>, observed: Option<Host>) -> Result<Self> {
+        let known_version = observed.as_ref().map(|host| host.kubelet.version.clone());
+        let mut host = match observed {
             Some(host) => host,
-            None => Host::observe(None).await,
+            None => Host::observe(Some(Version::newest())).await,
         };
         let mut warnings = Warnings::default();
         let mut spec =
@@ -179,11 +181,25 @@ impl Local {
         if let Some(state) = state.filter(|state| state.joined) {
             spec = spec.with_profile(state.profile.profile);
         }
-        let (runtime, flag_errors, name_resolves) = tokio::join!(
+        let version = async {
+            match known_version {
+                Some(version) => version,
+                None => kubelet::version_of(&host.kubelet.binary).await,
+            }
+        };
+        let tried = wanted::flags_to_try(&host, &spec);
+        let (version, mut flag_errors, runtime, name_resolves) = tokio::join!(
+            version,
+            host.kubelet.flag_errors(&tried),
             cri::probe(&spec.cri_socket),
-            wanted::flag_errors(&host, &spec),
             probes::resolves(&spec.name)
         );
+        host.kubelet.version = version;
+        // An older kubelet is also given the flags that a later one dropped.
+        let to_try = wanted::flags_to_try(&host, &spec);
+        if to_try != tried {
+            flag_errors = host.kubelet.flag_errors(&to_try).await;
+        }
         Ok(Self { host, spec, runtime, flag_errors, name_resolves, warnings })
     }
 }

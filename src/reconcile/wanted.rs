@@ -8,6 +8,7 @@ use crate::error::{Result, Warnings};
 use crate::host::Host;
 use crate::host::state::{Applied, State};
 use crate::model::effective::Effective;
+use crate::model::flag::Flag;
 use crate::model::profile::Profile;
 use crate::model::spec::{Base, Files, NodeSpec, Patch};
 use crate::plan::{self, Plan};
@@ -111,11 +112,9 @@ impl Wanted {
     }
 }
 
-/// Tries the flags that people wrote on the installed kubelet. nodereg's own need no trial.
-pub async fn flag_errors(host: &Host, spec: &NodeSpec) -> Vec<String> {
-    let kubelet = &host.kubelet;
-    let Ok(version) = kubelet.version() else { return Vec::new() };
+/// The flags that people wrote, to be tried on the installed kubelet. nodereg's own need no trial.
+pub fn flags_to_try(host: &Host, spec: &NodeSpec) -> Vec<Flag> {
+    let Ok(version) = host.kubelet.version() else { return Vec::new() };
     let own = spec.args.iter().filter(|flag| flag.removed_in(version).is_none());
-    let flags: Vec<_> = own.chain(&kubelet.flags_after).cloned().collect();
-    if flags.is_empty() { Vec::new() } else { kubelet.flag_errors(&flags).await }
+    own.chain(&host.kubelet.flags_after).cloned().collect()
 }

@@ -1,5 +1,6 @@
 //! `make bench`: nodereg beside kubeadm, on fresh hosts of one kind cluster. It prints figures and judges none.
 
+mod explain;
 mod fleet;
 mod idle;
 mod join;
@@ -9,14 +10,18 @@ mod support;
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let cluster = support::Cluster::own("1.34.3");
+    let cluster = std::cell::LazyCell::new(|| support::Cluster::own("1.34.3"));
     println!("binary: {:.1} MB", std::fs::metadata(support::binary()).unwrap().len() as f64 / 1e6);
-    let parts: [(_, fn(&support::Cluster)); 3] =
-        [("join", join::run), ("idle", idle::run), ("fleet", fleet::run)];
+    let parts: [(_, &dyn Fn()); 4] = [
+        ("explain", &explain::run),
+        ("join", &|| join::run(&cluster)),
+        ("idle", &|| idle::run(&cluster)),
+        ("fleet", &|| fleet::run(&cluster)),
+    ];
     for (name, run) in parts {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             println!("\n== {name}");
-            run(&cluster);
+            run();
         }
     }
 }

@@ -4,6 +4,9 @@ use crate::support::{Cluster, Host};
 use crate::{numbers, summarise};
 
 const ROUNDS: usize = 7;
+const LOG: &str = "/run/bench.log";
+/// Lines of nodereg's log, each of which starts with its time.
+const MILESTONES: [&str; 3] = ["the checks passed", "received a client certificate", "starting the kubelet"];
 
 /// Seconds until Ready, and MiB at the peak. Hosts share a clock, so the two ends can be timed apart.
 fn measure(host: &Host, command: &str) -> (f64, f64) {
@@ -15,7 +18,7 @@ fn measure(host: &Host, command: &str) -> (f64, f64) {
     watch.says("200 OK");
     // The kernel keeps the high-water mark, so reading it now and then is enough. Children are not in it.
     let run = numbers(&host.sh(&format!(
-        "exec 4<> <(:); start=$EPOCHREALTIME; {command} >/dev/null 2>&1 & pid=$!
+        "exec 4<> <(:); start=$EPOCHREALTIME; {command} >{LOG} 2>&1 & pid=$!
         while status=; read -r -d '' status </proc/$pid/status; [[ $status =~ VmHWM:[[:space:]]*([0-9]+) ]]; do
             peak=${{BASH_REMATCH[1]}}; read -r -t 0.1 -u 4 || true
         done 2>/dev/null
@@ -24,12 +27,22 @@ fn measure(host: &Host, command: &str) -> (f64, f64) {
     (numbers(&watch.finish().succeeds().stdout)[0] - run[0], run[1] / 1024.0)
 }
 
+fn milestones(host: &Host) -> [f64; 3] {
+    let log = host.read(LOG);
+    MILESTONES.map(|text| {
+        let line = log.lines().find(|line| line.contains(text)).unwrap();
+        numbers(&line[1..line.find("s]").unwrap()])[0]
+    })
+}
+
 pub fn run(cluster: &Cluster) {
     let token = &cluster.token;
     let (mut ours, mut theirs, mut floor) = (Vec::new(), Vec::new(), Vec::new());
+    let mut profiles = Vec::new();
     for _ in 0..ROUNDS {
         let host = cluster.host();
         ours.push(measure(&host, &format!("nodereg join {token}")));
+        profiles.push(milestones(&host));
         // The floor is a kubelet that has its files and certificate already.
         host.sh("systemctl stop kubelet");
         cluster.kubectl(&format!("delete node {}", host.name));
@@ -48,6 +61,13 @@ pub fn run(cluster: &Cluster) {
     };
     let time_ratio = seconds("nodereg", &ours) / seconds("kubeadm", &theirs);
     seconds("floor", &floor);
+    for (index, text) in MILESTONES.iter().enumerate() {
+        summarise(
+            &format!("nodereg, to \"{text}\""),
+            "s",
+            profiles.iter().map(|times| times[index]).collect(),
+        );
+    }
     let memory_ratio = memory("nodereg", &ours) / memory("kubeadm", &theirs);
     println!("nodereg / kubeadm: time {time_ratio:.2}, memory {memory_ratio:.2}");
 }

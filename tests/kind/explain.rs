@@ -1,320 +1,48 @@
-//! `nodereg explain` against the real API server and scheduler.
-//!
-//! Many small random clusters share one real one. Each has its own topology keys and a taint that only its
-//! pods tolerate. Its candidate is submitted once for each of its nodes, asking for a resource that only that
-//! node has, and for an inter-pod affinity that nothing meets. So no candidate is ever bound, and the
-//! scheduler's message shows how far it got on that node.
+//! `nodereg explain` on a live cluster. `soak/scheduler` compares many more verdicts with the scheduler's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use serde_json::json;
 
-use fastrand::Rng;
-use serde_json::{Value, json};
-
-use crate::support::{Cluster, Container, binary, eventually};
-
-const CASES: u64 = 130;
-const LIVE: &str = "nodereg explain -o json --kubeconfig /etc/kubernetes/admin.conf";
-const CORDON: &str = "node.kubernetes.io/unschedulable";
-
-/// What the scheduler says of a node, and our word for it. The first match counts.
-const PHRASES: [(&str, &str); 8] = [
-    ("were unschedulable", "cordon"),
-    ("untolerated taint", "taint"),
-    ("node affinity/selector", "affinity"),
-    ("satisfy plugin(s) [NodeAffinity]", "affinity"),
-    ("Insufficient", "other node"),
-    ("missing required label", "missing-topology-key"),
-    ("topology spread constraints", "spread"),
-    ("pod affinity rules", "fits"),
-];
-
-struct Case {
-    name: String,
-    nodes: Vec<Value>,
-    bound: Vec<Value>,
-    candidate: Value,
-}
-
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())].clone()
-}
-
-/// `value` in so many cases of a hundred, and otherwise null.
-fn maybe(rng: &mut Rng, percent: u8, value: Value) -> Value {
-    if rng.u8(..100) < percent { value } else { Value::Null }
-}
-
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => fields
-            .into_iter()
-            .filter(|(_, it)| !it.is_null())
-            .map(|(key, it)| (key, without_nulls(it)))
-            .collect(),
-        Value::Array(items) => items.into_iter().filter(|it| !it.is_null()).map(without_nulls).collect(),
-        other => other,
-    }
-}
-
-fn pod(name: &str, namespace: &str, labels: Value, mut spec: Value) -> Value {
-    spec["containers"] = json!([{"name": "app", "image": "example.invalid/app:1"}]);
-    let metadata = json!({"name": name, "namespace": namespace, "labels": labels});
-    without_nulls(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
-}
-
-fn random_node(rng: &mut Rng, case: &str, index: usize) -> Value {
-    let (zone, size) = (pick(rng, &["a", "b", "c", ""]), pick(rng, &["1", "5", "big"]));
-    let labels = json!({
-        format!("{case}/zone"): maybe(rng, 90, json!(zone)),
-        format!("{case}/host"): index.to_string(),
-        "size": maybe(rng, 85, json!(size)),
-    });
-    let effect = pick(rng, &["NoSchedule", "NoExecute", "PreferNoSchedule"]);
-    let taint = json!({"key": "team", "value": pick(rng, &["x", "y"]), "effect": effect});
-    let taints = json!([{"key": "case", "value": case, "effect": "NoSchedule"}, maybe(rng, 25, taint)]);
-    let room = json!({"pods": "110", format!("example.com/slot{index}"): "1"});
-    without_nulls(json!({
-        "apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": format!("{case}-{index}"), "labels": labels},
-        "spec": {"taints": taints, "unschedulable": maybe(rng, 6, json!(true))},
-        "status": {"capacity": room, "allocatable": room},
-    }))
-}
-
-fn random_constraint(rng: &mut Rng, key: String) -> Value {
-    let web = json!({"matchLabels": {"app": "web"}});
-    let expression =
-        |operator| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": ["db", "x"]}]});
-    let selector =
-        pick(rng, &[web.clone(), web.clone(), web, expression("NotIn"), expression("In"), json!({})]);
-    let keys: &[&str] = match rng.u8(..20) {
-        0 => &["app"],
-        1 => &["rev", "rev"],
-        2..6 => &["absent", "rev"],
-        6..12 => &["rev"],
-        _ => &[],
-    };
-    let hard = rng.u8(..10) > 0;
-    let policies = [Value::Null, json!("Honor"), json!("Ignore")];
-    json!({
-        "maxSkew": pick(rng, &[1, 1, 1, 2]), "topologyKey": key, "labelSelector": selector, "matchLabelKeys": keys,
-        "whenUnsatisfiable": if hard { "DoNotSchedule" } else { "ScheduleAnyway" },
-        "minDomains": maybe(rng, if hard { 25 } else { 0 }, json!(3)),
-        "nodeAffinityPolicy": pick(rng, &policies), "nodeTaintsPolicy": pick(rng, &policies),
-    })
-}
-
-fn random_term(rng: &mut Rng, case: &str) -> Value {
-    let (operator, values): (_, &[&str]) = pick(
-        rng,
-        &[
-            ("In", &["1", "5"][..]),
-            ("NotIn", &["big"]),
-            ("Exists", &[]),
-            ("DoesNotExist", &[]),
-            ("Gt", &["1"]),
-            ("Lt", &["9"]),
-        ],
-    );
-    let name = json!([{"key": "metadata.name", "operator": pick(rng, &["In", "NotIn"]), "values": [format!("{case}-0")]}]);
-    json!({
-        "matchExpressions": maybe(rng, 80, json!([{"key": "size", "operator": operator, "values": values}])),
-        "matchFields": maybe(rng, 30, name),
-    })
-}
-
-fn random_case(seed: u64) -> Case {
-    let (rng, name) = (&mut Rng::with_seed(seed), format!("c{seed}"));
-    let nodes: Vec<Value> = (0..rng.usize(2..5)).map(|index| random_node(rng, &name, index)).collect();
-    let labels = |rng: &mut Rng| json!({"app": pick(rng, &["web", "web", "web", "web", "db"]), "rev": pick(rng, &[json!("1"), json!("1"), json!("2"), Value::Null])});
-    let bound = (0..rng.usize(2..9)).map(|index| {
-        let spec = json!({"nodeName": pick(rng, &nodes)["metadata"]["name"]});
-        let namespace = if rng.u8(..10) == 0 { "other" } else { "default" };
-        let mut pod = pod(&format!("{name}-bound-{index}"), namespace, labels(rng), spec);
-        if rng.u8(..12) == 0 {
-            pod["metadata"]["labels"]["leaving"] = "yes".into();
-            pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
-        }
-        pod
-    });
-    let bound = bound.collect();
-    let team = pick(
-        rng,
-        &[json!({"key": "team", "value": "x"}), json!({"operator": "Exists", "effect": "NoExecute"})],
-    );
-    let terms: Vec<Value> = (0..rng.usize(1..3)).map(|_| random_term(rng, &name)).collect();
-    let keys = pick(rng, &[&["zone"][..], &["host"], &["zone", "host"], &["host", "zone"]]);
-    let required = "requiredDuringSchedulingIgnoredDuringExecution";
-    let spec = json!({
-        "tolerations": [
-            {"key": "case", "value": name},
-            // The API server gives every new Node this taint.
-            {"key": "node.kubernetes.io/not-ready", "operator": "Exists"},
-            maybe(rng, 50, team),
-            maybe(rng, 25, json!({"key": CORDON, "operator": "Exists"})),
-        ],
-        "nodeSelector": maybe(rng, 10, json!({"size": "5"})),
-        "affinity": {
-            "nodeAffinity": maybe(rng, 35, json!({required: {"nodeSelectorTerms": terms}})),
-            "podAffinity": {required: [{"topologyKey": "none", "labelSelector": {"matchLabels": {"no": "pod"}}}]},
-        },
-        "topologySpreadConstraints": Value::from_iter(keys.iter().map(|key| random_constraint(rng, format!("{name}/{key}")))),
-    });
-    Case { candidate: pod(&name, "default", labels(rng), spec), name, nodes, bound }
-}
-
-impl Case {
-    /// The copy of the candidate that has the name of node `index`, and room only there.
-    fn candidate_for(&self, index: usize) -> Value {
-        let mut pod = self.candidate.clone();
-        pod["metadata"]["name"] = format!("{}-{index}", self.name).into();
-        pod["spec"]["containers"][0]["resources"] =
-            json!({"limits": {format!("example.com/slot{index}"): "1"}});
-        pod
-    }
-}
-
-fn list(items: impl IntoIterator<Item = Value>) -> String {
-    json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(items)}).to_string()
-}
-
-fn word(verdict: &Value) -> &str {
-    verdict["reason"].as_str().unwrap_or("fits")
-}
-
-fn scheduler_message(pod: &Value) -> Option<&str> {
-    pod["status"]["conditions"][0]["message"].as_str()
-}
-
-/// Reads "0/9 nodes are available: 2 node(s) had untolerated taint(s), 7 ...".
-fn scheduler_counts(message: &str) -> BTreeMap<&'static str, usize> {
-    let mut counts = BTreeMap::new();
-    let (_, reasons) = message.split_once("available: ").expect(message);
-    for reason in reasons.split(". ").next().unwrap().split(", ") {
-        let (_, word) = PHRASES.iter().find(|(phrase, _)| reason.contains(phrase)).expect(message);
-        *counts.entry(*word).or_default() +=
-            reason.split(' ').next().unwrap().parse::<usize>().expect(message);
-    }
-    counts
-}
-
-/// What the scheduler should say of the candidate for node `index`, if nodereg's `verdicts` are right.
-fn expected_counts<'a>(
-    cases: &[Case],
-    case: &Case,
-    verdicts: &'a [Value],
-    index: usize,
-    pinned: bool,
-) -> BTreeMap<&'a str, usize> {
-    let own = verdicts.iter().map(word).enumerate().map(|(node, word)| {
-        if node == index || ["cordon", "taint", "affinity"].contains(&word) { word } else { "other node" }
-    });
-    let passes_cordon = case.candidate["spec"]["tolerations"].to_string().contains(CORDON);
-    let others = cases.iter().filter(|other| other.name != case.name).flat_map(|other| &other.nodes);
-    // The last is the control plane.
-    let foreign = others.chain([&Value::Null]).map(|node| match node["spec"]["unschedulable"] == true {
-        _ if pinned => "affinity",
-        true if !passes_cordon => "cordon",
-        _ => "taint",
-    });
-    own.chain(foreign).fold(BTreeMap::new(), |mut counts, word| {
-        *counts.entry(word).or_default() += 1;
-        counts
-    })
-}
-
-/// Returns the errors. kubectl creates one object at a time, so several run at once.
-fn create(machine: &Container, objects: impl Iterator<Item = Value>) -> String {
-    let objects: Vec<Value> = objects.collect();
-    let start = |(index, part): (usize, &[Value])| {
-        machine.write(&format!("/tmp/part{index}.json"), list(part.to_vec()));
-        machine.spawn(&format!("kubectl create --validate=false -f /tmp/part{index}.json"))
-    };
-    let running: Vec<_> = objects.chunks(objects.len().div_ceil(4)).enumerate().map(start).collect();
-    let errors: String = running.into_iter().map(|command| command.finish().stderr).collect();
-    errors.lines().filter(|line| !line.starts_with("Warning")).map(|line| format!("{line}\n")).collect()
-}
-
-/// Creates every case, and returns the candidates that the API server took, once the scheduler has tried them.
-fn submit(cluster: &Cluster, cases: &[Case]) -> BTreeMap<String, Value> {
-    let machine = &cluster.control_plane;
-    // The controller manager would taint Nodes that have no kubelet, and evict their pods.
-    machine.sh("kubectl create namespace other; kubectl taint nodes --all case=none:NoSchedule
-        until kubectl -n other get serviceaccount default; do sleep 0.2; done
-        rm /etc/kubernetes/manifests/kube-controller-manager.yaml");
-    eventually("the controller manager has stopped", || machine.sh("ss -Hltn sport = 10257").is_empty());
-    assert_eq!(create(machine, cases.iter().flat_map(|case| case.nodes.clone())), "");
-    assert_eq!(create(machine, cases.iter().flat_map(|case| case.bound.clone())), "");
-    cluster.kubectl("delete pods -A -l leaving --wait=false");
-    let candidates =
-        cases.iter().flat_map(|case| (0..case.nodes.len()).map(|index| case.candidate_for(index)));
-    let refusals = create(machine, candidates);
-    assert!(refusals.lines().all(|line| line.contains("(Invalid)")), "{refusals}");
-    let mut pods = Vec::new();
-    eventually("the scheduler has tried every candidate", || {
-        let raw = cluster.kubectl("get --raw '/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName='");
-        pods = serde_json::from_str::<Value>(&raw).unwrap()["items"].as_array().unwrap().clone();
-        pods.iter().all(|pod| scheduler_message(pod).is_some())
-    });
-    pods.into_iter().map(|pod| (pod["metadata"]["name"].as_str().unwrap().to_owned(), pod)).collect()
-}
+use crate::support::{Cluster, agent_config, eventually, join_config};
 
 #[test]
 #[ignore = "needs Docker"]
-fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
-    let cluster = Cluster::own("1.34.3");
-    let machine = &cluster.control_plane;
-    machine.write("/usr/bin/nodereg", std::fs::read(binary()).unwrap());
-    machine.sh("chmod 755 /usr/bin/nodereg");
-    let cases: Vec<Case> = (0..CASES).map(random_case).collect();
-    let stored = submit(&cluster, &cases);
+fn it_foresees_where_a_pending_pod_lands() {
+    let host = Cluster::shared().host();
+    let (cluster, name) = (&host.cluster, &host.name);
+    host.write("/root/admin.conf", cluster.control_plane.read("/etc/kubernetes/admin.conf"));
+    let describe_node = |taint: &str| {
+        let taints = format!("nodeRegistration: {{taints: [{{key: {taint}, effect: NoSchedule}}]}}");
+        host.write(
+            "/root/node.yaml",
+            join_config(&taints) + &agent_config(&format!("labels: {{pool: {name}}}")),
+        );
+    };
+    let verdict = |target: &str| {
+        let all = host
+            .run(&format!("nodereg explain {target} --kubeconfig /root/admin.conf -o json"))
+            .succeeds()
+            .json();
+        let own = all.as_array().unwrap().iter().find(|verdict| verdict["pod"] == format!("default/{name}"));
+        own.map(|verdict| verdict["reason"].clone())
+    };
+    cluster.apply(&json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": {
+            "nodeSelector": {"pool": name},
+            "tolerations": [{"key": "tolerated", "operator": "Exists"}],
+            "containers": [{"name": "main", "image": "none", "imagePullPolicy": "Never"}],
+        },
+    }));
 
-    let dump =
-        |case: &Case| list([&case.nodes[..], &case.bound, std::slice::from_ref(&case.candidate)].concat());
-    let lines = cases.iter().map(|case| format!("{} {} {}\n", case.name, case.nodes.len(), dump(case)));
-    machine.write("/tmp/cases", lines.collect::<String>());
-    let printed = machine.sh(r#"while read -r name count dump; do for ((i = 0; i < count; i++)); do
-        nodereg explain --node $name-$i -f - -o json --kubernetes-version 1.34.3 <<<"$dump"; done; done </tmp/cases"#);
-    let mut printed =
-        serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(|it| it.unwrap()[0].take());
+    assert_eq!(verdict(&format!("--node {}", cluster.control_plane.name)), Some(json!("affinity")));
+    describe_node("other");
+    assert_eq!(verdict("--config /root/node.yaml"), Some(json!("taint")));
+    describe_node("tolerated");
+    assert_eq!(verdict("--config /root/node.yaml"), Some(json!(null)));
 
-    let (mut seen, mut scheduled, mut asked_live) = (BTreeMap::<String, usize>::new(), 0, BTreeSet::new());
-    for case in &cases {
-        let verdicts: Vec<Value> = printed.by_ref().take(case.nodes.len()).collect();
-        scheduled += usize::from(word(&verdicts[0]) != "invalid");
-        for (index, verdict) in verdicts.iter().enumerate() {
-            let name = format!("{}-{index}", case.name);
-            *seen.entry(word(verdict).to_owned()).or_default() += 1;
-            assert_eq!(stored.contains_key(&name), word(verdict) != "invalid", "{name}: {verdict}");
-            let Some(pod) = stored.get(&name) else { continue };
-            let constraints = pod["spec"]["topologySpreadConstraints"].as_array().unwrap();
-            let selectors = Value::from_iter(constraints.iter().map(|it| it["labelSelector"].clone()));
-            assert_eq!(verdict["spreadSelectors"], selectors, "{name}");
-            let message = scheduler_message(pod).unwrap();
-            let expected =
-                expected_counts(&cases, case, &verdicts, index, message.contains("satisfy plugin"));
-            assert_eq!(scheduler_counts(message), expected, "{name}: {message}\n{verdict}\n{}", dump(case));
-
-            // One of each outcome again: as stored, and as a file beside the live cluster.
-            if asked_live.insert(word(verdict).to_owned()) {
-                let pending = machine.run(&format!("{LIVE} --node {name}")).succeeds().says("v1.34.3").json();
-                let pending = pending.as_array().unwrap();
-                assert_eq!(pending.len(), stored.len());
-                let found = pending.iter().find(|it| it["pod"] == format!("default/{name}")).unwrap();
-                assert_eq!(word(found), word(verdict), "{name}");
-                machine.write("/tmp/pod.json", case.candidate.to_string());
-                let run = machine.run(&format!("{LIVE} --node {name} -f /tmp/pod.json"));
-                assert_eq!(
-                    run.succeeds().never_mentions("warning").json()[0]["reason"],
-                    verdict["reason"],
-                    "{name}"
-                );
-            }
-        }
-    }
-    eprintln!("{scheduled} clusters reached the scheduler; verdicts: {seen:?}");
-    assert!(
-        scheduled >= 100 && seen.len() == 7 && seen.values().all(|count| *count >= 5),
-        "{scheduled} {seen:?}"
-    );
+    host.join("--config /root/node.yaml").succeeds();
+    eventually("the scheduler agrees", || cluster.get(&format!("pod {name}"))["spec"]["nodeName"] == **name);
+    assert_eq!(verdict(&format!("--node {name}")), None);
 }

@@ -4,6 +4,8 @@ mod api_server;
 mod disks;
 mod install;
 mod kills;
+mod restarts;
+mod scheduler;
 
 use crate::support::{Cluster, Host, join_config};
 
