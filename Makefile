@@ -42,7 +42,7 @@ lint:
 	cargo fmt --check
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings
-	@tests/lab/install-tools shellcheck
+	@scripts/install-tools shellcheck
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 
 unit:

@@ -108,7 +108,7 @@ fn state(text: &str) {
     let Ok(state) = State::parse(text) else { return };
     let saved = serde_json::to_string(&state).expect("the state can be saved");
     let again = State::parse(&saved).expect("the saved state is readable");
-    assert_eq!((again.cluster, again.registered_taints), (state.cluster, state.registered_taints));
+    assert_eq!(again, state);
 }
 
 /// Single values, and what other programs print. The state holds values as text, and checks them when it is read.

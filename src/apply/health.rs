@@ -83,14 +83,11 @@ impl Watchman {
     }
 }
 
-/// Waits until the kubelet, whoever started it, has been healthy for a moment.
+/// Waits until the kubelet, whoever started it, has been healthy for a moment. Its exit is for the
+/// caller to see, who can then roll back.
 pub async fn steady(healthz: Option<SocketAddr>, limit: Duration) -> Result<()> {
     let health = Health { healthz, hold: Duration::from_secs(1), limit };
-    let watchman = Watchman(Unit::require().await?);
-    tokio::select! {
-        error = watchman.exit() => Err(error),
-        healthy = watchman.healthy(&health) => healthy,
-    }
+    Watchman(Unit::require().await?).healthy(&health).await
 }
 
 pub async fn answers(healthz: Option<SocketAddr>) -> bool {

@@ -14,13 +14,15 @@ use crate::model::spec::{Files, KubeletFile};
 pub async fn finish_or_undo(state: &mut State, kubelet: &Kubelet) -> Result<()> {
     let Some(journal) = state.journal.clone() else { return Ok(()) };
     let began = disk::modified(paths::STATE_FILE);
+    // One that has no process yet may be about to read the unproved files.
     let restarted = kubelet.unit.clone().filter(|unit| {
-        journal.restart && unit.process.as_ref().is_some_and(|process| Some(process.started) >= began)
+        journal.restart && unit.process.as_ref().is_none_or(|process| Some(process.started) >= began)
     });
     if let Some(watchman) = restarted.map(Watchman) {
         let healthz = kubelet.effective(&journal.next.files).healthz();
         let health = Health { healthz, hold: SUSTAINED, limit: SUSTAINED };
-        if kubelet::read_files()? == journal.next.files && watchman.healthy(&health).await.is_ok() {
+        let runs_on_it = watchman.0.process.is_some() && kubelet::read_files()? == journal.next.files;
+        if runs_on_it && watchman.healthy(&health).await.is_ok() {
             tracing::info!("finishing a change that was interrupted");
             state.applied = Some(journal.next);
             return close_journal(state);
@@ -40,7 +42,6 @@ pub fn undo(state: &mut State) -> Result<()> {
         foreign.map_or(Ok(()), |text| back_up(file, text))?;
     }
     write(&restored)?;
-    // A change with no restart is simply made again by the pass that follows.
     if journal.restart {
         tracing::warn!("undoing a change that was interrupted");
         state.announce(
@@ -48,17 +49,28 @@ pub fn undo(state: &mut State) -> Result<()> {
             "RolledBack",
             "a change was interrupted before it was proved, and has been undone",
         );
+    } else if let Some(applied) = &mut state.applied {
+        // What was written needs no proof, and the pass that follows writes the rest.
+        let written = |file: &KubeletFile| restored.get(*file) == journal.next.files.get(*file);
+        KubeletFile::ALL
+            .into_iter()
+            .filter(written)
+            .for_each(|file| applied.files.set(file, restored.get(file)));
     }
     close_journal(state)
 }
 
-/// The files once the journal is undone. No file is removed, and someone's repair of an unproved one stays.
+/// The files once the journal is undone. None is removed.
 fn restored(journal: &Journal, observed: &Files) -> Files {
     let mut restored = journal.previous.or(observed);
-    let is_edited = |file: &KubeletFile| {
-        journal.restart && observed.get(*file).is_some_and(|text| journal.next.files.get(*file) != Some(text))
-    };
-    KubeletFile::ALL.into_iter().filter(is_edited).for_each(|file| restored.set(file, observed.get(file)));
+    for file in KubeletFile::ALL.into_iter().filter(|file| observed.get(*file).is_some()) {
+        let is_written = observed.get(file) == journal.next.files.get(file);
+        // Of a change that needs proof, only its own writes go: someone may have mended a file since.
+        let stays = if journal.restart { !is_written } else { is_written };
+        if stays {
+            restored.set(file, observed.get(file));
+        }
+    }
     restored
 }
 
@@ -88,8 +100,8 @@ mod tests {
     }
 
     #[test]
-    fn an_edit_that_a_change_left_alone_survives_it_and_so_does_a_restored_file() {
+    fn a_change_with_no_restart_keeps_its_writes_and_an_edit_that_it_left_alone() {
         let journal = journal(["", "old", "edited"], ["back", "new", "applied"], false);
-        assert_eq!(restored(&journal, &files(["back", "new", "edited"])), files(["back", "old", "edited"]));
+        assert_eq!(restored(&journal, &files(["back", "new", "edited"])), files(["back", "new", "edited"]));
     }
 }

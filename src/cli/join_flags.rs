@@ -58,10 +58,10 @@ pub struct JoinFlags {
     /// Checks whose errors become warnings, or `all`
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     ignore_preflight_errors: Vec<String>,
-    /// Only `preflight` can be skipped
+    /// For join: only `preflight` can be skipped
     #[arg(long, value_name = "PHASES", value_delimiter = ',')]
     skip_phases: Option<Vec<String>>,
-    /// Print what would change, and change nothing
+    /// For join: print what would change, and change nothing
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = boolean, value_name = "BOOL")]
     dry_run: Option<bool>,

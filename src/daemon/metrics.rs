@@ -96,11 +96,7 @@ fn page(status: &Status, counts: Counts) -> String {
     let rollback = node.and_then(|node| node.last_rollback.as_ref());
     let certificate = node.and_then(|node| node.certificate.as_ref());
     let switches = [
-        (
-            "joined",
-            "Whether this host has completed a join",
-            (status.phase != Phase::Unknown).then_some(status.phase == Phase::Joined),
-        ),
+        ("joined", "Whether this host has completed a join", Some(status.phase == Phase::Joined)),
         (
             "api_reachable",
             "Whether the API server answers the node's credential",

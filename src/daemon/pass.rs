@@ -30,6 +30,9 @@ use crate::reconcile::status::{Phase, Status, UNREACHABLE};
 use crate::reconcile::view::{self, View};
 use crate::reconcile::{join, report, tend, upgrade};
 
+/// The least time between two attempts at a restart, and the most for which triggers are ignored.
+const HELD_PAUSE: Duration = Duration::from_secs(30);
+
 pub struct Daemon {
     input: Input,
     /// The last configuration that could be read.
@@ -123,7 +126,7 @@ impl Daemon {
             self.publish(&status, notes.warnings);
         }
         if notes.ignore_triggers {
-            tokio::time::sleep(notes.again_in.unwrap_or_default()).await;
+            tokio::time::sleep(notes.again_in.unwrap_or_default().min(HELD_PAUSE)).await;
             return Some(Duration::ZERO);
         }
         notes.again_in
@@ -284,16 +287,14 @@ impl Daemon {
                 tracing::error!(reason = "RolledBack", "{error}");
             }
             Err(error) => {
-                if error.disk_fault {
-                    self.fail(&error, "PassFailed", notes);
-                }
+                notes.ignore_triggers |= error.disk_fault;
                 // The wait starts again, or a fleet that an outage held back would restart as one.
                 self.held = Some(Finding::of(
                     Level::Warning,
                     "RestartHeld",
                     &error.at("the pending change is held back"),
                 ));
-                notes.again_in(offset.max(Duration::from_secs(30)));
+                notes.again_in(offset.max(HELD_PAUSE));
             }
         }
         self.queue.clear();

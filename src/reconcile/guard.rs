@@ -41,12 +41,12 @@ pub async fn guard() -> Result<()> {
 
 fn catch_up(state: &mut State, host: &Host, has_lock: bool) -> Result<()> {
     // With the lock free, whoever began a change has died, and nobody watches this start.
-    if has_lock {
+    if has_lock && state.journal.as_ref().is_some_and(|journal| journal.restart) {
         recover::undo(state)?;
     }
     if state.journal.is_some() {
         return Ok(());
     }
     let Some(absorbed) = upgrade::absorb(state, host, &kubelet::read_files()?)? else { return Ok(()) };
-    if has_lock && absorbed.commit(state).is_ok() { Ok(()) } else { absorbed.write_files() }
+    if has_lock { absorbed.commit(state) } else { absorbed.write_files() }
 }

@@ -94,12 +94,8 @@ impl Absorbed {
         if self.left.config != self.files.config
             && upgrade::latest().is_some_and(|upgrade| !upgrade.precedes(KubeletFile::Config.backup_path()))
         {
-            // The node's own settings matter more. Without the backup, they are later taken for part of the base.
-            if let Err(error) =
-                apply::back_up(KubeletFile::Config, self.left.config.as_deref().unwrap_or_default())
-            {
-                tracing::warn!("{error}");
-            }
+            // Without the backup, kubeadm's file is the only record of the new base, and must stay.
+            apply::back_up(KubeletFile::Config, self.left.config.as_deref().unwrap_or_default())?;
         }
         apply::write(&self.files)
     }

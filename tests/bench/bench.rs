@@ -11,7 +11,7 @@ mod support;
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let cluster = std::cell::LazyCell::new(|| support::Cluster::own("1.34.3"));
-    println!("binary: {:.1} MB", std::fs::metadata(support::binary()).unwrap().len() as f64 / 1e6);
+    println!("binary: {:.1} MB", std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6);
     let parts: [(_, &dyn Fn()); 4] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),

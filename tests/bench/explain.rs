@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::numbers;
-use crate::support::binary;
+use crate::support::lab::binary;
 
 const PODS_PER_NODE: usize = 30;
 

@@ -1,31 +1,19 @@
 //! `nodereg explain` on files.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Run, case};
+use crate::{Run, case, run};
 
 const MERGE: &str = "MatchLabelKeysInPodTopologySpreadSelectorMerge";
 
-/// Runs with `input` on stdin, and with no kubeconfig to be found.
 fn explain(args: &str, input: &str) -> Run {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_nodereg"))
-        .arg("explain")
-        .args(args.split_whitespace())
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/placement"))
-        .envs([("NODEREG_CONFIG_DIR", "/nonexistent"), ("KUBECONFIG", "/nonexistent")])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    // A usage error ends the command before it reads.
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    run(
+        &Vec::from_iter(["explain"].into_iter().chain(args.split_whitespace())),
+        "tests/cases/placement",
+        input,
+    )
 }
 
 fn column(run: &Run, field: &str) -> Value {
@@ -176,6 +164,6 @@ fn a_dump_far_above_the_limit_for_configuration_is_read() {
         format!("items:\n{yaml}kind: List\n"),
     ] {
         let run = explain("--node node-a -f 04-key-absent-from-pod.yaml -f -", &dump);
-        assert!(run.stdout.contains("zone-a=300"), "{}{}", run.stdout, run.stderr);
+        assert!(run.stdout.contains("zone-a=3002,"), "{}{}", run.stdout, run.stderr);
     }
 }

@@ -6,7 +6,8 @@ mod profile;
 mod render;
 mod usage;
 
-use std::process::Command;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 struct Run {
     code: i32,
@@ -27,14 +28,24 @@ impl Run {
     }
 }
 
-/// Runs in the repository's root, away from this machine's own configuration.
 fn nodereg(args: &[&str]) -> Run {
-    let output = Command::new(env!("CARGO_BIN_EXE_nodereg"))
+    run(args, "", "")
+}
+
+/// Runs in a directory of the repository, away from this machine's own configuration and kubeconfig.
+fn run(args: &[&str], directory: &str, input: &str) -> Run {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_nodereg"))
         .args(args)
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .env("NODEREG_CONFIG_DIR", "/nonexistent")
-        .output()
+        .current_dir(format!("{}/{directory}", env!("CARGO_MANIFEST_DIR")))
+        .envs([("NODEREG_CONFIG_DIR", "/nonexistent"), ("KUBECONFIG", "/nonexistent")])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
         .unwrap();
+    // A usage error ends the command before it reads.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }

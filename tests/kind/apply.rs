@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{Cluster, ENV_FILE, KUBELET_CONFIG, STATE, eventually, join_config};
-
-/// It parses, and the kubelet exits on it.
-pub const FATAL: &str = "kubelet: {imageGCHighThresholdPercent: 150}";
+use crate::support::{Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, STATE, eventually, join_config};
 
 #[test]
 #[ignore = "needs Docker"]

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::proxy;
-use crate::support::{Cluster, agent_config, join_config};
+use crate::support::{Cluster, agent_config, join_config, proxy};
 
 fn names<'a>(report: &'a Value, level: &str) -> BTreeSet<&'a str> {
     let findings = report["findings"].as_array().expect("a list of findings");

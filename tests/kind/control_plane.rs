@@ -83,8 +83,8 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
 
     // The node that `kubeadm init` made can be adopted too.
     let first = &cluster.control_plane;
-    first.write("/usr/bin/nodereg", std::fs::read(crate::support::binary()).unwrap());
-    first.sh("chmod 755 /usr/bin/nodereg; nodereg adopt");
+    first.install_binary();
+    first.sh("nodereg adopt");
     assert_eq!(first.run("nodereg apply -o json").succeeds().json()["changed"], false);
     assert_eq!(first.run("nodereg status -o json").json()["controlPlane"], true);
 }

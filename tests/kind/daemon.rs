@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::apply::FATAL;
-use crate::support::{CURRENT, Cluster, ENV_FILE, KUBELET_CONFIG, eventually, join_config, undisturbed};
-
-const METRICS: &str = "metricsAddress: 127.0.0.1:10290";
+use crate::support::{
+    CURRENT, Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, METRICS, eventually, join_config, undisturbed,
+};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -141,25 +140,24 @@ fn automatic_restarts_roll_back_once_and_never_revive_a_deleted_node() {
 #[ignore = "needs Docker"]
 fn it_follows_certificate_rotation_and_rides_out_an_outage() {
     let host = Cluster::shared().managed_host(METRICS);
-    let daemon = || host.sh("systemctl show --value --property MainPID nodereg");
-    let metric =
-        |name: &str| host.sh(&format!("curl -s 127.0.0.1:10290/metrics | sed -n 's/^nodereg_{name} //p'"));
-    let pid = daemon();
+    let pid = host.daemon_pid();
 
     host.redate_certificate("-99 hours", "+1 hour");
     host.wait_event("CertificateExpiring");
-    let old = metric("certificate_expiry_timestamp_seconds");
+    let old = host.metric("certificate_expiry_timestamp_seconds");
     host.restart_kubelet();
-    eventually("the daemon has the new certificate", || metric("certificate_expiry_timestamp_seconds") > old);
+    eventually("the daemon has the new certificate", || {
+        host.metric("certificate_expiry_timestamp_seconds") > old
+    });
 
     host.cut_off(|| {
         host.set(&format!("{METRICS}\nlabels: {{pool: a}}"));
-        eventually("the outage shows", || metric("problems{reason=\"Unreachable\"}") == "1");
+        eventually("the outage shows", || host.metric("problems{reason=\"Unreachable\"}") == Some(1));
         assert_eq!(host.status()["reachable"], false);
         host.sh(&format!("rm {ENV_FILE}"));
         eventually("files are restored all the same", || host.exists(ENV_FILE));
     });
     host.wait_label("pool", "a");
     host.wait_event("Restored");
-    assert_eq!(daemon(), pid);
+    assert_eq!(host.daemon_pid(), pid);
 }

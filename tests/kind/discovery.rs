@@ -29,10 +29,8 @@ fn the_token_can_come_from_a_file() {
     let host = Cluster::shared().host();
     let token = &host.cluster.token;
     host.write("/run/join-token", token.value() + "\n");
-    let discovery =
-        json!({"bootstrapToken": {"apiServerEndpoint": token.endpoint, "caCertHashes": [token.pin]}});
     host.configure(
-        join_config(&format!("discovery: {discovery}")) + &agent_config("tokenFile: /run/join-token"),
+        join_config(&token.discovery_without_token()) + &agent_config("tokenFile: /run/join-token"),
     );
 
     host.run("nodereg join").succeeds().never_mentions(&token.secret);

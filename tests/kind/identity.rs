@@ -2,9 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, ENV_FILE, eventually, join_config};
-
-const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
+use crate::support::{Cluster, ENV_FILE, TAINTED, eventually, join_config};
 
 #[test]
 #[ignore = "needs Docker"]

@@ -16,10 +16,6 @@ fn assert_unnoticed(host: &Host, steps: &[&dyn Fn()]) {
     }
 }
 
-fn daemon_pid(host: &Host) -> String {
-    host.sh("systemctl show --value --property MainPID nodereg")
-}
-
 #[test]
 #[ignore = "needs Docker"]
 fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
@@ -29,15 +25,15 @@ fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
     );
     host.install_deb("1.0.0");
     host.join("--wait-ready").succeeds().says("10-nodereg-kubeadm.conf");
-    let first = daemon_pid(&host);
+    let first = host.daemon_pid();
 
     let upgrade = || {
         host.install_deb("1.0.1");
-        assert!(![first.as_str(), "0"].contains(&daemon_pid(&host).as_str()));
+        assert!(![first, 0].contains(&host.daemon_pid()));
         host.wait_status("the new daemon has made a pass", |status| status.contains("is joined"));
     };
     assert_unnoticed(&host, &[&upgrade, &|| drop(host.sh("dpkg --purge nodereg"))]);
-    assert!(daemon_pid(&host) == "0" && !host.exists("/usr/bin/nodereg"));
+    assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
     host.restart_kubelet();
 }
 
@@ -50,7 +46,12 @@ fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
     let install = |version| {
         host.write("/tmp/nodereg.rpm", package("rpm", version));
         // On Debian, rpm's database knows of no other package.
-        host.sh("rpm --upgrade --nodeps /tmp/nodereg.rpm; systemctl enable --now nodereg");
+        let before = host.daemon_pid();
+        host.sh("rpm --upgrade --nodeps /tmp/nodereg.rpm");
+        // It starts nothing, and restarts what runs.
+        let after = host.daemon_pid();
+        assert!(if before == 0 { after == 0 } else { ![0, before].contains(&after) }, "{before} {after}");
+        host.sh("systemctl enable --now nodereg");
         host.wait_status("the daemon idles", |status| status.starts_with("Idle"));
         assert_eq!(host.sh("rpm --query --queryformat '%{VERSION}' nodereg"), version);
     };
@@ -58,5 +59,5 @@ fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
         &host,
         &[&|| install("1.0.0"), &|| install("1.0.1"), &|| drop(host.sh("rpm --erase nodereg"))],
     );
-    assert!(daemon_pid(&host) == "0" && !host.exists("/usr/bin/nodereg"));
+    assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Host, KUBELET_CONFIG, Output, binary, eventually};
+use crate::support::{Cluster, Host, KUBELET_CONFIG, Output, eventually};
 
 const DEFAULT: &str = "Default";
 const MEDIUM: &str = "MediumUpdateAverageReaction";
@@ -129,8 +129,8 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
     first.set(&format!("{AUTOMATIC}\nlatencyProfile: {MEDIUM}"));
     assert_runs(&first, MEDIUM, "20s");
     let control_plane = &cluster.control_plane;
-    control_plane.write("/usr/bin/nodereg", std::fs::read(binary()).unwrap());
-    control_plane.sh("chmod 755 /usr/bin/nodereg; nodereg adopt");
+    control_plane.install_binary();
+    control_plane.sh("nodereg adopt");
     assert_eq!(control_plane.run("nodereg apply -o json").succeeds().json()["changed"], false);
     control_plane.run("nodereg check").prints("--node-monitor-grace-period=50s").prints("wants 5m");
 }

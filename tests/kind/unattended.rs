@@ -3,12 +3,8 @@
 use crate::support::{Cluster, ENV_FILE, Host, KUBELET_CONFIG, agent_config, join_config};
 
 fn worker_config(host: &Host) -> String {
-    let token = &host.cluster.token;
-    join_config(&format!(
-        "discovery: {{bootstrapToken: {{apiServerEndpoint: '{}', caCertHashes: ['{}']}}}}\n\
-         nodeRegistration: {{taints: [{{key: pool, effect: NoSchedule}}]}}",
-        token.endpoint, token.pin
-    ))
+    let discovery = host.cluster.token.discovery_without_token();
+    join_config(&format!("{discovery}\nnodeRegistration: {{taints: [{{key: pool, effect: NoSchedule}}]}}"))
 }
 
 #[test]

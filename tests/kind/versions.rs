@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{Cluster, Host, eventually, join_config};
 
@@ -28,12 +28,10 @@ fn outcome(host: &Host) -> BTreeSet<String> {
 
 fn assert_same_outcome_as_kubeadm(host: &Host) {
     let twin = host.cluster.blank_host();
-    let token = &host.cluster.token;
-    let discovery =
-        json!({"token": token.value(), "apiServerEndpoint": token.endpoint, "caCertHashes": [token.pin]});
+    let discovery = host.cluster.token.discovery();
     let config = join_config(&format!(
         "
-        discovery: {{bootstrapToken: {discovery}}}
+        {discovery}
         patches: {{directory: /root/patches}}
         nodeRegistration:
           ignorePreflightErrors: [SystemVerification] # kubeadm wants the kernel's build options

@@ -2,25 +2,11 @@
 # Settings and helpers that the lab's scripts share. docs/development.md describes the lab.
 
 lab=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck source=../../scripts/common.sh
+. "$lab/../../scripts/common.sh"
+
 default_version=1.34.3
-
-if ((EUID == 0)); then
-  cache=${NODEREG_LAB_CACHE:-/var/cache/nodereg-lab}
-else
-  cache=${NODEREG_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nodereg-lab}
-fi
 PATH=$cache/kind/bin:$PATH
-
-die() {
-  printf '%s\n' "${0##*/}: $1" "${@:2}" >&2
-  exit 1
-}
-
-have() { command -v "$1" >/dev/null; }
-
-as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
-}
 
 uses_stock_images() { [[ -n ${NODEREG_NODE_IMAGE:-} ]]; }
 
@@ -32,15 +18,10 @@ have_image() { docker image inspect "$1" >/dev/null 2>&1; }
 
 # Labels a local image with what it was built from, so that a change there rebuilds it.
 recipe_digest() {
-  (cd "$lab" && find Dockerfile node -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -16)
+  (cd "$lab" && find Dockerfile build-node-image node -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -16)
 }
 
-conda_install() { # DIRECTORY PACKAGE...
-  have micromamba || die "micromamba is needed to install ${*:2}." \
-    "It is a single binary: see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" \
-    "Or install kind yourself and use stock images: NODEREG_NODE_IMAGE=kindest/node"
-  micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:2}"
-}
+is_up_to_date() { [[ -n $(docker images --quiet --filter "label=recipe=$(recipe_digest)" "$1") ]]; }
 
 lacks_cap_sys_resource() {
   local bounding

@@ -53,9 +53,10 @@ async fn takes_the_published_server_and_sends_no_token_on_the_way() {
 }
 
 #[tokio::test]
-async fn a_forged_signature_is_final() {
+async fn a_forged_signature_is_final_and_gets_no_token() {
     let mock = Mock::serve_with(|ca| vec![cluster_info("https://cp:1", ca, "forged")]);
     assert_final_refusal(discover_from(&mock, &mock.ca).await, "does not match");
+    assert!(matches!(&mock.requests()[..], [only] if !only.contains(SECRET)));
 }
 
 #[tokio::test]

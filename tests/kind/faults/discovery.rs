@@ -52,7 +52,11 @@ fn a_bad_token_hash_or_port_is_named_and_a_late_token_is_picked_up() {
 
     // 2
     let wrong_pin = Token { pin: format!("sha256:{}", "0".repeat(64)), ..good.clone() };
-    refused(&host, &wrong_pin, "", 4).within(AT_ONCE).says(&good.pin).says("--print-join-command");
+    refused(&host, &wrong_pin, "", 4)
+        .within(AT_ONCE)
+        .says(&good.pin)
+        .says(&wrong_pin.pin)
+        .says("--print-join-command");
 
     // 3
     let closed = Token { endpoint: format!("{}:6444", cluster.control_plane.name), ..good.clone() };

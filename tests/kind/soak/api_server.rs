@@ -108,8 +108,7 @@ fn a_join_names_and_outlasts_a_server_that_hangs_throttles_or_fails() {
 fn a_joined_node_names_and_outlasts_them_too() {
     let host = Cluster::shared().managed_host("");
     let (cluster, user, pid) = (&host.cluster, format!("system:node:{}", host.name), host.kubelet_pid());
-    let daemon = || host.sh("systemctl show --value --property MainPID nodereg");
-    let first_daemon = daemon();
+    let first_daemon = host.daemon_pid();
     let change_label = |value: &str, cause: &str| {
         host.set(&format!("labels: {{pool: {value}}}"));
         host.wait_status("the daemon names the cause", |status| status.contains(cause));
@@ -126,11 +125,14 @@ fn a_joined_node_names_and_outlasts_them_too() {
     host.sh("ss --tcp --kill dport = 6443");
     cluster.kubectl(&format!("label node {} pool-", host.name));
     host.wait_label("pool", "c");
-    assert_eq!((daemon(), host.kubelet_pid()), (first_daemon, pid));
+    assert_eq!((host.daemon_pid(), host.kubelet_pid()), (first_daemon, pid));
 
     host.set("kubelet: {maxPods: 53}");
     let apply = while_throttled(cluster, &user, || {
         host.run("nodereg apply").exits(4).says("429").says("the kubelet is not restarted");
+        for command in ["status", "reset --dry-run"] {
+            host.run(&format!("nodereg {command}")).succeeds().says("429").says("trying again");
+        }
         let mut apply = host.spawn("nodereg apply");
         apply.says("trying again");
         apply

@@ -1,9 +1,9 @@
 //! A disk that fails, a state that cannot be read, and commands that meet.
 
-use super::{TAINTED, assert_converged, tainted_host};
-use crate::support::{Cluster, ENV_FILE, Host, KUBELET_CONFIG, STATE, agent_config, eventually, join_config};
-
-const METRICS: &str = "metricsAddress: 127.0.0.1:10290";
+use super::{assert_converged, tainted_host};
+use crate::support::{
+    Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, STATE, TAINTED, agent_config, eventually, join_config,
+};
 
 /// Gives the state a file system of its own, which a test can fill.
 fn shrink_state_disk(host: &Host) {
@@ -26,14 +26,6 @@ fn while_read_only<T>(host: &Host, directory: &str, action: impl FnOnce() -> T) 
 
 fn certificate_requests(host: &Host, token_id: &str) -> usize {
     host.cluster.kubectl("get csr").lines().filter(|line| line.contains(token_id)).count()
-}
-
-fn metric(host: &Host, name: &str) -> Option<u32> {
-    host.run(&format!("curl -s 127.0.0.1:10290/metrics | sed -n 's/^nodereg_{name} //p'"))
-        .stdout
-        .trim()
-        .parse()
-        .ok()
 }
 
 #[test]
@@ -73,9 +65,9 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
     host.install_deb("1.0.0");
     host.join("").succeeds();
     host.wait_status("the daemon has seen the join", |status| status.contains("is joined"));
-    let wait_for_failures = |count: u32| {
-        let (start, first) = (std::time::Instant::now(), metric(&host, "failed_passes_total").unwrap());
-        eventually("more passes have failed", || metric(&host, "failed_passes_total") >= Some(first + count));
+    let wait_for_failures = |count: u64| {
+        let (start, first) = (std::time::Instant::now(), host.metric("failed_passes_total").unwrap());
+        eventually("more passes have failed", || host.metric("failed_passes_total") >= Some(first + count));
         start.elapsed().as_secs()
     };
 
@@ -102,6 +94,18 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
     });
     host.wait_event("Restored");
     assert!(host.exists(ENV_FILE) && host.events("Restored").len() == 1);
+
+    host.sh("systemctl stop nodereg");
+    host.set(&format!("{METRICS}\nrestart: {{policy: Automatic, spread: 0s}}\nkubelet: {{maxPods: 54}}"));
+    while_read_only(&host, "/var/lib/kubelet", || {
+        host.after_a_pass();
+        assert!(host.wait_event("RestartHeld").contains("Read-only file system"));
+    });
+    host.wait_event("Applied");
+    assert!(
+        host.events("RestartHeld").len() == 1
+            && host.metric("passes_total").is_some_and(|passes| passes < 10)
+    );
 }
 
 #[test]
@@ -116,18 +120,23 @@ fn a_state_that_cannot_be_read_is_left_alone_and_so_is_the_kubelet() {
     {
         host.write(STATE, text);
         host.wait_status("the daemon names the cause", |status| status.contains(cause));
-        assert_eq!(metric(&host, "joined"), None);
+        assert_eq!(host.metric("joined"), Some(0));
         for command in ["join", "apply", "adopt", "status", "check", "guard"] {
             host.assert_writes_nothing(|| host.run(&format!("nodereg {command}"))).exits(1).says(cause);
         }
     }
-    host.run("nodereg reset --dry-run").succeeds().says("is damaged");
     host.write(STATE, newer);
     host.assert_writes_nothing(|| host.run("nodereg reset --force")).exits(1).says("newer nodereg");
 
     host.sh(&format!("rm {STATE}; nodereg adopt"));
-    eventually("the daemon is back at work", || metric(&host, "joined") == Some(1));
+    eventually("the daemon is back at work", || host.metric("joined") == Some(1));
     assert_eq!(host.kubelet_pid(), pid);
+
+    // A reset is the way out of any damage, and takes along a key that a killed writer has left.
+    host.sh(&format!("echo '{{' >{STATE}; touch /var/lib/kubelet/pki/.nodereg-tmp-1"));
+    host.run("nodereg reset --force").succeeds().says("is damaged");
+    assert_eq!(host.sh("ls -A /var/lib/kubelet/pki"), "");
+    host.join("").succeeds();
 }
 
 #[test]

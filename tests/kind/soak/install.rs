@@ -12,7 +12,13 @@ fn cargo_install_gives_a_binary_that_joins() {
         let root = tempfile::tempdir().unwrap();
         let mut install = Command::new(env!("CARGO"));
         install
-            .args(["install", "--locked", "--debug", "--target-dir", &format!("{source}/target")])
+            .args([
+                "install",
+                "--locked",
+                "--debug",
+                "--target-dir",
+                concat!(env!("CARGO_TARGET_TMPDIR"), "/install"),
+            ])
             .args(from);
         let installed = install.arg("--root").arg(root.path()).output().unwrap();
         assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));

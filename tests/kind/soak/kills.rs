@@ -1,8 +1,7 @@
 //! SIGKILL at each write, at each logged step and at random. No file may be torn, and the next run must finish.
 
 use super::{assert_converged, tainted_host};
-use crate::apply::FATAL;
-use crate::support::{CURRENT, Cluster, ENV_FILE, Host, KUBELET_CONFIG, STATE, eventually};
+use crate::support::{CURRENT, Cluster, ENV_FILE, FATAL, Host, KUBELET_CONFIG, STATE, eventually};
 
 const RANDOM_KILLS: usize = 50;
 
@@ -24,21 +23,26 @@ fn kill_after(host: &Host, seconds: f64, command: &str) -> bool {
 
 #[track_caller]
 fn assert_whole_files(host: &Host) {
-    let structured =
-        [STATE, KUBELET_CONFIG, "/etc/kubernetes/kubelet.conf", "/etc/nodereg/conf.d/zz-join.yaml"];
-    for path in structured.into_iter().filter(|path| host.exists(path)) {
-        assert!(host.read_yaml(path).is_object(), "{path} is torn");
-    }
-    for (path, end) in
-        [(ENV_FILE, "\""), (CURRENT, "KEY-----"), ("/etc/kubernetes/pki/ca.crt", "CERTIFICATE-----")]
-    {
-        assert!(!host.exists(path) || host.read(path).ends_with(end), "{path} is torn");
+    let endings = [
+        (STATE, "\n}"),
+        (ENV_FILE, "\""),
+        (KUBELET_CONFIG, "volumeStatsAggPeriod: 0s"),
+        ("/var/lib/kubelet/instance-config.yaml", ".sock\""),
+        (CURRENT, "END PRIVATE KEY-----"),
+        ("/etc/kubernetes/pki/ca.crt", "END CERTIFICATE-----"),
+        ("/etc/kubernetes/kubelet.conf", &format!("client-key: {CURRENT}")),
+        ("/etc/nodereg/conf.d/zz-join.yaml", "kind: JoinConfiguration"),
+    ];
+    for (path, ending) in endings {
+        let text = host.sh(&format!("if [[ -e {path} ]]; then cat {path}; else echo absent; fi"));
+        assert!(text == "absent" || text.ends_with(ending), "{path} is torn");
     }
 }
 
 #[track_caller]
 fn assert_next_join_finishes(host: &Host) {
     assert_whole_files(host);
+    host.assert_no_trace_of(&host.cluster.token);
     host.join("").succeeds();
     assert_converged(host);
     host.wipe();
@@ -69,7 +73,6 @@ fn a_join_killed_at_any_write_or_step_is_finished_by_the_next() {
         assert!(count >= at_least, "only {count} of {step} were seen");
         host.wipe();
     }
-    host.assert_no_trace_of(&host.cluster.token);
 }
 
 #[test]
@@ -84,7 +87,6 @@ fn a_join_killed_at_a_random_instant_is_finished_by_the_next() {
         assert_next_join_finishes(&host);
     }
     assert!(kills > RANDOM_KILLS / 2, "only {kills} kills came in time");
-    host.assert_no_trace_of(&host.cluster.token);
 }
 
 #[test]

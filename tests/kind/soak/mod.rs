@@ -7,9 +7,7 @@ mod kills;
 mod restarts;
 mod scheduler;
 
-use crate::support::{Cluster, Host, join_config};
-
-const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
+use crate::support::{Cluster, Host, TAINTED, join_config};
 
 fn tainted_host() -> Host {
     let host = Cluster::shared().host();

@@ -1,7 +1,6 @@
 //! Restarts that must not happen, and what a rollback must come back to.
 
-use crate::apply::FATAL;
-use crate::support::{Cluster, Host, KUBELET_CONFIG, agent_config, eventually, join_config};
+use crate::support::{Cluster, FATAL, Host, KUBELET_CONFIG, agent_config, eventually, join_config};
 
 /// Edits config.yaml as an admin would, and waits until the kubelet has run on that long enough to count.
 fn run_on_edit(host: &Host, edit: &str) {
@@ -36,13 +35,7 @@ fn an_edit_that_the_kubelet_runs_on_is_the_last_good_state() {
 #[ignore = "needs Docker"]
 fn the_daemon_repeats_no_join_that_killed_the_kubelet_until_the_setting_changes() {
     let host = Cluster::shared().blank_host();
-    let token = &host.cluster.token;
-    let discovery = format!(
-        "discovery: {{bootstrapToken: {{apiServerEndpoint: '{}', token: {}, caCertHashes: ['{}']}}}}",
-        token.endpoint,
-        token.value(),
-        token.pin
-    );
+    let discovery = host.cluster.token.discovery();
     host.configure(join_config(&discovery) + &agent_config(FATAL));
     host.install_deb("1.0.0");
     let starts = || host.sh("journalctl -u nodereg | grep -c 'starting the kubelet'");

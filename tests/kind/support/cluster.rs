@@ -23,6 +23,22 @@ impl Token {
         format!("{}.{}", self.id, self.secret)
     }
 
+    /// The `discovery` field of a JoinConfiguration.
+    pub fn discovery(&self) -> String {
+        self.discovery_with(&format!("token: {}", self.value()))
+    }
+
+    pub fn discovery_without_token(&self) -> String {
+        self.discovery_with("")
+    }
+
+    fn discovery_with(&self, more: &str) -> String {
+        let Self { endpoint, pin, .. } = self;
+        format!(
+            "discovery: {{bootstrapToken: {{apiServerEndpoint: '{endpoint}', caCertHashes: ['{pin}'], {more}}}}}"
+        )
+    }
+
     fn create(control_plane: &Container, options: &str) -> Self {
         let line = control_plane.sh(&format!("kubeadm token create --ttl 2h {options} --print-join-command"));
         let words: Vec<_> = line.split_whitespace().collect();

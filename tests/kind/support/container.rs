@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::eventually;
 use super::process::{Output, Running};
+use super::{eventually, lab};
 
 #[derive(Clone)]
 pub struct Container {
@@ -51,6 +51,16 @@ impl Container {
     #[track_caller]
     pub fn exists(&self, path: &str) -> bool {
         self.sh(&format!("if [[ -e '{path}' ]]; then echo yes; fi")) == "yes"
+    }
+
+    /// Puts the nodereg under test in /usr/bin.
+    pub fn install_binary(&self) {
+        let path = lab::binary();
+        self.write(
+            "/usr/bin/nodereg",
+            std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")),
+        );
+        self.sh("chmod 755 /usr/bin/nodereg; nodereg --version");
     }
 
     /// Starts `command` as the unit `port-PORT`, and waits until it listens on that TCP port.

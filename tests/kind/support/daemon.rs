@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::{Cluster, Host, agent_config, eventually, lab};
 
+pub const METRICS: &str = "metricsAddress: 127.0.0.1:10290";
+
 /// The `deb` or `rpm` of the binary under test, built once for each version.
 pub fn package(format: &str, version: &'static str) -> Vec<u8> {
     static BUILT: Mutex<BTreeMap<&str, BTreeMap<String, Vec<u8>>>> = Mutex::new(BTreeMap::new());
@@ -63,6 +65,21 @@ impl Host {
         self.run("nodereg status -o json").succeeds().json()
     }
 
+    /// Zero if the daemon is not running.
+    #[track_caller]
+    pub fn daemon_pid(&self) -> u32 {
+        self.sh("systemctl show --value --property MainPID nodereg").parse().expect("a process ID")
+    }
+
+    /// One sample, without the `nodereg_` prefix, from a daemon that has [`METRICS`].
+    pub fn metric(&self, name: &str) -> Option<u64> {
+        self.run(&format!("curl -s 127.0.0.1:10290/metrics | sed -n 's/^nodereg_{name} //p'"))
+            .stdout
+            .trim()
+            .parse()
+            .ok()
+    }
+
     /// Waits for the line that `systemctl status` shows.
     #[track_caller]
     pub fn wait_status(&self, what: &str, condition: impl Fn(&str) -> bool) {
@@ -98,6 +115,8 @@ impl Host {
     #[track_caller]
     pub fn after_a_pass(&self) {
         self.sh("systemctl restart nodereg");
-        self.wait_status("a pass has ended", |status| !["Starting", "Stopped"].contains(&status));
+        self.wait_status("a pass has ended", |status| {
+            !["Starting", "Stopped", "Applying a change"].contains(&status)
+        });
     }
 }

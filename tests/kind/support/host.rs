@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::process::Command;
-use std::{fs, thread};
+use std::thread;
 
 use serde_json::{Value, json};
 
@@ -30,12 +30,6 @@ impl Host {
         let name = lab::unique_name(role);
         lab::run("add-host", &[&name, version]);
         Self { container: Container { name }, cluster: cluster.clone() }
-    }
-
-    pub(super) fn install_binary(&self) {
-        let path = lab::binary();
-        self.write("/usr/bin/nodereg", fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")));
-        self.sh("chmod 755 /usr/bin/nodereg; nodereg --version");
     }
 
     /// Writes /etc/nodereg/config.yaml.
@@ -66,7 +60,7 @@ impl Host {
         lasting_taints(&self.node())
     }
 
-    /// Runs a pod of the same name on this self.
+    /// Runs a pod of the same name on this host.
     #[track_caller]
     pub fn run_pod(&self) {
         // The runtime's sandbox image is the one image that every host has.
@@ -89,11 +83,7 @@ impl Host {
     /// A real `kubeadm join`, up to Ready.
     #[track_caller]
     pub fn kubeadm_join(&self, fields: &str) {
-        let Token { endpoint, pin, .. } = &self.cluster.token;
-        let token = self.cluster.token.value();
-        let discovery = format!(
-            "discovery: {{bootstrapToken: {{apiServerEndpoint: '{endpoint}', token: {token}, caCertHashes: ['{pin}']}}}}"
-        );
+        let discovery = self.cluster.token.discovery();
         self.write("/run/kubeadm.yaml", super::join_config(&format!("{discovery}\n{fields}")));
         self.sh("kubeadm join --config /run/kubeadm.yaml --ignore-preflight-errors SystemVerification; rm /run/kubeadm.yaml");
         self.wait_ready();

@@ -4,24 +4,29 @@ mod cluster;
 mod container;
 mod daemon;
 mod host;
-mod lab;
+pub mod lab;
 mod mishaps;
 mod process;
+pub mod proxy;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Token};
 pub use container::Container;
-pub use daemon::package;
+pub use daemon::{METRICS, package};
 pub use host::{Host, lasting_taints};
-pub use lab::{binary, undisturbed};
+pub use lab::undisturbed;
 pub use mishaps::CURRENT;
 pub use process::{Output, Running};
 
 pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const STATE: &str = "/var/lib/nodereg/state.json";
+
+/// A setting that parses, and on which the kubelet exits.
+pub const FATAL: &str = "kubelet: {imageGCHighThresholdPercent: 150}";
+pub const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
 
 /// How soon a fault must be named.
 pub const PROMPTLY: Duration = Duration::from_secs(5);

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Container, binary, eventually};
+use crate::support::{Cluster, Container, eventually};
 use cases::{CORDON, Case, random_case};
 
 const CASES: u64 = 130;
@@ -119,8 +119,7 @@ fn submit(cluster: &Cluster, cases: &[Case]) -> BTreeMap<String, Value> {
 fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
     let cluster = Cluster::own("1.34.3");
     let machine = &cluster.control_plane;
-    machine.write("/usr/bin/nodereg", std::fs::read(binary()).unwrap());
-    machine.sh("chmod 755 /usr/bin/nodereg");
+    machine.install_binary();
     let cases: Vec<Case> = (0..CASES).map(random_case).collect();
     let stored = submit(&cluster, &cases);
 
