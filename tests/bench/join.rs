@@ -38,15 +38,19 @@ fn milestones(host: &Host) -> [f64; 3] {
 pub fn run(cluster: &Cluster) {
     let token = &cluster.token;
     let (mut ours, mut theirs, mut floor) = (Vec::new(), Vec::new(), Vec::new());
-    let mut profiles = Vec::new();
+    let (mut profiles, mut first_start) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let host = cluster.host();
         ours.push(measure(&host, &format!("nodereg join {token}")));
         profiles.push(milestones(&host));
+        let start_kubelet_after = |preparation: &str| {
+            host.sh(&format!("systemctl stop kubelet; {preparation}"));
+            cluster.kubectl(&format!("delete node {}", host.name));
+            measure(&host, "systemctl start kubelet")
+        };
         // The floor is a kubelet that has its files and certificate already.
-        host.sh("systemctl stop kubelet");
-        cluster.kubectl(&format!("delete node {}", host.name));
-        floor.push(measure(&host, "systemctl start kubelet"));
+        floor.push(start_kubelet_after(""));
+        first_start.push(start_kubelet_after("rm /var/lib/kubelet/pki/kubelet.{crt,key}"));
         drop(host);
         theirs.push(measure(
             &cluster.host(),
@@ -61,6 +65,7 @@ pub fn run(cluster: &Cluster) {
     };
     let time_ratio = seconds("nodereg", &ours) / seconds("kubeadm", &theirs);
     seconds("floor", &floor);
+    seconds("floor, making its serving certificate", &first_start);
     for (index, text) in MILESTONES.iter().enumerate() {
         summarise(
             &format!("nodereg, to \"{text}\""),
