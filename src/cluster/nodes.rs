@@ -69,14 +69,8 @@ pub fn has_control_plane_role(node: &Node) -> bool {
     node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
 }
 
-/// The taints other than those that controllers add and remove by themselves.
 pub fn lasting_taints(node: &Node) -> Vec<Taint> {
-    let is_passing = |taint: &Taint| {
-        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
-            .iter()
-            .any(|prefix| taint.key.starts_with(prefix))
-    };
-    taints(node).into_iter().filter(|taint| !is_passing(taint)).collect()
+    taints(node).into_iter().filter(|taint| !taint.is_automatic()).collect()
 }
 
 pub fn taints(node: &Node) -> Vec<Taint> {

@@ -59,6 +59,13 @@ impl Taint {
         self.key == other.key && self.effect == other.effect
     }
 
+    /// Whether a controller adds and removes it by itself, as the node's condition changes.
+    pub fn is_automatic(&self) -> bool {
+        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
+            .iter()
+            .any(|prefix| self.key.starts_with(prefix))
+    }
+
     pub fn from_api(taint: &core::Taint) -> Result<Self> {
         Self::new(&taint.key, taint.value.as_deref().unwrap_or_default(), taint.effect.parse()?)
     }

@@ -64,12 +64,8 @@ fn taint_refusal(taints: &[&Taint], node: &Node) -> Refusal {
         _ => format!("{{key: {key}, value: {value:?}, effect: {effect}}}"),
     };
     // Kubernetes would put these back, and a toleration would only hide the fault.
-    let is_condition = |taint: &&Taint| {
-        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
-            .iter()
-            .any(|it| taint.key.starts_with(it))
-    };
-    let (conditions, chosen): (Vec<&Taint>, Vec<&Taint>) = taints.iter().copied().partition(is_condition);
+    let (conditions, chosen): (Vec<&Taint>, Vec<&Taint>) =
+        taints.iter().copied().partition(|taint| taint.is_automatic());
     let mut fixes = Vec::new();
     if !chosen.is_empty() {
         let tolerations = join(chosen.iter().map(|taint| toleration(taint)), ", ");

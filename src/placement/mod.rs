@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::model::join;
 pub use admission::Rules;
-pub use objects::{BoundPod, Node, Pod};
+pub use objects::{BoundPod, Node, Pod, is_unnamed};
 use selector::Selector;
 use spread::Census;
 pub use workload::{Controller, Workload};

@@ -18,6 +18,11 @@ pub struct Node {
     pub planned: bool,
 }
 
+/// A `generateName` ends in a dash, which no real name does. Many objects may share one.
+pub fn is_unnamed(name: &str) -> bool {
+    name.is_empty() || name.ends_with('-')
+}
+
 /// A pod that has a node.
 #[derive(Clone, Debug, Default)]
 pub struct BoundPod {

@@ -2,7 +2,7 @@
 
 use super::admission::NODE_FAILURES;
 use super::filters::CORDON;
-use super::objects::{Pod, Toleration};
+use super::objects::{Pod, Toleration, is_unnamed};
 use crate::model::taint::Effect;
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -56,8 +56,7 @@ impl Workload {
     }
 
     fn label_job(&self, pod: &mut Pod, name: &str) {
-        // A name that the API server has yet to generate ends in a dash.
-        let name = if name.is_empty() || name.ends_with('-') { NEW } else { name };
+        let name = if is_unnamed(name) { NEW } else { name };
         for prefix in ["", "batch.kubernetes.io/"].into_iter().filter(|_| !self.manual_selector) {
             // A stored Job has these in its template already.
             pod.labels.entry(format!("{prefix}job-name")).or_insert_with(|| name.into());

@@ -54,8 +54,8 @@ pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>>
             _ => continue,
         };
         review.state.announce(true, reason, format!("{} was {fate}, and has been restored", file.path()));
+        review.state.save()?;
     }
-    review.state.save()?;
     review.refresh().map(|()| wait)
 }
 

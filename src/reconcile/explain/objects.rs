@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, Warnings};
 use crate::model::taint::Taint;
-use crate::placement::{BoundPod, Controller, Node, Pod, Workload};
+use crate::placement::{BoundPod, Controller, Node, Pod, Workload, is_unnamed};
 
 /// Each workload's kind and controller, and where the spec with its template is.
 const WORKLOADS: [(&str, Controller, &str); 7] = [
@@ -215,11 +215,6 @@ pub fn node(object: &mut Value) -> Result<Node> {
 fn name_of(object: &Value) -> String {
     let metadata = &object["metadata"];
     metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned()
-}
-
-/// Many pods may share a `generateName`, which no real name equals.
-fn is_unnamed(name: &str) -> bool {
-    name.is_empty() || name.ends_with('-')
 }
 
 fn dotted(pointer: &str) -> String {
