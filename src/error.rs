@@ -127,3 +127,15 @@ impl Warnings {
         self.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_are_kept_once_each_and_up_to_a_limit() {
+        let mut warnings = Warnings::default();
+        (0..MAX_WARNINGS * 4).for_each(|number| warnings.add(number / 2));
+        assert!(warnings.iter().eq((0..MAX_WARNINGS).map(|number| number.to_string())));
+    }
+}

@@ -207,6 +207,15 @@ mod tests {
     }
 
     #[test]
+    fn a_published_kubeconfig_is_small() {
+        let text = format!(
+            "clusters: [{{cluster: {{server: 'https://cp'}}}}]\n#{}",
+            "x".repeat(MAX_PUBLISHED_BYTES)
+        );
+        assert!(Access::parse_published(&text).unwrap_err().message.contains("too large"));
+    }
+
+    #[test]
     fn a_server_without_tls_is_refused() {
         let error = Access::parse("clusters: [{name: '', cluster: {server: 'http://cp'}}]", Path::new("/"))
             .unwrap_err();

@@ -182,6 +182,18 @@ fn extra_args_that_undo_the_configuration_are_errors() {
 }
 
 #[test]
+fn a_refused_gate_is_blamed_on_extra_args_only_if_they_set_it() {
+    let gate = Flag::new("feature-gates", "NodeSwap=false");
+    for (flags_after, fix) in [(vec![gate.clone()], "KUBELET_EXTRA_ARGS"), (Vec::new(), "--config-dir")] {
+        let mut facts = healthy();
+        facts.effective.flags.push(gate.clone());
+        facts.host.kubelet.flags_after = flags_after;
+        let findings = run(&facts);
+        assert!(matches!(&findings[..], [only] if only.fix.contains(fix)), "{findings:?}");
+    }
+}
+
+#[test]
 fn ignoring_turns_errors_into_warnings_but_never_a_taken_name() {
     let mut findings =
         run(&Facts { runtime: Err(Failure::Absent), node: node("other", "True"), ..healthy() });

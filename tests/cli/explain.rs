@@ -126,6 +126,19 @@ fn a_misspelt_field_warns_and_no_kubeconfig_is_opened_when_the_files_suffice() {
 }
 
 #[test]
+fn a_pending_pod_in_two_dumps_is_judged_once_and_two_manifests_are_both_judged() {
+    let pod =
+        |metadata: &str| format!("---\n{{kind: Pod, metadata: {{{metadata}}}, spec: {{}}}}\n").repeat(2);
+    let input = format!(
+        "{{kind: Node, metadata: {{name: a}}}}\n{}{}",
+        pod("name: stored, uid: u"),
+        pod("name: draft")
+    );
+    let run = explain("--node a -f - -o json", &input);
+    assert_eq!(column(&run, "pod"), json!(["default/stored", "default/draft", "default/draft"]));
+}
+
+#[test]
 fn bad_input_names_the_file_the_object_and_the_fix() {
     let pod = |spec: &str| format!("kind: Pod\nmetadata: {{name: p}}\nspec: {spec}");
     for (input, mention) in [

@@ -11,6 +11,11 @@ fn a_new_kubelet_starts_although_its_flags_are_dead() {
     host.install_deb("1.0.0");
     host.write(ENV_FILE, "KUBELET_KUBEADM_ARGS=--network-plugin=cni");
     host.assert_writes_nothing(|| host.sh("nodereg guard"));
+    // A flag that only later kubelets have dropped is tried on this one.
+    host.configure(join_config(
+        "nodeRegistration: {kubeletExtraArgs: [{name: register-schedulable, value: perhaps}]}",
+    ));
+    host.join("").exits(3).says("[ERROR KubeletFlags]").says("perhaps");
     host.configure(join_config(
         "nodeRegistration: {kubeletExtraArgs: [{name: cloud-config, value: /dev/null}]}",
     ));

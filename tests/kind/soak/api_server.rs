@@ -141,6 +141,20 @@ fn a_joined_node_names_and_outlasts_them_too() {
     assert_eq!(host.configz()["maxPods"], 53);
 }
 
+#[test]
+#[ignore = "needs Docker"]
+fn an_adoption_that_the_server_fails_is_finished_by_the_next() {
+    let host = Cluster::shared().host();
+    host.kubeadm_join("nodeRegistration: {kubeletExtraArgs: [{name: node-labels, value: pool=a}]}");
+
+    let failed =
+        while_failing(&host.cluster, &format!("system:node:{}", host.name), || host.run("nodereg adopt"));
+    host.run("nodereg adopt").succeeds();
+
+    assert_eq!(host.node()["metadata"]["annotations"]["nodereg.io/owned-labels"], "pool");
+    failed.exits(4).says("500").says("trying again");
+}
+
 /// A token that may ask for a certificate, and whose requests nobody approves by rule.
 fn unprivileged_token(cluster: &Cluster) -> Token {
     let token = cluster.new_token("--groups system:bootstrappers:manual");
