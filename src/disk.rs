@@ -1,7 +1,9 @@
 //! File access. A write is durable and atomic: a crash leaves the old file or the new one.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::ErrorKind::{NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+use std::io::ErrorKind::{
+    NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -32,12 +34,19 @@ pub fn exists(path: impl AsRef<Path>) -> bool {
 }
 
 pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
-    path.as_ref().metadata().and_then(|metadata| metadata.modified()).ok()
+    path.as_ref()
+        .metadata()
+        .and_then(|metadata| metadata.modified())
+        .ok()
 }
 
 pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
     replace(path.as_ref(), |temporary| {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(temporary)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(temporary)?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.write_all(text.as_bytes())?;
         file.sync_all()
@@ -47,13 +56,24 @@ pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
 /// Finds a full or read-only disk before work that would be in vain, by a file that never has a name.
 pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    let Some(directory) = parent(path).ancestors().find(|directory| directory.is_dir()) else {
+    let Some(directory) = parent(path)
+        .ancestors()
+        .find(|directory| directory.is_dir())
+    else {
         return Ok(());
     };
-    let unnamed =
-        OpenOptions::new().write(true).custom_flags(OFlag::O_TMPFILE.bits()).mode(PRIVATE).open(directory);
+    let unnamed = OpenOptions::new()
+        .write(true)
+        .custom_flags(OFlag::O_TMPFILE.bits())
+        .mode(PRIVATE)
+        .open(directory);
     match unnamed.and_then(|mut file| file.write_all(b"\n")) {
-        Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                StorageFull | QuotaExceeded | ReadOnlyFilesystem
+            ) =>
+        {
             Err(failure("write", path, &error))
         }
         // Not every file system has such files. The write itself will tell.
@@ -67,7 +87,9 @@ pub fn is_temporary(name: &str) -> bool {
 }
 
 pub fn link(path: &Path, target: &Path) -> Result<()> {
-    replace(path, |temporary| std::os::unix::fs::symlink(target, temporary))
+    replace(path, |temporary| {
+        std::os::unix::fs::symlink(target, temporary)
+    })
 }
 
 /// Removes a file, and says whether there was one.
@@ -77,7 +99,9 @@ pub fn remove(path: impl AsRef<Path>) -> Result<bool> {
         return Ok(false);
     }
     let removal = fs::remove_file(path).and_then(|()| sync(parent(path)));
-    removal.map(|()| true).map_err(|error| failure("remove", path, &error))
+    removal
+        .map(|()| true)
+        .map_err(|error| failure("remove", path, &error))
 }
 
 pub fn create_directory(directory: &Path) -> Result<()> {
@@ -120,7 +144,9 @@ fn sweep(directory: &Path) -> io::Result<()> {
     let own = std::process::id().to_string();
     for entry in fs::read_dir(directory)?.flatten() {
         let name = entry.file_name();
-        let writer = name.to_str().and_then(|name| name.strip_prefix(TEMPORARY_PREFIX));
+        let writer = name
+            .to_str()
+            .and_then(|name| name.strip_prefix(TEMPORARY_PREFIX));
         if writer.is_some_and(|writer| writer == own || !Path::new("/proc").join(writer).exists()) {
             drop(fs::remove_file(entry.path()));
         }
@@ -133,13 +159,22 @@ fn create_directories(directory: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_directories(parent(directory))?;
-    let mode = if directory.starts_with("/etc") { 0o755 } else { 0o700 };
-    DirBuilder::new().recursive(true).mode(mode).create(directory)?;
+    let mode = if directory.starts_with("/etc") {
+        0o755
+    } else {
+        0o700
+    };
+    DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(directory)?;
     sync(parent(directory))
 }
 
 fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 fn sync(directory: &Path) -> io::Result<()> {
@@ -147,10 +182,14 @@ fn sync(directory: &Path) -> io::Result<()> {
 }
 
 fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
-    let failure =
-        Error { disk_fault: true, ..Error::other(format!("cannot {verb} {}: {error}", path.display())) };
+    let failure = Error {
+        disk_fault: true,
+        ..Error::other(format!("cannot {verb} {}: {error}", path.display()))
+    };
     match error.kind() {
-        StorageFull | QuotaExceeded => failure.fix("free space on that file system, then run this again"),
+        StorageFull | QuotaExceeded => {
+            failure.fix("free space on that file system, then run this again")
+        }
         ReadOnlyFilesystem => failure.fix("mount that file system read-write, then run this again"),
         PermissionDenied => failure.fix("run this as root"),
         _ => failure,
@@ -169,7 +208,10 @@ mod tests {
         fs::write(root.path().join("new/.nodereg-tmp-999999999"), "key").unwrap();
         write(&path, "two", PRIVATE).unwrap();
         assert_eq!(read(&path).unwrap().as_deref(), Some("two"));
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, PRIVATE);
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o777,
+            PRIVATE
+        );
         assert_eq!(files_under(root.path()).unwrap(), [path]);
     }
 
@@ -177,7 +219,12 @@ mod tests {
     fn a_failed_write_leaves_nothing() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("taken")).unwrap();
-        assert!(write(root.path().join("taken"), "text", PUBLIC).unwrap_err().message.contains("taken"));
+        assert!(
+            write(root.path().join("taken"), "text", PUBLIC)
+                .unwrap_err()
+                .message
+                .contains("taken")
+        );
         assert!(files_under(root.path()).unwrap().is_empty());
     }
 }

@@ -61,11 +61,17 @@ impl Error {
     }
 
     pub fn fix(self, fix: impl Display) -> Self {
-        Self { fix: Some(fix.to_string()), ..self }
+        Self {
+            fix: Some(fix.to_string()),
+            ..self
+        }
     }
 
     pub fn transient(self) -> Self {
-        Self { transient: true, ..self }
+        Self {
+            transient: true,
+            ..self
+        }
     }
 
     pub fn of_kind(self, kind: Kind) -> Self {
@@ -74,14 +80,19 @@ impl Error {
 
     /// Says where the failure happened, in front of what it was.
     pub fn at(self, place: impl Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        Self {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+        self.fix
+            .iter()
+            .try_for_each(|fix| write!(f, "\n  fix: {fix}"))
     }
 }
 
@@ -100,7 +111,10 @@ impl<T, E: std::error::Error + 'static> Context<T> for std::result::Result<T, E>
 
 /// The innermost error: the layers around it only name libraries.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 /// Things that are wrong but do not stop the work. Pure code collects them; callers decide who hears.
@@ -136,6 +150,10 @@ mod tests {
     fn warnings_are_kept_once_each_and_up_to_a_limit() {
         let mut warnings = Warnings::default();
         (0..MAX_WARNINGS * 4).for_each(|number| warnings.add(number / 2));
-        assert!(warnings.iter().eq((0..MAX_WARNINGS).map(|number| number.to_string())));
+        assert!(
+            warnings
+                .iter()
+                .eq((0..MAX_WARNINGS).map(|number| number.to_string()))
+        );
     }
 }

@@ -2,7 +2,13 @@
 //!
 //! The product is the command line; this library exports only its entry point. `docs/architecture.md`
 //! explains the modules, each of which imports only from the groups below its own.
-#![warn(clippy::expect_used, clippy::panic, clippy::print_stderr, clippy::print_stdout, clippy::unwrap_used)]
+#![warn(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::print_stderr,
+    clippy::print_stdout,
+    clippy::unwrap_used
+)]
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;

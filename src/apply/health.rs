@@ -38,7 +38,12 @@ impl Watchman {
 
     /// Ends when this start's process does, with its reason.
     pub async fn exit(&self) -> Error {
-        while self.0.process.as_ref().is_some_and(systemd::Process::is_alive) {
+        while self
+            .0
+            .process
+            .as_ref()
+            .is_some_and(systemd::Process::is_alive)
+        {
             sleep(POLL).await;
         }
         sleep(LOG_DELAY).await;
@@ -53,7 +58,11 @@ impl Watchman {
             tracing::info!("the kubelet must stay healthy for {:?}", health.hold);
         }
         loop {
-            let alive = self.0.process.as_ref().is_some_and(systemd::Process::is_alive);
+            let alive = self
+                .0
+                .process
+                .as_ref()
+                .is_some_and(systemd::Process::is_alive);
             if alive && answers(health.healthz).await {
                 if since.get_or_insert_with(Instant::now).elapsed() >= health.hold {
                     return Ok(());
@@ -78,7 +87,9 @@ impl Watchman {
     }
 
     pub async fn last_words(&self) -> String {
-        let log = systemd::kubelet_log(&self.0.invocation).await.unwrap_or_default();
+        let log = systemd::kubelet_log(&self.0.invocation)
+            .await
+            .unwrap_or_default();
         fatal_line(&log).unwrap_or_else(|| "nothing; see `systemctl status kubelet`".to_owned())
     }
 }
@@ -86,7 +97,11 @@ impl Watchman {
 /// Waits until the kubelet, whoever started it, has been healthy for a moment. Its exit is for the
 /// caller to see, who can then roll back.
 pub async fn steady(healthz: Option<SocketAddr>, limit: Duration) -> Result<()> {
-    let health = Health { healthz, hold: Duration::from_secs(1), limit };
+    let health = Health {
+        healthz,
+        hold: Duration::from_secs(1),
+        limit,
+    };
     Watchman(Unit::require().await?).healthy(&health).await
 }
 
@@ -96,7 +111,10 @@ pub async fn answers(healthz: Option<SocketAddr>) -> bool {
         let mut stream = TcpStream::connect(address).await?;
         stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
         let mut status = [0; 12];
-        stream.read_exact(&mut status).await.map(|_| status.ends_with(b" 200"))
+        stream
+            .read_exact(&mut status)
+            .await
+            .map(|_| status.ends_with(b" 200"))
     };
     matches!(timeout(ANSWER_LIMIT, ask).await, Ok(Ok(true)))
 }

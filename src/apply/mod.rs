@@ -32,7 +32,13 @@ pub async fn apply<T>(
     change: Change,
     proof: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let Change { plan, next, last_good, health, digest } = change;
+    let Change {
+        plan,
+        next,
+        last_good,
+        health,
+        digest,
+    } = change;
     begin(state, &plan, &next, &last_good)?;
     let proved = if plan.restart {
         match restart_and_watch(state, &health, proof).await {
@@ -51,15 +57,28 @@ pub async fn apply<T>(
     };
     if plan.restart && state.joined {
         let files = join(plan.writes.iter().map(|write| write.file.path()), " and ");
-        let what = if files.is_empty() { "its files".to_owned() } else { format!("the new {files}") };
-        state.announce(false, "Applied", format!("restarted the kubelet, which is healthy with {what}"));
+        let what = if files.is_empty() {
+            "its files".to_owned()
+        } else {
+            format!("the new {files}")
+        };
+        state.announce(
+            false,
+            "Applied",
+            format!("restarted the kubelet, which is healthy with {what}"),
+        );
     }
     commit(state, &plan, next)?;
     proved
 }
 
 /// For writes that a running kubelet need not know about. `observed` comes back if one fails.
-pub fn without_restart(state: &mut State, plan: &Plan, next: Applied, observed: &Files) -> Result<()> {
+pub fn without_restart(
+    state: &mut State,
+    plan: &Plan,
+    next: Applied,
+    observed: &Files,
+) -> Result<()> {
     begin(state, plan, &next, observed)?;
     commit(state, plan, next)
 }
@@ -68,22 +87,38 @@ fn begin(state: &mut State, plan: &Plan, next: &Applied, last_good: &Files) -> R
     if plan.is_empty() {
         return Ok(());
     }
-    plan.writes.iter().try_for_each(|write| disk::check_writable(write.file.path()))?;
+    plan.writes
+        .iter()
+        .try_for_each(|write| disk::check_writable(write.file.path()))?;
     back_up_foreign_edits(state, plan)?;
-    state.journal = Some(Journal { previous: last_good.clone(), next: next.clone(), restart: plan.restart });
+    state.journal = Some(Journal {
+        previous: last_good.clone(),
+        next: next.clone(),
+        restart: plan.restart,
+    });
     state.save()?;
     if let Err(error) = write(&plan.outcome(&kubelet::read_files()?)) {
         // The journal stays if this fails too, and the next run takes it from there.
         drop(write(last_good).and_then(|()| close_journal(state)));
         return Err(error);
     }
-    plan.writes.iter().for_each(|written| tracing::info!("wrote {}", written.file.path()));
+    plan.writes
+        .iter()
+        .for_each(|written| tracing::info!("wrote {}", written.file.path()));
     Ok(())
 }
 
 fn commit(state: &mut State, plan: &Plan, next: Applied) -> Result<()> {
-    if next.spec.latency_profile != state.applied.as_ref().and_then(|applied| applied.spec.latency_profile) {
-        let name = next.spec.latency_profile.map_or("unset".to_owned(), |profile| profile.to_string());
+    if next.spec.latency_profile
+        != state
+            .applied
+            .as_ref()
+            .and_then(|applied| applied.spec.latency_profile)
+    {
+        let name = next
+            .spec
+            .latency_profile
+            .map_or("unset".to_owned(), |profile| profile.to_string());
         state.announce(
             false,
             "LatencyProfileApplied",
@@ -91,7 +126,12 @@ fn commit(state: &mut State, plan: &Plan, next: Applied) -> Result<()> {
         );
     }
     // A file that is only spelt differently is no reason to write the state.
-    if !plan.is_empty() || state.applied.as_ref().is_none_or(|applied| applied.spec != next.spec) {
+    if !plan.is_empty()
+        || state
+            .applied
+            .as_ref()
+            .is_none_or(|applied| applied.spec != next.spec)
+    {
         state.applied = Some(next);
     }
     close_journal(state)
@@ -120,7 +160,11 @@ async fn restart_and_watch<T>(
 async fn roll_back(state: &mut State, last_good: &Files, cause: Error) -> Error {
     let ran_before = last_good.config.is_some();
     if state.joined {
-        state.announce(true, "RolledBack", format!("a change was rolled back: {}", cause.message));
+        state.announce(
+            true,
+            "RolledBack",
+            format!("a change was rolled back: {}", cause.message),
+        );
     }
     let undo = async {
         write(last_good)?;
@@ -153,13 +197,19 @@ fn close_journal(state: &mut State) -> Result<()> {
 /// Takes the disk to exactly `files`.
 pub fn write(files: &Files) -> Result<()> {
     let observed = kubelet::read_files()?;
-    let changed = || KubeletFile::ALL.into_iter().filter(|file| observed.get(*file) != files.get(*file));
+    let changed = || {
+        KubeletFile::ALL
+            .into_iter()
+            .filter(|file| observed.get(*file) != files.get(*file))
+    };
     // Removals go in the opposite order, for the reason that writes go in this one.
     for file in changed().rev().filter(|file| files.get(*file).is_none()) {
         disk::remove(file.path())?;
     }
     changed().try_for_each(|file| {
-        files.get(file).map_or(Ok(()), |text| disk::write(file.path(), text, disk::PUBLIC))
+        files
+            .get(file)
+            .map_or(Ok(()), |text| disk::write(file.path(), text, disk::PUBLIC))
     })
 }
 

@@ -40,9 +40,18 @@ pub async fn prepare(kubelet: &Kubelet) -> Result<()> {
     if drop_in.is_some() || kubelet.unit.as_ref().is_some_and(|unit| unit.needs_reload) {
         systemd::reload().await?;
     }
-    if drop_in.is_some() && !Kubelet::observe(kubelet.version.clone().ok()).await.reads_env_file() {
-        return Err(Error::other(format!("another drop-in overrides the ExecStart= of {DROP_IN}"))
-            .fix(format!("see `systemctl cat kubelet`, and add ${} to that command", envfile::VARIABLE)));
+    if drop_in.is_some()
+        && !Kubelet::observe(kubelet.version.clone().ok())
+            .await
+            .reads_env_file()
+    {
+        return Err(Error::other(format!(
+            "another drop-in overrides the ExecStart= of {DROP_IN}"
+        ))
+        .fix(format!(
+            "see `systemctl cat kubelet`, and add ${} to that command",
+            envfile::VARIABLE
+        )));
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::ByteString;
-use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
+use k8s_openapi::api::certificates::v1::{
+    CertificateSigningRequest, CertificateSigningRequestSpec,
+};
 use kube::core::ObjectMeta;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use secrecy::SecretString;
@@ -37,7 +39,8 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
                 settled => return settled,
             };
             let next = watch.next_or(PROMPT, pending).await?;
-            *request = next.ok_or_else(|| Error::cluster("the request was deleted").fix("run this again"))?;
+            *request = next
+                .ok_or_else(|| Error::cluster("the request was deleted").fix("run this again"))?;
         }
     })
     .await?;
@@ -48,16 +51,28 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
 fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningRequest> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
-    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-    params.distinguished_name.push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
-    let pem =
-        params.serialize_request(key).and_then(|request| request.pem()).context("cannot sign the request")?;
+    params
+        .distinguished_name
+        .push(DnType::OrganizationName, "system:nodes");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
+    let pem = params
+        .serialize_request(key)
+        .and_then(|request| request.pem())
+        .context("cannot sign the request")?;
     Ok(CertificateSigningRequest {
-        metadata: ObjectMeta { generate_name: Some("csr-".to_owned()), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            generate_name: Some("csr-".to_owned()),
+            ..ObjectMeta::default()
+        },
         spec: CertificateSigningRequestSpec {
             request: ByteString(pem.into_bytes()),
             signer_name: "kubernetes.io/kube-apiserver-client-kubelet".to_owned(),
-            usages: Some(vec!["digital signature".to_owned(), "client auth".to_owned()]),
+            usages: Some(vec![
+                "digital signature".to_owned(),
+                "client auth".to_owned(),
+            ]),
             ..Default::default()
         },
         status: None,
@@ -69,23 +84,38 @@ fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
     let name = request.metadata.name.as_deref().unwrap_or_default();
     let status = request.status.clone().unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
-    if let Some(refusal) =
-        conditions.iter().find(|condition| ["Denied", "Failed"].contains(&condition.type_.as_str()))
+    if let Some(refusal) = conditions
+        .iter()
+        .find(|condition| ["Denied", "Failed"].contains(&condition.type_.as_str()))
     {
-        let reason = refusal.message.as_deref().or(refusal.reason.as_deref()).unwrap_or("no reason given");
-        return Err(Error::cluster(format!("request {name} is {}: {reason}", refusal.type_))
-            .fix(format!("see `kubectl describe csr {name}`, then run this again")));
+        let reason = refusal
+            .message
+            .as_deref()
+            .or(refusal.reason.as_deref())
+            .unwrap_or("no reason given");
+        return Err(
+            Error::cluster(format!("request {name} is {}: {reason}", refusal.type_)).fix(format!(
+                "see `kubectl describe csr {name}`, then run this again"
+            )),
+        );
     }
-    match status.certificate.filter(|certificate| !certificate.0.is_empty()) {
+    match status
+        .certificate
+        .filter(|certificate| !certificate.0.is_empty())
+    {
         Some(certificate) => Ok(String::from_utf8_lossy(&certificate.0).into_owned()),
-        None if conditions.is_empty() => Err(Error::cluster(format!("request {name} is not approved yet"))
-            .fix(format!(
-                "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
-            ))
-            .transient()),
-        None => Err(Error::cluster(format!("request {name} is approved but not signed"))
-            .fix("check that kube-controller-manager runs and has the CA's key")
-            .transient()),
+        None if conditions.is_empty() => Err(Error::cluster(format!(
+            "request {name} is not approved yet"
+        ))
+        .fix(format!(
+            "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
+        ))
+        .transient()),
+        None => Err(
+            Error::cluster(format!("request {name} is approved but not signed"))
+                .fix("check that kube-controller-manager runs and has the CA's key")
+                .transient(),
+        ),
     }
 }
 
@@ -97,12 +127,15 @@ mod tests {
     use crate::cluster::mock::{Mock, Reply};
 
     async fn answered(conditions: Value, then: Reply) -> Error {
-        let filed = json!({"metadata": {"name": "csr-1"}, "spec": {"request": "", "signerName": ""}});
+        let filed =
+            json!({"metadata": {"name": "csr-1"}, "spec": {"request": "", "signerName": ""}});
         let mut later = filed.clone();
         later["status"] = json!({"conditions": conditions});
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": [later]});
         let mock = Mock::serve(vec![Reply::json(201, filed), Reply::json(200, list), then]);
-        request(&mock.api(), &"a".parse().unwrap(), Duration::ZERO).await.unwrap_err()
+        request(&mock.api(), &"a".parse().unwrap(), Duration::ZERO)
+            .await
+            .unwrap_err()
     }
 
     #[tokio::test]
@@ -112,14 +145,20 @@ mod tests {
             Reply::Hang,
         )
         .await;
-        assert!(!error.transient && error.message.contains("not on the list"), "{error}");
+        assert!(
+            !error.transient && error.message.contains("not on the list"),
+            "{error}"
+        );
     }
 
     #[tokio::test]
     async fn a_request_that_nobody_approves_is_named() {
         let error = answered(json!([]), Reply::Quiet).await;
         assert!(
-            error.transient && error.to_string().contains("kubectl certificate approve csr-1"),
+            error.transient
+                && error
+                    .to_string()
+                    .contains("kubectl certificate approve csr-1"),
             "{error}"
         );
     }

@@ -15,8 +15,7 @@ use crate::model::paths;
 /// It must be a link: the kubelet cannot store a renewed certificate over a regular file.
 pub const CURRENT: &str = "kubelet-client-current.pem";
 
-const RECOVERY: &str =
-    "run `nodereg join` with a fresh token from `kubeadm token create`; the Node and its pods are kept";
+const RECOVERY: &str = "run `nodereg join` with a fresh token from `kubeadm token create`; the Node and its pods are kept";
 
 #[derive(Clone, Debug)]
 pub struct Credential {
@@ -39,10 +38,15 @@ impl Credential {
         let load = || {
             let access = Access::load(paths::KUBECONFIG)?
                 .ok_or_else(|| Error::other(format!("{} does not exist", paths::KUBECONFIG)))?;
-            Ok(Self { certificate: access.client_certificate()?, access })
+            Ok(Self {
+                certificate: access.client_certificate()?,
+                access,
+            })
         };
         load().map_err(|error: Error| {
-            Error::cluster(error.message).at("the node's client certificate is lost").fix(RECOVERY)
+            Error::cluster(error.message)
+                .at("the node's client certificate is lost")
+                .fix(RECOVERY)
         })
     }
 
@@ -63,12 +67,18 @@ impl Credential {
 
     /// Makes the kubelet talk to another API server of the same cluster.
     pub fn point_at(self, server: &str) -> Result<()> {
-        let access =
-            Access { server: Access::anonymous(server, self.access.trust.clone())?.server, ..self.access };
+        let access = Access {
+            server: Access::anonymous(server, self.access.trust.clone())?.server,
+            ..self.access
+        };
         let Some((ca, file)) = access.ca().zip(access.user.client_certificate.as_ref()) else {
             return Ok(());
         };
-        disk::write(paths::KUBECONFIG, &access.to_kubelet_conf(ca, Path::new(file)), disk::PRIVATE)
+        disk::write(
+            paths::KUBECONFIG,
+            &access.to_kubelet_conf(ca, Path::new(file)),
+            disk::PRIVATE,
+        )
     }
 
     /// kubelet.conf comes last, so that its presence means a whole credential.
@@ -78,12 +88,18 @@ impl Credential {
         cert_dir: &Path,
         certificate_and_key: &SecretString,
     ) -> Result<Self> {
-        let file =
-            cert_dir.join(format!("kubelet-client-{}.pem", Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S")));
+        let file = cert_dir.join(format!(
+            "kubelet-client-{}.pem",
+            Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S")
+        ));
         let current = cert_dir.join(CURRENT);
         disk::write(&file, certificate_and_key.expose_secret(), disk::PRIVATE)?;
         disk::link(&current, &file)?;
-        disk::write(paths::KUBECONFIG, &access.to_kubelet_conf(ca, &current), disk::PRIVATE)?;
+        disk::write(
+            paths::KUBECONFIG,
+            &access.to_kubelet_conf(ca, &current),
+            disk::PRIVATE,
+        )?;
         Self::load()
     }
 }

@@ -22,15 +22,20 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 pub async fn discover(discovery: &Discovery, token: Option<&Token>) -> Result<Access> {
     let bootstrap_token = discovery.tls_bootstrap_token.as_ref().or(token);
     let no_token = || {
-        Error::config("there is no token").fix("give --token, or name a tokenFile in an AgentConfiguration")
+        Error::config("there is no token")
+            .fix("give --token, or name a tokenFile in an AgentConfiguration")
     };
     let access = match (&discovery.file, &discovery.endpoint) {
         (Some(file), _) => by_file(file).await?,
-        (None, Some(_)) if discovery.pins.is_empty() && discovery.skip_ca_verification != Some(true) => {
+        (None, Some(_))
+            if discovery.pins.is_empty() && discovery.skip_ca_verification != Some(true) =>
+        {
             return Err(Error::config("there is no CA hash to verify the cluster by")
                 .fix("give --discovery-token-ca-cert-hash, as `kubeadm token create --print-join-command` prints it"));
         }
-        (None, Some(endpoint)) => by_token(endpoint, token.ok_or_else(no_token)?, &discovery.pins).await?,
+        (None, Some(endpoint)) => {
+            by_token(endpoint, token.ok_or_else(no_token)?, &discovery.pins).await?
+        }
         (None, None) => return Err(Error::config("no cluster is named").fix(NEW_TOKEN_FIX)),
     };
     match bootstrap_token {
@@ -45,7 +50,9 @@ pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
     let access = match (&discovery.file, &discovery.endpoint) {
         (Some(file), _) => by_file(file).await?,
         (None, Some(endpoint)) if discovery.pins.is_empty() => {
-            ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?).await?.access()?
+            ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?)
+                .await?
+                .access()?
         }
         (None, _) => return Ok(discovery.pins.clone()),
     };
@@ -53,7 +60,8 @@ pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
 }
 
 async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<Access> {
-    let unverified = ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?).await?;
+    let unverified =
+        ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?).await?;
     let access = unverified.access()?;
     let offered = access.ca().map_or(&[][..], |ca| &ca.pins);
     // The pin comes first: when it is wrong, waiting for a signature cannot help.
@@ -63,14 +71,19 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
             join(offered, ", "),
             join(pins, ", ")
         ))
-        .fix(format!("check that this is the right cluster; {NEW_TOKEN_FIX}")));
+        .fix(format!(
+            "check that this is the right cluster; {NEW_TOKEN_FIX}"
+        )));
     }
     unverified.verify_signature(token)?;
     if pins.is_empty() {
-        tracing::warn!("no CA hash was given, so anyone who has the token could pose as this cluster");
+        tracing::warn!(
+            "no CA hash was given, so anyone who has the token could pose as this cluster"
+        );
         return Ok(access);
     }
-    let verified = ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), access.trust.clone())?).await?;
+    let verified =
+        ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), access.trust.clone())?).await?;
     if verified.kubeconfig() != unverified.kubeconfig() {
         return Err(Error::cluster("cluster-info differs when it is fetched over verified TLS").fix(
             format!(
@@ -83,11 +96,18 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
 
 async fn by_file(file: &DiscoveryFile) -> Result<Access> {
     let access = match file {
-        DiscoveryFile::Path(path) => Access::parse(&config::read_text(path)?, path.parent().unwrap_or(path))
-            .map_err(|error| error.at(path.display())),
+        DiscoveryFile::Path(path) => {
+            Access::parse(&config::read_text(path)?, path.parent().unwrap_or(path))
+                .map_err(|error| error.at(path.display()))
+        }
         DiscoveryFile::Url(url) => {
-            let origin = Api::new(&Access::anonymous(&Endpoint::of_url(url).url(), Trust::System)?)?;
-            let text = origin.fetch(url.path_and_query().map_or("/", |path| path.as_str())).await?;
+            let origin = Api::new(&Access::anonymous(
+                &Endpoint::of_url(url).url(),
+                Trust::System,
+            )?)?;
+            let text = origin
+                .fetch(url.path_and_query().map_or("/", |path| path.as_str()))
+                .await?;
             config::decode(&text)
                 .and_then(|text| Access::parse(&text, Path::new("/")))
                 .map_err(|error| error.at(url.path()))
@@ -97,8 +117,13 @@ async fn by_file(file: &DiscoveryFile) -> Result<Access> {
     if access.ca().is_some() {
         return Ok(access);
     }
-    let published = ClusterInfo::fetch(&access.clone().without_user()).await?.access()?;
-    Ok(Access { trust: published.trust, ..access })
+    let published = ClusterInfo::fetch(&access.clone().without_user())
+        .await?
+        .access()?;
+    Ok(Access {
+        trust: published.trust,
+        ..access
+    })
 }
 
 struct ClusterInfo(BTreeMap<String, String>);
@@ -111,7 +136,10 @@ impl ClusterInfo {
             Some(401 | 403 | 404) => error.fix(fix).transient(),
             _ => error,
         };
-        let map: ConfigMap = Api::new(access)?.get(CLUSTER_INFO).await.map_err(unpublished)?;
+        let map: ConfigMap = Api::new(access)?
+            .get(CLUSTER_INFO)
+            .await
+            .map_err(unpublished)?;
         Ok(Self(map.data.unwrap_or_default()))
     }
 
@@ -123,7 +151,9 @@ impl ClusterInfo {
     fn access(&self) -> Result<Access> {
         let access = Access::parse_published(self.kubeconfig())
             .map_err(|error| Error::cluster(error.message).at("cluster-info"))?;
-        access.ca().ok_or_else(|| Error::cluster("cluster-info holds no CA"))?;
+        access
+            .ca()
+            .ok_or_else(|| Error::cluster("cluster-info holds no CA"))?;
         Ok(access)
     }
 
@@ -138,7 +168,9 @@ impl ClusterInfo {
         };
         let header = URL_SAFE_NO_PAD.encode(format!(r#"{{"alg":"HS256","kid":"{id}"}}"#));
         let signed = format!("{header}.{}", URL_SAFE_NO_PAD.encode(self.kubeconfig()));
-        let tag = jws.strip_prefix(&format!("{header}..")).and_then(|tag| URL_SAFE_NO_PAD.decode(tag).ok());
+        let tag = jws
+            .strip_prefix(&format!("{header}.."))
+            .and_then(|tag| URL_SAFE_NO_PAD.decode(tag).ok());
         let key = hmac::Key::new(hmac::HMAC_SHA256, token.secret().as_bytes());
         hmac::verify(&key, signed.as_bytes(), &tag.unwrap_or_default()).map_err(|_| {
             let problem = format!("the signature for token ID {id} does not match: the token's secret is wrong, or the answer is forged");

@@ -23,11 +23,25 @@ pub struct Cli {
     pub command: Command,
 
     /// The format of the result
-    #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true, display_order = 100)]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        ignore_case = true,
+        display_order = 100
+    )]
     pub output: Format,
 
     /// Above 0, also log each API request
-    #[arg(short = 'v', long = "v", global = true, value_name = "LEVEL", display_order = 100)]
+    #[arg(
+        short = 'v',
+        long = "v",
+        global = true,
+        value_name = "LEVEL",
+        display_order = 100
+    )]
     #[arg(num_args = 0..=1, default_value_t = 0, default_missing_value = "1")]
     pub verbosity: u32,
 
@@ -144,7 +158,8 @@ pub struct Source {
 
 impl Source {
     pub fn input(&self, flags: Config) -> Result<Input> {
-        let directory = std::env::var_os("NODEREG_CONFIG_DIR").unwrap_or_else(|| paths::CONFIG_DIR.into());
+        let directory =
+            std::env::var_os("NODEREG_CONFIG_DIR").unwrap_or_else(|| paths::CONFIG_DIR.into());
         Input::new(directory.into(), self.config.as_deref(), flags)
     }
 }

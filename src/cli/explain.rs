@@ -67,12 +67,17 @@ impl ExplainFlags {
 
 pub async fn run(flags: ExplainFlags, printer: &Printer) -> Result<()> {
     let explanation = explain::explain(&flags.into_request()?).await?;
-    let basis =
-        format!("Judged as Kubernetes {}, where {}.", explanation.version, explanation.rules.describe());
+    let basis = format!(
+        "Judged as Kubernetes {}, where {}.",
+        explanation.version,
+        explanation.rules.describe()
+    );
     if printer.0 == Format::Json {
         tracing::info!("{basis} {NOT_JUDGED}");
     }
-    printer.either(&explanation.verdicts, || format!("{}\n{basis}\n{NOT_JUDGED}\n", describe(&explanation)))
+    printer.either(&explanation.verdicts, || {
+        format!("{}\n{basis}\n{NOT_JUDGED}\n", describe(&explanation))
+    })
 }
 
 fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
@@ -80,12 +85,17 @@ fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
         return format!("There is no unbound pod or workload to judge on {node}.");
     }
     let fitting = verdicts.iter().filter(|verdict| verdict.fits).count();
-    format!("{}\nFit on {node}: {fitting} of {}.", join(verdicts.iter().map(entry), ""), verdicts.len())
+    format!(
+        "{}\nFit on {node}: {fitting} of {}.",
+        join(verdicts.iter().map(entry), ""),
+        verdicts.len()
+    )
 }
 
 fn entry(verdict: &Verdict) -> String {
-    let outcome =
-        verdict.reason.map_or("fits".to_owned(), |reason| format!("refused ({})", <&str>::from(reason)));
+    let outcome = verdict.reason.map_or("fits".to_owned(), |reason| {
+        format!("refused ({})", <&str>::from(reason))
+    });
     // The first line of a fitting pod's message says no more than "fits".
     let details = verdict.message.lines().skip(usize::from(verdict.fits));
     format!(

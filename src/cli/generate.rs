@@ -11,11 +11,16 @@ use crate::error::{Context, Result};
 pub fn generate(directory: &Path) -> Result<()> {
     let write = || {
         let (man, completions) = (directory.join("man"), directory.join("completions"));
-        [&man, &completions].into_iter().try_for_each(std::fs::create_dir_all)?;
+        [&man, &completions]
+            .into_iter()
+            .try_for_each(std::fs::create_dir_all)?;
         clap_mangen::generate_to(Cli::command(), man)?;
-        [Shell::Bash, Shell::Fish, Shell::Zsh].into_iter().try_for_each(|shell| {
-            clap_complete::generate_to(shell, &mut Cli::command(), "nodereg", &completions).map(drop)
-        })
+        [Shell::Bash, Shell::Fish, Shell::Zsh]
+            .into_iter()
+            .try_for_each(|shell| {
+                clap_complete::generate_to(shell, &mut Cli::command(), "nodereg", &completions)
+                    .map(drop)
+            })
     };
     write().context(format!("cannot write to {}", directory.display()))
 }

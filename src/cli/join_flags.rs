@@ -86,7 +86,11 @@ fn boolean(text: &str) -> Result<bool, &'static str> {
 }
 
 /// An empty value counts as absent, as in kubeadm: scripts pass unset variables.
-fn parsed<T>(flag: &str, text: Option<&String>, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+fn parsed<T>(
+    flag: &str,
+    text: Option<&String>,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<Option<T>> {
     text.map(|text| text.trim())
         .filter(|text| !text.is_empty())
         .map(parse)
@@ -120,8 +124,16 @@ impl JoinFlags {
         let join = Join {
             discovery: self.discovery()?,
             registration: Registration {
-                name: parsed("--node-name", self.node_name.as_ref(), str::parse::<NodeName>)?,
-                cri_socket: parsed("--cri-socket", self.cri_socket.as_ref(), str::parse::<CriSocket>)?,
+                name: parsed(
+                    "--node-name",
+                    self.node_name.as_ref(),
+                    str::parse::<NodeName>,
+                )?,
+                cri_socket: parsed(
+                    "--cri-socket",
+                    self.cri_socket.as_ref(),
+                    str::parse::<CriSocket>,
+                )?,
                 args: Vec::from_iter(gates.to_flag()),
                 ignored_checks: self.ignore_preflight_errors.clone(),
                 ..Registration::default()
@@ -144,15 +156,30 @@ impl JoinFlags {
     }
 
     fn discovery(&self) -> Result<Discovery> {
-        let token = |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), str::parse::<Token>);
-        let pin = |text| parsed("--discovery-token-ca-cert-hash", Some(text), str::parse::<CaPin>);
+        let token =
+            |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), str::parse::<Token>);
+        let pin = |text| {
+            parsed(
+                "--discovery-token-ca-cert-hash",
+                Some(text),
+                str::parse::<CaPin>,
+            )
+        };
         let both = token("--token", &self.token)?;
-        let file = parsed("--discovery-file", self.discovery_file.as_ref(), config::discovery_file)?;
+        let file = parsed(
+            "--discovery-file",
+            self.discovery_file.as_ref(),
+            config::discovery_file,
+        )?;
         if self.endpoint.as_deref() == Some("phase") {
             return Err(Error::config("nodereg has no separate phases")
                 .fix("run `nodereg join`: it does only what is missing"));
         }
-        let mut endpoint = parsed("the endpoint", self.endpoint.as_ref(), str::parse::<Endpoint>)?;
+        let mut endpoint = parsed(
+            "the endpoint",
+            self.endpoint.as_ref(),
+            str::parse::<Endpoint>,
+        )?;
         if file.is_some() && endpoint.take().is_some() {
             tracing::warn!("the endpoint is not used: the discovery file names the server");
         }
@@ -160,7 +187,8 @@ impl JoinFlags {
             endpoint,
             file,
             token: token("--discovery-token", &self.discovery_token)?.or(both.clone()),
-            tls_bootstrap_token: token("--tls-bootstrap-token", &self.tls_bootstrap_token)?.or(both),
+            tls_bootstrap_token: token("--tls-bootstrap-token", &self.tls_bootstrap_token)?
+                .or(both),
             pins: self
                 .discovery_token_ca_cert_hash
                 .iter()

@@ -16,22 +16,41 @@ use crate::model::secret::redact;
 
 pub fn start(verbosity: u32, daemon: bool) {
     // Libraries stay out of the log: at any level they may show a request's headers.
-    let filter =
-        Targets::new().with_target("nodereg", if verbosity == 0 { Level::INFO } else { Level::DEBUG });
+    let filter = Targets::new().with_target(
+        "nodereg",
+        if verbosity == 0 {
+            Level::INFO
+        } else {
+            Level::DEBUG
+        },
+    );
     let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
     let journal = under_systemd
         .then(tracing_journald::layer)
         .and_then(Result::ok)
         .map(|layer| layer.with_field_prefix(Some("NODEREG".into())));
-    let terminal =
-        journal.is_none().then(|| Terminal { start: Instant::now(), warned: (!daemon).then(Mutex::default) });
-    drop(tracing_subscriber::registry().with(journal).with(terminal).with(filter).try_init());
+    let terminal = journal.is_none().then(|| Terminal {
+        start: Instant::now(),
+        warned: (!daemon).then(Mutex::default),
+    });
+    drop(
+        tracing_subscriber::registry()
+            .with(journal)
+            .with(terminal)
+            .with(filter)
+            .try_init(),
+    );
 }
 
 /// Text from a user or a server can neither drive the terminal nor give away a token.
 pub fn harmless(text: &str) -> String {
-    let escape =
-        |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
+    let escape = |c: char| {
+        if c.is_control() && c != '\n' {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
     redact(text).chars().map(escape).collect()
 }
 
@@ -47,7 +66,10 @@ impl<S: Subscriber> Layer<S> for Terminal {
         event.record(&mut message);
         let message = harmless(&message.0);
         let is_repeat = |warned: &Mutex<HashSet<String>>| {
-            !warned.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone())
+            !warned
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(message.clone())
         };
         let line = match *event.metadata().level() {
             Level::ERROR => format!("error: {message}\n"),

@@ -28,7 +28,10 @@ pub fn main() -> ExitCode {
         Err(error) => return output::usage(&error),
     };
     log::start(cli.verbosity, matches!(cli.command, Command::Run));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start");
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start");
     let result = runtime.and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A name lookup that nobody waits for any more must not hold up the exit.
@@ -57,18 +60,36 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
     let printer = Printer(cli.output);
     let installed = || Source::default().input(Config::default());
     match cli.command {
-        Command::Join { source, flags, wait_ready } => {
+        Command::Join {
+            source,
+            flags,
+            wait_ready,
+        } => {
             let input = source.input(flags.to_config()?)?;
-            let outcome = join::join(&input, join::Options { wait_ready, unattended: false }).await?;
+            let outcome = join::join(
+                &input,
+                join::Options {
+                    wait_ready,
+                    unattended: false,
+                },
+            )
+            .await?;
             printer.preview(&outcome)?;
             printer.outcome(&outcome, "joined")?;
         }
-        Command::Apply { source, dry_run, offline, ignore_preflight_errors } => {
+        Command::Apply {
+            source,
+            dry_run,
+            offline,
+            ignore_preflight_errors,
+        } => {
             let mut flags = Config::default();
             flags.join.registration.ignored_checks = ignore_preflight_errors;
-            let outcome = apply::apply(&source.input(flags)?, apply::Options { dry_run, offline }, |diff| {
-                printer.text(diff)
-            })
+            let outcome = apply::apply(
+                &source.input(flags)?,
+                apply::Options { dry_run, offline },
+                |diff| printer.text(diff),
+            )
             .await?;
             printer.outcome(&outcome, "in line with its configuration")?;
         }
@@ -78,7 +99,13 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             printer.outcome(&outcome, "managed by nodereg")?;
         }
         Command::Reset { force, dry_run } => {
-            let confirm = |preview: &_| if force { Ok(()) } else { reset::confirm(preview) };
+            let confirm = |preview: &_| {
+                if force {
+                    Ok(())
+                } else {
+                    reset::confirm(preview)
+                }
+            };
             let outcome = reconcile::reset::reset(&installed()?, dry_run, confirm).await?;
             printer.either(&outcome, || reset::describe(&outcome))?;
         }
@@ -93,16 +120,27 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             printer.findings(&report.findings)?;
             return Ok(report.failure);
         }
-        Command::Render { source, flags, kubelet_version } => {
-            printer
-                .rendering(&inspect::render(&source.input(flags.to_config()?)?, kubelet_version).await?)?;
+        Command::Render {
+            source,
+            flags,
+            kubelet_version,
+        } => {
+            printer.rendering(
+                &inspect::render(&source.input(flags.to_config()?)?, kubelet_version).await?,
+            )?;
         }
-        Command::Info { source, kubelet_version, feature_gates, cri_socket } => {
+        Command::Info {
+            source,
+            kubelet_version,
+            feature_gates,
+            cri_socket,
+        } => {
             let gates = join_flags::gates(&feature_gates)?;
             let mut flags = Config::default();
             flags.join.registration.args.extend(gates.to_flag());
-            printer
-                .document(&inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?)?;
+            printer.document(
+                &inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?,
+            )?;
         }
         Command::Profile { name } => profile::print(&printer, name)?,
         Command::Explain(flags) => explain::run(flags, &printer).await?,

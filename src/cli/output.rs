@@ -21,16 +21,20 @@ impl Printer {
     /// Prints `value` as JSON, or else `text`.
     pub fn either(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self.0 {
-            Format::Json => {
-                write(&(serde_json::to_string_pretty(value).context("cannot encode the result")? + "\n"))
-            }
+            Format::Json => write(
+                &(serde_json::to_string_pretty(value).context("cannot encode the result")? + "\n"),
+            ),
             Format::Text => write(&harmless(&text())),
         }
     }
 
     /// Prints what only people need. JSON has it as a field.
     pub fn text(&self, text: &str) -> Result<()> {
-        if self.0 == Format::Text { write(&harmless(text)) } else { Ok(()) }
+        if self.0 == Format::Text {
+            write(&harmless(text))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn preview(&self, outcome: &Outcome) -> Result<()> {
@@ -44,7 +48,11 @@ impl Printer {
     /// `done` is what happened to the node, such as "joined".
     pub fn outcome(&self, outcome: &Outcome, done: &str) -> Result<()> {
         let name = &outcome.node_name;
-        let restart = if outcome.restarted { ", and the kubelet started" } else { "" };
+        let restart = if outcome.restarted {
+            ", and the kubelet started"
+        } else {
+            ""
+        };
         self.either(outcome, || match (outcome.changed, outcome.dry_run) {
             (false, _) => format!("Node {name} is already {done}: nothing to change.\n"),
             (true, true) => format!("Dry run: Node {name} would be {done}{restart}.\n"),
@@ -56,7 +64,10 @@ impl Printer {
         let errors = findings.iter().filter(|finding| finding.blocks()).count();
         self.either(&json!({"ok": errors == 0, "findings": findings}), || {
             let lines = join(findings.iter().map(|finding| format!("{finding}\n")), "");
-            format!("{lines}errors: {errors}, warnings: {}\n", findings.len() - errors)
+            format!(
+                "{lines}errors: {errors}, warnings: {}\n",
+                findings.len() - errors
+            )
         })
     }
 
@@ -84,7 +95,10 @@ impl Printer {
 /// A reader that has seen enough, such as `head`, is no failure.
 fn write(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the result"),
     }
@@ -98,7 +112,10 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     }
     let is_key = |word: &&str| crate::model::secret::is_certificate_key(word);
     let text = harmless(&error.to_string());
-    let text = text.split('\'').filter(is_key).fold(text.clone(), |text, key| text.replace(key, "<hidden>"));
+    let text = text
+        .split('\'')
+        .filter(is_key)
+        .fold(text.clone(), |text, key| text.replace(key, "<hidden>"));
     drop(std::io::stderr().write_all(text.as_bytes()));
     ExitCode::from(Kind::Config as u8)
 }

@@ -7,8 +7,7 @@ use crate::error::Result;
 use crate::model::profile::{GRACE_FLAG, Profile, TOLERATION_FLAGS};
 use crate::yaml;
 
-const SLOWER: &str =
-    "Going slower: raise the grace period on every controller manager first, then change the workers.";
+const SLOWER: &str = "Going slower: raise the grace period on every controller manager first, then change the workers.";
 const FASTER: &str = "Going faster: change every worker first, then lower the grace period.";
 const TOLERATIONS: &str = "The tolerations can change at any point. Only new pods get them.";
 const NO_JUMP: &str =
@@ -21,8 +20,8 @@ pub fn print(printer: &Printer, profile: Profile) -> Result<()> {
         Profile::MediumUpdateAverageReaction => [SLOWER, FASTER, TOLERATIONS],
         Profile::LowUpdateSlowReaction => [NO_JUMP, SLOWER, TOLERATIONS],
     };
-    let tolerations =
-        TOLERATION_FLAGS.map(|name| json!({"name": name, "value": values.toleration_seconds.to_string()}));
+    let tolerations = TOLERATION_FLAGS
+        .map(|name| json!({"name": name, "value": values.toleration_seconds.to_string()}));
     let fragment: Value = json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4",
         "kind": "ClusterConfiguration",

@@ -7,11 +7,18 @@ use crate::model::join;
 use crate::reconcile::reset::Reset;
 
 fn subject(reset: &Reset) -> String {
-    reset.node_name.as_ref().map_or("This host".to_owned(), |name| format!("Node {name}"))
+    reset
+        .node_name
+        .as_ref()
+        .map_or("This host".to_owned(), |name| format!("Node {name}"))
 }
 
 pub fn confirm(reset: &Reset) -> Result<()> {
-    let etcd = if reset.control_plane { " Its etcd member and control plane are removed." } else { "" };
+    let etcd = if reset.control_plane {
+        " Its etcd member and control plane are removed."
+    } else {
+        ""
+    };
     let question = format!(
         "{} leaves its cluster: the kubelet is stopped and its credentials are removed.{etcd}\nGo on? [y/N] ",
         subject(reset)
@@ -26,7 +33,13 @@ pub fn confirm(reset: &Reset) -> Result<()> {
 }
 
 pub fn describe(reset: &Reset) -> String {
-    let commands = join(reset.commands.iter().map(|command| format!("  {command}\n")), "");
+    let commands = join(
+        reset
+            .commands
+            .iter()
+            .map(|command| format!("  {command}\n")),
+        "",
+    );
     let rest = if commands.is_empty() {
         commands
     } else {
@@ -34,7 +47,11 @@ pub fn describe(reset: &Reset) -> String {
     };
     match (reset.changed, reset.dry_run) {
         (false, _) => "This host is in no cluster: nothing to change.\n".to_owned(),
-        (true, true) => format!("{}Dry run: {} would leave its cluster.\n", reset.diff, subject(reset)),
+        (true, true) => format!(
+            "{}Dry run: {} would leave its cluster.\n",
+            reset.diff,
+            subject(reset)
+        ),
         (true, false) => format!(
             "{} has left its cluster. Its volumes and running containers were not touched.\n{rest}",
             subject(reset)

@@ -35,24 +35,46 @@ pub struct Access {
 
 impl Access {
     pub fn anonymous(server: &str, trust: Trust) -> Result<Self> {
-        let url = server.parse::<http::Uri>().ok().filter(|url| url.scheme_str() == Some("https"));
+        let url = server
+            .parse::<http::Uri>()
+            .ok()
+            .filter(|url| url.scheme_str() == Some("https"));
         let server =
             url.ok_or_else(|| Error::config(format!("the server {server:?} is not an https URL")))?;
-        Ok(Self { server, trust, user: AuthInfo::default(), proxy_url: None, tls_server_name: None })
+        Ok(Self {
+            server,
+            trust,
+            user: AuthInfo::default(),
+            proxy_url: None,
+            tls_server_name: None,
+        })
     }
 
     pub fn with_token(self, token: &Token) -> Self {
-        Self { user: AuthInfo { token: Some(token.bearer()), ..AuthInfo::default() }, ..self }
+        Self {
+            user: AuthInfo {
+                token: Some(token.bearer()),
+                ..AuthInfo::default()
+            },
+            ..self
+        }
     }
 
     pub fn without_user(self) -> Self {
-        Self { user: AuthInfo::default(), ..self }
+        Self {
+            user: AuthInfo::default(),
+            ..self
+        }
     }
 
     pub fn has_user(&self) -> bool {
         let user = &self.user;
-        let by_name =
-            [&user.token_file, &user.username, &user.client_certificate, &user.client_certificate_data];
+        let by_name = [
+            &user.token_file,
+            &user.username,
+            &user.client_certificate,
+            &user.client_certificate_data,
+        ];
         by_name.iter().any(|field| field.is_some())
             || user.token.is_some()
             || user.exec.is_some()
@@ -74,7 +96,8 @@ impl Access {
     pub fn load(path: impl AsRef<Path>) -> Result<Option<Self>> {
         let path = path.as_ref();
         let parse = |text: String| {
-            Self::parse(&text, path.parent().unwrap_or(path)).map_err(|error| error.at(path.display()))
+            Self::parse(&text, path.parent().unwrap_or(path))
+                .map_err(|error| error.at(path.display()))
         };
         disk::read(path)?.map(parse).transpose()
     }
@@ -90,7 +113,11 @@ impl Access {
             return Err(Error::config("too large for a kubeconfig"));
         }
         let mut config = yaml::to_json(text)?;
-        let entries = config.get_mut("clusters").and_then(Value::as_array_mut).into_iter().flatten();
+        let entries = config
+            .get_mut("clusters")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
         for cluster in entries.filter_map(|entry| entry.get_mut("cluster")?.as_object_mut()) {
             cluster.remove("certificate-authority");
         }
@@ -100,20 +127,31 @@ impl Access {
     /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
     fn of(config: &Value, directory: &Path) -> Result<Self> {
         let entry = |list: &str, field: &str, name: &Value| {
-            let named = |entry: &&Value| entry["name"] == *name || (entry["name"].is_null() && name == "");
-            config[list].as_array().into_iter().flatten().find(named).map(|entry| &entry[field])
+            let named =
+                |entry: &&Value| entry["name"] == *name || (entry["name"].is_null() && name == "");
+            config[list]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(named)
+                .map(|entry| &entry[field])
         };
-        let context = entry("contexts", "context", &config["current-context"]).unwrap_or(&Value::Null);
+        let context =
+            entry("contexts", "context", &config["current-context"]).unwrap_or(&Value::Null);
         let cluster = entry("clusters", "cluster", &"".into())
             .or_else(|| entry("clusters", "cluster", &context["cluster"]))
-            .ok_or_else(|| Error::config("the kubeconfig names no cluster").fix("set its current-context"))?;
+            .ok_or_else(|| {
+                Error::config("the kubeconfig names no cluster").fix("set its current-context")
+            })?;
         let field = |name: &str| cluster[name].as_str().filter(|text| !text.is_empty());
         let trust = match embedded_or_named(
             field("certificate-authority-data"),
             field("certificate-authority"),
             directory,
         )? {
-            Some(pem) => Trust::Ca(CaBundle::parse(&pem).map_err(|error| error.at("certificate-authority"))?),
+            Some(pem) => {
+                Trust::Ca(CaBundle::parse(&pem).map_err(|error| error.at("certificate-authority"))?)
+            }
             None if cluster["insecure-skip-tls-verify"] == true => Trust::Anyone,
             None => Trust::System,
         };
@@ -122,10 +160,15 @@ impl Access {
             .cloned()
             .unwrap_or(json!({}));
         // serde's own message could repeat a secret.
-        let mut user: AuthInfo =
-            serde_json::from_value(user).map_err(|_| Error::config("the kubeconfig's user is malformed"))?;
-        for path in
-            [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().flatten()
+        let mut user: AuthInfo = serde_json::from_value(user)
+            .map_err(|_| Error::config("the kubeconfig's user is malformed"))?;
+        for path in [
+            &mut user.client_certificate,
+            &mut user.client_key,
+            &mut user.token_file,
+        ]
+        .into_iter()
+        .flatten()
         {
             *path = directory.join(&path).to_string_lossy().into_owned();
         }
@@ -143,20 +186,22 @@ impl Access {
     }
 
     pub fn client_certificate(&self) -> Result<ClientCertificate> {
-        let (data, file) =
-            (self.user.client_certificate_data.as_deref(), self.user.client_certificate.as_deref());
+        let (data, file) = (
+            self.user.client_certificate_data.as_deref(),
+            self.user.client_certificate.as_deref(),
+        );
         let pem = embedded_or_named(data, file, Path::new("/"))?.unwrap_or_default();
         ClientCertificate::parse(&pem).map_err(|error| error.at(file.unwrap_or(paths::KUBECONFIG)))
     }
 
     /// kubelet.conf as the kubelet itself writes it, for a key and certificate in one file.
     pub fn to_kubelet_conf(&self, ca: &CaBundle, credential: &Path) -> String {
-        let mut cluster =
-            json!({"server": self.server_url(), "certificate-authority-data": STANDARD.encode(&ca.pem)});
+        let mut cluster = json!({"server": self.server_url(), "certificate-authority-data": STANDARD.encode(&ca.pem)});
         let route = json!({"proxy-url": self.proxy_url.as_ref().map(ToString::to_string), "tls-server-name": self.tls_server_name});
         json_patch::merge(&mut cluster, &route);
         let credential = credential.to_string_lossy();
-        let context = json!({"cluster": "default-cluster", "namespace": "default", "user": "default-auth"});
+        let context =
+            json!({"cluster": "default-cluster", "namespace": "default", "user": "default-auth"});
         yaml::to_string(&json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -168,10 +213,15 @@ impl Access {
     }
 }
 
-fn embedded_or_named(data: Option<&str>, file: Option<&str>, directory: &Path) -> Result<Option<String>> {
+fn embedded_or_named(
+    data: Option<&str>,
+    file: Option<&str>,
+    directory: &Path,
+) -> Result<Option<String>> {
     if let Some(data) = data {
         let bytes = STANDARD.decode(data.split_whitespace().collect::<String>());
-        let bytes = bytes.map_err(|_| Error::config("a certificate in the kubeconfig is not base64"))?;
+        let bytes =
+            bytes.map_err(|_| Error::config("a certificate in the kubeconfig is not base64"))?;
         return Ok(Some(String::from_utf8_lossy(&bytes).into_owned()));
     }
     let read = |path: &Path| {
@@ -189,9 +239,15 @@ mod tests {
         let ca = crate::cluster::mock::new_ca();
         let mut access = Access::anonymous("https://cp:6443", Trust::System).unwrap();
         access.tls_server_name = Some("kubernetes".into());
-        let read =
-            Access::parse(&access.to_kubelet_conf(&ca, Path::new("pki/c.pem")), Path::new("/etc")).unwrap();
-        assert_eq!((read.server_url().as_str(), read.ca()), ("https://cp:6443", Some(&ca)));
+        let read = Access::parse(
+            &access.to_kubelet_conf(&ca, Path::new("pki/c.pem")),
+            Path::new("/etc"),
+        )
+        .unwrap();
+        assert_eq!(
+            (read.server_url().as_str(), read.ca()),
+            ("https://cp:6443", Some(&ca))
+        );
         assert_eq!(read.tls_server_name.as_deref(), Some("kubernetes"));
         assert_eq!(read.user.client_key.as_deref(), Some("/etc/pki/c.pem"));
     }
@@ -212,13 +268,21 @@ mod tests {
             "clusters: [{{cluster: {{server: 'https://cp'}}}}]\n#{}",
             "x".repeat(MAX_PUBLISHED_BYTES)
         );
-        assert!(Access::parse_published(&text).unwrap_err().message.contains("too large"));
+        assert!(
+            Access::parse_published(&text)
+                .unwrap_err()
+                .message
+                .contains("too large")
+        );
     }
 
     #[test]
     fn a_server_without_tls_is_refused() {
-        let error = Access::parse("clusters: [{name: '', cluster: {server: 'http://cp'}}]", Path::new("/"))
-            .unwrap_err();
+        let error = Access::parse(
+            "clusters: [{name: '', cluster: {server: 'http://cp'}}]",
+            Path::new("/"),
+        )
+        .unwrap_err();
         assert!(error.message.contains("https"));
     }
 }

@@ -29,12 +29,20 @@ pub async fn list(
     let mut position = String::new();
     loop {
         let paging = [("limit", PAGE_SIZE), ("continue", &position)];
-        let pairs = query.iter().chain(&paging).filter(|(_, value)| !value.is_empty());
+        let pairs = query
+            .iter()
+            .chain(&paging)
+            .filter(|(_, value)| !value.is_empty());
         let path = format!(
             "{collection}?{}",
-            join(pairs.map(|(name, value)| format!("{name}={}", escape(value))), "&")
+            join(
+                pairs.map(|(name, value)| format!("{name}={}", escape(value))),
+                "&"
+            )
         );
-        let page: Page = retry(&step, PATIENCE, async || api.get(&path).await).await.map_err(advise)?;
+        let page: Page = retry(&step, PATIENCE, async || api.get(&path).await)
+            .await
+            .map_err(advise)?;
         page.items.into_iter().flatten().try_for_each(&mut each)?;
         match page.metadata["continue"].as_str().unwrap_or_default() {
             "" => return Ok(()),
@@ -59,7 +67,13 @@ fn advise(error: Error) -> Error {
 pub fn escape(text: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     text.bytes()
-        .map(|byte| if plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
+        .map(|byte| {
+            if plain(byte) {
+                char::from(byte).into()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
         .collect()
 }
 
@@ -86,18 +100,42 @@ mod tests {
     #[tokio::test]
     async fn follows_pages_through_an_empty_one_and_a_busy_server() {
         let busy = Reply::json(429, json!({}));
-        let mock = Mock::serve(vec![page(&[1, 2], "a+/="), busy, page(&[], "b"), page(&[3], "")]);
+        let mock = Mock::serve(vec![
+            page(&[1, 2], "a+/="),
+            busy,
+            page(&[], "b"),
+            page(&[3], ""),
+        ]);
         assert_eq!(read(&mock).await.unwrap(), [1, 2, 3]);
         let requests = mock.requests();
-        assert!(requests[0].starts_with("GET /things?fieldSelector=a%21%3Db&limit=500 "), "{requests:?}");
-        assert!(requests[2].contains("&limit=500&continue=a%2B%2F%3D "), "{requests:?}");
+        assert!(
+            requests[0].starts_with("GET /things?fieldSelector=a%21%3Db&limit=500 "),
+            "{requests:?}"
+        );
+        assert!(
+            requests[2].contains("&limit=500&continue=a%2B%2F%3D "),
+            "{requests:?}"
+        );
     }
 
     #[tokio::test]
     async fn an_expired_or_endless_list_is_an_error() {
         let expired = Mock::serve(vec![page(&[1], "a"), Reply::json(410, json!({}))]);
-        assert!(read(&expired).await.unwrap_err().fix.unwrap().contains("again"));
+        assert!(
+            read(&expired)
+                .await
+                .unwrap_err()
+                .fix
+                .unwrap()
+                .contains("again")
+        );
         let endless = Mock::serve(vec![page(&[1], "a"), page(&[1], "a")]);
-        assert!(read(&endless).await.unwrap_err().message.contains("same page"));
+        assert!(
+            read(&endless)
+                .await
+                .unwrap_err()
+                .message
+                .contains("same page")
+        );
     }
 }

@@ -35,7 +35,9 @@ pub struct Mock {
 fn new_issuer() -> CertifiedIssuer<'static, KeyPair> {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "mock CA");
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "mock CA");
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
@@ -52,10 +54,13 @@ impl Mock {
     pub fn serve_with(script: impl FnOnce(&CaBundle) -> Vec<Reply>) -> Self {
         let issuer = new_issuer();
         let key = KeyPair::generate().unwrap();
-        let leaf =
-            CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
+        let leaf = CertificateParams::new(["127.0.0.1".to_owned()])
+            .unwrap()
+            .signed_by(&key, &issuer)
+            .unwrap();
         #[expect(deprecated, reason = "ring is the provider that the client uses")]
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder =
+            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
         let config = Arc::new(
             builder
@@ -74,8 +79,10 @@ impl Mock {
         let (replies, requests) = (script(&mock.ca), mock.requests.clone());
         std::thread::spawn(move || {
             for (reply, socket) in replies.into_iter().zip(listener.incoming()) {
-                let stream =
-                    StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket.unwrap());
+                let stream = StreamOwned::new(
+                    ServerConnection::new(config.clone()).unwrap(),
+                    socket.unwrap(),
+                );
                 drop(answer(BufReader::new(stream), reply, &requests));
             }
         });
@@ -83,7 +90,8 @@ impl Mock {
     }
 
     pub fn api(&self) -> Api {
-        Api::new(&Access::anonymous(&self.endpoint.url(), Trust::Ca(self.ca.clone())).unwrap()).unwrap()
+        Api::new(&Access::anonymous(&self.endpoint.url(), Trust::Ca(self.ca.clone())).unwrap())
+            .unwrap()
     }
 
     /// The head of each request so far.
@@ -99,7 +107,9 @@ fn answer(
 ) -> std::io::Result<()> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head)? > 0 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     stream.read_exact(&mut vec![0; length.unwrap_or(0)])?;
     requests.lock().unwrap().push(head);
     match reply {
@@ -111,7 +121,10 @@ fn answer(
             )
         }
         Reply::Quiet => {
-            write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")?;
+            write!(
+                stream.get_mut(),
+                "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n"
+            )?;
             stream.read(&mut [0]).map(drop)
         }
         Reply::Hang => stream.read(&mut [0]).map(drop),

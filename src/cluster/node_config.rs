@@ -14,7 +14,11 @@ pub struct NodeConfigWatch(Watch<Value>);
 
 impl NodeConfigWatch {
     pub fn new(api: &Api) -> Self {
-        Self(Watch::new(api, &format!("/apis/{API_VERSION}/nodeconfigs"), NAME))
+        Self(Watch::new(
+            api,
+            &format!("/apis/{API_VERSION}/nodeconfigs"),
+            NAME,
+        ))
     }
 
     /// `None` where the resource, or the right to read it, has not been installed.
@@ -27,7 +31,10 @@ impl NodeConfigWatch {
 }
 
 pub async fn fetch(api: &Api) -> Result<Published> {
-    Ok(NodeConfigWatch::new(api).next().await?.unwrap_or(Published::Absent))
+    Ok(NodeConfigWatch::new(api)
+        .next()
+        .await?
+        .unwrap_or(Published::Absent))
 }
 
 /// A profile from a later release is unknown here, and leaves the node as it is.
@@ -36,8 +43,13 @@ fn read(object: &Value) -> Published {
         Published::Unknown,
         |profile| {
             Published::Object(NodeConfig {
-                uid: object["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-                generation: object["metadata"]["generation"].as_i64().unwrap_or_default(),
+                uid: object["metadata"]["uid"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned(),
+                generation: object["metadata"]["generation"]
+                    .as_i64()
+                    .unwrap_or_default(),
                 profile,
             })
         },

@@ -33,7 +33,10 @@ pub fn identity(node: &Node) -> Option<Identity> {
         .node_info
         .as_ref()
         .filter(|info| !info.kubelet_version.is_empty() || !info.machine_id.is_empty())?;
-    Some(Identity { machine_id: info.machine_id.clone(), system_uuid: info.system_uuid.clone() })
+    Some(Identity {
+        machine_id: info.machine_id.clone(),
+        system_uuid: info.system_uuid.clone(),
+    })
 }
 
 /// False also while no machine has reported.
@@ -42,7 +45,12 @@ pub fn shows_another_machine(node: &Node, machine: &Identity) -> bool {
 }
 
 pub fn readiness(node: &Node) -> Option<&NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+    node.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.type_ == "Ready")
 }
 
 pub fn is_ready(node: &Node) -> bool {
@@ -55,7 +63,9 @@ pub fn awaiting_kubelet(since: Timestamp, heartbeat: Timestamp) -> NodeCondition
         type_: "Ready".into(),
         status: "False".into(),
         reason: Some(AWAITING_KUBELET.into()),
-        message: Some("nodereg has registered this node, and its kubelet has not reported yet".into()),
+        message: Some(
+            "nodereg has registered this node, and its kubelet has not reported yet".into(),
+        ),
         last_transition_time: Some(Time(since)),
         last_heartbeat_time: Some(Time(heartbeat)),
     }
@@ -66,13 +76,23 @@ pub fn awaits_kubelet(node: &Node) -> bool {
 }
 
 pub fn has_control_plane_role(node: &Node) -> bool {
-    node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
+    node.metadata
+        .labels
+        .as_ref()
+        .is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
 }
 
 pub fn lasting_taints(node: &Node) -> Vec<Taint> {
-    taints(node).into_iter().filter(|taint| !taint.is_automatic()).collect()
+    taints(node)
+        .into_iter()
+        .filter(|taint| !taint.is_automatic())
+        .collect()
 }
 
 pub fn taints(node: &Node) -> Vec<Taint> {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).flat_map(Taint::from_api).collect()
+    node.spec
+        .iter()
+        .flat_map(|spec| spec.taints.iter().flatten())
+        .flat_map(Taint::from_api)
+        .collect()
 }

@@ -49,7 +49,10 @@ impl ClientCertificate {
     pub fn parse(pem: &str) -> Result<Self> {
         let certificates = certificates_in(pem)?;
         let certificate = decode(certificates.first().map_or(&[], Vec::as_slice))?;
-        let user = certificate.subject().iter_common_name().find_map(|name| name.as_str().ok());
+        let user = certificate
+            .subject()
+            .iter_common_name()
+            .find_map(|name| name.as_str().ok());
         let time = |time: x509_parser::time::ASN1Time| {
             Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
         };
@@ -74,8 +77,10 @@ impl ClientCertificate {
 
 fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
     let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-    let certificates: Vec<_> =
-        blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect();
+    let certificates: Vec<_> = blocks
+        .filter(|block| block.tag() == "CERTIFICATE")
+        .map(pem::Pem::into_contents)
+        .collect();
     if certificates.is_empty() {
         return Err(Error::other("holds no PEM certificate"));
     }
@@ -83,7 +88,7 @@ fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
 }
 
 fn decode(der: &[u8]) -> Result<X509Certificate<'_>> {
-    let (_, certificate) =
-        x509_parser::parse_x509_certificate(der).map_err(|_| Error::other("holds a damaged certificate"))?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(der)
+        .map_err(|_| Error::other("holds a damaged certificate"))?;
     Ok(certificate)
 }

@@ -21,9 +21,14 @@ impl ProxySettings {
     pub fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
         let either = |name: &str| {
             let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-            set(name).or_else(|| set(&name.to_lowercase())).unwrap_or_default()
+            set(name)
+                .or_else(|| set(&name.to_lowercase()))
+                .unwrap_or_default()
         };
-        Self { proxy: either("HTTPS_PROXY"), exceptions: either("NO_PROXY").to_lowercase() }
+        Self {
+            proxy: either("HTTPS_PROXY"),
+            exceptions: either("NO_PROXY").to_lowercase(),
+        }
     }
 
     pub fn proxy_for(&self, target: &Endpoint) -> Result<Option<http::Uri>> {
@@ -34,11 +39,16 @@ impl ProxySettings {
         {
             return Ok(None);
         }
-        let scheme = if self.proxy.contains("://") { "" } else { "http://" };
+        let scheme = if self.proxy.contains("://") {
+            ""
+        } else {
+            "http://"
+        };
         // The value is not shown: it may hold a password.
         let url = format!("{scheme}{}", self.proxy).parse();
-        url.map(Some)
-            .map_err(|_| Error::config("HTTPS_PROXY is not a URL").fix("write it as http://host:port"))
+        url.map(Some).map_err(|_| {
+            Error::config("HTTPS_PROXY is not a URL").fix("write it as http://host:port")
+        })
     }
 }
 
@@ -53,10 +63,15 @@ fn exempts(entry: &str, target: &Endpoint) -> bool {
         return target.ip() == Some(socket.ip()) && target.port == socket.port();
     }
     let (domain, port) = entry.split_once(':').unwrap_or((entry, ""));
-    let domain = domain.strip_prefix('*').filter(|rest| rest.starts_with('.')).unwrap_or(domain);
+    let domain = domain
+        .strip_prefix('*')
+        .filter(|rest| rest.starts_with('.'))
+        .unwrap_or(domain);
     // A leading dot means subdomains only.
-    let within =
-        target.host == domain || target.host.ends_with(&format!(".{}", domain.trim_start_matches('.')));
+    let within = target.host == domain
+        || target
+            .host
+            .ends_with(&format!(".{}", domain.trim_start_matches('.')));
     within && target.ip().is_none() && (port.is_empty() || port == target.port.to_string())
 }
 
@@ -70,7 +85,10 @@ mod tests {
             "NO_PROXY" => Some(exceptions.into()),
             _ => None,
         });
-        settings.proxy_for(&target.parse().unwrap()).unwrap().is_none()
+        settings
+            .proxy_for(&target.parse().unwrap())
+            .unwrap()
+            .is_none()
     }
 
     #[test]
@@ -91,7 +109,11 @@ mod tests {
             ("2.9", "192.0.2.9:1", false),
             ("2001:db8::1", "[2001:db8:0::1]:1", true),
         ] {
-            assert_eq!(is_direct(exceptions, target), direct, "{exceptions:?} for {target}");
+            assert_eq!(
+                is_direct(exceptions, target),
+                direct,
+                "{exceptions:?} for {target}"
+            );
         }
     }
 }

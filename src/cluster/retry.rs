@@ -18,7 +18,11 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn new(first: Duration, limit: Duration) -> Self {
-        Self { first, limit, next: first }
+        Self {
+            first,
+            limit,
+            next: first,
+        }
     }
 
     pub fn pause(&mut self) -> Duration {
@@ -46,13 +50,18 @@ pub async fn retry<T>(
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     let mut last: Option<Error> = None;
     while Instant::now() < deadline {
-        let Ok(outcome) = timeout_at(deadline, attempt()).await else { break };
+        let Ok(outcome) = timeout_at(deadline, attempt()).await else {
+            break;
+        };
         let error = match outcome {
             Err(error) if error.transient => error,
             settled => return settled.map_err(|error| error.at(step)),
         };
         if last.as_ref() != Some(&error) {
-            let left = deadline.saturating_duration_since(Instant::now()).as_secs_f64().round();
+            let left = deadline
+                .saturating_duration_since(Instant::now())
+                .as_secs_f64()
+                .round();
             tracing::warn!("{step}: {error}\n  trying again for up to {left}s");
         }
         last = Some(error);
@@ -87,7 +96,10 @@ mod tests {
             let mut attempts = 0;
             let failed: Result<()> = retry_if_busy(async || {
                 attempts += 1;
-                Err(Error { status, ..Error::cluster("no").transient() })
+                Err(Error {
+                    status,
+                    ..Error::cluster("no").transient()
+                })
             })
             .await;
             assert_eq!((failed.unwrap_err().status, attempts), (status, expected));
@@ -100,14 +112,23 @@ mod tests {
         let mut attempts = 0;
         let refused: Result<()> = retry("step", patience, async || {
             attempts += 1;
-            Err(if attempts < 3 { Error::cluster("busy").transient() } else { Error::cluster("no") })
+            Err(if attempts < 3 {
+                Error::cluster("busy").transient()
+            } else {
+                Error::cluster("no")
+            })
         })
         .await;
-        assert_eq!((refused.unwrap_err().message.as_str(), attempts), ("step: no", 3));
+        assert_eq!(
+            (refused.unwrap_err().message.as_str(), attempts),
+            ("step: no", 3)
+        );
 
         let start = Instant::now();
-        let busy: Result<()> =
-            retry("step", patience, async || Err(Error::cluster("busy").transient())).await;
+        let busy: Result<()> = retry("step", patience, async || {
+            Err(Error::cluster("busy").transient())
+        })
+        .await;
         assert_eq!(
             (busy.unwrap_err().message.as_str(), start.elapsed()),
             ("step failed for 60s: busy", patience)

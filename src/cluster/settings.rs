@@ -29,11 +29,15 @@ async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
     let place = format!("ConfigMap kube-system/{name}");
     // A control plane that is still coming up signs tokens before it publishes these.
     let unpublished = |error: Error| match error.status {
-        Some(403 | 404) => error.fix("check that `kubeadm init` has finished on this cluster").transient(),
+        Some(403 | 404) => error
+            .fix("check that `kubeadm init` has finished on this cluster")
+            .transient(),
         _ => error,
     };
-    let map: ConfigMap =
-        api.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await.map_err(unpublished)?;
+    let map: ConfigMap = api
+        .get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"))
+        .await
+        .map_err(unpublished)?;
     let text = map.data.as_ref().and_then(|data| data.get(key));
     let text = text.ok_or_else(|| Error::cluster(format!("{place} has no key {key}")))?;
     yaml::to_json(text).map_err(|error| error.of_kind(Kind::Other).at(place))

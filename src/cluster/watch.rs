@@ -53,7 +53,10 @@ impl<T: DeserializeOwned> Watch<T> {
     /// For an object that the caller holds already: only later versions follow.
     pub fn after(api: &Api, collection: &str, object: &ObjectMeta) -> Self {
         let name = object.name.as_deref().unwrap_or_default();
-        Self { version: object.resource_version.clone(), ..Self::new(api, collection, name) }
+        Self {
+            version: object.resource_version.clone(),
+            ..Self::new(api, collection, name)
+        }
     }
 
     /// The object now, on the first call; then each later version. `None` while it does not exist.
@@ -75,24 +78,35 @@ impl<T: DeserializeOwned> Watch<T> {
                 self.version = None;
             }
         })?;
-        object.map(|object| self.api.decode(object.to_string().as_bytes())).transpose()
+        object
+            .map(|object| self.api.decode(object.to_string().as_bytes()))
+            .transpose()
     }
 
     async fn next_value(&mut self, quiet: Quiet<'_>) -> Result<Option<Value>> {
-        let version_of = |object: &Value| object["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+        let version_of = |object: &Value| {
+            object["metadata"]["resourceVersion"]
+                .as_str()
+                .map(str::to_owned)
+        };
         loop {
             let Some(version) = self.version.clone() else {
                 let list: Value = self.api.get(&self.query).await?;
                 (self.version, self.listed) = (version_of(&list), Instant::now());
                 return Ok(list["items"].get(0).cloned());
             };
-            let Some(event) = self.next_event(&version, quiet).await? else { continue };
+            let Some(event) = self.next_event(&version, quiet).await? else {
+                continue;
+            };
             let object = &event["object"];
             if event["type"] == "ERROR" {
-                let code =
-                    object["code"].as_u64().and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+                let code = object["code"]
+                    .as_u64()
+                    .and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
                 if code != Some(StatusCode::GONE) {
-                    return Err(self.api.refusal(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), object));
+                    return Err(self
+                        .api
+                        .refusal(code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), object));
                 }
                 (self.version, self.stream) = (None, None);
                 // A server that has forgotten a list this young would do so again, and the caller would spin.
@@ -116,9 +130,15 @@ impl<T: DeserializeOwned> Watch<T> {
             Some(stream) => stream,
             vacant => {
                 let seconds = fastrand::u64(LIFETIME_SECONDS);
-                let options = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
-                let body =
-                    self.api.stream(&format!("{}&{options}&resourceVersion={version}", self.query)).await?;
+                let options =
+                    format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
+                let body = self
+                    .api
+                    .stream(&format!(
+                        "{}&{options}&resourceVersion={version}",
+                        self.query
+                    ))
+                    .await?;
                 vacant.insert(Stream {
                     body,
                     buffer: Vec::new(),
@@ -128,7 +148,10 @@ impl<T: DeserializeOwned> Watch<T> {
         };
         loop {
             if let Some(end) = stream.buffer.iter().position(|byte| *byte == b'\n') {
-                return self.api.decode(stream.buffer.drain(..=end).as_slice()).map(Some);
+                return self
+                    .api
+                    .decode(stream.buffer.drain(..=end).as_slice())
+                    .map(Some);
             }
             let deadline = quiet.map_or(stream.ends + GRACE, |(limit, _)| Instant::now() + limit);
             let frame = timeout_at(deadline, stream.body.frame()).await;
@@ -165,12 +188,22 @@ mod tests {
     #[tokio::test]
     async fn resumes_after_a_drop_and_lists_again_when_history_is_gone() {
         let object = |version: &str| json!({"metadata": {"resourceVersion": version}});
-        let event = |kind: &str, object: Value| format!("{}\n", json!({"type": kind, "object": object}));
+        let event =
+            |kind: &str, object: Value| format!("{}\n", json!({"type": kind, "object": object}));
         let mock = Mock::serve(vec![
-            Reply::json(200, json!({"metadata": {"resourceVersion": "1"}, "items": []})),
-            Reply::Text(200, event("ADDED", object("2")) + &event("BOOKMARK", object("3"))),
+            Reply::json(
+                200,
+                json!({"metadata": {"resourceVersion": "1"}, "items": []}),
+            ),
+            Reply::Text(
+                200,
+                event("ADDED", object("2")) + &event("BOOKMARK", object("3")),
+            ),
             Reply::Text(200, event("ERROR", json!({"code": 410}))),
-            Reply::json(200, json!({"metadata": {"resourceVersion": "9"}, "items": [object("8")]})),
+            Reply::json(
+                200,
+                json!({"metadata": {"resourceVersion": "9"}, "items": [object("8")]}),
+            ),
             Reply::Text(200, event("DELETED", object("10"))),
         ]);
         let mut watch = Watch::<Value>::new(&mock.api(), "/things", "a");
@@ -180,12 +213,21 @@ mod tests {
         watch.listed -= GRACE;
         assert_eq!(watch.next().await, Ok(Some(object("8"))));
         assert_eq!(watch.next().await, Ok(None));
-        assert!(mock.requests()[2].contains("resourceVersion=3"), "{:?}", mock.requests());
+        assert!(
+            mock.requests()[2].contains("resourceVersion=3"),
+            "{:?}",
+            mock.requests()
+        );
     }
 
     #[tokio::test]
     async fn history_that_is_gone_at_once_is_an_error_to_back_off_from() {
-        let list = || Reply::json(200, json!({"metadata": {"resourceVersion": "1"}, "items": []}));
+        let list = || {
+            Reply::json(
+                200,
+                json!({"metadata": {"resourceVersion": "1"}, "items": []}),
+            )
+        };
         let gone = format!("{}\n", json!({"type": "ERROR", "object": {"code": 410}}));
         let mock = Mock::serve(vec![list(), Reply::Text(200, gone), list()]);
         let mut watch = Watch::<Value>::new(&mock.api(), "/things", "a");

@@ -33,15 +33,24 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
         })
         .or_else(|| kubelet_fields::is_known(key).then(|| format!("move it to kubelet.{key}")))
         .or_else(|| {
-            field::closest(field::all_fields(SCHEMA), key).map(|known| format!("did you mean {known}?"))
+            field::closest(field::all_fields(SCHEMA), key)
+                .map(|known| format!("did you mean {known}?"))
         });
-    Err(field.error("unknown field", fix.unwrap_or_else(|| "remove it".to_owned())))
+    Err(field.error(
+        "unknown field",
+        fix.unwrap_or_else(|| "remove it".to_owned()),
+    ))
 }
 
 pub fn read(root: &Field<'_>) -> Result<Agent> {
     let top = root.section()?;
-    if top.get("apiVersion").one_of(&[(API_VERSION, ())])?.is_none() {
-        top.get("apiVersion").warn(format!("is missing; add {API_VERSION}"));
+    if top
+        .get("apiVersion")
+        .one_of(&[(API_VERSION, ())])?
+        .is_none()
+    {
+        top.get("apiVersion")
+            .warn(format!("is missing; add {API_VERSION}"));
     }
     let restart = top.get("restart").section()?;
     Ok(Agent {
@@ -52,13 +61,15 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
         node_ip: read_node_ip(&top.get("nodeIP"))?,
         kubelet: kubelet_fields::read(&top.get("kubelet"))?,
         latency_profile: top.get("latencyProfile").mended()?,
-        restart_policy: restart
-            .get("policy")
-            .one_of(&[("Manual", RestartPolicy::Manual), ("Automatic", RestartPolicy::Automatic)])?,
+        restart_policy: restart.get("policy").one_of(&[
+            ("Manual", RestartPolicy::Manual),
+            ("Automatic", RestartPolicy::Automatic),
+        ])?,
         restart_spread: restart.get("spread").duration()?,
-        drift: top
-            .get("drift")
-            .one_of(&[("Report", DriftPolicy::Report), ("Repair", DriftPolicy::Repair)])?,
+        drift: top.get("drift").one_of(&[
+            ("Report", DriftPolicy::Report),
+            ("Repair", DriftPolicy::Repair),
+        ])?,
         token_file: top.get("tokenFile").path()?,
         metrics_address: top.get("metricsAddress").with(listen_address)?,
     })
@@ -67,9 +78,10 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
 fn read_pairs(field: &Field<'_>, check: fn(&str, &str) -> Result<()>) -> Result<Labels> {
     let pair = |(key, value): (&str, Field<'_>)| {
         if key.starts_with(OWN_PREFIX) {
-            return Err(
-                value.error(format!("{OWN_PREFIX} is reserved for nodereg"), "use a prefix of your own")
-            );
+            return Err(value.error(
+                format!("{OWN_PREFIX} is reserved for nodereg"),
+                "use a prefix of your own",
+            ));
         }
         let text = value.text()?;
         check(key, text).map_err(|error| value.locate(error))?;
@@ -88,12 +100,18 @@ fn read_node_ip(field: &Field<'_>) -> Result<Option<NodeIpRule>> {
     let section = field.section()?;
     let subnet = |text: &str| {
         let single = || text.parse::<IpAddr>().ok().map(IpNet::from);
-        text.parse().ok().or_else(single).ok_or_else(|| invalid(text, "a subnet such as 192.0.2.0/24"))
+        text.parse()
+            .ok()
+            .or_else(single)
+            .ok_or_else(|| invalid(text, "a subnet such as 192.0.2.0/24"))
     };
     let subnets = section.get("subnets").items();
     let rule = NodeIpRule {
         interface: section.get("interface").with(|name| Ok(name.to_owned()))?,
-        subnets: subnets.iter().filter_map(|item| item.with(subnet).transpose()).collect::<Result<_>>()?,
+        subnets: subnets
+            .iter()
+            .filter_map(|item| item.with(subnet).transpose())
+            .collect::<Result<_>>()?,
     };
     Ok(Some(rule).filter(|rule| *rule != NodeIpRule::default()))
 }
@@ -105,5 +123,7 @@ fn listen_address(text: &str) -> Result<SocketAddr> {
         Some(("localhost", port)) => format!("{}:{port}", Ipv4Addr::LOCALHOST),
         _ => text.to_owned(),
     };
-    spelled_out.parse().map_err(|_| invalid(text, "an address and a port, such as 127.0.0.1:10290"))
+    spelled_out
+        .parse()
+        .map_err(|_| invalid(text, "an address and a port, such as 127.0.0.1:10290"))
 }

@@ -37,24 +37,43 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     /// An absent field reads as null.
     pub fn get(&self, name: &str) -> Field<'a> {
-        let node =
-            self.fields.iter().rfind(|(known, _)| *known == name).map_or(&Node::Null, |(_, node)| node);
+        let node = self
+            .fields
+            .iter()
+            .rfind(|(known, _)| *known == name)
+            .map_or(&Node::Null, |(_, node)| node);
         self.parent.child(name, node)
     }
 }
 
 impl<'a> Field<'a> {
     pub fn root(document: &'a Document<'a>, node: &'a Node) -> Self {
-        Self { document, path: String::new(), node }
+        Self {
+            document,
+            path: String::new(),
+            node,
+        }
     }
 
     fn child(&self, key: &str, node: &'a Node) -> Self {
-        let path = if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) };
-        Self { document: self.document, path, node }
+        let path = if self.path.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{}.{key}", self.path)
+        };
+        Self {
+            document: self.document,
+            path,
+            node,
+        }
     }
 
     pub fn locate(&self, error: Error) -> Error {
-        let error = if self.path.is_empty() { error } else { error.at(&self.path) };
+        let error = if self.path.is_empty() {
+            error
+        } else {
+            error.at(&self.path)
+        };
         error.at(self.document.file)
     }
 
@@ -63,7 +82,10 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, warning: impl Display) {
-        self.document.warnings.borrow_mut().add(self.locate(Error::config(warning)));
+        self.document
+            .warnings
+            .borrow_mut()
+            .add(self.locate(Error::config(warning)));
     }
 
     /// The value is not shown: it may be a secret that lost its way.
@@ -81,9 +103,10 @@ impl<'a> Field<'a> {
 
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
         match self.node {
-            Node::Map(entries) => {
-                Ok(entries.iter().map(|(key, node)| (key.as_str(), self.child(key, node))).collect())
-            }
+            Node::Map(entries) => Ok(entries
+                .iter()
+                .map(|(key, node)| (key.as_str(), self.child(key, node)))
+                .collect()),
             _ if self.is_empty() => Ok(Vec::new()),
             _ => Err(self.wrong_shape("a mapping")),
         }
@@ -99,20 +122,35 @@ impl<'a> Field<'a> {
                 std::slice::from_ref(node)
             }
         };
-        let item =
-            |(index, node)| Self { document: self.document, path: format!("{}[{index}]", self.path), node };
-        nodes.iter().enumerate().map(item).filter(|item| !item.is_empty()).collect()
+        let item = |(index, node)| Self {
+            document: self.document,
+            path: format!("{}[{index}]", self.path),
+            node,
+        };
+        nodes
+            .iter()
+            .enumerate()
+            .map(item)
+            .filter(|item| !item.is_empty())
+            .collect()
     }
 
     pub fn section(&self) -> Result<Section<'a>> {
         let generic: String = self.path.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let known =
-            self.document.schema.iter().find(|(path, _)| *path == generic).map_or(&[][..], |row| row.1);
+        let known = self
+            .document
+            .schema
+            .iter()
+            .find(|(path, _)| *path == generic)
+            .map_or(&[][..], |row| row.1);
         let mut fields: Vec<(&'static str, &'a Node)> = Vec::new();
         for (key, field) in self.entries()? {
             match known.iter().find(|name| name.eq_ignore_ascii_case(key)) {
                 Some(name) if fields.iter().any(|(seen, _)| seen == name) => {
-                    return Err(field.error(format!("{name} is given twice, in two spellings"), "keep one"));
+                    return Err(field.error(
+                        format!("{name} is given twice, in two spellings"),
+                        "keep one",
+                    ));
                 }
                 Some(name) => {
                     if *name != key {
@@ -123,18 +161,28 @@ impl<'a> Field<'a> {
                 None => (self.document.stray)(&field, key)?,
             }
         }
-        Ok(Section { parent: self.clone(), fields })
+        Ok(Section {
+            parent: self.clone(),
+            fields,
+        })
     }
 
     /// The exact text; null is the empty string.
     pub fn text(&self) -> Result<&'a str> {
-        let text = if *self.node == Node::Null { Some("") } else { self.node.text() };
+        let text = if *self.node == Node::Null {
+            Some("")
+        } else {
+            self.node.text()
+        };
         self.printable(text.ok_or_else(|| self.wrong_shape("a single value"))?)
     }
 
     fn printable<'t>(&self, text: &'t str) -> Result<&'t str> {
         match text.chars().find(|c| c.is_control()) {
-            Some(control) => Err(self.error(format!("holds the control character {control:?}"), "remove it")),
+            Some(control) => Err(self.error(
+                format!("holds the control character {control:?}"),
+                "remove it",
+            )),
             None => Ok(text),
         }
     }
@@ -144,8 +192,12 @@ impl<'a> Field<'a> {
         if self.is_empty() {
             return Ok(None);
         }
-        let text =
-            self.printable(self.node.text().ok_or_else(|| self.wrong_shape("a single value"))?.trim())?;
+        let text = self.printable(
+            self.node
+                .text()
+                .ok_or_else(|| self.wrong_shape("a single value"))?
+                .trim(),
+        )?;
         convert(text).map(Some).map_err(|error| self.locate(error))
     }
 
@@ -167,9 +219,14 @@ impl<'a> Field<'a> {
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<Option<T>> {
         self.with(|text| {
-            let (name, value) =
-                choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).ok_or_else(|| {
-                    invalid(text, &crate::model::join(choices.iter().map(|(name, _)| name), " or "))
+            let (name, value) = choices
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(text))
+                .ok_or_else(|| {
+                    invalid(
+                        text,
+                        &crate::model::join(choices.iter().map(|(name, _)| name), " or "),
+                    )
                 })?;
             if *name != text {
                 self.warn(format!("{text:?} is read as {name}"));
@@ -190,8 +247,13 @@ impl<'a> Field<'a> {
     pub fn duration(&self) -> Result<Option<Duration>> {
         const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
         self.with(|text| {
-            let parsed = text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative());
-            let duration = parsed.map(Duration::from).filter(|duration| *duration <= LONGEST);
+            let parsed = text
+                .parse::<kube::core::Duration>()
+                .ok()
+                .filter(|duration| !duration.is_negative());
+            let duration = parsed
+                .map(Duration::from)
+                .filter(|duration| *duration <= LONGEST);
             duration.ok_or_else(|| invalid(text, "a duration such as 90s, 5m or 1h30m"))
         })
     }
@@ -210,15 +272,24 @@ pub fn invalid(text: &str, example: &str) -> Error {
 pub fn home_of(schema: Schema, key: &str) -> Option<String> {
     schema.iter().find_map(|(section, fields)| {
         let name = fields.iter().find(|name| name.eq_ignore_ascii_case(key))?;
-        Some(if section.is_empty() { (*name).to_owned() } else { format!("{section}.{name}") })
+        Some(if section.is_empty() {
+            (*name).to_owned()
+        } else {
+            format!("{section}.{name}")
+        })
     })
 }
 
 /// The candidate of which `key` looks like a misspelling.
 pub fn closest<'c>(candidates: impl IntoIterator<Item = &'c str>, key: &str) -> Option<&'c str> {
-    let distance = |name: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase());
-    let comparable = candidates.into_iter().filter(|name| name.len().abs_diff(key.len()) <= 2);
-    comparable.min_by_key(distance).filter(|name| distance(name) <= 2.min(key.len() / 3))
+    let distance =
+        |name: &&str| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase());
+    let comparable = candidates
+        .into_iter()
+        .filter(|name| name.len().abs_diff(key.len()) <= 2);
+    comparable
+        .min_by_key(distance)
+        .filter(|name| distance(name) <= 2.min(key.len() / 3))
 }
 
 pub fn all_fields(schema: Schema) -> impl Iterator<Item = &'static str> {

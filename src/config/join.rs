@@ -37,18 +37,27 @@ pub const SCHEMA: Schema = &[
 
 /// An unknown key warns, as in kubeadm. A misplaced one is an error if the node would differ without it.
 pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
-    let harmless = |home: &str| field.is_empty() || home.contains("timeout") || home.contains("imagePull");
+    let harmless =
+        |home: &str| field.is_empty() || home.contains("timeout") || home.contains("imagePull");
     match field::home_of(SCHEMA, key) {
-        Some(home) if harmless(&home) => field.warn(format!("is ignored here; it belongs at {home}")),
-        Some(home) => return Err(field.error("is in the wrong place", format!("move it to {home}"))),
+        Some(home) if harmless(&home) => {
+            field.warn(format!("is ignored here; it belongs at {home}"))
+        }
+        Some(home) => {
+            return Err(field.error("is in the wrong place", format!("move it to {home}")));
+        }
         None if field.is_empty() || key == "metadata" => field.warn("unknown field, ignored"),
         None if field::home_of(super::agent::SCHEMA, key).is_some() => {
-            return Err(field.error("is in the wrong place", "move it to an AgentConfiguration document"));
+            return Err(field.error(
+                "is in the wrong place",
+                "move it to an AgentConfiguration document",
+            ));
         }
         None if is_flag_like(key) => {
-            return Err(
-                field.error("looks like a kubelet flag", "move it to nodeRegistration.kubeletExtraArgs")
-            );
+            return Err(field.error(
+                "looks like a kubelet flag",
+                "move it to nodeRegistration.kubeletExtraArgs",
+            ));
         }
         None if field
             .entries()
@@ -56,9 +65,10 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
             .flatten()
             .any(|(key, _)| ["nodeRegistration", "discovery"].contains(key)) =>
         {
-            return Err(
-                field.error("is no field, and what it holds would be lost", "move its content up one level")
-            );
+            return Err(field.error(
+                "is no field, and what it holds would be lost",
+                "move its content up one level",
+            ));
         }
         None => match field::closest(field::all_fields(SCHEMA), key) {
             Some(known) => field.warn(format!("unknown field, ignored; did you mean {known}?")),
@@ -69,9 +79,15 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
 }
 
 fn is_flag_like(key: &str) -> bool {
-    let known =
-        [flag::TAINTS, flag::NODE_LABELS, flag::NODE_IP, flag::HOSTNAME_OVERRIDE, flag::FEATURE_GATES];
-    known.contains(&key) || (key.contains('-') && super::kubelet_fields::is_known(&key.replace('-', "")))
+    let known = [
+        flag::TAINTS,
+        flag::NODE_LABELS,
+        flag::NODE_IP,
+        flag::HOSTNAME_OVERRIDE,
+        flag::FEATURE_GATES,
+    ];
+    known.contains(&key)
+        || (key.contains('-') && super::kubelet_fields::is_known(&key.replace('-', "")))
 }
 
 pub fn read(root: &Field<'_>) -> Result<Join> {
@@ -79,13 +95,19 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
     let list_shaped = is_v1beta4(&top.get("apiVersion"))?;
     let discovery = top.get("discovery").section()?;
     let phases = top.get("skipPhases");
-    let phase_names = phases.items().iter().map(Field::text).collect::<Result<Vec<_>>>()?;
+    let phase_names = phases
+        .items()
+        .iter()
+        .map(Field::text)
+        .collect::<Result<Vec<_>>>()?;
     let control_plane = top.get("controlPlane");
     let mut join = Join {
         ca_cert_path: top.get("caCertPath").with(ca_cert_path)?,
         discovery: read_discovery(&top.get("discovery"), &discovery)?,
         registration: read_registration(&top.get("nodeRegistration").section()?, list_shaped)?,
-        control_plane: (!control_plane.is_empty()).then(|| read_control_plane(&control_plane)).transpose()?,
+        control_plane: (!control_plane.is_empty())
+            .then(|| read_control_plane(&control_plane))
+            .transpose()?,
         skip_preflight: skips_preflight(&phase_names).map_err(|error| phases.locate(error))?,
         patches: top.get("patches").section()?.get("directory").path()?,
         dry_run: top.get("dryRun").boolean()?,
@@ -100,7 +122,9 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
     let given = Timeout::ALL.map(|which| (which, timeouts.get(which.field())));
     for (which, field) in [(Timeout::Discovery, old_timeout)].into_iter().chain(given) {
         match field.duration()? {
-            Some(duration) if duration.is_zero() => field.warn("zero leaves no time; the default is used"),
+            Some(duration) if duration.is_zero() => {
+                field.warn("zero leaves no time; the default is used")
+            }
             Some(duration) => drop(join.timeouts.insert(which, duration)),
             None => {}
         }
@@ -110,15 +134,24 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
 
 fn is_v1beta4(field: &Field<'_>) -> Result<bool> {
     let text = field.text()?.trim();
-    let version = text.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
+    let version = text
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
     match version.as_str() {
         "v1beta3" | "v1beta4" if text == format!("{GROUP}/{version}") => {}
         "v1beta3" | "v1beta4" => field.warn(format!("{text:?} is read as {GROUP}/{version}")),
-        "v1beta1" | "v1beta2" => {
-            field.warn(format!("kubeadm no longer reads {version}; it is read as v1beta3"))
-        }
+        "v1beta1" | "v1beta2" => field.warn(format!(
+            "kubeadm no longer reads {version}; it is read as v1beta3"
+        )),
         "" => field.warn(format!("is missing; add {GROUP}/v1beta4")),
-        _ => return Err(field.locate(invalid(text, &format!("{GROUP}/v1beta4 or {GROUP}/v1beta3")))),
+        _ => {
+            return Err(field.locate(invalid(
+                text,
+                &format!("{GROUP}/v1beta4 or {GROUP}/v1beta3"),
+            )));
+        }
     }
     Ok(version == "v1beta4")
 }
@@ -136,9 +169,16 @@ fn read_discovery(field: &Field<'_>, section: &Section<'_>) -> Result<Discovery>
     let discovery = Discovery {
         endpoint: by_token.get("apiServerEndpoint").mended()?,
         token: by_token.get("token").with(str::parse)?,
-        pins: pins.iter().filter_map(|pin| pin.mended().transpose()).collect::<Result<_>>()?,
+        pins: pins
+            .iter()
+            .filter_map(|pin| pin.mended().transpose())
+            .collect::<Result<_>>()?,
         skip_ca_verification: by_token.get("unsafeSkipCAVerification").boolean()?,
-        file: section.get("file").section()?.get("kubeConfigPath").with(discovery_file)?,
+        file: section
+            .get("file")
+            .section()?
+            .get("kubeConfigPath")
+            .with(discovery_file)?,
         tls_bootstrap_token: section.get("tlsBootstrapToken").with(str::parse)?,
     };
     if discovery.endpoint.is_some() && discovery.file.is_some() {
@@ -153,7 +193,9 @@ pub fn discovery_file(text: &str) -> Result<DiscoveryFile> {
             .fix("use /path/to/kubeconfig or https://host/path")
     };
     match text.split_once("://") {
-        None => std::path::absolute(text).map(DiscoveryFile::Path).map_err(|_| refusal()),
+        None => std::path::absolute(text)
+            .map(DiscoveryFile::Path)
+            .map_err(|_| refusal()),
         Some(("file", path)) if path.starts_with('/') => Ok(DiscoveryFile::Path(path.into())),
         Some(("https", _)) => text.parse().map(DiscoveryFile::Url).map_err(|_| refusal()),
         Some(_) => Err(refusal()),
@@ -167,18 +209,31 @@ fn read_registration(section: &Section<'_>, list_shaped: bool) -> Result<Registr
     let mut registration = Registration {
         name: section.get("name").mended()?,
         cri_socket: section.get("criSocket").mended()?,
-        taints: (!taints.is_empty()).then(|| read_taints(&taints)).transpose()?,
+        taints: (!taints.is_empty())
+            .then(|| read_taints(&taints))
+            .transpose()?,
         args: Vec::new(),
-        ignored_checks: ignored.iter().map(|name| name.text().map(str::to_owned)).collect::<Result<_>>()?,
+        ignored_checks: ignored
+            .iter()
+            .map(|name| name.text().map(str::to_owned))
+            .collect::<Result<_>>()?,
         image_pull_policy: section.get("imagePullPolicy").one_of(&policies)?,
         image_pull_serial: section.get("imagePullSerial").boolean()?,
     };
-    args::read(&section.get("kubeletExtraArgs"), list_shaped, &mut registration)?;
+    args::read(
+        &section.get("kubeletExtraArgs"),
+        list_shaped,
+        &mut registration,
+    )?;
     Ok(registration)
 }
 
 fn read_taints(field: &Field<'_>) -> Result<Vec<Taint>> {
-    let taints = field.items().iter().map(read_taint).collect::<Result<Vec<_>>>()?;
+    let taints = field
+        .items()
+        .iter()
+        .map(read_taint)
+        .collect::<Result<Vec<_>>>()?;
     taint::unite(taints).map_err(|error| field.locate(error))
 }
 
@@ -189,14 +244,23 @@ fn read_taint(field: &Field<'_>) -> Result<Taint> {
     }
     let section = field.section()?;
     if !section.get("timeAdded").is_empty() {
-        section.get("timeAdded").warn("is ignored: a taint is registered without a time");
+        section
+            .get("timeAdded")
+            .warn("is ignored: a taint is registered without a time");
     }
     let effect = section.get("effect");
-    let effect = effect
-        .mended()?
-        .ok_or_else(|| effect.error("is missing", "add NoSchedule, PreferNoSchedule or NoExecute"))?;
-    Taint::new(section.get("key").text()?.trim(), section.get("value").text()?.trim(), effect)
-        .map_err(|error| field.locate(error))
+    let effect = effect.mended()?.ok_or_else(|| {
+        effect.error(
+            "is missing",
+            "add NoSchedule, PreferNoSchedule or NoExecute",
+        )
+    })?;
+    Taint::new(
+        section.get("key").text()?.trim(),
+        section.get("value").text()?.trim(),
+        effect,
+    )
+    .map_err(|error| field.locate(error))
 }
 
 fn read_control_plane(field: &Field<'_>) -> Result<ControlPlane> {
@@ -204,7 +268,10 @@ fn read_control_plane(field: &Field<'_>) -> Result<ControlPlane> {
     let endpoint = section.get("localAPIEndpoint").section()?;
     Ok(ControlPlane {
         advertise_address: endpoint.get("advertiseAddress").parsed("an IP address")?,
-        bind_port: endpoint.get("bindPort").parsed("a port from 1 to 65535")?.filter(|port| *port != 0),
+        bind_port: endpoint
+            .get("bindPort")
+            .parsed("a port from 1 to 65535")?
+            .filter(|port| *port != 0),
         certificate_key: section.get("certificateKey").with(certificate_key)?,
     })
 }
@@ -213,14 +280,22 @@ pub fn certificate_key(text: &str) -> Result<SecretString> {
     if crate::model::secret::is_certificate_key(text) {
         return Ok(text.into());
     }
-    Err(Error::config("the certificate key is not 64 hexadecimal digits")
-        .fix("use the key that `kubeadm init phase upload-certs --upload-certs` prints"))
+    Err(
+        Error::config("the certificate key is not 64 hexadecimal digits")
+            .fix("use the key that `kubeadm init phase upload-certs --upload-certs` prints"),
+    )
 }
 
 pub fn skips_preflight(phases: &[impl AsRef<str>]) -> Result<Option<bool>> {
-    match phases.iter().map(AsRef::as_ref).find(|phase| !phase.trim().eq_ignore_ascii_case("preflight")) {
-        Some(phase) => Err(Error::config(format!("phase {phase:?} cannot be skipped; only preflight can"))
-            .fix("remove it: a join does only what is missing, so finished steps need no skipping")),
+    match phases
+        .iter()
+        .map(AsRef::as_ref)
+        .find(|phase| !phase.trim().eq_ignore_ascii_case("preflight"))
+    {
+        Some(phase) => Err(Error::config(format!(
+            "phase {phase:?} cannot be skipped; only preflight can"
+        ))
+        .fix("remove it: a join does only what is missing, so finished steps need no skipping")),
         None => Ok((!phases.is_empty()).then_some(true)),
     }
 }

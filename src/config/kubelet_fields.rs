@@ -64,7 +64,9 @@ const FIELDS: &[(Type, &[&str])] = &[
 ];
 
 fn known_fields() -> impl Iterator<Item = (&'static str, Type)> {
-    FIELDS.iter().flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)))
+    FIELDS
+        .iter()
+        .flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)))
 }
 
 fn lookup(key: &str) -> Option<(&'static str, Type)> {
@@ -82,7 +84,10 @@ pub fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
             // A pasted KubeletConfiguration brings these along.
             ("apiVersion" | "kind", _) => {}
             ("containerRuntimeEndpoint", _) => {
-                return Err(value.error("cannot be set here", "move it to nodeRegistration.criSocket"));
+                return Err(value.error(
+                    "cannot be set here",
+                    "move it to nodeRegistration.criSocket",
+                ));
             }
             (_, Some((name, kind))) => {
                 if name != key {
@@ -92,7 +97,9 @@ pub fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
             }
             (_, None) => {
                 let hint = field::closest(known_fields().map(|(name, _)| name), key);
-                let hint = hint.map(|name| format!("; did you mean {name}?")).unwrap_or_default();
+                let hint = hint
+                    .map(|name| format!("; did you mean {name}?"))
+                    .unwrap_or_default();
                 value.warn(format!(
                     "not a kubelet field that nodereg knows, so it is passed on unchecked{hint}"
                 ));
@@ -105,7 +112,11 @@ pub fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
 
 fn typed(field: &Field<'_>, kind: Type) -> Result<Value> {
     let map_of = |kind: Type| -> Result<Value> {
-        field.entries()?.iter().map(|(key, value)| Ok((*key, typed(value, kind)?))).collect()
+        field
+            .entries()?
+            .iter()
+            .map(|(key, value)| Ok((*key, typed(value, kind)?)))
+            .collect()
     };
     let number = |text: &str| {
         Some(Node::Plain(text.to_owned()).to_json())
@@ -115,10 +126,18 @@ fn typed(field: &Field<'_>, kind: Type) -> Result<Value> {
     Ok(match kind {
         _ if *field.node == Node::Null => Value::Null,
         Type::Text => field.text()?.into(),
-        Type::Duration => field.duration()?.and(field.node.text()).map(str::trim).into(),
+        Type::Duration => field
+            .duration()?
+            .and(field.node.text())
+            .map(str::trim)
+            .into(),
         Type::Boolean => field.boolean()?.into(),
         Type::Number => field.with(number)?.into(),
-        Type::TextList => field.items().iter().map(Field::text).collect::<Result<Value>>()?,
+        Type::TextList => field
+            .items()
+            .iter()
+            .map(Field::text)
+            .collect::<Result<Value>>()?,
         Type::TextMap => map_of(Type::Text)?,
         Type::BooleanMap => map_of(Type::Boolean)?,
         Type::Unchecked => field.node.to_json(),

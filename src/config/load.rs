@@ -48,7 +48,11 @@ pub struct Loaded {
 impl Input {
     pub fn new(directory: PathBuf, file: Option<&Path>, flags: Config) -> Result<Self> {
         let given = file.map(|file| Given::read(file, &directory)).transpose()?;
-        Ok(Self { directory, given, flags })
+        Ok(Self {
+            directory,
+            given,
+            flags,
+        })
     }
 
     pub fn has_file(&self) -> bool {
@@ -62,11 +66,22 @@ impl Input {
     /// The text to save for an adopted node, less what the user's own files say already.
     pub fn adopted_text(&self, mut derived: Config) -> Result<String> {
         let mut installed = Config::default();
-        for path in self.installed_files().iter().filter(|path| **path != self.adopted_path()) {
-            installed = installed.overridden_by(Documents::read(path, &mut Warnings::default())?.into());
+        for path in self
+            .installed_files()
+            .iter()
+            .filter(|path| **path != self.adopted_path())
+        {
+            installed =
+                installed.overridden_by(Documents::read(path, &mut Warnings::default())?.into());
         }
-        derived.agent.labels.retain(|key, value| installed.agent.labels.get(key) != Some(value));
-        derived.agent.kubelet.retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
+        derived
+            .agent
+            .labels
+            .retain(|key, value| installed.agent.labels.get(key) != Some(value));
+        derived
+            .agent
+            .kubelet
+            .retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
         Ok(derived.to_text(
             "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n",
         ))
@@ -76,16 +91,23 @@ impl Input {
         if loaded.forgets_adoption {
             disk::remove(self.adopted_path())?;
         }
-        let Some(text) = &loaded.to_save else { return Ok(()) };
+        let Some(text) = &loaded.to_save else {
+            return Ok(());
+        };
         disk::write(self.saved_path(), text, disk::PUBLIC)?;
         tracing::info!("saved the configuration as {}", self.saved_path().display());
         Ok(())
     }
 
     fn starts_afresh(&self, saved_join: SavedJoin) -> bool {
-        let given = self.given.iter().filter_map(|given| given.documents.join.as_ref());
+        let given = self
+            .given
+            .iter()
+            .filter_map(|given| given.documents.join.as_ref());
         saved_join == SavedJoin::Fallback
-            && given.chain([&self.flags.join]).any(|join| join.discovery.names_a_cluster())
+            && given
+                .chain([&self.flags.join])
+                .any(|join| join.discovery.names_a_cluster())
     }
 
     pub fn installed_files(&self) -> Vec<PathBuf> {
@@ -140,7 +162,11 @@ impl Input {
         saved_join: SavedJoin,
         warnings: &mut Warnings,
     ) -> Documents {
-        let given = self.given.as_ref().filter(|given| !given.installed).map(|given| &given.documents);
+        let given = self
+            .given
+            .as_ref()
+            .filter(|given| !given.installed)
+            .map(|given| &given.documents);
         let given_join = given.and_then(|given| given.join.as_ref());
         if given.is_some_and(|given| given.agent.is_some()) {
             saved.agent = None;
@@ -148,19 +174,33 @@ impl Input {
         if self.starts_afresh(saved_join) {
             saved.join = None;
         }
-        let Some((kept, given)) = saved.join.as_mut().zip(given_join) else { return saved };
+        let Some((kept, given)) = saved.join.as_mut().zip(given_join) else {
+            return saved;
+        };
         let (old, new) = (&mut kept.registration, &given.registration);
         let left_out = [
             ("taints", old.taints.is_some() && new.taints.is_none()),
-            ("kubeletExtraArgs", !old.args.is_empty() && new.args.is_empty()),
+            (
+                "kubeletExtraArgs",
+                !old.args.is_empty() && new.args.is_empty(),
+            ),
             ("patches", kept.patches.is_some() && given.patches.is_none()),
         ];
         // A file that holds only a fresh token leaves the node's settings as they are.
-        let describes_node =
-            new.taints.is_some() || !new.args.is_empty() || new.name.is_some() || new.cri_socket.is_some();
+        let describes_node = new.taints.is_some()
+            || !new.args.is_empty()
+            || new.name.is_some()
+            || new.cri_socket.is_some();
         for (field, _) in left_out.iter().filter(|(_, left_out)| *left_out) {
-            let fate = if describes_node { "are dropped" } else { "stay" };
-            warnings.add(format!("--config has no {field}; those in {} {fate}", self.saved_path().display()));
+            let fate = if describes_node {
+                "are dropped"
+            } else {
+                "stay"
+            };
+            warnings.add(format!(
+                "--config has no {field}; those in {} {fate}",
+                self.saved_path().display()
+            ));
         }
         if describes_node {
             (old.taints, old.args, kept.patches) = (None, Vec::new(), None);
@@ -188,35 +228,54 @@ impl Given {
         }
         let canonical = file.canonicalize().ok();
         let own_files = installed_files(directory, &mut Warnings::default())?;
-        let installed =
-            canonical.is_some() && own_files.iter().any(|own| own.canonicalize().ok() == canonical);
-        Ok(Self { documents, installed, warnings })
+        let installed = canonical.is_some()
+            && own_files
+                .iter()
+                .any(|own| own.canonicalize().ok() == canonical);
+        Ok(Self {
+            documents,
+            installed,
+            warnings,
+        })
     }
 }
 
 /// `config.yaml`, then `conf.d/*.yaml` by name.
 fn installed_files(directory: &Path, warnings: &mut Warnings) -> Result<Vec<PathBuf>> {
     let drop_ins = directory.join("conf.d");
-    let listing =
-        std::fs::read_dir(&drop_ins).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let listing = std::fs::read_dir(&drop_ins)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = match listing {
         Ok(files) => files,
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => return Err(Error::config(error).at(drop_ins.display())),
     };
     files.sort();
-    files.splice(0..0, [directory.join("config.yaml"), directory.join("config.yml")]);
+    files.splice(
+        0..0,
+        [directory.join("config.yaml"), directory.join("config.yml")],
+    );
     files.retain(|file| {
-        let hidden = file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let extension =
-            file.extension().and_then(|extension| extension.to_str()).filter(|_| !hidden && file.is_file());
+        let hidden = file
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let extension = file
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .filter(|_| !hidden && file.is_file());
         if extension == Some("yml") {
-            warnings.add(format!("{} is not read; rename it to end in .yaml", file.display()));
+            warnings.add(format!(
+                "{} is not read; rename it to end in .yaml",
+                file.display()
+            ));
         }
         let forbidden =
             || File::open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
         if extension == Some("yaml") && !nix::unistd::geteuid().is_root() && forbidden() {
-            warnings.add(format!("{} is left out: only root may read it", file.display()));
+            warnings.add(format!(
+                "{} is left out: only root may read it",
+                file.display()
+            ));
             return false;
         }
         extension == Some("yaml")
@@ -233,18 +292,34 @@ fn warn_of_idle_fields(join: &Join, warnings: &mut Warnings) {
     let registration = &join.registration;
     let flags = &join.control_plane_flags;
     let for_control_planes = [
-        ("--apiserver-advertise-address", flags.advertise_address.is_some()),
+        (
+            "--apiserver-advertise-address",
+            flags.advertise_address.is_some(),
+        ),
         ("--apiserver-bind-port", flags.bind_port.is_some()),
         ("--certificate-key", flags.certificate_key.is_some()),
         (
             "nodeRegistration.imagePullPolicy",
-            registration.image_pull_policy.is_some_and(|policy| policy != "IfNotPresent"),
+            registration
+                .image_pull_policy
+                .is_some_and(|policy| policy != "IfNotPresent"),
         ),
-        ("nodeRegistration.imagePullSerial", registration.image_pull_serial == Some(false)),
-        ("timeouts.controlPlaneComponentHealthCheck", changed(Timeout::ControlPlaneHealth)),
+        (
+            "nodeRegistration.imagePullSerial",
+            registration.image_pull_serial == Some(false),
+        ),
+        (
+            "timeouts.controlPlaneComponentHealthCheck",
+            changed(Timeout::ControlPlaneHealth),
+        ),
         ("timeouts.etcdAPICall", changed(Timeout::EtcdCall)),
     ];
-    for (field, _) in for_control_planes.iter().filter(|(_, set)| *set && join.control_plane.is_none()) {
-        warnings.add(format!("{field} has no effect on a worker; a control plane needs --control-plane"));
+    for (field, _) in for_control_planes
+        .iter()
+        .filter(|(_, set)| *set && join.control_plane.is_none())
+    {
+        warnings.add(format!(
+            "{field} has no effect on a worker; a control plane needs --control-plane"
+        ));
     }
 }

@@ -176,7 +176,11 @@ pub enum DriftPolicy {
 
 impl Config {
     pub fn new(join: Join, agent: Agent) -> Self {
-        Self { token_file_first: agent.token_file.is_some(), join, agent }
+        Self {
+            token_file_first: agent.token_file.is_some(),
+            join,
+            agent,
+        }
     }
 
     pub fn overridden_by(mut self, over: Self) -> Self {
@@ -195,11 +199,16 @@ impl Config {
 
 impl Join {
     pub fn timeout(&self, which: Timeout) -> Duration {
-        self.timeouts.get(&which).copied().unwrap_or(which.default_duration())
+        self.timeouts
+            .get(&which)
+            .copied()
+            .unwrap_or(which.default_duration())
     }
 
     pub fn ca_cert_path(&self) -> PathBuf {
-        self.ca_cert_path.clone().unwrap_or_else(|| paths::CA_CERT.into())
+        self.ca_cert_path
+            .clone()
+            .unwrap_or_else(|| paths::CA_CERT.into())
     }
 
     fn overridden_by(mut self, over: Self) -> Self {
@@ -250,8 +259,10 @@ impl Discovery {
 
 impl Registration {
     fn overridden_by(mut self, over: Self) -> Self {
-        let replaces = |new: &Flag, old: &Flag| new == old || (new.name == old.name && !new.is_additive());
-        self.args.retain(|old| !over.args.iter().any(|new| replaces(new, old)));
+        let replaces =
+            |new: &Flag, old: &Flag| new == old || (new.name == old.name && !new.is_additive());
+        self.args
+            .retain(|old| !over.args.iter().any(|new| replaces(new, old)));
         Self {
             name: over.name.or(self.name),
             cri_socket: over.cri_socket.or(self.cri_socket),

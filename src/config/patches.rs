@@ -20,20 +20,31 @@ const OTHER_TARGETS: [&str; 6] = [
 
 pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
     let files = crate::disk::files_under(directory).map_err(|error| {
-        Error::config(format!("cannot read the patches directory {}: {error}", directory.display()))
-            .fix("create it, or correct patches.directory")
+        Error::config(format!(
+            "cannot read the patches directory {}: {error}",
+            directory.display()
+        ))
+        .fix("create it, or correct patches.directory")
     })?;
     let mut patches = Vec::new();
     for path in files {
         let file = path.display().to_string();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name.strip_suffix(".yaml").or_else(|| name.strip_suffix(".json"));
+        let stem = name
+            .strip_suffix(".yaml")
+            .or_else(|| name.strip_suffix(".json"));
         match stem {
             _ if OTHER_TARGETS.iter().any(|target| name.starts_with(target)) => {}
             Some(stem) if stem.starts_with(TARGET) => {
                 let kind = kind_of(stem).map_err(|error| error.at(&file))?;
-                for node in yaml::documents(&read_text(&path)?, warnings).map_err(|error| error.at(&file))? {
-                    patches.push(Patch { file: file.clone(), kind, body: node.to_json() });
+                for node in yaml::documents(&read_text(&path)?, warnings)
+                    .map_err(|error| error.at(&file))?
+                {
+                    patches.push(Patch {
+                        file: file.clone(),
+                        kind,
+                        body: node.to_json(),
+                    });
                 }
             }
             _ => warnings.add(format!(
@@ -49,10 +60,8 @@ fn kind_of(stem: &str) -> Result<PatchKind> {
         None | Some("strategic") => Ok(PatchKind::Strategic),
         Some("merge") => Ok(PatchKind::Merge),
         Some("json") => Ok(PatchKind::Json),
-        Some(other) => {
-            Err(Error::config(format!("{other:?} is not a patch type"))
-                .fix("use +strategic, +merge or +json"))
-        }
+        Some(other) => Err(Error::config(format!("{other:?} is not a patch type"))
+            .fix("use +strategic, +merge or +json")),
     }
 }
 
@@ -76,12 +85,30 @@ mod tests {
         let mut warnings = Warnings::default();
         let patches = load(directory.path(), &mut warnings).unwrap();
         assert_eq!(
-            patches.iter().map(|patch| patch.body["n"].as_u64().unwrap()).collect::<Vec<_>>(),
+            patches
+                .iter()
+                .map(|patch| patch.body["n"].as_u64().unwrap())
+                .collect::<Vec<_>>(),
             [1, 2, 3, 4]
         );
-        assert_eq!(warnings.iter().filter(|warning| warning.contains(".yml is skipped")).count(), 1);
+        assert_eq!(
+            warnings
+                .iter()
+                .filter(|warning| warning.contains(".yml is skipped"))
+                .count(),
+            1
+        );
 
-        std::fs::write(directory.path().join("kubeletconfiguration+jsno.yaml"), "[]").unwrap();
-        assert!(load(directory.path(), &mut warnings).unwrap_err().message.contains("jsno"));
+        std::fs::write(
+            directory.path().join("kubeletconfiguration+jsno.yaml"),
+            "[]",
+        )
+        .unwrap();
+        assert!(
+            load(directory.path(), &mut warnings)
+                .unwrap_err()
+                .message
+                .contains("jsno")
+        );
     }
 }

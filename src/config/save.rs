@@ -17,7 +17,9 @@ const HEADER: &str = "\
 impl Config {
     /// Reads back what `to_text` wrote.
     pub fn from_saved_text(text: &str) -> Option<Self> {
-        Documents::parse(text, "", &mut Warnings::default()).ok().map(Self::from)
+        Documents::parse(text, "", &mut Warnings::default())
+            .ok()
+            .map(Self::from)
     }
 
     pub fn to_saved_text(&self) -> String {
@@ -28,7 +30,10 @@ impl Config {
     pub fn to_text(&self, header: &str) -> String {
         let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
         let documents = [Some(self.join.to_document()), agent];
-        format!("{header}{}", crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n"))
+        format!(
+            "{header}{}",
+            crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n")
+        )
     }
 }
 
@@ -39,9 +44,14 @@ impl Join {
         let file = discovery.file.as_ref().and_then(|file| match file {
             DiscoveryFile::Path(path) => Some(path.display().to_string()),
             // A password or a signed query is a secret.
-            DiscoveryFile::Url(url) => Some(url.to_string()).filter(|url| !url.contains(['@', '?'])),
+            DiscoveryFile::Url(url) => {
+                Some(url.to_string()).filter(|url| !url.contains(['@', '?']))
+            }
         });
-        let timeouts = self.timeouts.iter().map(|(which, duration)| (which.field(), go_duration(*duration)));
+        let timeouts = self
+            .timeouts
+            .iter()
+            .map(|(which, duration)| (which.field(), go_duration(*duration)));
         let mut document = pruned(json!({
             "apiVersion": format!("{}/v1beta4", join::GROUP),
             "kind": join::KIND,
@@ -108,7 +118,13 @@ fn non_empty<T>(items: &[T]) -> Option<&[T]> {
 
 /// Removes nulls and empty mappings. Empty lists stay: `taints: []` has a meaning.
 fn pruned(value: Value) -> Value {
-    let Value::Object(map) = value else { return value };
-    let is_blank = |value: &Value| value.is_null() || value.as_object().is_some_and(|map| map.is_empty());
-    map.into_iter().map(|(key, value)| (key, pruned(value))).filter(|(_, value)| !is_blank(value)).collect()
+    let Value::Object(map) = value else {
+        return value;
+    };
+    let is_blank =
+        |value: &Value| value.is_null() || value.as_object().is_some_and(|map| map.is_empty());
+    map.into_iter()
+        .map(|(key, value)| (key, pruned(value)))
+        .filter(|(_, value)| !is_blank(value))
+        .collect()
 }

@@ -27,7 +27,10 @@ fn write(directory: &Path, name: &str, text: &str) -> PathBuf {
 }
 
 fn load(directory: &Path, file: Option<&Path>, saved_join: SavedJoin) -> Loaded {
-    Input::new(directory.into(), file, Config::default()).unwrap().load(saved_join).unwrap()
+    Input::new(directory.into(), file, Config::default())
+        .unwrap()
+        .load(saved_join)
+        .unwrap()
 }
 
 #[test]
@@ -40,13 +43,23 @@ fn slips_with_one_meaning_are_mended_and_named() {
     ))
     .unwrap();
     let registration = config.join.registration;
-    assert_eq!(config.join.discovery.pins[0].to_string(), format!("sha256:{}", "ab".repeat(32)));
+    assert_eq!(
+        config.join.discovery.pins[0].to_string(),
+        format!("sha256:{}", "ab".repeat(32))
+    );
     assert_eq!(registration.name.unwrap().as_str(), "web1");
-    assert_eq!(registration.taints.unwrap()[0].to_string(), "a=1.10:NoSchedule");
+    assert_eq!(
+        registration.taints.unwrap()[0].to_string(),
+        "a=1.10:NoSchedule"
+    );
     assert_eq!(registration.args, [Flag::new("node-ip", "192.0.2.1")]);
-    for field in
-        ["caCertHashes[0]", "noderegistration", "nodeRegistration.name", "taints[0].effect", "--node_ip"]
-    {
+    for field in [
+        "caCertHashes[0]",
+        "noderegistration",
+        "nodeRegistration.name",
+        "taints[0].effect",
+        "--node_ip",
+    ] {
         assert!(warnings.contains(field), "{field} in {warnings}");
     }
 }
@@ -54,26 +67,63 @@ fn slips_with_one_meaning_are_mended_and_named() {
 #[test]
 fn errors_name_the_file_the_field_and_the_fix() {
     for (text, wanted) in [
-        (format!("{AGENT}lables: {{a: b}}"), "f.yaml: lables: unknown field\n  fix: did you mean labels?"),
+        (
+            format!("{AGENT}lables: {{a: b}}"),
+            "f.yaml: lables: unknown field\n  fix: did you mean labels?",
+        ),
         (format!("{JOIN}{AGENT}"), "line with ---"),
-        (format!("{JOIN}labels: {{a: b}}"), "AgentConfiguration document"),
-        (format!("{JOIN}nodeRegistration: {{max-pods: 1}}"), "move it to nodeRegistration.kubeletExtraArgs"),
-        (format!("{JOIN}spec: {{nodeRegistration: {{}}}}"), "up one level"),
+        (
+            format!("{JOIN}labels: {{a: b}}"),
+            "AgentConfiguration document",
+        ),
+        (
+            format!("{JOIN}nodeRegistration: {{max-pods: 1}}"),
+            "move it to nodeRegistration.kubeletExtraArgs",
+        ),
+        (
+            format!("{JOIN}spec: {{nodeRegistration: {{}}}}"),
+            "up one level",
+        ),
         (format!("{AGENT}kubelet: {{maxPods: 1.5}}"), "whole number"),
         (format!("{AGENT}maxPods: 1"), "move it to kubelet.maxPods"),
-        (format!("{AGENT}kubelet: {{maxPods: many}}"), "kubelet.maxPods: \"many\""),
+        (
+            format!("{AGENT}kubelet: {{maxPods: many}}"),
+            "kubelet.maxPods: \"many\"",
+        ),
         (format!("{AGENT}labels: {{a: b c}}"), "labels.a: \"b c\""),
-        (format!("{AGENT}annotations: {{a: \"b\\nc\"}}"), "control character"),
+        (
+            format!("{AGENT}annotations: {{a: \"b\\nc\"}}"),
+            "control character",
+        ),
         (format!("{AGENT}restart: {{spread: -1s}}"), "restart.spread"),
         (format!("{AGENT}---\n{AGENT}"), "more than one"),
-        (format!("{JOIN}timeouts: {{discovery: 1d}}"), "timeouts.discovery: \"1d\""),
-        (format!("{JOIN}skipPhases: [kubelet-start]"), "only preflight"),
-        (format!("{JOIN}nodeRegistration: {{kubeletExtraArgs: {{node-ip: '1.1.1.1,2.2.2.2'}}}}"), "one IPv4"),
-        (format!("{JOIN}discovery: {{token: abcdef.0123456789abcdef}}"), "discovery.bootstrapToken.token"),
+        (
+            format!("{JOIN}timeouts: {{discovery: 1d}}"),
+            "timeouts.discovery: \"1d\"",
+        ),
+        (
+            format!("{JOIN}skipPhases: [kubelet-start]"),
+            "only preflight",
+        ),
+        (
+            format!("{JOIN}nodeRegistration: {{kubeletExtraArgs: {{node-ip: '1.1.1.1,2.2.2.2'}}}}"),
+            "one IPv4",
+        ),
+        (
+            format!("{JOIN}discovery: {{token: abcdef.0123456789abcdef}}"),
+            "discovery.bootstrapToken.token",
+        ),
         ("kind: JoinConfiguraton".to_owned(), "use JoinConfiguration"),
-        ("kind: JoinConfiguration\napiVersion: kubeadm.k8s.io/v9".to_owned(), "v1beta4"),
+        (
+            "kind: JoinConfiguration\napiVersion: kubeadm.k8s.io/v9".to_owned(),
+            "v1beta4",
+        ),
     ] {
-        assert!(refusal(&text).contains(wanted), "{wanted} in {}", refusal(&text));
+        assert!(
+            refusal(&text).contains(wanted),
+            "{wanted} in {}",
+            refusal(&text)
+        );
     }
 }
 
@@ -92,13 +142,35 @@ fn kubelet_settings_get_the_types_that_the_kubelet_wants() {
 fn layers_merge_in_rising_precedence() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    write(root, "config.yaml", &format!("{AGENT}labels: {{a: base, b: base, c: base, d: base}}"));
-    write(root, "conf.d/20-late.yaml", &format!("{AGENT}labels: {{c: late, d: late}}"));
-    write(root, "conf.d/10-early.yaml", &format!("{AGENT}labels: {{b: early, c: early}}"));
+    write(
+        root,
+        "config.yaml",
+        &format!("{AGENT}labels: {{a: base, b: base, c: base, d: base}}"),
+    );
+    write(
+        root,
+        "conf.d/20-late.yaml",
+        &format!("{AGENT}labels: {{c: late, d: late}}"),
+    );
+    write(
+        root,
+        "conf.d/10-early.yaml",
+        &format!("{AGENT}labels: {{b: early, c: early}}"),
+    );
     write(root, "conf.d/30-old.yaml.bak", "not: [yaml");
-    let given = write(root, "elsewhere/given.yaml", &format!("{AGENT}labels: {{d: given}}"));
-    let labels = load(root, Some(&given), SavedJoin::Keep).config.agent.labels;
-    assert_eq!(crate::model::label::format_list(&labels), "a=base,b=early,c=late,d=given");
+    let given = write(
+        root,
+        "elsewhere/given.yaml",
+        &format!("{AGENT}labels: {{d: given}}"),
+    );
+    let labels = load(root, Some(&given), SavedJoin::Keep)
+        .config
+        .agent
+        .labels;
+    assert_eq!(
+        crate::model::label::format_list(&labels),
+        "a=base,b=early,c=late,d=given"
+    );
 }
 
 #[test]
@@ -113,7 +185,10 @@ fn the_saved_file_has_no_secret_and_reads_back_the_same() {
     ))
     .unwrap();
     let text = config.to_saved_text();
-    assert!(!text.contains("0123456789abcdef") && !text.contains(&key), "{text}");
+    assert!(
+        !text.contains("0123456789abcdef") && !text.contains(&key),
+        "{text}"
+    );
     let (again, warnings) = parse(&text).unwrap();
     assert_eq!((again.to_saved_text(), warnings), (text, String::new()));
     assert_eq!(again.join.registration.taints, Some(Vec::new()));
@@ -126,42 +201,116 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
     let node = "nodeRegistration: {name: a, kubeletExtraArgs: [{name: v, value: '2'}]}";
-    write(root, paths::SAVED_CONFIG, &format!("{JOIN}{node}\n---\n{AGENT}labels: {{a: b}}"));
+    write(
+        root,
+        paths::SAVED_CONFIG,
+        &format!("{JOIN}{node}\n---\n{AGENT}labels: {{a: b}}"),
+    );
 
-    let given = write(root, "given", &format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}"));
+    let given = write(
+        root,
+        "given",
+        &format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}"),
+    );
     let config = load(root, Some(&given), SavedJoin::Keep).config;
     assert!(config.join.registration.args.is_empty() && config.agent.labels.is_empty());
 
-    let given =
-        write(root, "given", &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"));
-    assert_eq!(load(root, Some(&given), SavedJoin::Keep).config.join.registration.args.len(), 1);
-    assert_eq!(load(root, Some(&given), SavedJoin::Fallback).config.join.registration.args.len(), 0);
+    let given = write(
+        root,
+        "given",
+        &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"),
+    );
+    assert_eq!(
+        load(root, Some(&given), SavedJoin::Keep)
+            .config
+            .join
+            .registration
+            .args
+            .len(),
+        1
+    );
+    assert_eq!(
+        load(root, Some(&given), SavedJoin::Fallback)
+            .config
+            .join
+            .registration
+            .args
+            .len(),
+        0
+    );
 }
 
 #[test]
 fn skipping_verification_leaves_the_pins_of_the_same_cluster() {
-    let discovery =
-        |fields: &str| parse(&format!("{JOIN}discovery: {{bootstrapToken: {{{fields}}}}}")).unwrap().0;
-    let pinned = discovery(&format!("apiServerEndpoint: 'a:1', caCertHashes: [{}]", "ab".repeat(32)));
-    let pins = |over: &str| pinned.clone().overridden_by(discovery(over)).join.discovery.pins.len();
+    let discovery = |fields: &str| {
+        parse(&format!(
+            "{JOIN}discovery: {{bootstrapToken: {{{fields}}}}}"
+        ))
+        .unwrap()
+        .0
+    };
+    let pinned = discovery(&format!(
+        "apiServerEndpoint: 'a:1', caCertHashes: [{}]",
+        "ab".repeat(32)
+    ));
+    let pins = |over: &str| {
+        pinned
+            .clone()
+            .overridden_by(discovery(over))
+            .join
+            .discovery
+            .pins
+            .len()
+    };
     assert_eq!(pins("unsafeSkipCAVerification: true"), 1);
-    assert_eq!(pins("unsafeSkipCAVerification: true, apiServerEndpoint: 'b:1'"), 0);
+    assert_eq!(
+        pins("unsafeSkipCAVerification: true, apiServerEndpoint: 'b:1'"),
+        0
+    );
 }
 
 #[test]
 fn a_users_own_file_is_not_copied() {
     let directory = tempfile::tempdir().unwrap();
-    let own = write(directory.path(), "config.yaml", &format!("{AGENT}labels: {{a: b}}"));
-    assert_eq!(load(directory.path(), Some(&own), SavedJoin::Keep).to_save, None);
+    let own = write(
+        directory.path(),
+        "config.yaml",
+        &format!("{AGENT}labels: {{a: b}}"),
+    );
+    assert_eq!(
+        load(directory.path(), Some(&own), SavedJoin::Keep).to_save,
+        None
+    );
 }
 
 #[test]
 fn the_token_of_the_higher_layer_wins() {
     let directory = tempfile::tempdir().unwrap();
-    let file = write(directory.path(), "token", "\u{feff}infile.0123456789abcdef\r\n");
-    let inline =
-        parse(&format!("{JOIN}discovery: {{bootstrapToken: {{token: inline.0123456789abcdef}}}}")).unwrap().0;
-    let by_file = parse(&format!("{AGENT}tokenFile: {}", file.display())).unwrap().0;
-    assert_eq!(inline.clone().overridden_by(by_file.clone()).token().unwrap().unwrap().id, "infile");
-    assert_eq!(by_file.overridden_by(inline).token().unwrap().unwrap().id, "inline");
+    let file = write(
+        directory.path(),
+        "token",
+        "\u{feff}infile.0123456789abcdef\r\n",
+    );
+    let inline = parse(&format!(
+        "{JOIN}discovery: {{bootstrapToken: {{token: inline.0123456789abcdef}}}}"
+    ))
+    .unwrap()
+    .0;
+    let by_file = parse(&format!("{AGENT}tokenFile: {}", file.display()))
+        .unwrap()
+        .0;
+    assert_eq!(
+        inline
+            .clone()
+            .overridden_by(by_file.clone())
+            .token()
+            .unwrap()
+            .unwrap()
+            .id,
+        "infile"
+    );
+    assert_eq!(
+        by_file.overridden_by(inline).token().unwrap().unwrap().id,
+        "inline"
+    );
 }

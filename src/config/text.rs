@@ -16,10 +16,14 @@ pub fn read_text(path: &Path) -> Result<String> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Error::config(format!("{}: larger than 1 MiB", path.display()))
-            .fix("check that this is the right file"));
+        return Err(
+            Error::config(format!("{}: larger than 1 MiB", path.display()))
+                .fix("check that this is the right file"),
+        );
     }
-    decode(&bytes).map(Cow::into_owned).map_err(|error| error.at(path.display()))
+    decode(&bytes)
+        .map(Cow::into_owned)
+        .map_err(|error| error.at(path.display()))
 }
 
 /// UTF-8, or whatever a byte-order mark announces.

@@ -18,15 +18,24 @@ impl Config {
         }
         let credential = std::env::var_os("CREDENTIALS_DIRECTORY")
             .map(|directory| PathBuf::from(directory).join(CREDENTIAL));
-        for path in self.agent.token_file.iter().chain(&credential).filter(|path| path.exists()) {
+        for path in self
+            .agent
+            .token_file
+            .iter()
+            .chain(&credential)
+            .filter(|path| path.exists())
+        {
             if let Some(token) = read_token(path)? {
                 return Ok(Some(token));
             }
         }
         match &self.agent.token_file {
             Some(path) if inline.is_none() && self.join.discovery.file.is_none() => {
-                Err(Error::config(format!("the token file {} is missing or empty", path.display()))
-                    .fix(NEW_TOKEN_FIX))
+                Err(Error::config(format!(
+                    "the token file {} is missing or empty",
+                    path.display()
+                ))
+                .fix(NEW_TOKEN_FIX))
             }
             _ => Ok(inline),
         }
@@ -36,6 +45,9 @@ impl Config {
 fn read_token(path: &Path) -> Result<Option<Token>> {
     let text = read_text(path)?;
     (!text.trim().is_empty())
-        .then(|| text.parse::<Token>().map_err(|error| error.at(path.display())))
+        .then(|| {
+            text.parse::<Token>()
+                .map_err(|error| error.at(path.display()))
+        })
         .transpose()
 }

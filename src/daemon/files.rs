@@ -40,7 +40,9 @@ impl FileWatch {
             interest: Mutex::default(),
         });
         let reader = watch.clone();
-        std::thread::Builder::new().spawn(move || reader.forward(&wake)).context(doing)?;
+        std::thread::Builder::new()
+            .spawn(move || reader.forward(&wake))
+            .context(doing)?;
         Ok(watch)
     }
 
@@ -55,7 +57,9 @@ impl FileWatch {
                 }
                 Err(Errno::EINTR) => {}
                 Err(error) => {
-                    return tracing::warn!("cannot watch files: {error}; changes wait for the periodic pass");
+                    return tracing::warn!(
+                        "cannot watch files: {error}; changes wait for the periodic pass"
+                    );
                 }
             }
         }
@@ -63,19 +67,33 @@ impl FileWatch {
 
     /// Call before reading the files, so that no change falls in between.
     pub fn watch(&self, mut paths: Vec<PathBuf>) {
-        let targets: Vec<PathBuf> = paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let targets: Vec<PathBuf> = paths
+            .iter()
+            .filter_map(|path| path.canonicalize().ok())
+            .collect();
         paths.extend(targets);
-        let (inotify, mut interest) =
-            (&self.inotify, self.interest.lock().unwrap_or_else(PoisonError::into_inner));
+        let (inotify, mut interest) = (
+            &self.inotify,
+            self.interest.lock().unwrap_or_else(PoisonError::into_inner),
+        );
         let mut directories: HashMap<WatchDescriptor, Vec<PathBuf>> = HashMap::new();
         let candidates: BTreeSet<&Path> = paths.iter().flat_map(|path| path.ancestors()).collect();
         for directory in candidates {
-            if let Ok(descriptor) = inotify.add_watch(directory, CHANGES | AddWatchFlags::IN_ONLYDIR) {
-                directories.entry(descriptor).or_default().push(directory.to_owned());
+            if let Ok(descriptor) =
+                inotify.add_watch(directory, CHANGES | AddWatchFlags::IN_ONLYDIR)
+            {
+                directories
+                    .entry(descriptor)
+                    .or_default()
+                    .push(directory.to_owned());
             }
         }
         let old = std::mem::replace(&mut *interest, Interest { paths, directories });
-        for descriptor in old.directories.into_keys().filter(|old| !interest.directories.contains_key(old)) {
+        for descriptor in old
+            .directories
+            .into_keys()
+            .filter(|old| !interest.directories.contains_key(old))
+        {
             // It has gone by itself if its directory has.
             let _ = inotify.rm_watch(descriptor);
         }
@@ -84,11 +102,19 @@ impl FileWatch {
 
 impl Interest {
     fn covers(&self, event: &InotifyEvent) -> bool {
-        let Some(name) = &event.name else { return event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) };
-        self.directories.get(&event.wd).into_iter().flatten().any(|directory| {
-            let changed = directory.join(name);
-            self.paths.iter().any(|path| path.starts_with(&changed) || path == directory)
-        })
+        let Some(name) = &event.name else {
+            return event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW);
+        };
+        self.directories
+            .get(&event.wd)
+            .into_iter()
+            .flatten()
+            .any(|directory| {
+                let changed = directory.join(name);
+                self.paths
+                    .iter()
+                    .any(|path| path.starts_with(&changed) || path == directory)
+            })
     }
 }
 
@@ -103,7 +129,11 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let file = root.path().join("later/file");
         let wake = Arc::new(Notify::new());
-        let woken = async || tokio::time::timeout(Duration::from_secs(30), wake.notified()).await.is_ok();
+        let woken = async || {
+            tokio::time::timeout(Duration::from_secs(30), wake.notified())
+                .await
+                .is_ok()
+        };
         let watch = FileWatch::start(wake.clone()).unwrap();
         watch.watch(vec![file.clone()]);
         std::fs::create_dir(root.path().join("later")).unwrap();

@@ -44,7 +44,11 @@ impl Metrics {
     }
 
     pub async fn listen_on(&mut self, address: Option<SocketAddr>) -> Result<()> {
-        if self.listener.take_if(|(current, _)| Some(*current) != address).is_some() {
+        if self
+            .listener
+            .take_if(|(current, _)| Some(*current) != address)
+            .is_some()
+        {
             // Lets the old task close its socket, which may have the same port.
             tokio::task::yield_now().await;
         }
@@ -67,7 +71,10 @@ async fn accept(listener: TcpListener, page: Rc<RefCell<String>>) {
         };
         let page = page.clone();
         tokio::task::spawn_local(async move {
-            drop((tokio::time::timeout(CLIENT_LIMIT, answer(stream, &page)).await, permit))
+            drop((
+                tokio::time::timeout(CLIENT_LIMIT, answer(stream, &page)).await,
+                permit,
+            ))
         });
     }
 }
@@ -75,11 +82,19 @@ async fn accept(listener: TcpListener, page: Rc<RefCell<String>>) {
 async fn answer(mut stream: TcpStream, page: &RefCell<String>) -> std::io::Result<()> {
     let mut lines = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+    while lines
+        .next_line()
+        .await?
+        .is_some_and(|header| !header.is_empty())
+    {}
     let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
         ["GET", "/metrics"] => ("200 OK", OPEN_METRICS, page.borrow().clone()),
         ["GET", "/healthz"] => ("200 OK", "text/plain", "ok\n".to_owned()),
-        _ => ("404 Not Found", "text/plain", "try /metrics or /healthz\n".to_owned()),
+        _ => (
+            "404 Not Found",
+            "text/plain",
+            "try /metrics or /healthz\n".to_owned(),
+        ),
     };
     let head = format!(
         "HTTP/1.1 {status}\r\ncontent-type: {kind}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
@@ -96,13 +111,21 @@ fn page(status: &Status, counts: Counts) -> String {
     let rollback = node.and_then(|node| node.last_rollback.as_ref());
     let certificate = node.and_then(|node| node.certificate.as_ref());
     let switches = [
-        ("joined", "Whether this host has completed a join", Some(status.phase == Phase::Joined)),
+        (
+            "joined",
+            "Whether this host has completed a join",
+            Some(status.phase == Phase::Joined),
+        ),
         (
             "api_reachable",
             "Whether the API server answers the node's credential",
             node.map(|node| node.reachable),
         ),
-        ("node_registered", "Whether the Node exists", node.and_then(|node| node.registered)),
+        (
+            "node_registered",
+            "Whether the Node exists",
+            node.and_then(|node| node.registered),
+        ),
         (
             "version_skew_supported",
             "Whether the kubelet's version suits the control plane's",
@@ -130,34 +153,70 @@ fn page(status: &Status, counts: Counts) -> String {
             "When a change was last rolled back",
             rollback.map(|it| it.time.as_second()),
         ),
-        ("last_pass_timestamp_seconds", "When the last pass ended", Some(Timestamp::now().as_second())),
+        (
+            "last_pass_timestamp_seconds",
+            "When the last pass ended",
+            Some(Timestamp::now().as_second()),
+        ),
     ];
-    for (name, help, value) in
-        switches.map(|(name, help, on)| (name, help, on.map(i64::from))).into_iter().chain(numbers)
+    for (name, help, value) in switches
+        .map(|(name, help, on)| (name, help, on.map(i64::from)))
+        .into_iter()
+        .chain(numbers)
     {
-        value.into_iter().for_each(|value| registry.register(name, help, ConstGauge::new(value)));
+        value
+            .into_iter()
+            .for_each(|value| registry.register(name, help, ConstGauge::new(value)));
     }
     for (name, help, count) in [
         ("passes", "Passes since the daemon started", counts.passes),
-        ("failed_passes", "Passes that ended in an error", counts.failed_passes),
-        ("kubelet_restarts", "Changes that the daemon applied with a restart", counts.restarts),
-        ("rollbacks", "Changes that the daemon rolled back", counts.rollbacks),
+        (
+            "failed_passes",
+            "Passes that ended in an error",
+            counts.failed_passes,
+        ),
+        (
+            "kubelet_restarts",
+            "Changes that the daemon applied with a restart",
+            counts.restarts,
+        ),
+        (
+            "rollbacks",
+            "Changes that the daemon rolled back",
+            counts.rollbacks,
+        ),
     ] {
         registry.register(name, help, ConstCounter::new(count));
     }
 
     let (build, problems) = (Labelled::default(), Labelled::default());
-    build.get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").to_owned())]).set(1);
+    build
+        .get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").to_owned())])
+        .set(1);
     for problem in &status.problems {
-        problems.get_or_create(&vec![("reason", problem.name.clone())]).inc();
+        problems
+            .get_or_create(&vec![("reason", problem.name.clone())])
+            .inc();
     }
     if let Some(profile) = node.and_then(|node| node.latency_profile) {
         let applied = Labelled::default();
-        applied.get_or_create(&vec![("profile", profile.to_string())]).set(1);
-        registry.register("latency_profile", "The latency profile that the kubelet has been given", applied);
+        applied
+            .get_or_create(&vec![("profile", profile.to_string())])
+            .set(1);
+        registry.register(
+            "latency_profile",
+            "The latency profile that the kubelet has been given",
+            applied,
+        );
     }
     registry.register("build_info", "The version of nodereg", build);
-    registry.register("problems", "Standing problems, as `nodereg status` lists them", problems);
+    registry.register(
+        "problems",
+        "Standing problems, as `nodereg status` lists them",
+        problems,
+    );
     let mut page = String::new();
-    encode(&mut page, &registry).map(|()| page).unwrap_or_default()
+    encode(&mut page, &registry)
+        .map(|()| page)
+        .unwrap_or_default()
 }

@@ -57,12 +57,15 @@ pub async fn run(input: Input) -> Result<()> {
 
 async fn serve(input: Input) -> Result<()> {
     let listen = |kind| signal(kind).context("cannot handle signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
     let mut hangup = listen(SignalKind::hangup())?;
     let wake = Arc::new(Notify::new());
     let busy_since = Rc::new(Cell::new(None));
-    let _watchdog =
-        sd_notify::watchdog_enabled().map(|limit| Task::spawn(feed_watchdog(limit, busy_since.clone())));
+    let _watchdog = sd_notify::watchdog_enabled()
+        .map(|limit| Task::spawn(feed_watchdog(limit, busy_since.clone())));
     let mut daemon = Daemon::new(input, wake.clone());
     notify(&[NotifyState::Ready, NotifyState::Status("Starting")]);
     tracing::info!("nodereg {} is running", env!("CARGO_PKG_VERSION"));
@@ -70,8 +73,11 @@ async fn serve(input: Input) -> Result<()> {
     let passes = async {
         loop {
             busy_since.set(Some(Instant::now()));
-            let pause =
-                daemon.pass().await.unwrap_or(PERIOD).min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
+            let pause = daemon
+                .pass()
+                .await
+                .unwrap_or(PERIOD)
+                .min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
             busy_since.set(None);
             tokio::select! {
                 () = sleep(pause) => {}

@@ -101,8 +101,14 @@ impl Daemon {
         self.watch_files();
         self.read_config(&mut notes);
         self.watch_files();
-        if let Err(error) = self.metrics.listen_on(self.config.agent.metrics_address).await {
-            notes.problems.push(Finding::of(Level::Warning, "MetricsUnavailable", &error));
+        if let Err(error) = self
+            .metrics
+            .listen_on(self.config.agent.metrics_address)
+            .await
+        {
+            notes
+                .problems
+                .push(Finding::of(Level::Warning, "MetricsUnavailable", &error));
         }
         let outcome = match Membership::load() {
             Ok(membership) if membership.state().is_some_and(|state| state.joined) => {
@@ -116,7 +122,8 @@ impl Daemon {
         let status = outcome.unwrap_or_else(|error| {
             self.fail(&error, "PassFailed", &mut notes);
             Some(Status {
-                phase: Membership::load().map_or(Phase::Unknown, |membership| Phase::of(&membership)),
+                phase: Membership::load()
+                    .map_or(Phase::Unknown, |membership| Phase::of(&membership)),
                 node: None,
                 problems: Vec::new(),
             })
@@ -135,17 +142,30 @@ impl Daemon {
     fn fail(&mut self, error: &Error, reason: &str, notes: &mut Notes) {
         self.counts.failed_passes += 1;
         notes.ignore_triggers |= error.disk_fault;
-        notes.problems.push(Finding::of(Level::Error, reason, error));
+        notes
+            .problems
+            .push(Finding::of(Level::Error, reason, error));
         // A kubelet that died on its settings will do so again until they change.
         notes.again_in((error.kind != Kind::RolledBack).then(|| self.backoff.pause()));
     }
 
     fn publish(&mut self, status: &Status, mut warnings: Warnings) {
-        status.problems.iter().for_each(|problem| warnings.add(problem));
-        for warning in warnings.iter().filter(|warning| !self.logged.iter().any(|logged| logged == *warning))
+        status
+            .problems
+            .iter()
+            .for_each(|problem| warnings.add(problem));
+        for warning in warnings
+            .iter()
+            .filter(|warning| !self.logged.iter().any(|logged| logged == *warning))
         {
-            let problem = status.problems.iter().find(|problem| problem.to_string() == warning);
-            tracing::warn!(reason = problem.map_or("Configuration", |problem| &problem.name), "{warning}");
+            let problem = status
+                .problems
+                .iter()
+                .find(|problem| problem.to_string() == warning);
+            tracing::warn!(
+                reason = problem.map_or("Configuration", |problem| &problem.name),
+                "{warning}"
+            );
         }
         self.logged = warnings;
         self.metrics.publish(status, self.counts);
@@ -157,10 +177,19 @@ impl Daemon {
         let fixed = [paths::KUBECONFIG, paths::STATE_FILE, paths::MEMBER_MARKER]
             .into_iter()
             .chain(KubeletFile::ALL.map(KubeletFile::path));
-        let mut watched: Vec<PathBuf> =
-            fixed.map(PathBuf::from).chain([directory.clone(), directory.join("conf.d")]).collect();
+        let mut watched: Vec<PathBuf> = fixed
+            .map(PathBuf::from)
+            .chain([directory.clone(), directory.join("conf.d")])
+            .collect();
         watched.extend(self.input.installed_files());
-        watched.extend(self.config.agent.token_file.iter().chain(&self.config.join.patches).cloned());
+        watched.extend(
+            self.config
+                .agent
+                .token_file
+                .iter()
+                .chain(&self.config.join.patches)
+                .cloned(),
+        );
         if let Some(DiscoveryFile::Path(path)) = &self.config.join.discovery.file {
             watched.push(path.clone());
         }
@@ -171,7 +200,9 @@ impl Daemon {
                 .map(PathBuf::from),
         );
         watched.push(PathBuf::from(paths::CERT_DIR).join(crate::bootstrap::credential::CURRENT));
-        self.files.iter().for_each(|files| files.watch(watched.clone()));
+        self.files
+            .iter()
+            .for_each(|files| files.watch(watched.clone()));
     }
 
     fn read_config(&mut self, notes: &mut Notes) {
@@ -186,19 +217,33 @@ impl Daemon {
 
     async fn join_or_idle(&mut self, membership: &Membership, notes: &mut Notes) -> Result<Status> {
         self.session = None;
-        let invalid =
-            self.config_error.as_ref().map(|error| Finding::of(Level::Error, "InvalidConfiguration", error));
+        let invalid = self
+            .config_error
+            .as_ref()
+            .map(|error| Finding::of(Level::Error, "InvalidConfiguration", error));
         if invalid.is_some() || !join::may_join_unattended(membership, &self.config) {
             return Ok(Status::unjoined(membership, invalid));
         }
-        match join::join(&self.input, join::Options { unattended: true, ..Default::default() }).await {
+        match join::join(
+            &self.input,
+            join::Options {
+                unattended: true,
+                ..Default::default()
+            },
+        )
+        .await
+        {
             Ok(outcome) => {
                 tracing::info!("joined as Node {}", outcome.node_name);
                 notes.again_in(Duration::ZERO);
             }
             Err(error) => self.fail(&error, "JoinFailed", notes),
         }
-        Ok(Status { phase: Phase::Joining, node: None, problems: Vec::new() })
+        Ok(Status {
+            phase: Phase::Joining,
+            node: None,
+            problems: Vec::new(),
+        })
     }
 
     /// `None` while the cluster's first answer is awaited; its arrival is a trigger.
@@ -220,28 +265,45 @@ impl Daemon {
         notes.problems.extend(self.held.clone());
         drop(lock);
 
-        let Some(view) = self.view(&review.spec().name) else { return Ok(None) };
+        let Some(view) = self.view(&review.spec().name) else {
+            return Ok(None);
+        };
         // What was concluded without the cluster's latest word must not be reported.
         if view::published(Some(&view)) != published {
             notes.again_in(Duration::ZERO);
             return Ok(None);
         }
-        let mut status =
-            Status::of(&review, &view, self.config.agent.restart_policy.unwrap_or_default()).await;
+        let mut status = Status::of(
+            &review,
+            &view,
+            self.config.agent.restart_policy.unwrap_or_default(),
+        )
+        .await;
         status.problems.append(&mut notes.problems);
         if unsettled.is_some() {
-            status.problems.retain(|problem| !["Drift", "FileMissing"].contains(&problem.name.as_str()));
+            status
+                .problems
+                .retain(|problem| !["Drift", "FileMissing"].contains(&problem.name.as_str()));
         }
         if let Ok(Credential { certificate, .. }) = Credential::load() {
-            let until = |time: Timestamp| Duration::try_from(time.duration_since(Timestamp::now())).ok();
+            let until =
+                |time: Timestamp| Duration::try_from(time.duration_since(Timestamp::now())).ok();
             notes.again_in(until(certificate.overdue_from()).or(until(certificate.not_after)));
         }
         let reported = async {
             let Ok(view) = &view else { return Ok(()) };
-            let standing: Vec<Finding> =
-                status.problems.iter().filter(|problem| problem.name != UNREACHABLE).cloned().collect();
+            let standing: Vec<Finding> = status
+                .problems
+                .iter()
+                .filter(|problem| problem.name != UNREACHABLE)
+                .cloned()
+                .collect();
             report::mark_and_post(view, &review, &standing).await?;
-            if unsettled.is_some() { Ok(()) } else { report::forget_resolved(&review.state, &standing).await }
+            if unsettled.is_some() {
+                Ok(())
+            } else {
+                report::forget_resolved(&review.state, &standing).await
+            }
         };
         match reported.await {
             Ok(()) => self.backoff.reset(),
@@ -254,10 +316,12 @@ impl Daemon {
 
     /// Kept on disk, so that the policies and the metrics outlive a restart with a broken configuration.
     fn remember_config(&self) -> Result<()> {
-        let text = self
-            .config
-            .to_text("# The last configuration that the daemon could read. Edit /etc/nodereg instead.\n");
-        if self.config_error.is_some() || disk::read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text) {
+        let text = self.config.to_text(
+            "# The last configuration that the daemon could read. Edit /etc/nodereg instead.\n",
+        );
+        if self.config_error.is_some()
+            || disk::read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text)
+        {
             return Ok(());
         }
         disk::write(paths::LAST_GOOD_CONFIG, &text, disk::PRIVATE)
@@ -308,6 +372,9 @@ impl Daemon {
                 .map_or_else(|| Session::open(&credential, name, self.wake.clone()), Ok)
         });
         self.session = None;
-        opened.map_or_else(|error| Some(Err(error)), |session| self.session.insert(session).view())
+        opened.map_or_else(
+            |error| Some(Err(error)),
+            |session| self.session.insert(session).view(),
+        )
     }
 }

@@ -44,10 +44,20 @@ impl Session {
         let view = Shared::default();
         let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
         let followers = [
-            Task::spawn(follow_node(api.clone(), name.clone(), view.clone(), wake.clone())),
+            Task::spawn(follow_node(
+                api.clone(),
+                name.clone(),
+                view.clone(),
+                wake.clone(),
+            )),
             Task::spawn(follow_node_config(api, node_config.clone(), wake)),
         ];
-        Ok(Self { fingerprint: fingerprint(credential), view, node_config, _followers: followers })
+        Ok(Self {
+            fingerprint: fingerprint(credential),
+            view,
+            node_config,
+            _followers: followers,
+        })
     }
 
     pub fn uses(&self, credential: &Credential) -> bool {
@@ -55,12 +65,10 @@ impl Session {
     }
 
     pub fn view(&self) -> Option<Result<View>> {
-        Some(
-            self.view
-                .borrow()
-                .clone()?
-                .map(|view| View { node_config: self.node_config.borrow().clone(), ..view }),
-        )
+        Some(self.view.borrow().clone()?.map(|view| View {
+            node_config: self.node_config.borrow().clone(),
+            ..view
+        }))
     }
 }
 
@@ -102,7 +110,10 @@ impl Reconnection {
 async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>) {
     let publish = |view: Result<View>| {
         let gist = gist(&view);
-        if shared.replace(Some(view)).is_none_or(|old| self::gist(&old) != gist) {
+        if shared
+            .replace(Some(view))
+            .is_none_or(|old| self::gist(&old) != gist)
+        {
             wake.notify_one();
         }
     };

@@ -9,8 +9,8 @@ use crate::model::sha256;
 
 /// The same for a name every time, and evenly spread over names.
 pub fn offset(name: &NodeName, spread: Duration) -> Duration {
-    let point =
-        u32::from_str_radix(&format!("{:.8}", sha256(name.as_str().as_bytes())), 16).unwrap_or_default();
+    let point = u32::from_str_radix(&format!("{:.8}", sha256(name.as_str().as_bytes())), 16)
+        .unwrap_or_default();
     spread.mul_f64(f64::from(point) / f64::from(u32::MAX))
 }
 
@@ -22,7 +22,12 @@ impl Queue {
     /// The time left for the change with this digest. Another change starts the wait afresh.
     pub fn time_left(&mut self, digest: String, offset: Duration) -> Duration {
         self.0.take_if(|(waiting, _)| *waiting != digest);
-        offset.saturating_sub(self.0.get_or_insert_with(|| (digest, Instant::now())).1.elapsed())
+        offset.saturating_sub(
+            self.0
+                .get_or_insert_with(|| (digest, Instant::now()))
+                .1
+                .elapsed(),
+        )
     }
 
     pub fn clear(&mut self) {
@@ -38,11 +43,17 @@ mod tests {
     fn a_fleet_is_spread_evenly() {
         let mut per_minute = [0; 10];
         for number in 0..1000 {
-            per_minute[(offset(&format!("worker-{number}").parse().unwrap(), Duration::from_mins(10))
-                .as_secs()
+            per_minute[(offset(
+                &format!("worker-{number}").parse().unwrap(),
+                Duration::from_mins(10),
+            )
+            .as_secs()
                 / 60) as usize] += 1;
         }
-        assert!(per_minute.iter().all(|count| (70..130).contains(count)), "{per_minute:?}");
+        assert!(
+            per_minute.iter().all(|count| (70..130).contains(count)),
+            "{per_minute:?}"
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -18,15 +18,27 @@ pub struct Capacity {
 impl Capacity {
     pub fn observe(kubelet_root: &str) -> Self {
         let pool = |entry: std::fs::DirEntry| {
-            let kibibytes: u64 =
-                entry.file_name().to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+            let kibibytes: u64 = entry
+                .file_name()
+                .to_str()?
+                .strip_prefix("hugepages-")?
+                .strip_suffix("kB")?
+                .parse()
+                .ok()?;
             Some((
                 kibibytes * 1024,
-                crate::disk::read(entry.path().join("nr_hugepages")).ok()??.trim().parse().ok()?,
+                crate::disk::read(entry.path().join("nr_hugepages"))
+                    .ok()??
+                    .trim()
+                    .parse()
+                    .ok()?,
             ))
         };
         Self {
-            cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(0, i64::unsigned_abs),
+            cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN)
+                .ok()
+                .flatten()
+                .map_or(0, i64::unsigned_abs),
             memory_bytes: super::machine::meminfo("MemTotal"),
             storage_bytes: nix::sys::statvfs::statvfs(kubelet_root)
                 .map_or(0, |stats| stats.blocks() * stats.fragment_size()),

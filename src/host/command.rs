@@ -17,15 +17,26 @@ pub struct Output {
     pub stderr: String,
 }
 
-pub fn new(program: impl AsRef<OsStr>, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+pub fn new(
+    program: impl AsRef<OsStr>,
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Command {
     let mut command = Command::new(program);
     // A child must not speak to systemd in the daemon's name.
-    command.args(args).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .args(args)
+        .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     command
 }
 
 fn name(command: &Command) -> String {
-    command.as_std().get_program().to_string_lossy().into_owned()
+    command
+        .as_std()
+        .get_program()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub async fn run(command: &mut Command, limit: Duration) -> Result<Output> {
@@ -47,12 +58,16 @@ pub async fn stdout(command: &mut Command, limit: Duration) -> Result<String> {
     if output.success {
         return Ok(output.stdout);
     }
-    Err(Error::other(format!("{} failed: {}", name(command), output.stderr)))
+    Err(Error::other(format!(
+        "{} failed: {}",
+        name(command),
+        output.stderr
+    )))
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
-    let path =
-        std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".into());
+    let path = std::env::var_os("PATH")
+        .unwrap_or_else(|| "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".into());
     std::env::split_paths(&path)
         .map(|directory| directory.join(program))
         .find(|candidate| candidate.is_file())

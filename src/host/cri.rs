@@ -89,22 +89,32 @@ struct LinuxRuntimeConfig {
 }
 
 pub fn live_sockets() -> Vec<CriSocket> {
-    CriSocket::known().into_iter().filter(|socket| UnixStream::connect(socket.path()).is_ok()).collect()
+    CriSocket::known()
+        .into_iter()
+        .filter(|socket| UnixStream::connect(socket.path()).is_ok())
+        .collect()
 }
 
 pub async fn probe(socket: &CriSocket) -> Result<Runtime, Failure> {
-    tokio::time::timeout(DEADLINE, ask(socket)).await.unwrap_or(Err(Failure::Silent))
+    tokio::time::timeout(DEADLINE, ask(socket))
+        .await
+        .unwrap_or(Err(Failure::Silent))
 }
 
 async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
     // A plain connection first: tonic's error does not tell these causes apart.
-    tokio::net::UnixStream::connect(socket.path()).await.map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => Failure::Absent,
-        _ => Failure::Other(error.to_string()),
-    })?;
+    tokio::net::UnixStream::connect(socket.path())
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Failure::Absent,
+            _ => Failure::Other(error.to_string()),
+        })?;
     let transport = |error: tonic::transport::Error| Failure::Other(root_cause(&error));
-    let channel =
-        Endpoint::from_shared(socket.to_string()).map_err(transport)?.connect().await.map_err(transport)?;
+    let channel = Endpoint::from_shared(socket.to_string())
+        .map_err(transport)?
+        .connect()
+        .await
+        .map_err(transport)?;
     let (version, status, config) = tokio::join!(
         call::<_, VersionResponse>(&channel, "/runtime.v1.RuntimeService/Version", ()),
         call::<_, StatusResponse>(
@@ -119,13 +129,21 @@ async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
         _ => Failure::Other(status.message().to_owned()),
     };
     let (version, status) = (version.map_err(refused)?, status.map_err(refused)?);
-    let told = config.ok().and_then(|config| config.linux).map(|linux| linux.cgroup_driver == 0);
+    let told = config
+        .ok()
+        .and_then(|config| config.linux)
+        .map(|linux| linux.cgroup_driver == 0);
     let uses_systemd = told.or_else(|| containerd_uses_systemd(status.info.get("config")?));
-    let mut conditions = status.status.into_iter().flat_map(|status| status.conditions);
+    let mut conditions = status
+        .status
+        .into_iter()
+        .flat_map(|status| status.conditions);
     Ok(Runtime {
         name: version.runtime_name,
         version: version.runtime_version,
-        not_ready: conditions.find(|it| it.kind == "RuntimeReady" && !it.status).map(|it| it.message),
+        not_ready: conditions
+            .find(|it| it.kind == "RuntimeReady" && !it.status)
+            .map(|it| it.message),
         cgroup_driver: uses_systemd.map(|systemd| if systemd { "systemd" } else { "cgroupfs" }),
         tells_its_driver: told.is_some(),
     })
@@ -137,10 +155,17 @@ where
     R: prost::Message + Default + 'static,
 {
     let mut client = tonic::client::Grpc::new(channel.clone());
-    client.ready().await.map_err(|error| Status::unavailable(root_cause(&error)))?;
+    client
+        .ready()
+        .await
+        .map_err(|error| Status::unavailable(root_cause(&error)))?;
     let codec = tonic_prost::ProstCodec::default();
     Ok(client
-        .unary(tonic::Request::new(request), PathAndQuery::from_static(method), codec)
+        .unary(
+            tonic::Request::new(request),
+            PathAndQuery::from_static(method),
+            codec,
+        )
         .await?
         .into_inner())
 }
@@ -149,7 +174,9 @@ where
 fn containerd_uses_systemd(config: &str) -> Option<bool> {
     let config: serde_json::Value = serde_json::from_str(config).ok()?;
     let containerd = config.get("containerd")?;
-    let runtime = containerd.get("runtimes")?.get(containerd.get("defaultRuntimeName")?.as_str()?)?;
+    let runtime = containerd
+        .get("runtimes")?
+        .get(containerd.get("defaultRuntimeName")?.as_str()?)?;
     let is_runc = runtime.get("runtimeType")?.as_str()?.contains("runc");
     is_runc.then(|| runtime.pointer("/options/SystemdCgroup") == Some(&true.into()))
 }
@@ -161,7 +188,13 @@ mod tests {
     #[tokio::test]
     async fn tells_an_absent_runtime_from_a_silent_one() {
         let directory = tempfile::tempdir().unwrap();
-        let socket: CriSocket = directory.path().join("cri.sock").to_str().unwrap().parse().unwrap();
+        let socket: CriSocket = directory
+            .path()
+            .join("cri.sock")
+            .to_str()
+            .unwrap()
+            .parse()
+            .unwrap();
         assert_eq!(probe(&socket).await, Err(Failure::Absent));
         let _listener = std::os::unix::net::UnixListener::bind(socket.path()).unwrap();
         assert_eq!(probe(&socket).await, Err(Failure::Silent));

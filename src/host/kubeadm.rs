@@ -19,7 +19,12 @@ const LIMIT: Duration = Duration::from_mins(30);
 const QUIET: Duration = Duration::from_secs(5);
 
 pub async fn version() -> Result<Version> {
-    command::stdout(&mut command::new(PROGRAM, ["version", "--output=short"]), QUICK).await?.parse()
+    command::stdout(
+        &mut command::new(PROGRAM, ["version", "--output=short"]),
+        QUICK,
+    )
+    .await?
+    .parse()
 }
 
 /// `config` holds secrets, so it is passed as a file that exists only in memory.
@@ -27,15 +32,23 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
     let mut command = command::new(PROGRAM, args);
     if let Some(config) = config {
         let doing = "cannot pass kubeadm its configuration";
-        let mut file = File::from(memfd_create("kubeadm-config", MFdFlags::MFD_CLOEXEC).context(doing)?);
-        file.write_all(config.expose_secret().as_bytes()).context(doing)?;
+        let mut file =
+            File::from(memfd_create("kubeadm-config", MFdFlags::MFD_CLOEXEC).context(doing)?);
+        file.write_all(config.expose_secret().as_bytes())
+            .context(doing)?;
         command.arg("--config=/proc/self/fd/0").stdin(file);
     }
     let piped = std::process::Stdio::piped;
-    let mut child = command.stdout(piped()).stderr(piped()).spawn().context("cannot run kubeadm")?;
+    let mut child = command
+        .stdout(piped())
+        .stderr(piped())
+        .spawn()
+        .context("cannot run kubeadm")?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    let finished =
-        tokio::time::timeout(LIMIT, async { tokio::join!(child.wait(), relay(stdout), relay(stderr)) }).await;
+    let finished = tokio::time::timeout(LIMIT, async {
+        tokio::join!(child.wait(), relay(stdout), relay(stderr))
+    })
+    .await;
     let step = args
         .iter()
         .take_while(|arg| !arg.starts_with('-'))
@@ -50,7 +63,8 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
             .for_each(|line| tracing::warn!("kubeadm: {line}"));
         return Ok(());
     }
-    let is_cause = |line: &&String| !line.starts_with("To see the stack trace") && !line.contains("[WARNING");
+    let is_cause =
+        |line: &&String| !line.starts_with("To see the stack trace") && !line.contains("[WARNING");
     Err(Error::other(format!(
         "`{step}` failed: {}",
         crate::model::join(errors.iter().filter(is_cause), "\n  ")
@@ -60,7 +74,9 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
 async fn relay(stream: Option<impl AsyncRead + Unpin>) -> Vec<String> {
     let start = tokio::time::Instant::now();
     let mut said = Vec::new();
-    let Some(mut lines) = stream.map(|stream| BufReader::new(stream).lines()) else { return said };
+    let Some(mut lines) = stream.map(|stream| BufReader::new(stream).lines()) else {
+        return said;
+    };
     while let Ok(Some(line)) = lines.next_line().await {
         // Progress lines start with the phase in brackets. The rest is advice for kubeadm's own users.
         if start.elapsed() > QUIET && line.starts_with('[') {

@@ -35,7 +35,10 @@ pub struct Kubelet {
 impl Kubelet {
     pub async fn observe(version: Option<Version>) -> Self {
         let unit = Unit::observe().await.ok().flatten();
-        let program = unit.as_ref().and_then(|unit| unit.command.first()).map(PathBuf::from);
+        let program = unit
+            .as_ref()
+            .and_then(|unit| unit.command.first())
+            .map(PathBuf::from);
         let binary = program
             .filter(|program| program.ends_with("kubelet"))
             .or_else(|| command::find("kubelet"))
@@ -46,9 +49,20 @@ impl Kubelet {
         };
         let environment = environment(unit.as_ref());
         let stock = [EXTRA_ARGS.to_owned()];
-        let (before, after) = unit.as_ref().and_then(words_around_env_file).unwrap_or((&[], &stock));
-        let (flags_before, flags_after) = (expand(before, &environment), expand(after, &environment));
-        Self { binary, version, unit, flags_before, flags_after, environment }
+        let (before, after) = unit
+            .as_ref()
+            .and_then(words_around_env_file)
+            .unwrap_or((&[], &stock));
+        let (flags_before, flags_after) =
+            (expand(before, &environment), expand(after, &environment));
+        Self {
+            binary,
+            version,
+            unit,
+            flags_before,
+            flags_after,
+            environment,
+        }
     }
 
     pub fn version(&self) -> Result<&Version> {
@@ -77,7 +91,8 @@ impl Kubelet {
     pub fn effective(&self, files: &Files) -> Effective {
         let own = envfile::parse(files.env.as_deref().unwrap_or_default());
         let flags = [self.flags_before.clone(), own, self.flags_after.clone()].concat();
-        let mut config = yaml::to_json(files.config.as_deref().unwrap_or_default()).unwrap_or_default();
+        let mut config =
+            yaml::to_json(files.config.as_deref().unwrap_or_default()).unwrap_or_default();
         drop_ins(&flags).for_each(|drop_in| json_patch::merge(&mut config, &drop_in));
         Effective { flags, config }
     }
@@ -87,12 +102,20 @@ impl Kubelet {
         let mut flags = flags.to_vec();
         let mut errors = Vec::new();
         while !flags.is_empty() {
-            let args = flags.iter().map(Flag::to_string).chain(["--version".to_owned()]);
+            let args = flags
+                .iter()
+                .map(Flag::to_string)
+                .chain(["--version".to_owned()]);
             let output = command::run(&mut command::new(&self.binary, args), QUICK).await;
-            let Some(output) = output.ok().filter(|output| !output.success) else { break };
+            let Some(output) = output.ok().filter(|output| !output.success) else {
+                break;
+            };
             let error = fatal_line(&output.stderr).unwrap_or(output.stderr);
-            let named =
-                |flag: &Flag| error.split([' ', '"']).any(|word| word.strip_prefix("--") == Some(&flag.name));
+            let named = |flag: &Flag| {
+                error
+                    .split([' ', '"'])
+                    .any(|word| word.strip_prefix("--") == Some(&flag.name))
+            };
             let count = flags.len();
             flags.retain(|flag| !named(flag));
             errors.push(error);
@@ -114,7 +137,10 @@ pub fn read_files() -> Result<Files> {
 
 /// How much longer to wait until the kubelet's directory has been quiet for a second.
 pub fn time_to_quiet() -> Option<Duration> {
-    let paths = KubeletFile::ALL.map(KubeletFile::path).into_iter().chain([paths::KUBELET_DIR]);
+    let paths = KubeletFile::ALL
+        .map(KubeletFile::path)
+        .into_iter()
+        .chain([paths::KUBELET_DIR]);
     let ages = paths.filter_map(|path| disk::modified(path)?.elapsed().ok());
     QUIET.checked_sub(ages.min()?)
 }
@@ -123,45 +149,64 @@ pub async fn version_of(binary: &Path) -> Result<Version> {
     let text = command::stdout(&mut command::new(binary, ["--version"]), QUICK).await;
     let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
     version.map_err(|error| {
-        Error::check(error.message).at("cannot learn the kubelet's version").fix("install the kubelet")
+        Error::check(error.message)
+            .at("cannot learn the kubelet's version")
+            .fix("install the kubelet")
     })
 }
 
 fn words_around_env_file(unit: &Unit) -> Option<(&[String], &[String])> {
     let words = unit.command.get(1..)?;
-    let position = words.iter().position(|word| word.strip_prefix('$') == Some(envfile::VARIABLE))?;
+    let position = words
+        .iter()
+        .position(|word| word.strip_prefix('$') == Some(envfile::VARIABLE))?;
     Some((words.get(..position)?, words.get(position + 1..)?))
 }
 
 /// As systemd builds it: a file beats any `Environment=` line.
 fn environment(unit: Option<&Unit>) -> BTreeMap<String, String> {
-    let mut environment = unit.map(|unit| unit.environment.clone()).unwrap_or_default();
-    let mut files = unit.map(|unit| unit.environment_files.clone()).unwrap_or_default();
+    let mut environment = unit
+        .map(|unit| unit.environment.clone())
+        .unwrap_or_default();
+    let mut files = unit
+        .map(|unit| unit.environment_files.clone())
+        .unwrap_or_default();
     if unit.and_then(words_around_env_file).is_none() {
         files.extend(EXTRA_ARGS_FILES.map(PathBuf::from));
     }
-    for file in files.iter().filter(|file| *file != Path::new(paths::ENV_FILE)) {
-        environment.extend(envfile::variables(&disk::read(file).ok().flatten().unwrap_or_default()));
+    for file in files
+        .iter()
+        .filter(|file| *file != Path::new(paths::ENV_FILE))
+    {
+        environment.extend(envfile::variables(
+            &disk::read(file).ok().flatten().unwrap_or_default(),
+        ));
     }
     environment
 }
 
 fn expand(words: &[String], environment: &BTreeMap<String, String>) -> Vec<Flag> {
-    let expand_word = |word: &String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
-        Some(name) => envfile::split_words(environment.get(name).map_or("", String::as_str)),
-        None => vec![
-            environment
-                .iter()
-                .fold(word.clone(), |word, (name, value)| word.replace(&format!("${{{name}}}"), value)),
-        ],
-    };
+    let expand_word =
+        |word: &String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+            Some(name) => envfile::split_words(environment.get(name).map_or("", String::as_str)),
+            None => vec![
+                environment
+                    .iter()
+                    .fold(word.clone(), |word, (name, value)| {
+                        word.replace(&format!("${{{name}}}"), value)
+                    }),
+            ],
+        };
     flag::parse_words(&words.iter().flat_map(expand_word).collect::<Vec<_>>())
 }
 
 fn drop_ins(flags: &[Flag]) -> impl Iterator<Item = Value> {
-    let files =
-        flag::last(flags, "config-dir").and_then(|directory| disk::files_under(Path::new(directory)).ok());
-    let is_drop_in = |file: &PathBuf| file.extension().is_some_and(|extension| extension == "conf");
+    let files = flag::last(flags, "config-dir")
+        .and_then(|directory| disk::files_under(Path::new(directory)).ok());
+    let is_drop_in = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|extension| extension == "conf")
+    };
     files
         .into_iter()
         .flatten()
@@ -179,7 +224,9 @@ pub fn fatal_line(log: &str) -> Option<String> {
     let announces_exit = |line: &&str| {
         has_level(line, 'F')
             || line.contains("command failed")
-            || ["panic: ", "Error: "].iter().any(|start| line.starts_with(start))
+            || ["panic: ", "Error: "]
+                .iter()
+                .any(|start| line.starts_with(start))
     };
     let line = log
         .lines()
@@ -190,11 +237,20 @@ pub fn fatal_line(log: &str) -> Option<String> {
         .split_once("] ")
         .filter(|_| has_level(line, 'E') || has_level(line, 'F'))
         .map_or(line, |split| split.1);
-    let quoted =
-        message.strip_prefix("\"command failed\" err=").and_then(|quoted| serde_json::from_str(quoted).ok());
+    let quoted = message
+        .strip_prefix("\"command failed\" err=")
+        .and_then(|quoted| serde_json::from_str(quoted).ok());
     // A configuration error is followed by a dump of the whole configuration.
     let reason: String = quoted.unwrap_or_else(|| message.to_owned());
-    Some(reason.split(", path: &TypeMeta").next().unwrap_or_default().chars().take(600).collect())
+    Some(
+        reason
+            .split(", path: &TypeMeta")
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .take(600)
+            .collect(),
+    )
 }
 
 #[cfg(test)]
@@ -209,16 +265,32 @@ mod tests {
             fatal_line("E1225 1 k.go:1] \"No manager\"\nI1225 1 a.go:1] bye").unwrap(),
             "\"No manager\""
         );
-        assert_eq!(fatal_line("panic: boom\n\ngoroutine 1 [running]:").unwrap(), "panic: boom");
+        assert_eq!(
+            fatal_line("panic: boom\n\ngoroutine 1 [running]:").unwrap(),
+            "panic: boom"
+        );
         assert_eq!(fatal_line(""), None);
     }
 
     #[test]
     fn expands_variables_as_systemd_does() {
-        let environment =
-            [("A".to_owned(), "--a='1 2' --b".to_owned()), ("N".to_owned(), "x y".to_owned())].into();
-        let flags = expand(&["$A", "$UNSET", "--n=${N}"].map(String::from), &environment);
-        assert_eq!(flags, [Flag::new("a", "1 2"), Flag::new("b", "true"), Flag::new("n", "x y")]);
+        let environment = [
+            ("A".to_owned(), "--a='1 2' --b".to_owned()),
+            ("N".to_owned(), "x y".to_owned()),
+        ]
+        .into();
+        let flags = expand(
+            &["$A", "$UNSET", "--n=${N}"].map(String::from),
+            &environment,
+        );
+        assert_eq!(
+            flags,
+            [
+                Flag::new("a", "1 2"),
+                Flag::new("b", "true"),
+                Flag::new("n", "x y")
+            ]
+        );
     }
 
     #[test]
@@ -233,8 +305,10 @@ mod tests {
         }
         let mut kubelet = crate::host::Host::sample("1.34.3").kubelet;
         kubelet.flags_after = vec![Flag::new("config-dir", directory.path().to_str().unwrap())];
-        let effective =
-            kubelet.effective(&Files { config: Some("featureGates: {A: true}".into()), ..Files::default() });
+        let effective = kubelet.effective(&Files {
+            config: Some("featureGates: {A: true}".into()),
+            ..Files::default()
+        });
         assert_eq!(
             effective.config,
             serde_json::json!({"maxPods": 2, "featureGates": {"A": true, "B": true}})

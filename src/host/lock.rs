@@ -40,6 +40,13 @@ impl Lock {
 }
 
 fn open() -> Result<File> {
-    Path::new(LOCK_FILE).parent().map_or(Ok(()), disk::create_directory)?;
-    OpenOptions::new().append(true).create(true).mode(disk::PRIVATE).open(LOCK_FILE).context(DOING)
+    Path::new(LOCK_FILE)
+        .parent()
+        .map_or(Ok(()), disk::create_directory)?;
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(disk::PRIVATE)
+        .open(LOCK_FILE)
+        .context(DOING)
 }

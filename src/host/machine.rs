@@ -6,8 +6,12 @@ use crate::model::spec::Identity;
 
 const MACHINE_ID: [&str; 2] = ["/etc/machine-id", "/var/lib/dbus/machine-id"];
 pub const PRODUCT_UUID: &str = "/sys/class/dmi/id/product_uuid";
-const SYSTEM_UUID: [&str; 4] =
-    [PRODUCT_UUID, "/proc/device-tree/system-id", "/proc/device-tree/vm,uuid", MACHINE_ID[0]];
+const SYSTEM_UUID: [&str; 4] = [
+    PRODUCT_UUID,
+    "/proc/device-tree/system-id",
+    "/proc/device-tree/vm,uuid",
+    MACHINE_ID[0],
+];
 const OS_RELEASE: [&str; 2] = ["/etc/os-release", "/usr/lib/os-release"];
 
 pub const UNKNOWN: &str = "Unknown";
@@ -28,11 +32,18 @@ impl Machine {
     pub fn observe() -> Self {
         let names = uname().ok();
         Self {
-            hostname: names.map(|names| names.nodename().to_string_lossy().into_owned()).unwrap_or_default(),
+            hostname: names
+                .map(|names| names.nodename().to_string_lossy().into_owned())
+                .unwrap_or_default(),
             identity: identity(),
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
-            kernel: names.map_or(UNKNOWN.to_owned(), |names| names.release().to_string_lossy().into_owned()),
-            os_image: first_readable(&OS_RELEASE).as_deref().map_or(UNKNOWN, pretty_name).to_owned(),
+            kernel: names.map_or(UNKNOWN.to_owned(), |names| {
+                names.release().to_string_lossy().into_owned()
+            }),
+            os_image: first_readable(&OS_RELEASE)
+                .as_deref()
+                .map_or(UNKNOWN, pretty_name)
+                .to_owned(),
             architecture: match std::env::consts::ARCH {
                 "x86_64" => "amd64",
                 "aarch64" => "arm64",
@@ -45,19 +56,35 @@ impl Machine {
 }
 
 pub fn identity() -> Identity {
-    Identity { machine_id: id(&MACHINE_ID), system_uuid: id(&SYSTEM_UUID) }
+    Identity {
+        machine_id: id(&MACHINE_ID),
+        system_uuid: id(&SYSTEM_UUID),
+    }
 }
 
 /// A size in bytes. Containers with lxcfs limit this file, and not the system call.
 pub(super) fn meminfo(field: &str) -> u64 {
     let table = first_readable(&["/proc/meminfo"]).unwrap_or_default();
-    let kibibytes =
-        |line: &str| line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok();
-    table.lines().find_map(kibibytes).map_or(0, |kibibytes: u64| kibibytes.saturating_mul(1024))
+    let kibibytes = |line: &str| {
+        line.strip_prefix(field)?
+            .strip_prefix(':')?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    table
+        .lines()
+        .find_map(kibibytes)
+        .map_or(0, |kibibytes: u64| kibibytes.saturating_mul(1024))
 }
 
 fn id(paths: &[&str]) -> String {
-    first_readable(paths).unwrap_or_default().trim_end_matches('\0').trim().to_owned()
+    first_readable(paths)
+        .unwrap_or_default()
+        .trim_end_matches('\0')
+        .trim()
+        .to_owned()
 }
 
 fn first_readable(paths: &[&str]) -> Option<String> {

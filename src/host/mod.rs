@@ -77,7 +77,10 @@ impl Host {
             kubelet: Kubelet {
                 binary: "/usr/bin/kubelet".into(),
                 version: kubelet_version.parse(),
-                unit: Some(systemd::Unit { enabled: true, ..Default::default() }),
+                unit: Some(systemd::Unit {
+                    enabled: true,
+                    ..Default::default()
+                }),
                 flags_before: Vec::new(),
                 flags_after: Vec::new(),
                 environment: Default::default(),

@@ -19,7 +19,10 @@ pub struct Address {
 
 /// The addresses of interfaces that are up, oldest first within each interface and family.
 pub fn addresses() -> Vec<Address> {
-    let table = crate::disk::read("/proc/net/if_inet6").ok().flatten().unwrap_or_default();
+    let table = crate::disk::read("/proc/net/if_inet6")
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let short_lived: Vec<IpAddr> = table.lines().filter_map(short_lived_address).collect();
     let up = nix::ifaddrs::getifaddrs()
         .into_iter()
@@ -42,17 +45,26 @@ pub fn addresses() -> Vec<Address> {
 
 /// The first address on the interface of the default route, which is what a kubelet takes.
 pub fn default_address(addresses: &[Address]) -> Option<IpAddr> {
-    let routes = crate::disk::read("/proc/net/route").ok().flatten().unwrap_or_default();
+    let routes = crate::disk::read("/proc/net/route")
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let default_via = |line: &'_ str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [interface, "00000000", ..] => Some(interface.to_owned()),
         _ => None,
     };
     let interface = routes.lines().find_map(default_via)?;
-    addresses.iter().find(|address| address.interface == interface).map(|address| address.net.addr())
+    addresses
+        .iter()
+        .find(|address| address.interface == interface)
+        .map(|address| address.net.addr())
 }
 
 fn ip(address: &SockaddrStorage) -> Option<IpAddr> {
-    address.as_sockaddr_in().map(|v4| v4.ip().into()).or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+    address
+        .as_sockaddr_in()
+        .map(|v4| v4.ip().into())
+        .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
 }
 
 fn short_lived_address(line: &str) -> Option<IpAddr> {
@@ -65,7 +77,11 @@ fn short_lived_address(line: &str) -> Option<IpAddr> {
 #[cfg(test)]
 impl Address {
     pub fn sample(interface: &str, net: &str) -> Self {
-        Self { interface: interface.into(), net: net.parse().unwrap(), short_lived: false }
+        Self {
+            interface: interface.into(),
+            net: net.parse().unwrap(),
+            short_lived: false,
+        }
     }
 }
 

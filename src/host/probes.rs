@@ -52,7 +52,10 @@ impl Probes {
                 .collect(),
             swap_at_boot: swap_in_fstab(&read("/etc/fstab").unwrap_or_default()),
             cgroup_v1: unified.is_none(),
-            missing_controllers: CONTROLLERS.into_iter().filter(|name| !has_controller(name)).collect(),
+            missing_controllers: CONTROLLERS
+                .into_iter()
+                .filter(|name| !has_controller(name))
+                .collect(),
             forwarding_off: [IPV4_FORWARDING, IPV6_FORWARDING]
                 .into_iter()
                 .filter(|path| read(path).is_none_or(|value| value.trim() != "1"))
@@ -69,14 +72,18 @@ pub fn is_busy(port: u16) -> bool {
 
 /// A slow resolver counts as success: it must not hold up a join for a warning.
 pub async fn resolves(name: &NodeName) -> bool {
-    let lookup =
-        tokio::time::timeout(Duration::from_millis(100), tokio::net::lookup_host((name.as_str(), 0)));
+    let lookup = tokio::time::timeout(
+        Duration::from_millis(100),
+        tokio::net::lookup_host((name.as_str(), 0)),
+    );
     lookup.await.map_or(true, |answer| answer.is_ok())
 }
 
 fn swap_in_fstab(fstab: &str) -> Vec<String> {
     let device = |line: &str| match line.split_whitespace().collect::<Vec<_>>().as_slice() {
-        [device, _, "swap", options, ..] if !device.starts_with('#') && !options.contains("noauto") => {
+        [device, _, "swap", options, ..]
+            if !device.starts_with('#') && !options.contains("noauto") =>
+        {
             Some((*device).to_owned())
         }
         _ => None,
@@ -90,7 +97,8 @@ mod tests {
 
     #[test]
     fn only_swap_that_a_boot_turns_on_counts() {
-        let fstab = "/dev/a / ext4 defaults\n#/b none swap sw\n/c none swap sw 0 0\n/d none swap noauto";
+        let fstab =
+            "/dev/a / ext4 defaults\n#/b none swap sw\n/c none swap sw 0 0\n/d none swap noauto";
         assert_eq!(swap_in_fstab(fstab), ["/c"]);
     }
 }

@@ -116,12 +116,15 @@ impl Membership {
     /// The state of a node that has completed a join.
     pub fn joined(self) -> Result<State> {
         let problem = match self {
-            Self::Member(state) if state.spec().is_some() => return state.refuse_a_copy().map(|()| *state),
+            Self::Member(state) if state.spec().is_some() => {
+                return state.refuse_a_copy().map(|()| *state);
+            }
             Self::Member(_) => UNFINISHED,
             Self::Left => "this node has left its cluster",
             Self::Never => "nodereg does not manage this node",
         };
-        Err(Error::other(problem).fix("run `nodereg join`, or `nodereg adopt` on a node that kubeadm joined"))
+        Err(Error::other(problem)
+            .fix("run `nodereg join`, or `nodereg adopt` on a node that kubeadm joined"))
     }
 
     pub fn state(&self) -> Option<&State> {
@@ -158,8 +161,9 @@ impl State {
     pub fn parse(text: &str) -> Result<Self> {
         refuse_if_newer(text)?;
         serde_json::from_str(text).map_err(|error| {
-            Error::other(format!("{STATE_FILE} is damaged: {error}"))
-                .fix("remove it and run `nodereg adopt`, which rebuilds it; the kubelet is not affected")
+            Error::other(format!("{STATE_FILE} is damaged: {error}")).fix(
+                "remove it and run `nodereg adopt`, which rebuilds it; the kubelet is not affected",
+            )
         })
     }
 
@@ -178,7 +182,9 @@ impl State {
 
     /// Whatever can be read, for a reset: also after a node has left. Only a newer release's file is an error.
     pub fn last_known() -> Result<Option<Self>> {
-        let Some(text) = disk::read(STATE_FILE).ok().flatten() else { return Ok(None) };
+        let Some(text) = disk::read(STATE_FILE).ok().flatten() else {
+            return Ok(None);
+        };
         let state = Self::parse(&text);
         if let Some(error) = state.as_ref().err().filter(|_| disk::exists(MEMBER_MARKER)) {
             refuse_if_newer(&text)?;
@@ -202,12 +208,17 @@ impl State {
     }
 
     pub fn require_applied(&self) -> Result<&Applied> {
-        self.applied.as_ref().filter(|_| self.joined).ok_or_else(|| Error::other(UNFINISHED))
+        self.applied
+            .as_ref()
+            .filter(|_| self.joined)
+            .ok_or_else(|| Error::other(UNFINISHED))
     }
 
     /// The last rollback, if it undid the change with this digest.
     pub fn rollback_of(&self, digest: &str) -> Option<&Rollback> {
-        self.last_rollback.as_ref().filter(|rollback| rollback.change.as_deref() == Some(digest))
+        self.last_rollback
+            .as_ref()
+            .filter(|rollback| rollback.change.as_deref() == Some(digest))
     }
 
     /// `kubeadm reset` removes these two, so without them a missing kubelet file is not an accident.
@@ -217,7 +228,8 @@ impl State {
 
     /// Queues an Event. In a long outage the oldest give way.
     pub fn announce(&mut self, warning: bool, reason: &str, message: impl Display) {
-        self.outbox.drain(..self.outbox.len().saturating_sub(MAX_OUTBOX - 1));
+        self.outbox
+            .drain(..self.outbox.len().saturating_sub(MAX_OUTBOX - 1));
         self.outbox.push(Notice {
             time: Timestamp::now(),
             warning,
@@ -276,12 +288,22 @@ mod tests {
 
     #[test]
     fn every_format_version_has_a_sample_that_opens_whole() {
-        assert!(SAMPLES.iter().map(|(version, _)| *version).eq(1..=FORMAT_VERSION));
+        assert!(
+            SAMPLES
+                .iter()
+                .map(|(version, _)| *version)
+                .eq(1..=FORMAT_VERSION)
+        );
         for (version, text) in SAMPLES {
             let state = State::parse(text).unwrap();
-            assert!(state.spec().is_some() && state.journal.is_some() && state.last_rollback.is_some());
             assert!(
-                holds(&serde_json::json!(state), &serde_json::from_str(text).unwrap()),
+                state.spec().is_some() && state.journal.is_some() && state.last_rollback.is_some()
+            );
+            assert!(
+                holds(
+                    &serde_json::json!(state),
+                    &serde_json::from_str(text).unwrap()
+                ),
                 "version {version}"
             );
         }
@@ -290,7 +312,10 @@ mod tests {
     #[test]
     fn a_newer_or_damaged_file_is_refused_with_the_way_out() {
         let refusal = |text: &str| State::parse(text).unwrap_err().to_string();
-        assert!(refusal(&format!("{{\"formatVersion\": {}}}", FORMAT_VERSION + 1)).contains("newer nodereg"));
+        assert!(
+            refusal(&format!("{{\"formatVersion\": {}}}", FORMAT_VERSION + 1))
+                .contains("newer nodereg")
+        );
         assert!(refusal(&SAMPLES[0].1[..500]).contains("nodereg adopt"));
     }
 }

@@ -40,7 +40,9 @@ pub struct Process {
 
 impl Process {
     pub fn is_alive(&self) -> bool {
-        self.read("stat").rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
+        self.read("stat")
+            .rsplit_once(") ")
+            .is_some_and(|(_, rest)| !rest.starts_with(['Z', 'X']))
     }
 
     /// Whether the file has been as it is now since before this process started.
@@ -50,12 +52,20 @@ impl Process {
 
     pub fn flags(&self) -> Vec<Flag> {
         flag::parse_words(
-            &self.read("cmdline").split_terminator('\0').skip(1).map(str::to_owned).collect::<Vec<_>>(),
+            &self
+                .read("cmdline")
+                .split_terminator('\0')
+                .skip(1)
+                .map(str::to_owned)
+                .collect::<Vec<_>>(),
         )
     }
 
     fn read(&self, file: &str) -> String {
-        crate::disk::read(format!("/proc/{}/{file}", self.pid)).ok().flatten().unwrap_or_default()
+        crate::disk::read(format!("/proc/{}/{file}", self.pid))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
     }
 }
 
@@ -63,8 +73,15 @@ impl Unit {
     /// `None` if systemd has no such unit.
     pub async fn observe() -> Result<Option<Self>> {
         let text = systemctl(&["show", PROPERTIES, UNIT], QUICK).await?;
-        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
-        Ok(Self::parse(&text, SystemTime::now().checked_sub(uptime).unwrap_or(SystemTime::UNIX_EPOCH)))
+        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC)
+            .map(Duration::from)
+            .unwrap_or_default();
+        Ok(Self::parse(
+            &text,
+            SystemTime::now()
+                .checked_sub(uptime)
+                .unwrap_or(SystemTime::UNIX_EPOCH),
+        ))
     }
 
     pub async fn require() -> Result<Self> {
@@ -75,22 +92,37 @@ impl Unit {
 
     pub fn parse(text: &str, boot: SystemTime) -> Option<Self> {
         let all = |name: &'static str| {
-            text.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
+            text.lines()
+                .filter_map(move |line| line.strip_prefix(name)?.strip_prefix('='))
         };
         let one = |name: &'static str| all(name).next().unwrap_or_default();
-        let argv = one("ExecStart").split_once("argv[]=").and_then(|(_, rest)| rest.split(" ; ").next());
-        let assignment =
-            |word: String| word.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let started =
-            Duration::from_micros(one("ExecMainStartTimestampMonotonic").parse().unwrap_or_default());
+        let argv = one("ExecStart")
+            .split_once("argv[]=")
+            .and_then(|(_, rest)| rest.split(" ; ").next());
+        let assignment = |word: String| {
+            word.split_once('=')
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        };
+        let started = Duration::from_micros(
+            one("ExecMainStartTimestampMonotonic")
+                .parse()
+                .unwrap_or_default(),
+        );
         let pid = one("MainPID").parse().ok().filter(|pid| *pid != 0);
         (one("LoadState") == "loaded").then(|| Self {
             enabled: one("UnitFileState").starts_with("enabled"),
             active: !["inactive", "failed"].contains(&one("ActiveState")),
             needs_reload: one("NeedDaemonReload") == "yes",
             invocation: one("InvocationID").to_owned(),
-            process: pid.map(|pid| Process { pid, started: boot + started }),
-            command: argv.unwrap_or_default().split_whitespace().map(str::to_owned).collect(),
+            process: pid.map(|pid| Process {
+                pid,
+                started: boot + started,
+            }),
+            command: argv
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(str::to_owned)
+                .collect(),
             environment: envfile::split_words(one("Environment"))
                 .into_iter()
                 .filter_map(assignment)
@@ -121,7 +153,14 @@ pub async fn stop_kubelet() -> Result<()> {
 /// What one start of the kubelet logged.
 pub async fn kubelet_log(invocation: &str) -> Result<String> {
     let filter = format!("_SYSTEMD_INVOCATION_ID={invocation}");
-    let args = ["--no-pager", "--quiet", "--all", "--output=cat", "--lines=1000", &filter];
+    let args = [
+        "--no-pager",
+        "--quiet",
+        "--all",
+        "--output=cat",
+        "--lines=1000",
+        &filter,
+    ];
     command::stdout(&mut command::new("journalctl", args), QUICK).await
 }
 
@@ -139,8 +178,14 @@ mod tests {
         assert_eq!(unit.command, ["/opt/kubelet", "$A", "--v=2"]);
         assert_eq!(unit.environment["A"], "--x=1 --y=2");
         assert_eq!(unit.environment_files, ["/a b", "/c"].map(PathBuf::from));
-        assert_eq!(unit.process.unwrap().started, SystemTime::UNIX_EPOCH + Duration::from_secs(2));
+        assert_eq!(
+            unit.process.unwrap().started,
+            SystemTime::UNIX_EPOCH + Duration::from_secs(2)
+        );
         assert!(unit.active && !unit.enabled);
-        assert_eq!(Unit::parse("LoadState=not-found", SystemTime::UNIX_EPOCH), None);
+        assert_eq!(
+            Unit::parse("LoadState=not-found", SystemTime::UNIX_EPOCH),
+            None
+        );
     }
 }

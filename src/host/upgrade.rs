@@ -35,8 +35,19 @@ impl Upgrade {
 
 pub fn latest() -> Option<Upgrade> {
     let upgrade = |entry: std::fs::DirEntry| {
-        let name = entry.file_name().into_string().ok().filter(|name| name.starts_with(PREFIX))?;
-        Some(Upgrade { name, time: disk::modified(entry.path().join("config.yaml"))? })
+        let name = entry
+            .file_name()
+            .into_string()
+            .ok()
+            .filter(|name| name.starts_with(PREFIX))?;
+        Some(Upgrade {
+            name,
+            time: disk::modified(entry.path().join("config.yaml"))?,
+        })
     };
-    std::fs::read_dir(BACKUPS).ok()?.flatten().filter_map(upgrade).max_by_key(|upgrade| upgrade.time)
+    std::fs::read_dir(BACKUPS)
+        .ok()?
+        .flatten()
+        .filter_map(upgrade)
+        .max_by_key(|upgrade| upgrade.time)
 }

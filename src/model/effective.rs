@@ -18,19 +18,27 @@ pub struct Setting {
 }
 
 const fn setting(flag: &'static str, field: &'static str, default: &'static str) -> Setting {
-    Setting { flag, field, default }
+    Setting {
+        flag,
+        field,
+        default,
+    }
 }
 
 pub const CGROUP_DRIVER: Setting = setting("cgroup-driver", "cgroupDriver", "cgroupfs");
 pub const CPU_MANAGER_POLICY: Setting = setting("cpu-manager-policy", "cpuManagerPolicy", "");
-pub const MEMORY_MANAGER_POLICY: Setting = setting("memory-manager-policy", "memoryManagerPolicy", "");
+pub const MEMORY_MANAGER_POLICY: Setting =
+    setting("memory-manager-policy", "memoryManagerPolicy", "");
 /// Its default depends on the version.
 pub const FAIL_CGROUP_V1: Setting = setting("fail-cgroupv1", "failCgroupV1", "");
 pub const FAIL_SWAP_ON: Setting = setting("fail-swap-on", "failSwapOn", "true");
 const HEALTHZ_ADDRESS: Setting = setting("healthz-bind-address", "healthzBindAddress", "127.0.0.1");
 const HEALTHZ_PORT: Setting = setting("healthz-port", "healthzPort", "10248");
-pub const ATTACH_DETACH: Setting =
-    setting("enable-controller-attach-detach", "enableControllerAttachDetach", "true");
+pub const ATTACH_DETACH: Setting = setting(
+    "enable-controller-attach-detach",
+    "enableControllerAttachDetach",
+    "true",
+);
 pub const MAX_PODS: Setting = setting("max-pods", "maxPods", "110");
 pub const PODS_PER_CORE: Setting = setting("pods-per-core", "podsPerCore", "0");
 pub const PROVIDER_ID: Setting = setting("provider-id", "providerID", "");
@@ -38,7 +46,8 @@ pub const REGISTER_NODE: Setting = setting("register-node", "registerNode", "tru
 pub const PORT: Setting = setting("port", "port", "10250");
 const READ_ONLY_PORT: Setting = setting("read-only-port", "readOnlyPort", "0");
 pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
-pub const RUNTIME_ENDPOINT: Setting = setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
+pub const RUNTIME_ENDPOINT: Setting =
+    setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
 
 #[derive(Clone, Debug, Default)]
 pub struct Effective {
@@ -72,7 +81,9 @@ impl Effective {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = u16> {
-        [PORT, HEALTHZ_PORT, READ_ONLY_PORT].into_iter().filter_map(|setting| self.port(setting))
+        [PORT, HEALTHZ_PORT, READ_ONLY_PORT]
+            .into_iter()
+            .filter_map(|setting| self.port(setting))
     }
 
     pub fn healthz(&self) -> Option<SocketAddr> {

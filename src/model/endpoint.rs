@@ -17,8 +17,15 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn of_url(url: &http::Uri) -> Self {
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
-        Self { host, port: url.port_u16().unwrap_or(443) }
+        let host = url
+            .host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
+            .to_ascii_lowercase();
+        Self {
+            host,
+            port: url.port_u16().unwrap_or(443),
+        }
     }
 
     pub fn ip(&self) -> Option<IpAddr> {
@@ -36,15 +43,25 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
         let bare = lower.trim_start_matches("https://").trim_end_matches('/');
-        let authority = bare.parse::<http::uri::Authority>().ok().filter(|_| !bare.contains('@'));
+        let authority = bare
+            .parse::<http::uri::Authority>()
+            .ok()
+            .filter(|_| !bare.contains('@'));
         let endpoint = authority.and_then(|authority| {
             let host = authority.host().trim_matches(['[', ']']).to_owned();
             let valid = host.parse::<IpAddr>().is_ok()
                 || super::name::is_subdomain(&host.trim_end_matches('.').replace('_', "-"));
-            Some(Self { host, port: authority.port_u16().filter(|port| valid && *port != 0)? })
+            Some(Self {
+                host,
+                port: authority.port_u16().filter(|port| valid && *port != 0)?,
+            })
         });
         endpoint.ok_or_else(|| {
-            let text = if super::secret::is_certificate_key(bare) { "<hidden>" } else { text };
+            let text = if super::secret::is_certificate_key(bare) {
+                "<hidden>"
+            } else {
+                text
+            };
             Error::config(format!("{text:?} is not an API server address"))
                 .fix("write host:port, such as 192.0.2.10:6443 or [2001:db8::1]:6443")
         })
@@ -69,7 +86,11 @@ pub struct CriSocket(PathBuf);
 impl CriSocket {
     /// The sockets that kubeadm looks for.
     pub fn known() -> [Self; 3] {
-        [Self::default(), Self("/var/run/crio/crio.sock".into()), Self("/var/run/cri-dockerd.sock".into())]
+        [
+            Self::default(),
+            Self("/var/run/crio/crio.sock".into()),
+            Self("/var/run/cri-dockerd.sock".into()),
+        ]
     }
 
     pub fn path(&self) -> &Path {
@@ -118,10 +139,21 @@ mod tests {
 
     #[test]
     fn endpoints_need_a_host_and_a_port() {
-        assert_eq!("HTTPS://[::1]:6443/".parse::<Endpoint>().unwrap().url(), "https://[::1]:6443");
-        for bad in
-            ["cp", "cp:", ":6443", "cp:https", "cp:70000", "http://cp:6443", "u@cp:1", "::1:6443", "$cp:1"]
-        {
+        assert_eq!(
+            "HTTPS://[::1]:6443/".parse::<Endpoint>().unwrap().url(),
+            "https://[::1]:6443"
+        );
+        for bad in [
+            "cp",
+            "cp:",
+            ":6443",
+            "cp:https",
+            "cp:70000",
+            "http://cp:6443",
+            "u@cp:1",
+            "::1:6443",
+            "$cp:1",
+        ] {
             assert!(bad.parse::<Endpoint>().is_err(), "{bad}");
         }
     }
@@ -129,7 +161,10 @@ mod tests {
     #[test]
     fn sockets_are_absolute_unix_paths() {
         for good in ["/run/a.sock", "unix:///run/a.sock", "UNIX:/run/a.sock"] {
-            assert_eq!(good.parse::<CriSocket>().unwrap().to_string(), "unix:///run/a.sock");
+            assert_eq!(
+                good.parse::<CriSocket>().unwrap().to_string(),
+                "unix:///run/a.sock"
+            );
         }
         for bad in ["tcp://127.0.0.1:1", "run/a.sock", "unix://run/a.sock"] {
             assert!(bad.parse::<CriSocket>().is_err(), "{bad}");

@@ -15,11 +15,16 @@ const SPECIAL: [char; 4] = ['"', '\\', '$', '`'];
 /// One line and nothing else, because `kubeadm upgrade` reads the file naively.
 pub fn format(flags: &[Flag]) -> String {
     let words = flags.iter().map(|flag| quote_word(&flag.to_string()));
-    format!("{VARIABLE}=\"{}\"\n", escape(&super::join(words, " "), &SPECIAL))
+    format!(
+        "{VARIABLE}=\"{}\"\n",
+        escape(&super::join(words, " "), &SPECIAL)
+    )
 }
 
 pub fn parse(text: &str) -> Vec<Flag> {
-    flag::parse_words(&split_words(variables(text).get(VARIABLE).map_or("", String::as_str)))
+    flag::parse_words(&split_words(
+        variables(text).get(VARIABLE).map_or("", String::as_str),
+    ))
 }
 
 fn quote_word(word: &str) -> String {
@@ -31,7 +36,9 @@ fn quote_word(word: &str) -> String {
 }
 
 fn escape(text: &str, special: &[char]) -> String {
-    text.chars().flat_map(|c| special.contains(&c).then_some('\\').into_iter().chain([c])).collect()
+    text.chars()
+        .flat_map(|c| special.contains(&c).then_some('\\').into_iter().chain([c]))
+        .collect()
 }
 
 /// systemd's first pass: the variables of an `EnvironmentFile=`.
@@ -40,10 +47,13 @@ pub fn variables(text: &str) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
     loop {
         while chars.next_if(char::is_ascii_whitespace).is_some() {}
-        let Some(first) = chars.peek() else { return variables };
+        let Some(first) = chars.peek() else {
+            return variables;
+        };
         let comment = "#;".contains(*first);
         let name: String =
-            std::iter::from_fn(|| chars.next_if(|c| *c != '\n' && (comment || *c != '='))).collect();
+            std::iter::from_fn(|| chars.next_if(|c| *c != '\n' && (comment || *c != '=')))
+                .collect();
         if chars.next() == Some('=') {
             variables.insert(name.trim_end().to_owned(), value(&mut chars));
         }
@@ -55,7 +65,9 @@ fn value(chars: &mut Peekable<Chars<'_>>) -> String {
     let mut value = String::new();
     loop {
         while chars.next_if(|c| " \t".contains(*c)).is_some() {}
-        let Some(quote) = chars.next_if(|c| "\"'".contains(*c)) else { break };
+        let Some(quote) = chars.next_if(|c| "\"'".contains(*c)) else {
+            break;
+        };
         while let Some(c) = chars.next().filter(|c| *c != quote) {
             let escapes = quote == '"' && c == '\\';
             match chars.next_if(|next| escapes && (SPECIAL.contains(next) || *next == '\n')) {
@@ -66,7 +78,11 @@ fn value(chars: &mut Peekable<Chars<'_>>) -> String {
     }
     let mut bare = String::new();
     while let Some(c) = chars.next().filter(|c| !"\r\n".contains(*c)) {
-        bare.extend(if c == '\\' { chars.next().filter(|next| *next != '\n') } else { Some(c) });
+        bare.extend(if c == '\\' {
+            chars.next().filter(|next| *next != '\n')
+        } else {
+            Some(c)
+        });
     }
     value + bare.trim_end()
 }
@@ -100,7 +116,10 @@ mod tests {
 
     #[test]
     fn writes_the_form_that_systemd_is_known_to_deliver() {
-        let flags = [Flag::new("v", "1"), Flag::new("provider-id", r#"a b"c\d$HOME"#)];
+        let flags = [
+            Flag::new("v", "1"),
+            Flag::new("provider-id", r#"a b"c\d$HOME"#),
+        ];
         assert_eq!(
             format(&flags).trim_end(),
             r#"KUBELET_KUBEADM_ARGS="--v=1 \"--provider-id=a b\\\"c\\\\d\$HOME\"""#
@@ -110,10 +129,21 @@ mod tests {
 
     #[test]
     fn reads_files_as_people_write_them() {
-        let read =
-            variables("# A=0\r\n; B=0\nnoise\n A = --x=\"a b\" \\\n --y \r\nB='$x \\'\nC=\nD=\"1\\\n2\\t\"");
-        let wanted = [("A", "--x=\"a b\"  --y"), ("B", "$x \\"), ("C", ""), ("D", "12\\t")];
-        assert_eq!(read, wanted.map(|(name, value)| (name.to_owned(), value.to_owned())).into());
+        let read = variables(
+            "# A=0\r\n; B=0\nnoise\n A = --x=\"a b\" \\\n --y \r\nB='$x \\'\nC=\nD=\"1\\\n2\\t\"",
+        );
+        let wanted = [
+            ("A", "--x=\"a b\"  --y"),
+            ("B", "$x \\"),
+            ("C", ""),
+            ("D", "12\\t"),
+        ];
+        assert_eq!(
+            read,
+            wanted
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .into()
+        );
         assert_eq!(split_words(&read["A"]), ["--x=a b", "--y"]);
     }
 

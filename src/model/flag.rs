@@ -47,7 +47,10 @@ pub struct Flag {
 impl Flag {
     /// The kubelet takes `_` for `-`, so names are kept in the one spelling.
     pub fn new(name: &str, value: impl Into<String>) -> Self {
-        Self { name: name.trim_start_matches(['-', '_']).replace('_', "-"), value: value.into() }
+        Self {
+            name: name.trim_start_matches(['-', '_']).replace('_', "-"),
+            value: value.into(),
+        }
     }
 
     /// Repeats of these flags add up; of any other, the last one wins.
@@ -57,7 +60,9 @@ impl Flag {
 
     /// The minor that removed this flag, if `kubelet` is that new.
     pub fn removed_in(&self, kubelet: &Version) -> Option<u64> {
-        let (minor, _) = REMOVED.iter().find(|(_, names)| names.contains(&self.name.as_str()))?;
+        let (minor, _) = REMOVED
+            .iter()
+            .find(|(_, names)| names.contains(&self.name.as_str()))?;
         (kubelet.minor() >= *minor).then_some(*minor)
     }
 }
@@ -75,16 +80,22 @@ pub fn parse_words(words: &[String]) -> Vec<Flag> {
     while let Some(word) = words.next() {
         flags.push(match word.split_once('=') {
             Some((name, value)) => Flag::new(name, value),
-            None => {
-                Flag::new(word, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str))
-            }
+            None => Flag::new(
+                word,
+                words
+                    .next_if(|next| !next.starts_with('-'))
+                    .map_or("true", String::as_str),
+            ),
         });
     }
     flags
 }
 
 pub fn values<'a>(flags: &'a [Flag], name: &str) -> impl Iterator<Item = &'a str> {
-    flags.iter().filter(move |flag| flag.name == name).map(|flag| flag.value.as_str())
+    flags
+        .iter()
+        .filter(move |flag| flag.name == name)
+        .map(|flag| flag.value.as_str())
 }
 
 pub fn last<'a>(flags: &'a [Flag], name: &str) -> Option<&'a str> {
@@ -92,14 +103,21 @@ pub fn last<'a>(flags: &'a [Flag], name: &str) -> Option<&'a str> {
 }
 
 pub fn node_ips(flags: &[Flag]) -> Vec<IpAddr> {
-    super::split_list(last(flags, NODE_IP).unwrap_or_default()).filter_map(|ip| ip.parse().ok()).collect()
+    super::split_list(last(flags, NODE_IP).unwrap_or_default())
+        .filter_map(|ip| ip.parse().ok())
+        .collect()
 }
 
 /// The flags of a static pod's program.
 pub fn of_pod(pod: &Value) -> Vec<Flag> {
     let container = &pod["spec"]["containers"][0];
-    let words = ["command", "args"].into_iter().filter_map(|list| container[list].as_array()).flatten();
-    let flags = words.filter_map(Value::as_str).skip_while(|word| !word.starts_with('-'));
+    let words = ["command", "args"]
+        .into_iter()
+        .filter_map(|list| container[list].as_array())
+        .flatten();
+    let flags = words
+        .filter_map(Value::as_str)
+        .skip_while(|word| !word.starts_with('-'));
     parse_words(&flags.map(Into::into).collect::<Vec<_>>())
 }
 
@@ -118,7 +136,14 @@ mod tests {
 
     #[test]
     fn reads_every_spelling_of_a_flag() {
-        let words = ["--node_ip", "192.0.2.1", "--fail-swap-on", "-v=2", "--a=b=c"].map(String::from);
+        let words = [
+            "--node_ip",
+            "192.0.2.1",
+            "--fail-swap-on",
+            "-v=2",
+            "--a=b=c",
+        ]
+        .map(String::from);
         assert_eq!(
             crate::model::join(parse_words(&words), " "),
             "--node-ip=192.0.2.1 --fail-swap-on=true --v=2 --a=b=c"
@@ -127,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_flag_is_removed_from_its_minor_on() {
-        let removed = |version: &str| Flag::new("cloud_config", "x").removed_in(&version.parse().unwrap());
+        let removed =
+            |version: &str| Flag::new("cloud_config", "x").removed_in(&version.parse().unwrap());
         assert_eq!(
             [removed("1.33.9"), removed("1.34.0-rc.0"), removed("1.50.0")],
             [None, Some(34), Some(34)]

@@ -56,7 +56,9 @@ const TABLE: &[Row] = &[
 ];
 
 fn row(gate: &str, version: &Version) -> Option<&'static Row> {
-    TABLE.iter().rfind(|row| row.gate == gate && row.since <= version.release())
+    TABLE
+        .iter()
+        .rfind(|row| row.gate == gate && row.since <= version.release())
 }
 
 /// Explicit gate settings. Gates outside the table are carried and never judged.
@@ -75,13 +77,24 @@ impl Gates {
                         .fix("write Name=true or Name=false")
                 })
         };
-        super::split_list(text).map(setting).collect::<Result<_>>().map(Self)
+        super::split_list(text)
+            .map(setting)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// Reads the `featureGates` of a KubeletConfiguration.
     pub fn of_config(config: &serde_json::Value) -> Self {
-        let settings = config.get("featureGates").and_then(|gates| gates.as_object()).into_iter().flatten();
-        Self(settings.filter_map(|(gate, value)| Some((gate.clone(), value.as_bool()?))).collect())
+        let settings = config
+            .get("featureGates")
+            .and_then(|gates| gates.as_object())
+            .into_iter()
+            .flatten();
+        Self(
+            settings
+                .filter_map(|(gate, value)| Some((gate.clone(), value.as_bool()?)))
+                .collect(),
+        )
     }
 
     /// Adds up every `--feature-gates`. The kubelet itself reports one that does not parse.
@@ -102,19 +115,28 @@ impl Gates {
     }
 
     pub fn enabled(&self, gate: &str, version: &Version) -> bool {
-        let Some(row) = row(gate, version) else { return false };
+        let Some(row) = row(gate, version) else {
+            return false;
+        };
         let umbrella = match row.stage {
             Alpha => self.0.get("AllAlpha"),
             Beta => self.0.get("AllBeta"),
             Stable | Deprecated => None,
         };
-        self.0.get(gate).or(umbrella).copied().filter(|_| !row.locked).unwrap_or(row.default)
+        self.0
+            .get(gate)
+            .or(umbrella)
+            .copied()
+            .filter(|_| !row.locked)
+            .unwrap_or(row.default)
     }
 
     /// The settings on which this version exits, each with the reason. Removing them mends it.
     pub fn refused(&self, version: &Version) -> Vec<(&str, Error)> {
         let reason = |gate: &str, value: bool| match row(gate, version) {
-            None if TABLE.iter().any(|row| row.gate == gate) => Some(format!("is unknown to {version}")),
+            None if TABLE.iter().any(|row| row.gate == gate) => {
+                Some(format!("is unknown to {version}"))
+            }
             Some(row) if row.locked && row.default != value => {
                 Some(format!("is locked to {} in {version}", row.default))
             }
@@ -128,17 +150,26 @@ impl Gates {
             let error = Error::config(format!("feature gate {gate} {}", reason(gate, *value)?));
             Some(error.fix(format!("remove {gate}={value}")))
         };
-        self.0.iter().filter_map(|setting| Some((setting.0.as_str(), refusal(setting)?))).collect()
+        self.0
+            .iter()
+            .filter_map(|setting| Some((setting.0.as_str(), refusal(setting)?)))
+            .collect()
     }
 
     pub fn check(&self, version: &Version) -> Result<()> {
-        self.refused(version).into_iter().next().map_or(Ok(()), |(_, error)| Err(error))
+        self.refused(version)
+            .into_iter()
+            .next()
+            .map_or(Ok(()), |(_, error)| Err(error))
     }
 }
 
 impl std::fmt::Display for Gates {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&super::join(self.0.iter().map(|(gate, value)| format!("{gate}={value}")), ","))
+        f.write_str(&super::join(
+            self.0.iter().map(|(gate, value)| format!("{gate}={value}")),
+            ",",
+        ))
     }
 }
 
@@ -152,14 +183,23 @@ mod tests {
 
     #[test]
     fn rows_are_in_release_order() {
-        assert!(TABLE.windows(2).all(|pair| pair[0].gate != pair[1].gate || pair[0].since < pair[1].since));
+        assert!(
+            TABLE
+                .windows(2)
+                .all(|pair| pair[0].gate != pair[1].gate || pair[0].since < pair[1].since)
+        );
     }
 
     #[test]
     fn dependencies_are_enforced_from_1_35() {
         let off = format!("{MATCH_LABEL_KEYS}=false");
         assert!(check(&off, "1.34.3").is_ok());
-        assert!(check(&off, "1.35.0").unwrap_err().message.contains(SELECTOR_MERGE));
+        assert!(
+            check(&off, "1.35.0")
+                .unwrap_err()
+                .message
+                .contains(SELECTOR_MERGE)
+        );
         assert!(check(&format!("{off},{SELECTOR_MERGE}=false"), "1.35.0").is_ok());
     }
 

@@ -36,10 +36,17 @@ pub struct Conventions {
 
 impl Conventions {
     pub fn of(kubeadm: &Version, image_repository: &str, node_local_socket: Option<bool>) -> Self {
-        let row = TABLE.iter().rfind(|row| row.since <= kubeadm.minor()).unwrap_or(&TABLE[0]);
+        let row = TABLE
+            .iter()
+            .rfind(|row| row.since <= kubeadm.minor())
+            .unwrap_or(&TABLE[0]);
         Self {
-            socket_in_flag: !node_local_socket.filter(|_| row.gate_settable).unwrap_or(row.node_local_socket),
-            pause_image: row.pause_tag.map(|tag| format!("{image_repository}/pause:{tag}")),
+            socket_in_flag: !node_local_socket
+                .filter(|_| row.gate_settable)
+                .unwrap_or(row.node_local_socket),
+            pause_image: row
+                .pause_tag
+                .map(|tag| format!("{image_repository}/pause:{tag}")),
         }
     }
 }
@@ -56,8 +63,12 @@ const REPLACED_PHASES: [(u64, &str); 6] = [
 ];
 const V1BETA4_FROM: u64 = 31;
 /// The default of kubeadm's gate `ControlPlaneKubeletLocalMode`, and whether a cluster can change it.
-const LOCAL_MODE: [(u64, bool, bool); 4] =
-    [(0, false, false), (31, false, true), (33, true, true), (35, true, false)];
+const LOCAL_MODE: [(u64, bool, bool); 4] = [
+    (0, false, false),
+    (31, false, true),
+    (33, true, true),
+    (35, true, false),
+];
 
 /// How one kubeadm joins a control plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +81,10 @@ pub struct ControlPlaneJoin {
 impl ControlPlaneJoin {
     pub fn of(kubeadm: &Version, local_mode: Option<bool>) -> Self {
         let minor = kubeadm.minor();
-        let (_, default, settable) = LOCAL_MODE.into_iter().rfind(|row| row.0 <= minor).unwrap_or_default();
+        let (_, default, settable) = LOCAL_MODE
+            .into_iter()
+            .rfind(|row| row.0 <= minor)
+            .unwrap_or_default();
         Self {
             minor,
             api_version: if minor >= V1BETA4_FROM {
@@ -83,7 +97,10 @@ impl ControlPlaneJoin {
     }
 
     pub fn phases_besides_etcd(self) -> impl Iterator<Item = &'static str> {
-        REPLACED_PHASES.into_iter().filter(move |(since, _)| *since <= self.minor).map(|(_, phase)| phase)
+        REPLACED_PHASES
+            .into_iter()
+            .filter(move |(since, _)| *since <= self.minor)
+            .map(|(_, phase)| phase)
     }
 }
 
@@ -93,11 +110,18 @@ mod tests {
 
     #[test]
     fn the_clusters_gate_counts_only_while_it_can_be_set() {
-        let in_flag =
-            |version: &str, gate| Conventions::of(&version.parse().unwrap(), "r", gate).socket_in_flag;
-        assert!(in_flag("1.31.4", Some(true)) && in_flag("1.33.4", None) && in_flag("1.35.0", Some(false)));
+        let in_flag = |version: &str, gate| {
+            Conventions::of(&version.parse().unwrap(), "r", gate).socket_in_flag
+        };
         assert!(
-            !in_flag("1.33.4", Some(true)) && !in_flag("1.34.3", None) && !in_flag("1.36.0", Some(false))
+            in_flag("1.31.4", Some(true))
+                && in_flag("1.33.4", None)
+                && in_flag("1.35.0", Some(false))
+        );
+        assert!(
+            !in_flag("1.33.4", Some(true))
+                && !in_flag("1.34.3", None)
+                && !in_flag("1.36.0", Some(false))
         );
     }
 }

@@ -9,8 +9,10 @@ use crate::error::{Error, Result};
 pub type Labels = BTreeMap<String, String>;
 
 /// The labels of a control plane. Their values are empty.
-pub const CONTROL_PLANE: [&str; 2] =
-    [super::taint::CONTROL_PLANE_ROLE, "node.kubernetes.io/exclude-from-external-load-balancers"];
+pub const CONTROL_PLANE: [&str; 2] = [
+    super::taint::CONTROL_PLANE_ROLE,
+    "node.kubernetes.io/exclude-from-external-load-balancers",
+];
 
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
@@ -31,9 +33,13 @@ const KUBELET_KEYS: [&str; 10] = [
 pub fn node_may_set(key: &str) -> bool {
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
     let within = |domain: &&str| {
-        prefix.strip_suffix(domain).is_some_and(|subdomain| subdomain.is_empty() || subdomain.ends_with('.'))
+        prefix
+            .strip_suffix(domain)
+            .is_some_and(|subdomain| subdomain.is_empty() || subdomain.ends_with('.'))
     };
-    !RESERVED_DOMAINS.iter().any(within) || KUBELET_DOMAINS.iter().any(within) || KUBELET_KEYS.contains(&key)
+    !RESERVED_DOMAINS.iter().any(within)
+        || KUBELET_DOMAINS.iter().any(within)
+        || KUBELET_KEYS.contains(&key)
 }
 
 /// Reads the value of `--node-labels`.
@@ -57,7 +63,10 @@ pub fn of_flags(flags: &[Flag]) -> Result<Labels> {
 }
 
 pub fn format_list(labels: &Labels) -> String {
-    super::join(labels.iter().map(|(key, value)| format!("{key}={value}")), ",")
+    super::join(
+        labels.iter().map(|(key, value)| format!("{key}={value}")),
+        ",",
+    )
 }
 
 pub fn refusal(node: &NodeName, key: &str, value: &str) -> String {
@@ -87,9 +96,12 @@ mod tests {
         ] {
             assert!(node_may_set(key), "{key}");
         }
-        for key in
-            ["node-role.kubernetes.io/worker", "foo.k8s.io/a", "kubernetes.io/role", "anode.kubernetes.io/a"]
-        {
+        for key in [
+            "node-role.kubernetes.io/worker",
+            "foo.k8s.io/a",
+            "kubernetes.io/role",
+            "anode.kubernetes.io/a",
+        ] {
             assert!(!node_may_set(key), "{key}");
         }
     }

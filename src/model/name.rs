@@ -29,8 +29,12 @@ impl FromStr for NodeName {
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_ascii_lowercase();
         if name.len() > MAX_SEGMENT {
-            return Err(Error::config(format!("{text:?} is too long for the kubernetes.io/hostname label"))
-                .fix(format!("use a node name of at most {MAX_SEGMENT} characters")));
+            return Err(Error::config(format!(
+                "{text:?} is too long for the kubernetes.io/hostname label"
+            ))
+            .fix(format!(
+                "use a node name of at most {MAX_SEGMENT} characters"
+            )));
         }
         if is_subdomain(&name) {
             return Ok(Self(name));
@@ -72,7 +76,8 @@ fn is_segment(text: &str) -> bool {
     text.len() <= MAX_SEGMENT && is_word(text, &['-', '_', '.'])
 }
 
-const SEGMENT_RULE: &str = "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end";
+const SEGMENT_RULE: &str =
+    "up to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end";
 
 pub fn check_key(key: &str) -> Result<()> {
     let valid = match key.split_once('/') {
@@ -82,8 +87,11 @@ pub fn check_key(key: &str) -> Result<()> {
     if valid {
         return Ok(());
     }
-    Err(Error::config(format!("{key:?} is not a valid key"))
-        .fix(format!("use an optional lower-case prefix such as example.com/, then {SEGMENT_RULE}")))
+    Err(
+        Error::config(format!("{key:?} is not a valid key")).fix(format!(
+            "use an optional lower-case prefix such as example.com/, then {SEGMENT_RULE}"
+        )),
+    )
 }
 
 pub fn check_value(value: &str) -> Result<()> {
@@ -99,8 +107,14 @@ mod tests {
 
     #[test]
     fn names_are_lower_cased_and_bad_ones_get_a_suggestion() {
-        assert_eq!(" Web-01.Example ".parse::<NodeName>().unwrap().as_str(), "web-01.example");
-        assert_eq!("web_01".parse::<NodeName>().unwrap_err().fix.unwrap(), "use \"web-01\"");
+        assert_eq!(
+            " Web-01.Example ".parse::<NodeName>().unwrap().as_str(),
+            "web-01.example"
+        );
+        assert_eq!(
+            "web_01".parse::<NodeName>().unwrap_err().fix.unwrap(),
+            "use \"web-01\""
+        );
         for bad in ["", "-a", "a..b", "a b", &"a".repeat(64)] {
             assert!(bad.parse::<NodeName>().is_err(), "{bad}");
         }

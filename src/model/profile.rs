@@ -11,8 +11,10 @@ use crate::error::{Error, Result};
 pub const REPORT_FREQUENCY: &str = "5m";
 
 pub const GRACE_FLAG: &str = "node-monitor-grace-period";
-pub const TOLERATION_FLAGS: [&str; 2] =
-    ["default-not-ready-toleration-seconds", "default-unreachable-toleration-seconds"];
+pub const TOLERATION_FLAGS: [&str; 2] = [
+    "default-not-ready-toleration-seconds",
+    "default-unreachable-toleration-seconds",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Profile {
@@ -31,8 +33,11 @@ pub struct Values {
 }
 
 impl Profile {
-    pub const ALL: [Self; 3] =
-        [Self::Default, Self::MediumUpdateAverageReaction, Self::LowUpdateSlowReaction];
+    pub const ALL: [Self; 3] = [
+        Self::Default,
+        Self::MediumUpdateAverageReaction,
+        Self::LowUpdateSlowReaction,
+    ];
 
     pub fn values(self) -> Values {
         let (update, grace, toleration_seconds) = match self {
@@ -57,7 +62,10 @@ impl FromStr for Profile {
         let named = |(profile, word): &(Self, &str)| {
             text.eq_ignore_ascii_case(word) || text.eq_ignore_ascii_case(&profile.to_string())
         };
-        let found = Self::ALL.into_iter().zip(["Default", "Medium", "Low"]).find(named);
+        let found = Self::ALL
+            .into_iter()
+            .zip(["Default", "Medium", "Low"])
+            .find(named);
         found.map(|(profile, _)| profile).ok_or_else(|| {
             Error::config(format!("{text:?} is not a latency profile"))
                 .fix(format!("use {}", super::join(Self::ALL, " or ")))
@@ -134,15 +142,23 @@ impl Accepted {
             }
             _ => None,
         };
-        Some(Prohibited { from: self.profile, to: offer.profile, object })
+        Some(Prohibited {
+            from: self.profile,
+            to: offer.profile,
+            object,
+        })
     }
 
     fn offer(&self, local: Option<Profile>, published: &Published) -> Option<Self> {
         match (local, published) {
-            (Some(_), _) => Some(Self { profile: local, source: Source::Local }),
-            (None, Published::Object(object)) => {
-                Some(Self { profile: object.profile, source: Source::Object(object.uid.clone()) })
-            }
+            (Some(_), _) => Some(Self {
+                profile: local,
+                source: Source::Local,
+            }),
+            (None, Published::Object(object)) => Some(Self {
+                profile: object.profile,
+                source: Source::Object(object.uid.clone()),
+            }),
             (None, Published::Absent) if self.source == Source::Local => Some(Self::default()),
             (None, Published::Absent | Published::Unknown) => None,
         }
@@ -162,9 +178,15 @@ impl Prohibited {
         let name = |profile: Option<Profile>| {
             profile.map_or("Default (unset)".to_owned(), |profile| profile.to_string())
         };
-        let origin = self.object.as_ref().map_or("this node's configuration".to_owned(), |object| {
-            format!("NodeConfig cluster (UID {}, generation {})", object.uid, object.generation)
-        });
+        let origin =
+            self.object
+                .as_ref()
+                .map_or("this node's configuration".to_owned(), |object| {
+                    format!(
+                        "NodeConfig cluster (UID {}, generation {})",
+                        object.uid, object.generation
+                    )
+                });
         let (from, to) = (name(self.from), name(self.to));
         Error::config(format!(
             "{origin} asks for the latency profile {to}; the jump from {from} is prohibited, so {from} stays"
@@ -182,7 +204,11 @@ mod tests {
     const LOW: Option<Profile> = Some(Profile::LowUpdateSlowReaction);
 
     fn object(uid: &str, profile: Option<Profile>) -> Published {
-        Published::Object(NodeConfig { uid: uid.into(), generation: 1, profile })
+        Published::Object(NodeConfig {
+            uid: uid.into(),
+            generation: 1,
+            profile,
+        })
     }
 
     #[test]
@@ -195,7 +221,11 @@ mod tests {
             let mut accepted = Accepted::first(None, &object("old", from));
             let refused = accepted.follow(None, &object("new", to));
             let jump = jumps.contains(&(from, to));
-            assert_eq!(refused.is_some_and(|refused| refused.object.is_some()), jump, "{from:?} to {to:?}");
+            assert_eq!(
+                refused.is_some_and(|refused| refused.object.is_some()),
+                jump,
+                "{from:?} to {to:?}"
+            );
             assert_eq!(accepted.profile, if jump { from } else { to });
         }
     }
@@ -203,14 +233,20 @@ mod tests {
     #[test]
     fn a_node_that_was_offline_catches_up_within_one_object() {
         let mut accepted = Accepted::first(None, &object("a", DEFAULT));
-        assert_eq!((accepted.follow(None, &object("a", LOW)), accepted.profile), (None, LOW));
+        assert_eq!(
+            (accepted.follow(None, &object("a", LOW)), accepted.profile),
+            (None, LOW)
+        );
     }
 
     #[test]
     fn losing_the_object_changes_nothing() {
         let mut accepted = Accepted::first(None, &object("a", LOW));
         for published in [Published::Absent, Published::Unknown] {
-            assert_eq!((accepted.follow(None, &published), accepted.profile), (None, LOW));
+            assert_eq!(
+                (accepted.follow(None, &published), accepted.profile),
+                (None, LOW)
+            );
         }
     }
 
@@ -220,10 +256,20 @@ mod tests {
         let mut accepted = Accepted::first(LOW, &cluster);
         assert_eq!(accepted.follow(None, &Published::Unknown), None);
         for published in [&cluster, &Published::Absent] {
-            assert_eq!((accepted.follow(None, published).unwrap().object, accepted.profile), (None, LOW));
+            assert_eq!(
+                (
+                    accepted.follow(None, published).unwrap().object,
+                    accepted.profile
+                ),
+                (None, LOW)
+            );
         }
         assert_eq!(
-            (accepted.follow(MEDIUM, &cluster), accepted.follow(None, &cluster), accepted.profile),
+            (
+                accepted.follow(MEDIUM, &cluster),
+                accepted.follow(None, &cluster),
+                accepted.profile
+            ),
             (None, None, DEFAULT)
         );
     }

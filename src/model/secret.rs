@@ -32,9 +32,13 @@ impl Token {
 
 fn split_token(text: &str) -> Option<(&str, &str)> {
     let plain = |part: &str, length: usize| {
-        part.len() == length && part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+        part.len() == length
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
     };
-    text.split_once('.').filter(|(id, secret)| plain(id, ID_LENGTH) && plain(secret, SECRET_LENGTH))
+    text.split_once('.')
+        .filter(|(id, secret)| plain(id, ID_LENGTH) && plain(secret, SECRET_LENGTH))
 }
 
 impl FromStr for Token {
@@ -49,7 +53,10 @@ impl FromStr for Token {
             ))
             .fix(NEW_TOKEN_FIX)
         })?;
-        Ok(Self { id: id.to_owned(), secret: secret.into() })
+        Ok(Self {
+            id: id.to_owned(),
+            secret: secret.into(),
+        })
     }
 }
 
@@ -58,7 +65,10 @@ pub fn redact(text: &str) -> String {
     let separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
     let hide = |piece: &str| {
         let word = piece.trim_end_matches(separator).trim_matches(['.', '-']);
-        match word.get(ID_LENGTH + 1..).filter(|_| split_token(&word.to_ascii_lowercase()).is_some()) {
+        match word
+            .get(ID_LENGTH + 1..)
+            .filter(|_| split_token(&word.to_ascii_lowercase()).is_some())
+        {
             Some(secret) => piece.replace(secret, "<hidden>"),
             None => piece.to_owned(),
         }
@@ -114,13 +124,21 @@ mod tests {
     #[test]
     fn a_secret_is_in_no_error_and_no_debug_text() {
         assert!(!format!("{:?}", "abcdef.s3cr3t".parse::<Token>()).contains("s3cr3t"));
-        assert!(!format!("{:?}", "abcdef.0123456789abcdef".parse::<Token>().unwrap()).contains("0123"));
+        assert!(
+            !format!("{:?}", "abcdef.0123456789abcdef".parse::<Token>().unwrap()).contains("0123")
+        );
     }
 
     #[test]
     fn redacts_tokens_and_leaves_names() {
-        assert_eq!(redact("bad 'abcdef.0123456789abcdef'."), "bad 'abcdef.<hidden>'.");
-        assert_eq!(redact("token:abcdef.0123456789abcdef."), "token:abcdef.<hidden>.");
+        assert_eq!(
+            redact("bad 'abcdef.0123456789abcdef'."),
+            "bad 'abcdef.<hidden>'."
+        );
+        assert_eq!(
+            redact("token:abcdef.0123456789abcdef."),
+            "token:abcdef.<hidden>."
+        );
         let name = "worker.abcdefghijklmnop.example.com é";
         assert_eq!(redact(name), name);
     }

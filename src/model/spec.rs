@@ -54,7 +54,10 @@ pub struct NodeSpec {
 impl NodeSpec {
     /// A control plane's kubelet is left alone.
     pub fn with_profile(self, profile: Option<Profile>) -> Self {
-        Self { latency_profile: profile.filter(|_| !self.control_plane), ..self }
+        Self {
+            latency_profile: profile.filter(|_| !self.control_plane),
+            ..self
+        }
     }
 }
 
@@ -119,7 +122,9 @@ impl Files {
     /// These files, with `fallback`'s in place of any that do not exist.
     pub fn or(&self, fallback: &Self) -> Self {
         let mut files = Self::default();
-        KubeletFile::ALL.into_iter().for_each(|file| files.set(file, self.get(file).or(fallback.get(file))));
+        KubeletFile::ALL
+            .into_iter()
+            .for_each(|file| files.set(file, self.get(file).or(fallback.get(file))));
         files
     }
 

@@ -47,11 +47,19 @@ pub struct Taint {
 impl Taint {
     pub fn new(key: &str, value: &str, effect: Effect) -> Result<Self> {
         check_key(key).and_then(|()| check_value(value))?;
-        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect })
+        Ok(Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect,
+        })
     }
 
     pub fn control_plane() -> Self {
-        Self { key: CONTROL_PLANE_ROLE.to_owned(), value: String::new(), effect: Effect::NoSchedule }
+        Self {
+            key: CONTROL_PLANE_ROLE.to_owned(),
+            value: String::new(),
+            effect: Effect::NoSchedule,
+        }
     }
 
     /// A Node holds at most one taint for each key and effect.
@@ -67,7 +75,11 @@ impl Taint {
     }
 
     pub fn from_api(taint: &core::Taint) -> Result<Self> {
-        Self::new(&taint.key, taint.value.as_deref().unwrap_or_default(), taint.effect.parse()?)
+        Self::new(
+            &taint.key,
+            taint.value.as_deref().unwrap_or_default(),
+            taint.effect.parse()?,
+        )
     }
 
     pub fn to_api(&self) -> core::Taint {
@@ -107,7 +119,11 @@ super::serde_as_text!(Taint);
 
 /// Reads the value of `--register-with-taints`.
 pub fn parse_list(text: &str) -> Result<Vec<Taint>> {
-    unite(super::split_list(text).map(str::parse).collect::<Result<Vec<_>>>()?)
+    unite(
+        super::split_list(text)
+            .map(str::parse)
+            .collect::<Result<Vec<_>>>()?,
+    )
 }
 
 /// Drops exact repeats, and refuses two values for one key and effect, on which the kubelet exits.
@@ -135,10 +151,20 @@ mod tests {
 
     #[test]
     fn refuses_what_the_kubelet_refuses_or_drops() {
-        for bad in ["a", "a=b", "a=b:", "a=b=c:NoSchedule", "a:NoSchedule-", "a=1:NoExecute,a=2:NoExecute"] {
+        for bad in [
+            "a",
+            "a=b",
+            "a=b:",
+            "a=b=c:NoSchedule",
+            "a:NoSchedule-",
+            "a=1:NoExecute,a=2:NoExecute",
+        ] {
             assert!(parse_list(bad).is_err(), "{bad}");
         }
-        assert_eq!(parse_list("a=:noschedule,a:NoSchedule,").unwrap(), ["a:NoSchedule".parse().unwrap()]);
+        assert_eq!(
+            parse_list("a=:noschedule,a:NoSchedule,").unwrap(),
+            ["a:NoSchedule".parse().unwrap()]
+        );
     }
 
     proptest! {

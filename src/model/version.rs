@@ -34,9 +34,13 @@ impl Version {
 
     pub fn untested_warning(&self) -> Option<String> {
         if self.minor() > NEWEST_MINOR {
-            Some(format!("kubelet {self} is newer than nodereg knows, and is handled as 1.{NEWEST_MINOR}"))
+            Some(format!(
+                "kubelet {self} is newer than nodereg knows, and is handled as 1.{NEWEST_MINOR}"
+            ))
         } else if self.minor() < OLDEST_MINOR {
-            Some(format!("kubelet {self} is older than 1.{OLDEST_MINOR}, the oldest that nodereg supports"))
+            Some(format!(
+                "kubelet {self} is older than 1.{OLDEST_MINOR}, the oldest that nodereg supports"
+            ))
         } else {
             None
         }
@@ -51,8 +55,10 @@ impl Version {
             minor if minor < oldest => format!("more than {MAX_MINORS_BEHIND} minors older than"),
             _ => return Ok(()),
         };
-        Err(Error::check(format!("kubelet {self} is {relation} the control plane, {control_plane}"))
-            .fix(format!("install a kubelet from 1.{oldest} to 1.{newest}")))
+        Err(Error::check(format!(
+            "kubelet {self} is {relation} the control plane, {control_plane}"
+        ))
+        .fix(format!("install a kubelet from 1.{oldest} to 1.{newest}")))
     }
 }
 
@@ -61,11 +67,13 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self> {
         let bare = text.trim().trim_start_matches(['v', 'V']);
-        match semver::Version::parse(bare).or_else(|_| semver::Version::parse(&format!("{bare}.0"))) {
+        match semver::Version::parse(bare).or_else(|_| semver::Version::parse(&format!("{bare}.0")))
+        {
             Ok(version) if version.major == 1 => Ok(Self(version)),
-            _ => {
-                Err(Error::config(format!("{text:?} is not a Kubernetes version")).fix("write it as 1.34.3"))
-            }
+            _ => Err(
+                Error::config(format!("{text:?} is not a Kubernetes version"))
+                    .fix("write it as 1.34.3"),
+            ),
         }
     }
 }
@@ -84,19 +92,28 @@ mod tests {
     use proptest::prelude::*;
 
     fn skew(kubelet: &str, control_plane: &str) -> Result<()> {
-        kubelet.parse::<Version>().unwrap().check_skew(&control_plane.parse().unwrap())
+        kubelet
+            .parse::<Version>()
+            .unwrap()
+            .check_skew(&control_plane.parse().unwrap())
     }
 
     #[test]
     fn a_pre_release_of_the_next_minor_is_too_new() {
         let message = skew("v1.35.0-alpha.1", "v1.34.3").unwrap_err().message;
-        assert!(message.contains("v1.35.0-alpha.1") && message.contains("v1.34.3"), "{message}");
+        assert!(
+            message.contains("v1.35.0-alpha.1") && message.contains("v1.34.3"),
+            "{message}"
+        );
     }
 
     #[test]
     fn reads_short_and_vendor_forms() {
         assert_eq!("1.34".parse::<Version>().unwrap().to_string(), "v1.34.0");
-        assert_eq!("v1.33.4+k3s1".parse::<Version>().unwrap().release(), (33, 4));
+        assert_eq!(
+            "v1.33.4+k3s1".parse::<Version>().unwrap().release(),
+            (33, 4)
+        );
         for bad in ["", "latest", "1", "2.0.0", "1.34.x"] {
             assert!(bad.parse::<Version>().is_err(), "{bad}");
         }

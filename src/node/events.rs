@@ -28,7 +28,12 @@ pub async fn post(api: &Api, node: &NodeName, notice: &Notice, occasion: Timesta
 }
 
 /// Every node that sees this generation of the object arrives at the same name, and so at one Event.
-pub async fn post_for_all(api: &Api, node: &NodeName, object: &NodeConfig, notice: &Notice) -> Result<()> {
+pub async fn post_for_all(
+    api: &Api,
+    node: &NodeName,
+    object: &NodeConfig,
+    notice: &Notice,
+) -> Result<()> {
     post_as(
         api,
         format!("nodeconfig.{}.{}", object.uid, object.generation),
@@ -48,18 +53,27 @@ async fn post_as(
     notice: &Notice,
 ) -> Result<()> {
     let event = Event {
-        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(name),
+            ..ObjectMeta::default()
+        },
         involved_object: object,
         type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
         reason: Some(notice.reason.clone()),
         message: Some(notice.message.chars().take(MAX_MESSAGE_CHARS).collect()),
-        source: Some(EventSource { component: Some("nodereg".into()), host: Some(node.to_string()) }),
+        source: Some(EventSource {
+            component: Some("nodereg".into()),
+            host: Some(node.to_string()),
+        }),
         first_timestamp: Some(Time(notice.time)),
         last_timestamp: Some(Time(notice.time)),
         count: Some(1),
         ..Event::default()
     };
-    match api.create("/api/v1/namespaces/default/events", &event).await {
+    match api
+        .create("/api/v1/namespaces/default/events", &event)
+        .await
+    {
         // One that the server will never take must not hold up those behind it.
         Err(error) if matches!(error.status, Some(400 | 403 | 422)) => {
             tracing::warn!("a {} Event was refused: {error}", notice.reason);

@@ -42,12 +42,23 @@ impl Marks {
     pub fn plan(node: &Node, spec: &NodeSpec, base: &Base, claim: Claim) -> Self {
         let labels = node.metadata.labels.clone().unwrap_or_default();
         let annotations = node.metadata.annotations.clone().unwrap_or_default();
-        let owned = |record: &str| split_list(annotations.get(record).map_or("", String::as_str)).collect();
+        let owned =
+            |record: &str| split_list(annotations.get(record).map_or("", String::as_str)).collect();
         let name = &spec.name;
 
-        let settable = spec.labels.clone().into_iter().filter(|(key, _)| label::node_may_set(key)).collect();
+        let settable = spec
+            .labels
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| label::node_may_set(key))
+            .collect();
         let by_label = Merge::new(&labels, &settable, &owned(OWNED_LABELS), claim);
-        let by_annotation = Merge::new(&annotations, &spec.annotations, &owned(OWNED_ANNOTATIONS), claim);
+        let by_annotation = Merge::new(
+            &annotations,
+            &spec.annotations,
+            &owned(OWNED_ANNOTATIONS),
+            claim,
+        );
         let mut refused = Vec::new();
         for (key, value) in &by_label.conflicts {
             refused.push(format!(
@@ -66,7 +77,11 @@ impl Marks {
             refused.push(format!("annotation {key} was set by someone else, and is left as it is: kubectl annotate node {name} {key}-"));
         }
 
-        let mut marks = Self { labels: by_label.changes, annotations: by_annotation.changes, refused };
+        let mut marks = Self {
+            labels: by_label.changes,
+            annotations: by_annotation.changes,
+            refused,
+        };
         let mut records = vec![
             (OWNED_LABELS, by_label.owned),
             (OWNED_ANNOTATIONS, by_annotation.owned),
@@ -85,7 +100,10 @@ impl Marks {
     }
 
     pub fn removed_labels(&self) -> impl Iterator<Item = &String> {
-        self.labels.iter().filter(|(_, value)| value.is_null()).map(|(key, _)| key)
+        self.labels
+            .iter()
+            .filter(|(_, value)| value.is_null())
+            .map(|(key, _)| key)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -93,7 +111,13 @@ impl Marks {
     }
 
     /// Plans and patches, again whenever another writer gets in between.
-    pub async fn apply(api: &Api, node: &Node, spec: &NodeSpec, base: &Base, claim: Claim) -> Result<Self> {
+    pub async fn apply(
+        api: &Api,
+        node: &Node,
+        spec: &NodeSpec,
+        base: &Base,
+        claim: Claim,
+    ) -> Result<Self> {
         let path = nodes::path(&spec.name);
         let mut node = node.clone();
         let mut conflicts = 0;
@@ -125,7 +149,12 @@ impl Marks {
 }
 
 pub fn applied_profile(node: &Node) -> Option<Profile> {
-    node.metadata.annotations.as_ref()?.get(LATENCY_PROFILE)?.parse().ok()
+    node.metadata
+        .annotations
+        .as_ref()?
+        .get(LATENCY_PROFILE)?
+        .parse()
+        .ok()
 }
 
 struct Merge {
@@ -136,8 +165,12 @@ struct Merge {
 
 impl Merge {
     fn new(live: &Labels, wanted: &Labels, owned: &BTreeSet<&str>, claim: Claim) -> Self {
-        let dropped = owned.iter().filter(|key| !wanted.contains_key(**key) && live.contains_key(**key));
-        let mut changes: Map<String, Value> = dropped.map(|key| ((*key).to_owned(), Value::Null)).collect();
+        let dropped = owned
+            .iter()
+            .filter(|key| !wanted.contains_key(**key) && live.contains_key(**key));
+        let mut changes: Map<String, Value> = dropped
+            .map(|key| ((*key).to_owned(), Value::Null))
+            .collect();
         let (mut ours, mut conflicts) = (Vec::new(), Labels::new());
         for (key, value) in wanted {
             let is_ours = owned.contains(key.as_str());
@@ -152,7 +185,11 @@ impl Merge {
                 }
             }
         }
-        Self { changes, owned: join(ours, ","), conflicts }
+        Self {
+            changes,
+            owned: join(ours, ","),
+            conflicts,
+        }
     }
 }
 
@@ -163,16 +200,35 @@ mod tests {
     fn planned(live: &str, owned: &str, wanted: &str, claim: Claim) -> Marks {
         let mut node = Node::default();
         node.metadata.labels = label::parse_list(live).ok();
-        node.metadata.annotations = (!owned.is_empty()).then(|| [(OWNED_LABELS.into(), owned.into())].into());
-        let spec = NodeSpec { labels: label::parse_list(wanted).unwrap(), ..NodeSpec::sample() };
-        Marks::plan(&node, &spec, &Base { config: json!({}), conventions: Default::default() }, claim)
+        node.metadata.annotations =
+            (!owned.is_empty()).then(|| [(OWNED_LABELS.into(), owned.into())].into());
+        let spec = NodeSpec {
+            labels: label::parse_list(wanted).unwrap(),
+            ..NodeSpec::sample()
+        };
+        Marks::plan(
+            &node,
+            &spec,
+            &Base {
+                config: json!({}),
+                conventions: Default::default(),
+            },
+            claim,
+        )
     }
 
     #[test]
     fn adds_changes_and_removes_only_its_own_keys() {
-        let marks =
-            planned("old=1,moved=1,theirs=1,taken=1", "moved,old", "moved=2,new=1,taken=2", Claim::Nothing);
-        assert_eq!(json!(marks.labels), json!({"old": null, "moved": "2", "new": "1"}));
+        let marks = planned(
+            "old=1,moved=1,theirs=1,taken=1",
+            "moved,old",
+            "moved=2,new=1,taken=2",
+            Claim::Nothing,
+        );
+        assert_eq!(
+            json!(marks.labels),
+            json!({"old": null, "moved": "2", "new": "1"})
+        );
         assert_eq!(json!(marks.annotations), json!({OWNED_LABELS: "moved,new"}));
         assert!(marks.refused[0].ends_with("kubectl label node host taken=2 --overwrite"));
     }
@@ -180,7 +236,10 @@ mod tests {
     #[test]
     fn a_matching_key_is_claimed_only_at_a_join() {
         assert!(planned("a=1", "", "a=1", Claim::Nothing).is_empty());
-        assert_eq!(json!(planned("a=1", "", "a=1", Claim::Matching).annotations), json!({OWNED_LABELS: "a"}));
+        assert_eq!(
+            json!(planned("a=1", "", "a=1", Claim::Matching).annotations),
+            json!({OWNED_LABELS: "a"})
+        );
     }
 
     #[test]

@@ -36,8 +36,19 @@ impl NodeWatch {
         retry("reading the Node", patience, async || {
             let mut watch = Watch::new(api, nodes::COLLECTION, name.as_str());
             let current = watch.next().await?;
-            let old_heartbeat = if current.is_some() { heartbeat(api, name).await? } else { None };
-            Ok(Self { api: api.clone(), name: name.clone(), watch, current, created: None, old_heartbeat })
+            let old_heartbeat = if current.is_some() {
+                heartbeat(api, name).await?
+            } else {
+                None
+            };
+            Ok(Self {
+                api: api.clone(),
+                name: name.clone(),
+                watch,
+                current,
+                created: None,
+                old_heartbeat,
+            })
         })
         .await
     }
@@ -46,7 +57,9 @@ impl NodeWatch {
         self.until("waiting for the Node", patience, |node| {
             let problem = match node {
                 None => "the kubelet has not registered it",
-                Some(node) if nodes::awaits_kubelet(node) => "the kubelet has not reported its status",
+                Some(node) if nodes::awaits_kubelet(node) => {
+                    "the kubelet has not reported its status"
+                }
                 Some(node) if nodes::identity(node).as_ref() == Some(machine) => return Ok(()),
                 Some(_) => "it does not show this host's machine ID and system UUID",
             };
@@ -60,7 +73,9 @@ impl NodeWatch {
             if node.is_some_and(nodes::is_ready) {
                 return Ok(());
             }
-            let reason = node.and_then(nodes::readiness).and_then(|condition| condition.message.as_deref());
+            let reason = node
+                .and_then(nodes::readiness)
+                .and_then(|condition| condition.message.as_deref());
             Err(Error::other(reason.unwrap_or("it has no status"))
                 .fix("a node is Ready once its network plugin runs; check those pods"))
         })
@@ -78,7 +93,9 @@ impl NodeWatch {
             let start = Instant::now();
             while heartbeat(&self.api, &self.name).await? == self.old_heartbeat {
                 if start.elapsed() > PROMPT {
-                    return Err(Error::cluster("it has not renewed its Lease").fix(READ_THE_LOG).transient());
+                    return Err(Error::cluster("it has not renewed its Lease")
+                        .fix(READ_THE_LOG)
+                        .transient());
                 }
                 sleep(LEASE_POLL).await;
             }
@@ -95,7 +112,9 @@ impl NodeWatch {
     ) -> Result<()> {
         retry(step, patience, async || {
             loop {
-                let Err(unmet) = judge(self.current.as_ref()) else { return Ok(()) };
+                let Err(unmet) = judge(self.current.as_ref()) else {
+                    return Ok(());
+                };
                 let next = self.watch.next_or(PROMPT, unmet.transient()).await?;
                 if self.current.is_none() {
                     self.created.clone_from(&next);
@@ -108,7 +127,10 @@ impl NodeWatch {
 }
 
 async fn heartbeat(api: &Api, name: &NodeName) -> Result<Option<MicroTime>> {
-    let lease: Option<Lease> =
-        api.find(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")).await?;
+    let lease: Option<Lease> = api
+        .find(&format!(
+            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}"
+        ))
+        .await?;
     Ok(lease.and_then(|lease| lease.spec?.renew_time))
 }

@@ -13,7 +13,10 @@ use crate::model::taint::Effect;
 use crate::model::version::Version;
 
 /// The `NoExecute` taints that a new pod tolerates for a while.
-pub const NODE_FAILURES: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+pub const NODE_FAILURES: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
 
 const AFFINITY_VALUES_CHECKED_FROM: u64 = 33;
 
@@ -52,14 +55,21 @@ impl Rules {
 /// Makes `pod` what the scheduler would see.
 pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
     if !rules.match_label_keys {
-        pod.constraints.iter_mut().for_each(|constraint| constraint.match_label_keys.clear());
+        pod.constraints
+            .iter_mut()
+            .for_each(|constraint| constraint.match_label_keys.clear());
     }
     if pod.stored {
         return Ok(());
     }
     for key in NODE_FAILURES {
-        if !pod.tolerations.iter().any(|toleration| toleration.covers(key, Effect::NoExecute)) {
-            pod.tolerations.push(Toleration::exists(key, Effect::NoExecute));
+        if !pod
+            .tolerations
+            .iter()
+            .any(|toleration| toleration.covers(key, Effect::NoExecute))
+        {
+            pod.tolerations
+                .push(Toleration::exists(key, Effect::NoExecute));
         }
     }
     for constraint in pod.constraints.iter_mut().filter(|_| rules.selector_merge) {
@@ -76,18 +86,26 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
 }
 
 fn require(holds: bool, problem: impl std::fmt::Display, fix: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::config(problem).fix(fix)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::config(problem).fix(fix))
+    }
 }
 
 fn each<T>(field: &str, items: &[T], mut check: impl FnMut(&T) -> Result<()>) -> Result<()> {
     let mut numbered = items.iter().enumerate();
-    numbered.try_for_each(|(index, item)| check(item).map_err(|error| error.at(format!("{field}[{index}]"))))
+    numbered.try_for_each(|(index, item)| {
+        check(item).map_err(|error| error.at(format!("{field}[{index}]")))
+    })
 }
 
 fn validate(pod: &Pod, rules: Rules) -> Result<()> {
     labels("metadata.labels", &pod.labels)?;
     labels("spec.nodeSelector", &pod.node_selector)?;
-    each("spec.tolerations", &pod.tolerations, |it| toleration(it, rules))?;
+    each("spec.tolerations", &pod.tolerations, |it| {
+        toleration(it, rules)
+    })?;
     pod.affinity
         .iter()
         .try_for_each(|it| affinity(it, rules))
@@ -105,24 +123,40 @@ fn validate(pod: &Pod, rules: Rules) -> Result<()> {
 }
 
 fn labels(field: &str, labels: &Labels) -> Result<()> {
-    let checked = labels.iter().try_for_each(|(key, value)| check_key(key).and_then(|()| check_value(value)));
+    let checked = labels
+        .iter()
+        .try_for_each(|(key, value)| check_key(key).and_then(|()| check_value(value)));
     checked.map_err(|error| error.at(field))
 }
 
 fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
-    let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
+    let Toleration {
+        key,
+        operator,
+        value,
+        effect,
+        toleration_seconds,
+    } = toleration;
     if key.is_empty() {
-        require(operator == "Exists", "the key is empty", "give a key, or use operator: Exists")?;
+        require(
+            operator == "Exists",
+            "the key is empty",
+            "give a key, or use operator: Exists",
+        )?;
     } else {
         check_key(key)?;
     }
     match operator.as_str() {
         "" | "Equal" => check_value(value)?,
-        "Exists" => {
-            require(value.is_empty(), "operator Exists takes no value", "remove the value, or use Equal")?
-        }
+        "Exists" => require(
+            value.is_empty(),
+            "operator Exists takes no value",
+            "remove the value, or use Equal",
+        )?,
         "Gt" | "Lt" if rules.toleration_comparison => {
-            let canonical = value.parse::<i64>().is_ok_and(|number| number.to_string() == *value);
+            let canonical = value
+                .parse::<i64>()
+                .is_ok_and(|number| number.to_string() == *value);
             require(
                 canonical,
                 format_args!("{value:?} is not an integer"),
@@ -130,10 +164,14 @@ fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
             )?;
         }
         "Gt" | "Lt" => {
-            let problem = format!("operator {operator} needs the feature gate {TOLERATION_COMPARISON}");
+            let problem =
+                format!("operator {operator} needs the feature gate {TOLERATION_COMPARISON}");
             return Err(Error::config(problem).fix("use Equal or Exists"));
         }
-        _ => return Err(Error::config(format!("{operator:?} is not an operator")).fix("use Equal or Exists")),
+        _ => {
+            return Err(Error::config(format!("{operator:?} is not an operator"))
+                .fix("use Equal or Exists"));
+        }
     }
     require(
         ["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect.as_str()),
@@ -148,11 +186,18 @@ fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
 }
 
 fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
-    require(!affinity.terms.is_empty(), "nodeSelectorTerms is empty", "add a term, or remove the affinity")?;
+    require(
+        !affinity.terms.is_empty(),
+        "nodeSelectorTerms is empty",
+        "add a term, or remove the affinity",
+    )?;
     each("nodeSelectorTerms", &affinity.terms, |term| {
         each("matchExpressions", &term.match_expressions, |it| {
             requirement(it, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])?;
-            it.values.iter().filter(|_| rules.checks_affinity_values).try_for_each(|value| check_value(value))
+            it.values
+                .iter()
+                .filter(|_| rules.checks_affinity_values)
+                .try_for_each(|value| check_value(value))
         })?;
         each("matchFields", &term.match_fields, |it| {
             requirement(it, &["In", "NotIn"])?;
@@ -167,7 +212,11 @@ fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
 }
 
 fn requirement(requirement: &Requirement, operators: &[&str]) -> Result<()> {
-    let Requirement { key, operator, values } = requirement;
+    let Requirement {
+        key,
+        operator,
+        values,
+    } = requirement;
     check_key(key)?;
     if !operators.contains(&operator.as_str()) {
         let error = Error::config(format!("{operator:?} is not an operator here"));
@@ -178,12 +227,24 @@ fn requirement(requirement: &Requirement, operators: &[&str]) -> Result<()> {
         "Gt" | "Lt" => (values.len() == 1, "give exactly one value"),
         _ => (values.is_empty(), "remove the values"),
     };
-    require(holds, format_args!("operator {operator} has the wrong number of values"), fix)
+    require(
+        holds,
+        format_args!("operator {operator} has the wrong number of values"),
+        fix,
+    )
 }
 
 fn constraint(constraint: &Constraint, rules: Rules) -> Result<()> {
-    require(constraint.max_skew > 0, "maxSkew is missing or below 1", "set it to 1 or more")?;
-    require(!constraint.topology_key.is_empty(), "topologyKey is missing", "name a node label")?;
+    require(
+        constraint.max_skew > 0,
+        "maxSkew is missing or below 1",
+        "set it to 1 or more",
+    )?;
+    require(
+        !constraint.topology_key.is_empty(),
+        "topologyKey is missing",
+        "name a node label",
+    )?;
     require(
         constraint.is_hard() || constraint.when_unsatisfiable == "ScheduleAnyway",
         format_args!("whenUnsatisfiable is {:?}", constraint.when_unsatisfiable),
@@ -191,32 +252,61 @@ fn constraint(constraint: &Constraint, rules: Rules) -> Result<()> {
     )?;
     if let Some(domains) = constraint.min_domains {
         require(domains > 0, "minDomains is below 1", "set it to 1 or more")?;
-        require(constraint.is_hard(), "minDomains needs DoNotSchedule", "remove minDomains")?;
+        require(
+            constraint.is_hard(),
+            "minDomains needs DoNotSchedule",
+            "remove minDomains",
+        )?;
     }
-    for policy in [&constraint.node_affinity_policy, &constraint.node_taints_policy].into_iter().flatten() {
+    for policy in [
+        &constraint.node_affinity_policy,
+        &constraint.node_taints_policy,
+    ]
+    .into_iter()
+    .flatten()
+    {
         let known = policy == "Honor" || policy == "Ignore";
-        require(known, format_args!("{policy:?} is not a node policy"), "use Honor or Ignore")?;
+        require(
+            known,
+            format_args!("{policy:?} is not a node policy"),
+            "use Honor or Ignore",
+        )?;
     }
     let keys = &constraint.match_label_keys;
     let Some(selector) = &constraint.label_selector else {
-        return require(keys.is_empty(), "matchLabelKeys needs a labelSelector", "add one; {} will do");
+        return require(
+            keys.is_empty(),
+            "matchLabelKeys needs a labelSelector",
+            "add one; {} will do",
+        );
     };
     match_label_keys(keys, selector, rules)?;
     labels("labelSelector.matchLabels", &selector.match_labels)?;
-    each("labelSelector.matchExpressions", &selector.match_expressions, |it| {
-        requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"])?;
-        it.values.iter().try_for_each(|value| check_value(value))
-    })
+    each(
+        "labelSelector.matchExpressions",
+        &selector.match_expressions,
+        |it| {
+            requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"])?;
+            it.values.iter().try_for_each(|value| check_value(value))
+        },
+    )
 }
 
 /// Under the merge, `selector` is the merged one, so a listed key may occur in it once.
 fn match_label_keys(keys: &[String], selector: &Selector, rules: Rules) -> Result<()> {
     let mut uses: HashMap<&String, usize> = HashMap::new();
-    for key in selector.match_labels.keys().chain(selector.match_expressions.iter().map(|it| &it.key)) {
+    for key in selector
+        .match_labels
+        .keys()
+        .chain(selector.match_expressions.iter().map(|it| &it.key))
+    {
         *uses.entry(key).or_default() += 1;
     }
     let (allowed, problem) = match rules.selector_merge {
-        true => (1, "occurs more than once in labelSelector after matchLabelKeys is merged into it"),
+        true => (
+            1,
+            "occurs more than once in labelSelector after matchLabelKeys is merged into it",
+        ),
         false => (0, "is in both matchLabelKeys and labelSelector"),
     };
     each("matchLabelKeys", keys, |key| {

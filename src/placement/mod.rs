@@ -61,7 +61,13 @@ struct Refusal {
 }
 
 /// Judges each of `pods` by itself on `node`. `others` are the cluster's remaining Nodes.
-pub fn judge(pods: Vec<Pod>, node: &Node, others: &[Node], bound: &[BoundPod], rules: Rules) -> Vec<Verdict> {
+pub fn judge(
+    pods: Vec<Pod>,
+    node: &Node,
+    others: &[Node],
+    bound: &[BoundPod],
+    rules: Rules,
+) -> Vec<Verdict> {
     let mut census = Census::new(node, others, bound);
     let verdict = |mut pod: Pod| {
         let refusal = admission::admit(&mut pod, rules)
@@ -70,7 +76,10 @@ pub fn judge(pods: Vec<Pod>, node: &Node, others: &[Node], bound: &[BoundPod], r
             .err();
         let message = match &refusal {
             Some(Refusal { cause, fix, .. }) => format!("{cause}\nfix: {fix}"),
-            None => format!("passes the cordon, taints, affinity and topology spread of {}", node.name),
+            None => format!(
+                "passes the cordon, taints, affinity and topology spread of {}",
+                node.name
+            ),
         };
         Verdict {
             pod: format!("{}/{}", pod.namespace, pod.name),
@@ -78,7 +87,11 @@ pub fn judge(pods: Vec<Pod>, node: &Node, others: &[Node], bound: &[BoundPod], r
             fits: refusal.is_none(),
             reason: refusal.map(|refusal| refusal.reason),
             message: message + &caveats(&pod),
-            spread_selectors: pod.constraints.into_iter().map(|it| it.label_selector).collect(),
+            spread_selectors: pod
+                .constraints
+                .into_iter()
+                .map(|it| it.label_selector)
+                .collect(),
         }
     };
     pods.into_iter().map(verdict).collect()
@@ -89,10 +102,14 @@ fn caveats(pod: &Pod) -> String {
     let mut notes = String::new();
     if !pod.scheduling_gates.is_empty() {
         let gates = join(pod.scheduling_gates.iter().map(|gate| &gate.name), ", ");
-        notes += &format!("\nnote: it is not scheduled until its schedulingGates are removed: {gates}");
+        notes +=
+            &format!("\nnote: it is not scheduled until its schedulingGates are removed: {gates}");
     }
     if !["", "default-scheduler"].contains(&pod.scheduler.as_str()) {
-        notes += &format!("\nnote: its scheduler is {}, whose rules may differ", pod.scheduler);
+        notes += &format!(
+            "\nnote: its scheduler is {}, whose rules may differ",
+            pod.scheduler
+        );
     }
     notes
 }

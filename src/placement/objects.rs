@@ -57,7 +57,9 @@ pub struct Pod {
 
 impl Pod {
     pub(super) fn hard_constraints(&self) -> impl Iterator<Item = &Constraint> {
-        self.constraints.iter().filter(|constraint| constraint.is_hard())
+        self.constraints
+            .iter()
+            .filter(|constraint| constraint.is_hard())
     }
 
     /// Whether other nodes and their pods bear on the verdict.
@@ -66,12 +68,16 @@ impl Pod {
     }
 
     pub fn depends_on_gates(&self) -> bool {
-        self.constraints.iter().any(|constraint| !constraint.match_label_keys.is_empty())
+        self.constraints
+            .iter()
+            .any(|constraint| !constraint.match_label_keys.is_empty())
             || self.tolerations.iter().any(Toleration::compares)
     }
 
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.matches(taint))
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.matches(taint))
     }
 }
 
@@ -93,7 +99,12 @@ pub struct Toleration {
 
 impl Toleration {
     pub(super) fn exists(key: &str, effect: Effect) -> Self {
-        Self { key: key.into(), operator: "Exists".into(), effect: effect.to_string(), ..Self::default() }
+        Self {
+            key: key.into(),
+            operator: "Exists".into(),
+            effect: effect.to_string(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn compares(&self) -> bool {
@@ -107,7 +118,13 @@ impl Toleration {
     }
 
     fn matches(&self, taint: &Taint) -> bool {
-        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
+        let numbers = || {
+            taint
+                .value
+                .parse::<i64>()
+                .ok()
+                .zip(self.value.parse::<i64>().ok())
+        };
         self.covers(&taint.key, taint.effect)
             && match self.operator.as_str() {
                 "Exists" => true,
@@ -135,7 +152,11 @@ pub struct Term {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a topology spread constraint")]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    expecting = "a topology spread constraint"
+)]
 pub struct Constraint {
     pub max_skew: i32,
     pub topology_key: String,

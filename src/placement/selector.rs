@@ -18,8 +18,13 @@ pub struct Selector {
 
 impl Selector {
     pub fn requirements(&self) -> Vec<Requirement> {
-        let pairs = self.match_labels.iter().map(|(key, value)| Requirement::equals(key, value));
-        pairs.chain(self.match_expressions.iter().cloned()).collect()
+        let pairs = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| Requirement::equals(key, value));
+        pairs
+            .chain(self.match_expressions.iter().cloned())
+            .collect()
     }
 }
 
@@ -34,7 +39,11 @@ pub struct Requirement {
 
 impl Requirement {
     pub fn equals(key: &str, value: &str) -> Self {
-        Self { key: key.into(), operator: "In".into(), values: vec![value.into()] }
+        Self {
+            key: key.into(),
+            operator: "In".into(),
+            values: vec![value.into()],
+        }
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {

@@ -15,19 +15,33 @@ fn from<T: DeserializeOwned>(value: Value) -> T {
 
 fn node(name: &str, labels: &str, taints: &str) -> Node {
     let taints = crate::model::taint::parse_list(taints).unwrap();
-    Node { name: name.into(), labels: parse_list(labels).unwrap(), taints, ..Node::default() }
+    Node {
+        name: name.into(),
+        labels: parse_list(labels).unwrap(),
+        taints,
+        ..Node::default()
+    }
 }
 
 fn bound(node: &str, labels: &str) -> BoundPod {
-    BoundPod { node: node.into(), labels: parse_list(labels).unwrap(), ..BoundPod::default() }
+    BoundPod {
+        node: node.into(),
+        labels: parse_list(labels).unwrap(),
+        ..BoundPod::default()
+    }
 }
 
 /// A pod labelled `app=web,rev=2,blank=` that spreads over `zone`, with these fields on top.
 fn spreading(fields: Value) -> Pod {
-    let mut constraint = json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"});
+    let mut constraint =
+        json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"});
     json_patch::merge(&mut constraint, &fields);
     let labels = parse_list("app=web,rev=2,blank=").unwrap();
-    Pod { labels, constraints: vec![from(constraint)], ..Pod::default() }
+    Pod {
+        labels,
+        constraints: vec![from(constraint)],
+        ..Pod::default()
+    }
 }
 
 fn keyed(keys: &[&str], selector: Value) -> Pod {
@@ -43,20 +57,28 @@ fn is(key: &str, value: &str) -> Value {
 }
 
 fn alone(pod: Pod, node: &Node) -> Option<Reason> {
-    judge(vec![pod], node, &[], &[], rules("1.34", "")).remove(0).reason
+    judge(vec![pod], node, &[], &[], rules("1.34", ""))
+        .remove(0)
+        .reason
 }
 
 /// Zone a holds two pods of revision 1, and zone b none.
 fn in_two_zones(pod: Pod, rules: Rules) -> Verdict {
     let pods = [bound("a", "app=web,rev=1"), bound("a", "app=web,rev=1")];
-    judge(vec![pod], &node("a", "zone=a", ""), &[node("b", "zone=b", "")], &pods, rules).remove(0)
+    judge(
+        vec![pod],
+        &node("a", "zone=a", ""),
+        &[node("b", "zone=b", "")],
+        &pods,
+        rules,
+    )
+    .remove(0)
 }
 
 #[test]
 fn the_api_servers_table_of_merging_and_validation() {
     let web = json!({"matchLabels": {"app": "web"}});
-    let web_and =
-        |expressions: Value| json!({"matchLabels": {"app": "web"}, "matchExpressions": expressions});
+    let web_and = |expressions: Value| json!({"matchLabels": {"app": "web"}, "matchExpressions": expressions});
     let merged = web_and(json!([is("rev", "2")]));
     let other = json!({"matchExpressions": [exists("other")]});
     let (refused, unchanged) = (None, Some(Value::Null));
@@ -71,11 +93,21 @@ fn the_api_servers_table_of_merging_and_validation() {
         (&["other"], web.clone(), Some(web.clone()), &unchanged),
         (&["app"], web.clone(), None, &refused),
         (&["other"], other.clone(), Some(other), &refused),
-        (&["other"], json!({"matchExpressions": [exists("other"), is("other", "x")]}), None, &refused),
+        (
+            &["other"],
+            json!({"matchExpressions": [exists("other"), is("other", "x")]}),
+            None,
+            &refused,
+        ),
         (&["rev", "rev"], web.clone(), None, &unchanged),
         (&["rev"], Value::Null, None, &refused),
         (&["not a key"], web.clone(), None, &refused),
-        (&["rev"], json!({}), Some(json!({"matchExpressions": [is("rev", "2")]})), &unchanged),
+        (
+            &["rev"],
+            json!({}),
+            Some(json!({"matchExpressions": [is("rev", "2")]})),
+            &unchanged,
+        ),
         // The constraints of a pod that was stored under the merge, submitted again.
         (&["rev"], merged, None, &refused),
     ];
@@ -86,9 +118,16 @@ fn the_api_servers_table_of_merging_and_validation() {
         };
         let without = without.as_ref().map(|_| selector.clone());
         assert_eq!(stored(rules("1.34", "")), with_merge, "{keys:?} {selector}");
-        assert_eq!(stored(rules("1.34", &format!("{SELECTOR_MERGE}=false"))), without, "{keys:?} {selector}");
+        assert_eq!(
+            stored(rules("1.34", &format!("{SELECTOR_MERGE}=false"))),
+            without,
+            "{keys:?} {selector}"
+        );
         assert_eq!(stored(rules("1.33", "")), without, "{keys:?} {selector}");
-        assert_eq!(stored(rules("1.34", &format!("{MATCH_LABEL_KEYS}=false"))), Some(selector.clone()));
+        assert_eq!(
+            stored(rules("1.34", &format!("{MATCH_LABEL_KEYS}=false"))),
+            Some(selector.clone())
+        );
     }
 }
 
@@ -96,34 +135,71 @@ fn the_api_servers_table_of_merging_and_validation() {
 fn malformed_placement_fields_are_invalid_and_named() {
     let mut twice = spreading(json!({}));
     twice.constraints.extend(twice.constraints.clone());
-    let tolerating = |toleration| Pod { tolerations: vec![from(toleration)], ..Pod::default() };
-    let requiring = |terms| Pod { affinity: from(json!({"nodeSelectorTerms": terms})), ..Pod::default() };
+    let tolerating = |toleration| Pod {
+        tolerations: vec![from(toleration)],
+        ..Pod::default()
+    };
+    let requiring = |terms| Pod {
+        affinity: from(json!({"nodeSelectorTerms": terms})),
+        ..Pod::default()
+    };
     for (pod, mention) in [
         (spreading(json!({"maxSkew": 0})), "maxSkew"),
         (spreading(json!({"minDomains": 0})), "minDomains"),
-        (spreading(json!({"minDomains": 2, "whenUnsatisfiable": "ScheduleAnyway"})), "minDomains"),
-        (spreading(json!({"whenUnsatisfiable": null})), "whenUnsatisfiable"),
+        (
+            spreading(json!({"minDomains": 2, "whenUnsatisfiable": "ScheduleAnyway"})),
+            "minDomains",
+        ),
+        (
+            spreading(json!({"whenUnsatisfiable": null})),
+            "whenUnsatisfiable",
+        ),
         (spreading(json!({"nodeTaintsPolicy": "honor"})), "policy"),
         (twice, "topologySpreadConstraints[1]"),
         (tolerating(json!({"value": "x"})), "key is empty"),
-        (tolerating(json!({"key": "a", "operator": "Exists", "value": "x"})), "no value"),
-        (tolerating(json!({"key": "a", "tolerationSeconds": 5})), "NoExecute"),
-        (tolerating(json!({"key": "a", "operator": "Gt", "value": "1"})), TOLERATION_COMPARISON),
+        (
+            tolerating(json!({"key": "a", "operator": "Exists", "value": "x"})),
+            "no value",
+        ),
+        (
+            tolerating(json!({"key": "a", "tolerationSeconds": 5})),
+            "NoExecute",
+        ),
+        (
+            tolerating(json!({"key": "a", "operator": "Gt", "value": "1"})),
+            TOLERATION_COMPARISON,
+        ),
         (requiring(json!([])), "nodeSelectorTerms"),
-        (requiring(json!([{"matchExpressions": [{"key": "a", "operator": "In"}]}])), "values"),
-        (requiring(json!([{"matchFields": [is("spec.x", "a")]}])), "metadata.name"),
+        (
+            requiring(json!([{"matchExpressions": [{"key": "a", "operator": "In"}]}])),
+            "values",
+        ),
+        (
+            requiring(json!([{"matchFields": [is("spec.x", "a")]}])),
+            "metadata.name",
+        ),
     ] {
         let verdict = in_two_zones(pod, rules("1.34", ""));
-        assert!(verdict.reason == Some(Reason::Invalid) && verdict.message.contains(mention), "{verdict:?}");
+        assert!(
+            verdict.reason == Some(Reason::Invalid) && verdict.message.contains(mention),
+            "{verdict:?}"
+        );
     }
 }
 
 #[test]
 fn stored_pods_are_not_validated_and_get_the_keys_unless_the_gate_is_off() {
-    let stored = |selector| Pod { stored: true, ..keyed(&["rev"], selector) };
-    let merged = |revision| stored(json!({"matchExpressions": [is("app", "web"), is("rev", revision)]}));
+    let stored = |selector| Pod {
+        stored: true,
+        ..keyed(&["rev"], selector)
+    };
+    let merged =
+        |revision| stored(json!({"matchExpressions": [is("app", "web"), is("rev", revision)]}));
     let unmerged = || stored(json!({"matchLabels": {"app": "web"}}));
-    let (on, off) = (rules("1.34", ""), rules("1.34", &format!("{MATCH_LABEL_KEYS}=false")));
+    let (on, off) = (
+        rules("1.34", ""),
+        rules("1.34", &format!("{MATCH_LABEL_KEYS}=false")),
+    );
     assert!(in_two_zones(merged("2"), on).fits && in_two_zones(merged("2"), off).fits);
     assert!(in_two_zones(unmerged(), on).fits && !in_two_zones(unmerged(), off).fits);
     // Relabelled since the merge: the two values contradict, so nothing is counted.
@@ -134,35 +210,72 @@ fn stored_pods_are_not_validated_and_get_the_keys_unless_the_gate_is_off() {
 fn an_absent_or_empty_selector_counts_nothing_but_needs_the_label() {
     for selector in [Value::Null, json!({})] {
         assert!(in_two_zones(keyed(&[], selector.clone()), rules("1.34", "")).fits);
-        assert_eq!(alone(keyed(&[], selector), &node("a", "", "")), Some(Reason::MissingTopologyKey));
+        assert_eq!(
+            alone(keyed(&[], selector), &node("a", "", "")),
+            Some(Reason::MissingTopologyKey)
+        );
     }
 }
 
 #[test]
 fn a_pod_is_counted_once_whatever_the_operator() {
     let twice = json!({"key": "app", "operator": "In", "values": ["web", "web", "db"]});
-    for expression in [twice, exists("app"), json!({"key": "other", "operator": "DoesNotExist"})] {
-        let verdict = in_two_zones(keyed(&[], json!({"matchExpressions": [expression]})), rules("1.34", ""));
-        assert!(verdict.message.contains("pods by domain: a=2, b=0\n"), "{verdict:?}");
+    for expression in [
+        twice,
+        exists("app"),
+        json!({"key": "other", "operator": "DoesNotExist"}),
+    ] {
+        let verdict = in_two_zones(
+            keyed(&[], json!({"matchExpressions": [expression]})),
+            rules("1.34", ""),
+        );
+        assert!(
+            verdict.message.contains("pods by domain: a=2, b=0\n"),
+            "{verdict:?}"
+        );
     }
 }
 
 #[test]
 fn of_very_many_domains_the_nodes_own_and_the_emptiest_are_listed() {
-    let others: Vec<Node> = (10..90).map(|n| node(&format!("n{n}"), &format!("zone=z{n}"), "")).collect();
+    let others: Vec<Node> = (10..90)
+        .map(|n| node(&format!("n{n}"), &format!("zone=z{n}"), ""))
+        .collect();
     let pods = [bound("a", "app=web"), bound("n10", "app=web")];
     let pod = keyed(&[], json!({"matchLabels": {"app": "web"}}));
-    let message =
-        judge(vec![pod], &node("a", "zone=zz", ""), &others, &pods, rules("1.34", "")).remove(0).message;
-    assert!(message.contains("domain: zz=1, z11=0,") && message.contains("and 31 more"), "{message}");
+    let message = judge(
+        vec![pod],
+        &node("a", "zone=zz", ""),
+        &others,
+        &pods,
+        rules("1.34", ""),
+    )
+    .remove(0)
+    .message;
+    assert!(
+        message.contains("domain: zz=1, z11=0,") && message.contains("and 31 more"),
+        "{message}"
+    );
 }
 
 #[test]
 fn only_a_submitted_pod_gets_the_default_tolerations() {
     let failing = |effect| node("a", "", &format!("node.kubernetes.io/not-ready:{effect}"));
     assert_eq!(alone(Pod::default(), &failing("NoExecute")), None);
-    assert_eq!(alone(Pod::default(), &failing("NoSchedule")), Some(Reason::Taint));
-    assert_eq!(alone(Pod { stored: true, ..Pod::default() }, &failing("NoExecute")), Some(Reason::Taint));
+    assert_eq!(
+        alone(Pod::default(), &failing("NoSchedule")),
+        Some(Reason::Taint)
+    );
+    assert_eq!(
+        alone(
+            Pod {
+                stored: true,
+                ..Pod::default()
+            },
+            &failing("NoExecute")
+        ),
+        Some(Reason::Taint)
+    );
 }
 
 #[test]
@@ -171,7 +284,10 @@ fn tolerations_compare_numbers_under_their_gate() {
         let tolerations = from(json!([{"key": "sla", "operator": operator, "value": "900"}]));
         let rules = rules("1.35", &format!("{TOLERATION_COMPARISON}=true"));
         judge(
-            vec![Pod { tolerations, ..Pod::default() }],
+            vec![Pod {
+                tolerations,
+                ..Pod::default()
+            }],
             &node("a", "", "sla=950:NoSchedule"),
             &[],
             &[],
@@ -184,21 +300,59 @@ fn tolerations_compare_numbers_under_their_gate() {
 
 #[test]
 fn a_cordon_comes_first_unless_the_pod_is_pinned_to_another_node() {
-    let cordoned = Node { cordoned: true, ..node("a", "", "x:NoSchedule") };
+    let cordoned = Node {
+        cordoned: true,
+        ..node("a", "", "x:NoSchedule")
+    };
     let pinned = |name| {
         let terms = json!({"nodeSelectorTerms": [{"matchFields": [is("metadata.name", name)]}]});
-        alone(Pod { affinity: from(terms), ..Pod::default() }, &cordoned)
+        alone(
+            Pod {
+                affinity: from(terms),
+                ..Pod::default()
+            },
+            &cordoned,
+        )
     };
-    assert_eq!([pinned("a"), pinned("b")], [Some(Reason::Cordon), Some(Reason::Affinity)]);
+    assert_eq!(
+        [pinned("a"), pinned("b")],
+        [Some(Reason::Cordon), Some(Reason::Affinity)]
+    );
 }
 
 #[test]
 fn a_daemon_passes_a_cordon_and_spreads_over_its_own_node_alone() {
-    let daemon =
-        |pod| Workload { controller: Controller::DaemonSet, manual_selector: false, indexed: false }.pod(pod);
-    let cordoned =
-        Node { cordoned: true, ..node("a", "", "node.kubernetes.io/network-unavailable:NoSchedule") };
-    assert_eq!(alone(daemon(Pod::default()), &cordoned), Some(Reason::Taint));
-    assert_eq!(alone(daemon(Pod { host_network: true, ..Pod::default() }), &cordoned), None);
-    assert!(in_two_zones(daemon(keyed(&[], json!({"matchLabels": {"app": "web"}}))), rules("1.34", "")).fits);
+    let daemon = |pod| {
+        Workload {
+            controller: Controller::DaemonSet,
+            manual_selector: false,
+            indexed: false,
+        }
+        .pod(pod)
+    };
+    let cordoned = Node {
+        cordoned: true,
+        ..node("a", "", "node.kubernetes.io/network-unavailable:NoSchedule")
+    };
+    assert_eq!(
+        alone(daemon(Pod::default()), &cordoned),
+        Some(Reason::Taint)
+    );
+    assert_eq!(
+        alone(
+            daemon(Pod {
+                host_network: true,
+                ..Pod::default()
+            }),
+            &cordoned
+        ),
+        None
+    );
+    assert!(
+        in_two_zones(
+            daemon(keyed(&[], json!({"matchLabels": {"app": "web"}}))),
+            rules("1.34", "")
+        )
+        .fits
+    );
 }

@@ -47,7 +47,9 @@ impl Workload {
                 set(REVISION_HASH, NEW);
                 set("pod-template-generation", NEW);
                 template.per_node = true;
-                template.tolerations.extend(daemon_tolerations(template.host_network));
+                template
+                    .tolerations
+                    .extend(daemon_tolerations(template.host_network));
             }
             Controller::Job => self.label_job(&mut template, &name),
             Controller::CronJob => self.label_job(&mut template, NEW),
@@ -57,13 +59,23 @@ impl Workload {
 
     fn label_job(&self, pod: &mut Pod, name: &str) {
         let name = if is_unnamed(name) { NEW } else { name };
-        for prefix in ["", "batch.kubernetes.io/"].into_iter().filter(|_| !self.manual_selector) {
+        for prefix in ["", "batch.kubernetes.io/"]
+            .into_iter()
+            .filter(|_| !self.manual_selector)
+        {
             // A stored Job has these in its template already.
-            pod.labels.entry(format!("{prefix}job-name")).or_insert_with(|| name.into());
-            pod.labels.entry(format!("{prefix}controller-uid")).or_insert_with(|| NEW.into());
+            pod.labels
+                .entry(format!("{prefix}job-name"))
+                .or_insert_with(|| name.into());
+            pod.labels
+                .entry(format!("{prefix}controller-uid"))
+                .or_insert_with(|| NEW.into());
         }
         if self.indexed {
-            pod.labels.insert("batch.kubernetes.io/job-completion-index".into(), "0".into());
+            pod.labels.insert(
+                "batch.kubernetes.io/job-completion-index".into(),
+                "0".into(),
+            );
         }
     }
 }
@@ -76,7 +88,9 @@ fn daemon_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
         CORDON,
     ];
     let network = host_network.then_some("node.kubernetes.io/network-unavailable");
-    let blocking =
-        conditions.into_iter().chain(network).map(|key| Toleration::exists(key, Effect::NoSchedule));
+    let blocking = conditions
+        .into_iter()
+        .chain(network)
+        .map(|key| Toleration::exists(key, Effect::NoSchedule));
     blocking.chain(NODE_FAILURES.map(|key| Toleration::exists(key, Effect::NoExecute)))
 }

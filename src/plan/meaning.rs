@@ -31,15 +31,29 @@ pub fn digest(fit: &Fit, files: &Files) -> String {
 /// Whether a kubelet with this command line has every flag of `files` that matters to a running one.
 pub fn is_running_with(command_line: &[Flag], files: &Files) -> bool {
     let matters = |flag: &Flag| !is_for_registration(flag) && flag.name != flag::HOSTNAME_OVERRIDE;
-    flags_of(files).into_iter().filter(matters).all(|flag| command_line.contains(&flag))
+    flags_of(files)
+        .into_iter()
+        .filter(matters)
+        .all(|flag| command_line.contains(&flag))
 }
 
 /// `files` with the labels and taints of `wanted`, and nothing else of it.
 pub fn with_registration_flags(fit: &Fit, files: &Files, wanted: &Files) -> Files {
-    let kept = flags_of(files).into_iter().filter(|flag| !is_for_registration(flag));
-    let flags: Vec<Flag> = kept.chain(flags_of(wanted).into_iter().filter(is_for_registration)).collect();
-    let merged = Files { env: Some(envfile::format(&flags)), ..files.clone() };
-    if same(fit, KubeletFile::Env, &merged, files) { files.clone() } else { merged }
+    let kept = flags_of(files)
+        .into_iter()
+        .filter(|flag| !is_for_registration(flag));
+    let flags: Vec<Flag> = kept
+        .chain(flags_of(wanted).into_iter().filter(is_for_registration))
+        .collect();
+    let merged = Files {
+        env: Some(envfile::format(&flags)),
+        ..files.clone()
+    };
+    if same(fit, KubeletFile::Env, &merged, files) {
+        files.clone()
+    } else {
+        merged
+    }
 }
 
 fn flags_of(files: &Files) -> Vec<Flag> {
@@ -64,19 +78,29 @@ fn meaning(fit: &Fit, file: KubeletFile, files: &Files) -> Option<Value> {
     let text = fitted.get(file)?;
     Some(match file {
         KubeletFile::Env => json!(canonical(fit, &envfile::parse(text))),
-        KubeletFile::Config | KubeletFile::Instance => yaml::to_json(text).unwrap_or_else(|_| text.into()),
+        KubeletFile::Config | KubeletFile::Instance => {
+            yaml::to_json(text).unwrap_or_else(|_| text.into())
+        }
     })
 }
 
 fn canonical(fit: &Fit, flags: &[Flag]) -> BTreeMap<String, Vec<String>> {
     let mut by_name: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for flag in flags {
-        by_name.entry(flag.name.clone()).or_default().push(flag.value.clone());
+        by_name
+            .entry(flag.name.clone())
+            .or_default()
+            .push(flag.value.clone());
     }
     by_name.retain(|name, values| {
         let (all, last) = (values.join(","), values.last().map_or("", String::as_str));
         let merged = match name.as_str() {
-            flag::HOSTNAME_OVERRIDE => Ok(if fit.name.is_default_for(last) { "" } else { last }.to_owned()),
+            flag::HOSTNAME_OVERRIDE => Ok(if fit.name.is_default_for(last) {
+                ""
+            } else {
+                last
+            }
+            .to_owned()),
             flag::NODE_LABELS => label::parse_list(&all).map(|labels| label::format_list(&labels)),
             flag::FEATURE_GATES => Gates::parse(&all).map(|gates| gates.to_string()),
             flag::TAINTS => taint::parse_list(last).map(|taints| join(taints, ",")),

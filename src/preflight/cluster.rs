@@ -38,7 +38,10 @@ fn inheritance(node: &Node) -> String {
         .filter(|(key, _)| !nodes::DEFAULT_LABELS.contains(&key.as_str()));
     let taints = nodes::lasting_taints(node);
     let parts = [
-        ("labels", join(labels.map(|(key, value)| format!("{key}={value}")), ",")),
+        (
+            "labels",
+            join(labels.map(|(key, value)| format!("{key}={value}")), ","),
+        ),
         ("taints", join(taints, ",")),
         ("pod range", spec.pod_cidr.unwrap_or_default()),
         ("provider ID", spec.provider_id.unwrap_or_default()),
@@ -47,8 +50,16 @@ fn inheritance(node: &Node) -> String {
         .iter()
         .filter(|(_, value)| !value.is_empty())
         .map(|(what, value)| format!("its {what} {value}"));
-    let cordon = spec.unschedulable.filter(|cordoned| *cordoned).map(|_| "its cordon".to_owned());
-    join(parts.chain(cordon).chain(["the pods bound to it".to_owned()]), "; ")
+    let cordon = spec
+        .unschedulable
+        .filter(|cordoned| *cordoned)
+        .map(|_| "its cordon".to_owned());
+    join(
+        parts
+            .chain(cordon)
+            .chain(["the pods bound to it".to_owned()]),
+        "; ",
+    )
 }
 
 fn hostname(facts: &Facts) -> Vec<Finding> {
@@ -72,23 +83,36 @@ fn ca_file(facts: &Facts) -> Vec<Finding> {
 }
 
 fn clock(facts: &Facts) -> Vec<Finding> {
-    let skew = facts.server.as_ref().and_then(|server| server.clock_skew).map(|skew| skew.as_secs());
-    Vec::from_iter(skew.filter(|skew| skew.abs() > NOTABLE_SKEW_SECONDS).map(|skew| {
-        Finding::new(
-            if skew.abs() > FATAL_SKEW_SECONDS { Error } else { Warning },
-            "ClockSkew",
-            format!(
-                "this host's clock is {} s {} the API server's",
-                skew.abs(),
-                if skew > 0 { "ahead of" } else { "behind" }
-            ),
-            "turn on time synchronisation: timedatectl set-ntp true",
-        )
-    }))
+    let skew = facts
+        .server
+        .as_ref()
+        .and_then(|server| server.clock_skew)
+        .map(|skew| skew.as_secs());
+    Vec::from_iter(
+        skew.filter(|skew| skew.abs() > NOTABLE_SKEW_SECONDS)
+            .map(|skew| {
+                Finding::new(
+                    if skew.abs() > FATAL_SKEW_SECONDS {
+                        Error
+                    } else {
+                        Warning
+                    },
+                    "ClockSkew",
+                    format!(
+                        "this host's clock is {} s {} the API server's",
+                        skew.abs(),
+                        if skew > 0 { "ahead of" } else { "behind" }
+                    ),
+                    "turn on time synchronisation: timedatectl set-ntp true",
+                )
+            }),
+    )
 }
 
 fn proxy(facts: &Facts) -> Vec<Finding> {
-    let Some(endpoint) = &facts.endpoint else { return Vec::new() };
+    let Some(endpoint) = &facts.endpoint else {
+        return Vec::new();
+    };
     let route = |settings: &ProxySettings| match settings.proxy_for(endpoint) {
         Ok(Some(proxy)) => Some(format!("through the proxy {}", Endpoint::of_url(&proxy))),
         _ => None,

@@ -18,7 +18,9 @@ pub struct ControlPlaneFacts {
 
 fn kubeadm(facts: &Facts) -> Vec<Finding> {
     let name = "KubeadmVersion";
-    let Some(control_plane) = &facts.control_plane else { return Vec::new() };
+    let Some(control_plane) = &facts.control_plane else {
+        return Vec::new();
+    };
     Vec::from_iter(match (&control_plane.kubeadm, &facts.server) {
         (Err(error), _) => Some(Finding::new(
             Fatal,
@@ -27,8 +29,16 @@ fn kubeadm(facts: &Facts) -> Vec<Finding> {
             "install the cluster's version of it",
         )),
         (Ok(own), Some(server)) if own.minor() != server.version.minor() => {
-            let problem = format!("kubeadm {own} does not match the control plane, {}", server.version);
-            Some(Finding::new(Error, name, problem, format!("install kubeadm 1.{}", server.version.minor())))
+            let problem = format!(
+                "kubeadm {own} does not match the control plane, {}",
+                server.version
+            );
+            Some(Finding::new(
+                Error,
+                name,
+                problem,
+                format!("install kubeadm 1.{}", server.version.minor()),
+            ))
         }
         (Ok(_), _) => None,
     })
@@ -39,17 +49,22 @@ fn shared_endpoint(facts: &Facts) -> Vec<Finding> {
         .control_plane
         .as_ref()
         .is_some_and(|control_plane| control_plane.has_shared_endpoint == Some(false));
-    let fix =
-        "set it in the kubeadm-config ConfigMap, to an address that every API server's certificate names";
-    Vec::from_iter(
-        lacks.then(|| {
-            Finding::new(Fatal, "ControlPlaneEndpoint", "the cluster has no controlPlaneEndpoint", fix)
-        }),
-    )
+    let fix = "set it in the kubeadm-config ConfigMap, to an address that every API server's certificate names";
+    Vec::from_iter(lacks.then(|| {
+        Finding::new(
+            Fatal,
+            "ControlPlaneEndpoint",
+            "the cluster has no controlPlaneEndpoint",
+            fix,
+        )
+    }))
 }
 
 fn certificates(facts: &Facts) -> Vec<Finding> {
-    let lacks = facts.control_plane.as_ref().is_some_and(|control_plane| !control_plane.can_get_certificates);
+    let lacks = facts
+        .control_plane
+        .as_ref()
+        .is_some_and(|control_plane| !control_plane.can_get_certificates);
     let fix = "run `kubeadm init phase upload-certs --upload-certs` on a control plane, and give its key as --certificate-key";
     Vec::from_iter(lacks.then(|| {
         Finding::new(

@@ -9,17 +9,25 @@ use crate::model::effective::RESOLV_CONF;
 use crate::model::gates::Gates;
 use crate::model::{flag, join, label, paths, taint};
 
-pub const CHECKS: &[Check] = &[version, service, flags, extra_args, ports, resolver, node_ip];
+pub const CHECKS: &[Check] = &[
+    version, service, flags, extra_args, ports, resolver, node_ip,
+];
 
 fn version(facts: &Facts) -> Vec<Finding> {
     let name = "KubeletVersion";
-    let skew = facts.host.kubelet.version().and_then(|kubelet| match &facts.server {
-        Some(server) => kubelet.check_skew(&server.version).map(|()| kubelet),
-        None => Ok(kubelet),
-    });
+    let skew = facts
+        .host
+        .kubelet
+        .version()
+        .and_then(|kubelet| match &facts.server {
+            Some(server) => kubelet.check_skew(&server.version).map(|()| kubelet),
+            None => Ok(kubelet),
+        });
     Vec::from_iter(match skew {
         Err(error) => Some(Finding::of(Error, name, &error)),
-        Ok(kubelet) => kubelet.untested_warning().map(|warning| Finding::new(Warning, name, warning, "")),
+        Ok(kubelet) => kubelet
+            .untested_warning()
+            .map(|warning| Finding::new(Warning, name, warning, "")),
     })
 }
 
@@ -29,15 +37,21 @@ fn service(facts: &Facts) -> Vec<Finding> {
 
 pub fn unusable_unit(kubelet: &Kubelet) -> Vec<Finding> {
     let (level, problem, fix) = match &kubelet.unit {
-        None => (Fatal, "systemd has no kubelet.service, or it is masked", "install the kubelet's package"),
+        None => (
+            Fatal,
+            "systemd has no kubelet.service, or it is masked",
+            "install the kubelet's package",
+        ),
         Some(unit) if unit.command.len() > 1 && !kubelet.reads_env_file() => (
             Error,
             "the kubelet's ExecStart= does not read the env file, and replacing it would lose the flags that it has",
             "move those flags to KUBELET_EXTRA_ARGS in /etc/default/kubelet, and leave ExecStart= bare",
         ),
-        Some(unit) if !unit.enabled => {
-            (Warning, "the kubelet will not start at boot", "systemctl enable kubelet")
-        }
+        Some(unit) if !unit.enabled => (
+            Warning,
+            "the kubelet will not start at boot",
+            "systemctl enable kubelet",
+        ),
         Some(_) => return Vec::new(),
     };
     vec![Finding::new(level, "Service-kubelet", problem, fix)]
@@ -51,7 +65,14 @@ pub fn refused_flags(errors: &[String]) -> Vec<Finding> {
     let fix = "correct the flag in kubeletExtraArgs or KUBELET_EXTRA_ARGS";
     errors
         .iter()
-        .map(|error| Finding::new(Error, "KubeletFlags", format!("the kubelet would exit: {error}"), fix))
+        .map(|error| {
+            Finding::new(
+                Error,
+                "KubeletFlags",
+                format!("the kubelet would exit: {error}"),
+                fix,
+            )
+        })
         .collect()
 }
 
@@ -62,22 +83,41 @@ fn extra_args(facts: &Facts) -> Vec<Finding> {
     let mut problems = Vec::new();
     if let Some(list) = flag::last(&kubelet.flags_after, flag::TAINTS) {
         let forced = taint::parse_list(list).unwrap_or_default();
-        let lost = join(facts.spec.taints.iter().filter(|taint| !forced.contains(taint)), ", ");
+        let lost = join(
+            facts
+                .spec
+                .taints
+                .iter()
+                .filter(|taint| !forced.contains(taint)),
+            ", ",
+        );
         if !lost.is_empty() && !facts.spec.control_plane {
-            problems.push(format!("its --register-with-taints replaces the node's taints, and loses {lost}"));
+            problems.push(format!(
+                "its --register-with-taints replaces the node's taints, and loses {lost}"
+            ));
         }
     }
-    let labels = flag::values(&kubelet.flags_after, flag::NODE_LABELS).flat_map(label::parse_list).flatten();
+    let labels = flag::values(&kubelet.flags_after, flag::NODE_LABELS)
+        .flat_map(label::parse_list)
+        .flatten();
     problems.extend(
         labels
             .filter(|(key, _)| !label::node_may_set(key))
             .map(|(key, _)| format!("the kubelet would exit on the label {key}")),
     );
     let fix = "edit KUBELET_EXTRA_ARGS in /etc/default/kubelet or /etc/sysconfig/kubelet";
-    let finding = |problem: &String| Finding::new(Error, NAME, format!("KUBELET_EXTRA_ARGS: {problem}"), fix);
+    let finding =
+        |problem: &String| Finding::new(Error, NAME, format!("KUBELET_EXTRA_ARGS: {problem}"), fix);
     let mut findings: Vec<Finding> = problems.iter().map(finding).collect();
-    let (gates, extra) = (facts.effective.gates(), Gates::of_flags(&kubelet.flags_after));
-    for (gate, error) in kubelet.version().iter().flat_map(|version| gates.refused(version)) {
+    let (gates, extra) = (
+        facts.effective.gates(),
+        Gates::of_flags(&kubelet.flags_after),
+    );
+    for (gate, error) in kubelet
+        .version()
+        .iter()
+        .flat_map(|version| gates.refused(version))
+    {
         findings.push(if extra.0.contains_key(gate) {
             finding(&error.message)
         } else {
@@ -93,7 +133,11 @@ fn extra_args(facts: &Facts) -> Vec<Finding> {
 }
 
 fn ports(facts: &Facts) -> Vec<Finding> {
-    let busy = facts.probes.busy_ports.iter().filter(|_| !facts.kubelet_holds_ports);
+    let busy = facts
+        .probes
+        .busy_ports
+        .iter()
+        .filter(|_| !facts.kubelet_holds_ports);
     let finding = |port: &u16| {
         Finding::new(
             Error,
@@ -106,35 +150,56 @@ fn ports(facts: &Facts) -> Vec<Finding> {
 }
 
 fn resolver(facts: &Facts) -> Vec<Finding> {
-    unusable_resolver(&facts.effective.text(RESOLV_CONF), facts.probes.resolv_conf.as_deref())
+    unusable_resolver(
+        &facts.effective.text(RESOLV_CONF),
+        facts.probes.resolv_conf.as_deref(),
+    )
 }
 
 pub fn unusable_resolver(path: &str, text: Option<&str>) -> Vec<Finding> {
-    let fix = "set resolvConf under `kubelet` in an AgentConfiguration to a file with real name servers";
+    let fix =
+        "set resolvConf under `kubelet` in an AgentConfiguration to a file with real name servers";
     let (level, problem) = match text {
         _ if path.is_empty() => return Vec::new(),
         None if path == paths::RESOLVED_CONF => (
             Error,
-            format!("{path} does not exist, because systemd-resolved does not run here; no pod would start"),
+            format!(
+                "{path} does not exist, because systemd-resolved does not run here; no pod would start"
+            ),
         ),
-        None => (Error, format!("{path} does not exist, so no pod would start")),
-        Some(text) if has_only_loopback_servers(text) => {
-            (Warning, format!("{path} names only loopback servers, which pods cannot reach"))
-        }
+        None => (
+            Error,
+            format!("{path} does not exist, so no pod would start"),
+        ),
+        Some(text) if has_only_loopback_servers(text) => (
+            Warning,
+            format!("{path} names only loopback servers, which pods cannot reach"),
+        ),
         Some(_) => return Vec::new(),
     };
     vec![Finding::new(level, "ResolvConf", problem, fix)]
 }
 
 fn has_only_loopback_servers(resolv_conf: &str) -> bool {
-    let server = |line: &str| line.trim().strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok();
+    let server = |line: &str| {
+        line.trim()
+            .strip_prefix("nameserver")?
+            .trim()
+            .parse::<IpAddr>()
+            .ok()
+    };
     let servers: Vec<IpAddr> = resolv_conf.lines().filter_map(server).collect();
     !servers.is_empty() && servers.iter().all(IpAddr::is_loopback)
 }
 
 fn node_ip(facts: &Facts) -> Vec<Finding> {
     let is_local = |ip: &IpAddr| {
-        ip.is_unspecified() || facts.host.addresses.iter().any(|address| address.net.addr() == *ip)
+        ip.is_unspecified()
+            || facts
+                .host
+                .addresses
+                .iter()
+                .any(|address| address.net.addr() == *ip)
     };
     let foreign = facts
         .effective

@@ -57,7 +57,11 @@ impl Facts {
     fn level_for(&self, setting: Setting) -> Level {
         let own = self.spec.overrides.contains_key(setting.field)
             || flag::last(&self.effective.flags, setting.flag).is_some();
-        if self.base_is_assumed && !own { Level::Warning } else { Level::Error }
+        if self.base_is_assumed && !own {
+            Level::Warning
+        } else {
+            Level::Error
+        }
     }
 }
 
@@ -90,7 +94,12 @@ impl Finding {
     }
 
     pub fn of(level: Level, name: &str, error: &Error) -> Self {
-        Self::new(level, name, &error.message, error.fix.as_deref().unwrap_or_default())
+        Self::new(
+            level,
+            name,
+            &error.message,
+            error.fix.as_deref().unwrap_or_default(),
+        )
     }
 
     pub fn blocks(&self) -> bool {
@@ -100,28 +109,47 @@ impl Finding {
 
 impl Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{} {}]: {}", if self.blocks() { "ERROR" } else { "WARNING" }, self.name, self.message)?;
-        if self.fix.is_empty() { Ok(()) } else { write!(f, "\n  fix: {}", self.fix) }
+        write!(
+            f,
+            "[{} {}]: {}",
+            if self.blocks() { "ERROR" } else { "WARNING" },
+            self.name,
+            self.message
+        )?;
+        if self.fix.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "\n  fix: {}", self.fix)
+        }
     }
 }
 
 pub fn run(facts: &Facts) -> Vec<Finding> {
-    [system::CHECKS, kubelet::CHECKS, cluster::CHECKS, control_plane::CHECKS]
-        .concat()
-        .iter()
-        .flat_map(|check| check(facts))
-        .collect()
+    [
+        system::CHECKS,
+        kubelet::CHECKS,
+        cluster::CHECKS,
+        control_plane::CHECKS,
+    ]
+    .concat()
+    .iter()
+    .flat_map(|check| check(facts))
+    .collect()
 }
 
 type Check = fn(&Facts) -> Vec<Finding>;
 
 /// As in kubeadm, an ignored check still runs, and its errors become warnings.
 pub fn ignore(findings: &mut [Finding], names: &[String]) {
-    for finding in findings.iter_mut().filter(|finding| finding.level == Level::Error) {
-        if names
-            .iter()
-            .any(|name| ["all", &finding.name].iter().any(|it| name.trim().eq_ignore_ascii_case(it)))
-        {
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.level == Level::Error)
+    {
+        if names.iter().any(|name| {
+            ["all", &finding.name]
+                .iter()
+                .any(|it| name.trim().eq_ignore_ascii_case(it))
+        }) {
             finding.level = Level::Warning;
         }
     }
@@ -132,14 +160,22 @@ pub fn require_passed(findings: &[Finding]) -> Result<()> {
     if errors.is_empty() {
         return Ok(());
     }
-    let ignorable =
-        join(errors.iter().filter(|finding| finding.level == Level::Error).map(|finding| &finding.name), ",");
+    let ignorable = join(
+        errors
+            .iter()
+            .filter(|finding| finding.level == Level::Error)
+            .map(|finding| &finding.name),
+        ",",
+    );
     let hint = if ignorable.is_empty() {
         String::new()
     } else {
         format!("\nTo go on regardless: --ignore-preflight-errors={ignorable}")
     };
-    Err(Error::check(format!("the checks failed, and nothing was changed\n{}{hint}", join(errors, "\n"))))
+    Err(Error::check(format!(
+        "the checks failed, and nothing was changed\n{}{hint}",
+        join(errors, "\n")
+    )))
 }
 
 /// kubeadm's name for a check on a file.

@@ -18,21 +18,34 @@ pub fn disagreements(
     manifest: impl Fn(&str) -> Option<Value>,
 ) -> Vec<Finding> {
     let values = profile.values();
-    let (_, default_grace) =
-        DEFAULT_GRACE.into_iter().rfind(|(since, _)| *since <= version.minor()).unwrap_or_default();
-    let grace =
-        ("kube-controller-manager", GRACE_FLAG, default_grace, values.node_monitor_grace_period.to_owned());
-    let tolerations = TOLERATION_FLAGS
-        .map(|name| ("kube-apiserver", name, DEFAULT_TOLERATION, values.toleration_seconds.to_string()));
+    let (_, default_grace) = DEFAULT_GRACE
+        .into_iter()
+        .rfind(|(since, _)| *since <= version.minor())
+        .unwrap_or_default();
+    let grace = (
+        "kube-controller-manager",
+        GRACE_FLAG,
+        default_grace,
+        values.node_monitor_grace_period.to_owned(),
+    );
+    let tolerations = TOLERATION_FLAGS.map(|name| {
+        (
+            "kube-apiserver",
+            name,
+            DEFAULT_TOLERATION,
+            values.toleration_seconds.to_string(),
+        )
+    });
     let judge = |(component, name, default, wanted): (&str, &str, &str, String)| {
         let flags = flag::of_pod(&manifest(component)?);
         let actual = flag::last(&flags, name).unwrap_or(default);
         let duration = |text: &str| text.parse::<kube::core::Duration>().ok();
-        let agrees =
-            actual == wanted || duration(actual).is_some_and(|actual| Some(actual) == duration(&wanted));
+        let agrees = actual == wanted
+            || duration(actual).is_some_and(|actual| Some(actual) == duration(&wanted));
         (!agrees).then(|| {
-            let problem =
-                format!("{component} runs with --{name}={actual}, and the profile {profile} wants {wanted}");
+            let problem = format!(
+                "{component} runs with --{name}={actual}, and the profile {profile} wants {wanted}"
+            );
             Finding::new(
                 Level::Warning,
                 "LatencyProfile",
@@ -41,7 +54,11 @@ pub fn disagreements(
             )
         })
     };
-    [grace].into_iter().chain(tolerations).filter_map(judge).collect()
+    [grace]
+        .into_iter()
+        .chain(tolerations)
+        .filter_map(judge)
+        .collect()
 }
 
 #[cfg(test)]
@@ -50,12 +67,23 @@ mod tests {
 
     #[test]
     fn compares_values_and_counts_defaults() {
-        let command =
-            ["program", "--node-monitor-grace-period=120s", "--default-not-ready-toleration-seconds=60"];
-        let pod = |_: &str| Some(serde_json::json!({"spec": {"containers": [{"command": command}]}}));
-        let findings = disagreements(Profile::MediumUpdateAverageReaction, &"1.34.3".parse().unwrap(), pod);
+        let command = [
+            "program",
+            "--node-monitor-grace-period=120s",
+            "--default-not-ready-toleration-seconds=60",
+        ];
+        let pod =
+            |_: &str| Some(serde_json::json!({"spec": {"containers": [{"command": command}]}}));
+        let findings = disagreements(
+            Profile::MediumUpdateAverageReaction,
+            &"1.34.3".parse().unwrap(),
+            pod,
+        );
         assert!(
-            findings.len() == 1 && findings[0].message.contains("unreachable-toleration-seconds=300"),
+            findings.len() == 1
+                && findings[0]
+                    .message
+                    .contains("unreachable-toleration-seconds=300"),
             "{findings:?}"
         );
     }

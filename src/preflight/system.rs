@@ -14,7 +14,11 @@ pub const CHECKS: &[Check] = &[runtime, cgroup_driver, cgroups, swap, programs, 
 const STRICT_ABOUT_CGROUPS_FROM: u64 = 35;
 
 fn is_strict(facts: &Facts) -> bool {
-    facts.host.kubelet.version().is_ok_and(|version| version.minor() >= STRICT_ABOUT_CGROUPS_FROM)
+    facts
+        .host
+        .kubelet
+        .version()
+        .is_ok_and(|version| version.minor() >= STRICT_ABOUT_CGROUPS_FROM)
 }
 
 fn runtime(facts: &Facts) -> Vec<Finding> {
@@ -42,7 +46,10 @@ fn runtime(facts: &Facts) -> Vec<Finding> {
             },
         ),
         Ok(runtime) => match &runtime.not_ready {
-            Some(reason) => error(format!("{socket}: the runtime is not ready: {reason}"), read_its_log),
+            Some(reason) => error(
+                format!("{socket}: the runtime is not ready: {reason}"),
+                read_its_log,
+            ),
             None if is_strict(facts) && !runtime.tells_its_driver => vec![Finding::new(
                 Warning,
                 "ContainerRuntimeVersion",
@@ -61,10 +68,15 @@ fn cgroup_driver(facts: &Facts) -> Vec<Finding> {
     let (Ok(runtime), Ok(version)) = (&facts.runtime, facts.host.kubelet.version()) else {
         return Vec::new();
     };
-    let follows_runtime =
-        runtime.tells_its_driver && facts.effective.gates().enabled(CGROUP_DRIVER_FROM_CRI, version);
+    let follows_runtime = runtime.tells_its_driver
+        && facts
+            .effective
+            .gates()
+            .enabled(CGROUP_DRIVER_FROM_CRI, version);
     let own = facts.effective.text(CGROUP_DRIVER);
-    let mismatch = runtime.cgroup_driver.filter(|theirs| *theirs != own && !follows_runtime);
+    let mismatch = runtime
+        .cgroup_driver
+        .filter(|theirs| *theirs != own && !follows_runtime);
     Vec::from_iter(mismatch.map(|theirs| {
         Finding::new(
             facts.level_for(CGROUP_DRIVER),
@@ -80,26 +92,34 @@ fn cgroups(facts: &Facts) -> Vec<Finding> {
     let mut findings = Vec::new();
     if facts.probes.cgroup_v1 {
         let switch = "boot with systemd.unified_cgroup_hierarchy=1";
-        findings.push(if facts.effective.boolean(FAIL_CGROUP_V1).unwrap_or(is_strict(facts)) {
-            let fix = format!("{switch}, or set the kubelet's failCgroupV1 to false");
-            Finding::new(
-                facts.level_for(FAIL_CGROUP_V1),
-                name,
-                "this host has cgroup v1, on which this kubelet exits",
-                fix,
-            )
-        } else {
-            Finding::new(
-                Warning,
-                name,
-                "this host has cgroup v1, which kubelets from 1.35 refuse by default",
-                switch,
-            )
-        });
+        findings.push(
+            if facts
+                .effective
+                .boolean(FAIL_CGROUP_V1)
+                .unwrap_or(is_strict(facts))
+            {
+                let fix = format!("{switch}, or set the kubelet's failCgroupV1 to false");
+                Finding::new(
+                    facts.level_for(FAIL_CGROUP_V1),
+                    name,
+                    "this host has cgroup v1, on which this kubelet exits",
+                    fix,
+                )
+            } else {
+                Finding::new(
+                    Warning,
+                    name,
+                    "this host has cgroup v1, which kubelets from 1.35 refuse by default",
+                    switch,
+                )
+            },
+        );
     }
     if !facts.probes.missing_controllers.is_empty() {
-        let problem =
-            format!("cgroup controllers are missing: {}", facts.probes.missing_controllers.join(", "));
+        let problem = format!(
+            "cgroup controllers are missing: {}",
+            facts.probes.missing_controllers.join(", ")
+        );
         findings.push(Finding::new(
             Error,
             name,
@@ -111,15 +131,21 @@ fn cgroups(facts: &Facts) -> Vec<Finding> {
 }
 
 fn swap(facts: &Facts) -> Vec<Finding> {
-    let fix = "turn it off (swapoff -a, and in /etc/fstab), or set the kubelet's failSwapOn to false";
-    let (level, problem) = match (facts.probes.active_swap.join(", "), facts.probes.swap_at_boot.join(", ")) {
+    let fix =
+        "turn it off (swapoff -a, and in /etc/fstab), or set the kubelet's failSwapOn to false";
+    let (level, problem) = match (
+        facts.probes.active_swap.join(", "),
+        facts.probes.swap_at_boot.join(", "),
+    ) {
         _ if facts.effective.boolean(FAIL_SWAP_ON) == Some(false) => return Vec::new(),
-        (active, _) if !active.is_empty() => {
-            (facts.level_for(FAIL_SWAP_ON), format!("swap is on ({active}), so the kubelet would exit"))
-        }
-        (_, at_boot) if !at_boot.is_empty() => {
-            (Warning, format!("swap returns at the next boot ({at_boot}), and the kubelet will then exit"))
-        }
+        (active, _) if !active.is_empty() => (
+            facts.level_for(FAIL_SWAP_ON),
+            format!("swap is on ({active}), so the kubelet would exit"),
+        ),
+        (_, at_boot) if !at_boot.is_empty() => (
+            Warning,
+            format!("swap returns at the next boot ({at_boot}), and the kubelet will then exit"),
+        ),
         _ => return Vec::new(),
     };
     vec![Finding::new(level, "Swap", problem, fix)]
@@ -140,7 +166,9 @@ fn programs(facts: &Facts) -> Vec<Finding> {
 /// kubeadm looks only when the endpoint is a literal address. With a name, the family is a guess.
 fn forwarding(facts: &Facts) -> Vec<Finding> {
     let (level, path, sysctl) = match facts.endpoint.as_ref().map(|endpoint| endpoint.ip()) {
-        Some(Some(ip)) if ip.is_ipv6() => (Error, IPV6_FORWARDING, "net.ipv6.conf.default.forwarding"),
+        Some(Some(ip)) if ip.is_ipv6() => {
+            (Error, IPV6_FORWARDING, "net.ipv6.conf.default.forwarding")
+        }
         Some(Some(_)) => (Error, IPV4_FORWARDING, "net.ipv4.ip_forward"),
         _ => (Warning, IPV4_FORWARDING, "net.ipv4.ip_forward"),
     };
@@ -151,5 +179,11 @@ fn forwarding(facts: &Facts) -> Vec<Finding> {
         format!("{path} is not 1, so pod traffic is not forwarded"),
         fix,
     );
-    Vec::from_iter(facts.probes.forwarding_off.contains(&path).then_some(finding))
+    Vec::from_iter(
+        facts
+            .probes
+            .forwarding_off
+            .contains(&path)
+            .then_some(finding),
+    )
 }

@@ -10,17 +10,30 @@ fn healthy() -> Facts {
     Facts {
         host: Host::sample("1.34.3"),
         spec: NodeSpec::sample(),
-        effective: Effective { flags: Vec::new(), config: json!({"cgroupDriver": "systemd"}) },
+        effective: Effective {
+            flags: Vec::new(),
+            config: json!({"cgroupDriver": "systemd"}),
+        },
         base_is_assumed: false,
         socket_is_guessed: true,
         kubelet_holds_ports: false,
-        probes: Probes { resolv_conf: Some("nameserver 192.0.2.53".into()), ..Probes::default() },
-        runtime: Ok(Runtime { cgroup_driver: Some("systemd"), tells_its_driver: true, ..Runtime::default() }),
+        probes: Probes {
+            resolv_conf: Some("nameserver 192.0.2.53".into()),
+            ..Probes::default()
+        },
+        runtime: Ok(Runtime {
+            cgroup_driver: Some("systemd"),
+            tells_its_driver: true,
+            ..Runtime::default()
+        }),
         flag_errors: Vec::new(),
         name_resolves: true,
         endpoint: "192.0.2.1:6443".parse().ok(),
         proxy: ProxySettings::default(),
-        server: Some(Server { version: "1.34.1".parse().unwrap(), clock_skew: None }),
+        server: Some(Server {
+            version: "1.34.1".parse().unwrap(),
+            clock_skew: None,
+        }),
         node: None,
         foreign_ca: None,
         control_plane: None,
@@ -31,7 +44,12 @@ fn healthy() -> Facts {
 fn found(change: impl FnOnce(&mut Facts)) -> String {
     let mut facts = healthy();
     change(&mut facts);
-    join(run(&facts).iter().map(|finding| format!("{:?} {}", finding.level, finding.name)), ", ")
+    join(
+        run(&facts)
+            .iter()
+            .map(|finding| format!("{:?} {}", finding.level, finding.name)),
+        ", ",
+    )
 }
 
 fn upgrade(facts: &mut Facts, version: &str) {
@@ -94,10 +112,22 @@ fn swap_is_judged_against_the_effective_configuration() {
         })
     };
     assert_eq!(swapping(|_| {}), "Error Swap");
-    assert_eq!(swapping(|facts| facts.effective.config["failSwapOn"] = false.into()), "");
-    assert_eq!(swapping(|facts| facts.effective.flags = vec![Flag::new("fail-swap-on", "0")]), "");
-    assert_eq!(swapping(|facts| facts.base_is_assumed = true), "Warning Swap");
-    assert_eq!(found(|facts| facts.probes.swap_at_boot = vec!["/swap".into()]), "Warning Swap");
+    assert_eq!(
+        swapping(|facts| facts.effective.config["failSwapOn"] = false.into()),
+        ""
+    );
+    assert_eq!(
+        swapping(|facts| facts.effective.flags = vec![Flag::new("fail-swap-on", "0")]),
+        ""
+    );
+    assert_eq!(
+        swapping(|facts| facts.base_is_assumed = true),
+        "Warning Swap"
+    );
+    assert_eq!(
+        found(|facts| facts.probes.swap_at_boot = vec!["/swap".into()]),
+        "Warning Swap"
+    );
 }
 
 #[test]
@@ -105,8 +135,11 @@ fn a_driver_mismatch_matters_unless_the_kubelet_asks_the_runtime() {
     let mismatch = |version: &str, tells_its_driver| {
         found(|facts| {
             upgrade(facts, version);
-            facts.runtime =
-                Ok(Runtime { cgroup_driver: Some("cgroupfs"), tells_its_driver, ..Runtime::default() });
+            facts.runtime = Ok(Runtime {
+                cgroup_driver: Some("cgroupfs"),
+                tells_its_driver,
+                ..Runtime::default()
+            });
         })
     };
     assert_eq!(mismatch("1.34.3", true), "");
@@ -119,7 +152,10 @@ fn cgroup_v1_stops_a_kubelet_from_1_35() {
     let on_v1 = |version: &str, fail: serde_json::Value| {
         found(|facts| {
             upgrade(facts, version);
-            (facts.probes.cgroup_v1, facts.effective.config["failCgroupV1"]) = (true, fail);
+            (
+                facts.probes.cgroup_v1,
+                facts.effective.config["failCgroupV1"],
+            ) = (true, fail);
         })
     };
     assert_eq!(on_v1("1.34.3", json!(null)), "Warning SystemVerification");
@@ -129,10 +165,19 @@ fn cgroup_v1_stops_a_kubelet_from_1_35() {
 
 #[test]
 fn a_name_is_taken_only_by_a_ready_node_on_another_machine() {
-    assert_eq!(found(|facts| facts.node = node("other", "True")), "Fatal NodeName");
+    assert_eq!(
+        found(|facts| facts.node = node("other", "True")),
+        "Fatal NodeName"
+    );
     assert_eq!(found(|facts| facts.node = node("id", "True")), "");
-    let replaced = run(&Facts { node: node("other", "Unknown"), ..healthy() });
-    assert!(!replaced[0].blocks() && replaced[0].message.contains("pool=a; its cordon"), "{replaced:?}");
+    let replaced = run(&Facts {
+        node: node("other", "Unknown"),
+        ..healthy()
+    });
+    assert!(
+        !replaced[0].blocks() && replaced[0].message.contains("pool=a; its cordon"),
+        "{replaced:?}"
+    );
 }
 
 #[test]
@@ -147,21 +192,32 @@ fn a_control_plane_needs_the_clusters_kubeadm_a_shared_endpoint_and_certificates
     };
     assert_eq!(with("1.34.0", true), "");
     assert_eq!(with("1.33.4", true), "Error KubeadmVersion");
-    assert_eq!(with("", false), "Fatal KubeadmVersion, Fatal ControlPlaneEndpoint, Fatal CertificateKey");
+    assert_eq!(
+        with("", false),
+        "Fatal KubeadmVersion, Fatal ControlPlaneEndpoint, Fatal CertificateKey"
+    );
 }
 
 #[test]
 fn clock_skew_warns_and_then_fails() {
     let skewed = |seconds| {
-        found(|facts| facts.server.as_mut().unwrap().clock_skew = Some(SignedDuration::from_secs(seconds)))
+        found(|facts| {
+            facts.server.as_mut().unwrap().clock_skew = Some(SignedDuration::from_secs(seconds))
+        })
     };
-    assert_eq!([skewed(5), skewed(60), skewed(-600)], ["", "Warning ClockSkew", "Error ClockSkew"]);
+    assert_eq!(
+        [skewed(5), skewed(60), skewed(-600)],
+        ["", "Warning ClockSkew", "Error ClockSkew"]
+    );
 }
 
 #[test]
 fn a_proxy_that_only_the_kubelet_has_is_named_without_its_password() {
     let mut facts = healthy();
-    facts.host.kubelet.environment.insert("https_proxy".into(), "http://user:hunter2@proxy:3128".into());
+    facts.host.kubelet.environment.insert(
+        "https_proxy".into(),
+        "http://user:hunter2@proxy:3128".into(),
+    );
     let message = &run(&facts)[0].message;
     assert!(
         message.ends_with("directly, but the kubelet would reach it through the proxy proxy:3128"),
@@ -184,21 +240,33 @@ fn extra_args_that_undo_the_configuration_are_errors() {
 #[test]
 fn a_refused_gate_is_blamed_on_extra_args_only_if_they_set_it() {
     let gate = Flag::new("feature-gates", "NodeSwap=false");
-    for (flags_after, fix) in [(vec![gate.clone()], "KUBELET_EXTRA_ARGS"), (Vec::new(), "--config-dir")] {
+    for (flags_after, fix) in [
+        (vec![gate.clone()], "KUBELET_EXTRA_ARGS"),
+        (Vec::new(), "--config-dir"),
+    ] {
         let mut facts = healthy();
         facts.effective.flags.push(gate.clone());
         facts.host.kubelet.flags_after = flags_after;
         let findings = run(&facts);
-        assert!(matches!(&findings[..], [only] if only.fix.contains(fix)), "{findings:?}");
+        assert!(
+            matches!(&findings[..], [only] if only.fix.contains(fix)),
+            "{findings:?}"
+        );
     }
 }
 
 #[test]
 fn ignoring_turns_errors_into_warnings_but_never_a_taken_name() {
-    let mut findings =
-        run(&Facts { runtime: Err(Failure::Absent), node: node("other", "True"), ..healthy() });
+    let mut findings = run(&Facts {
+        runtime: Err(Failure::Absent),
+        node: node("other", "True"),
+        ..healthy()
+    });
     ignore(&mut findings, &["cri".into()]);
-    assert_eq!(findings.iter().map(Finding::blocks).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(
+        findings.iter().map(Finding::blocks).collect::<Vec<_>>(),
+        [false, true]
+    );
     ignore(&mut findings, &["all".into()]);
     assert!(require_passed(&findings).is_err());
 }

@@ -30,20 +30,35 @@ pub async fn apply(
 ) -> Result<Outcome> {
     host::require_root()?;
     Membership::load()?.joined()?;
-    let lock = if options.dry_run { None } else { Some(Lock::acquire().await?) };
+    let lock = if options.dry_run {
+        None
+    } else {
+        Some(Lock::acquire().await?)
+    };
     let loaded = input.load(SavedJoin::Keep)?;
     loaded.warnings.log();
     if input.has_file() && loaded.to_save.is_some() {
-        tracing::warn!("--config is not saved: the next pass goes back to {}", input.directory.display());
+        tracing::warn!(
+            "--config is not saved: the next pass goes back to {}",
+            input.directory.display()
+        );
     }
     let config = &loaded.config;
     let state = Membership::load()?.joined()?;
-    let view = if options.offline { None } else { Some(View::fetch(&state).await) };
+    let view = if options.offline {
+        None
+    } else {
+        Some(View::fetch(&state).await)
+    };
     let mut review = Review::take(
         state,
         Ok(config),
         &view::published(view.as_ref()),
-        if lock.is_some() { Mode::Settle } else { Mode::Look },
+        if lock.is_some() {
+            Mode::Settle
+        } else {
+            Mode::Look
+        },
     )
     .await?;
     review.warnings.log();
@@ -52,8 +67,15 @@ pub async fn apply(
         .as_ref()
         .map(|jump| Finding::of(Level::Warning, Prohibited::REASON, &jump.to_error()));
     // A jump in this node's own configuration is an error, but one that holds up nothing else.
-    let own_jump = review.prohibited.as_ref().filter(|jump| jump.object.is_none()).map(Prohibited::to_error);
-    prohibited.iter().filter(|_| own_jump.is_none()).for_each(|finding| tracing::warn!("{finding}"));
+    let own_jump = review
+        .prohibited
+        .as_ref()
+        .filter(|jump| jump.object.is_none())
+        .map(Prohibited::to_error);
+    prohibited
+        .iter()
+        .filter(|_| own_jump.is_none())
+        .for_each(|finding| tracing::warn!("{finding}"));
     let conclude = |outcome: Outcome| own_jump.map_or(Ok(outcome), Err);
     let change = checked_change(&review, config).await?;
     let mut outcome = Outcome {
@@ -65,7 +87,11 @@ pub async fn apply(
     };
     show(&outcome.diff)?;
     if options.dry_run {
-        let node = view.and_then(|view| view.inspect_err(|error| tracing::warn!("{error}")).ok()?.node);
+        let node = view.and_then(|view| {
+            view.inspect_err(|error| tracing::warn!("{error}"))
+                .ok()?
+                .node
+        });
         outcome.changed |= node.is_some_and(|node| {
             !Marks::plan(&node, &change.next.spec, &review.state.base, Claim::Nothing).is_empty()
         });
@@ -77,14 +103,19 @@ pub async fn apply(
     let applied = carry_out(&mut review, change).await;
     drop(lock);
 
-    let Some(view) = view else { return applied.and_then(|()| conclude(outcome)) };
+    let Some(view) = view else {
+        return applied.and_then(|()| conclude(outcome));
+    };
     let marked = match &view {
         Ok(view) => {
-            retry_if_busy(async || report::mark_and_post(view, &review, prohibited.as_slice()).await).await
+            retry_if_busy(async || {
+                report::mark_and_post(view, &review, prohibited.as_slice()).await
+            })
+            .await
         }
-        Err(error) => {
-            Err(error.clone().at("the files are in place, but the Node's labels were not looked at"))
-        }
+        Err(error) => Err(error
+            .clone()
+            .at("the files are in place, but the Node's labels were not looked at")),
     };
     applied?;
     outcome.changed |= marked?;

@@ -18,13 +18,21 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
         let resolver = wanted.effective.text(RESOLV_CONF);
         let flags = wanted::flags_to_try(&review.host, &wanted.spec);
         let mut findings = preflight::refused_flags(&review.host.kubelet.flag_errors(&flags).await);
-        findings.extend(preflight::unusable_resolver(&resolver, disk::read(&resolver)?.as_deref()));
+        findings.extend(preflight::unusable_resolver(
+            &resolver,
+            disk::read(&resolver)?.as_deref(),
+        ));
         findings.extend(preflight::unusable_unit(&review.host.kubelet));
         // Without its runtime any kubelet exits, and the change would get the blame.
         let socket = &wanted.spec.cri_socket;
         let runtime = host::cri::probe(socket).await.err();
         findings.extend(runtime.map(|failure| {
-            Finding::new(Level::Error, "CRI", format!("{socket}: {failure}"), "start the runtime")
+            Finding::new(
+                Level::Error,
+                "CRI",
+                format!("{socket}: {failure}"),
+                "start the runtime",
+            )
         }));
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
         preflight::require_passed(&findings)?;
@@ -36,7 +44,8 @@ pub async fn checked_change(review: &Review, config: &Config) -> Result<Change> 
 pub fn may_restart(view: &Result<View>) -> Result<()> {
     match view {
         Ok(view @ View { node: Some(_), .. }) if view.is_taken() => {
-            Err(Error::other("another machine has taken over the Node").fix("run `nodereg reset` here"))
+            Err(Error::other("another machine has taken over the Node")
+                .fix("run `nodereg reset` here"))
         }
         Ok(View { node: Some(_), .. }) => Ok(()),
         Ok(_) => Err(Error::other(

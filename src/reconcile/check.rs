@@ -21,8 +21,14 @@ pub struct Report {
 }
 
 pub async fn check(input: &Input) -> Result<Report> {
-    let membership = if host::is_root() { Membership::load()? } else { Membership::Never };
-    membership.state().map_or(Ok(()), host::state::State::refuse_a_copy)?;
+    let membership = if host::is_root() {
+        Membership::load()?
+    } else {
+        Membership::Never
+    };
+    membership
+        .state()
+        .map_or(Ok(()), host::state::State::refuse_a_copy)?;
     let loaded = super::join::load(input, &membership)?;
     loaded.warnings.log();
     let config = &loaded.config;
@@ -45,7 +51,8 @@ pub async fn check(input: &Input) -> Result<Report> {
     match &survey.link {
         Err(error)
             if error.kind == Kind::Config
-                && (!config.join.discovery.names_a_cluster() || matches!(config.token(), Ok(None))) =>
+                && (!config.join.discovery.names_a_cluster()
+                    || matches!(config.token(), Ok(None))) =>
         {
             findings.push(Finding::of(
                 Level::Warning,
@@ -62,24 +69,35 @@ pub async fn check(input: &Input) -> Result<Report> {
     if let Ok(link) = &survey.link {
         findings.extend(static_pods(link).await);
     }
-    let failure =
-        findings.iter().any(Finding::blocks).then_some(Kind::Check).or(link_failure.map(|error| error.kind));
-    let is_news = |error: &&Error| !findings.iter().any(|finding| error.message.ends_with(&finding.message));
-    let unreachable = link_failure.filter(is_news).map(|error| Finding::of(Level::Error, "Discovery", error));
+    let failure = findings
+        .iter()
+        .any(Finding::blocks)
+        .then_some(Kind::Check)
+        .or(link_failure.map(|error| error.kind));
+    let is_news = |error: &&Error| {
+        !findings
+            .iter()
+            .any(|finding| error.message.ends_with(&finding.message))
+    };
+    let unreachable = link_failure
+        .filter(is_news)
+        .map(|error| Finding::of(Level::Error, "Discovery", error));
     findings.extend(unreachable);
     Ok(Report { findings, failure })
 }
 
 /// On a control plane, the settings that disagree with the cluster's latency profile.
 async fn static_pods(link: &Link) -> Vec<Finding> {
-    let manifest = |component: &str| yaml::to_json(&disk::read(paths::manifest(component)).ok()??).ok();
+    let manifest =
+        |component: &str| yaml::to_json(&disk::read(paths::manifest(component)).ok()??).ok();
     if manifest("kube-apiserver").is_none() {
         return Vec::new();
     }
     match node_config::fetch(&link.api).await {
-        Ok(Published::Object(NodeConfig { profile: Some(profile), .. })) => {
-            preflight::profile::disagreements(profile, &link.server.version, manifest)
-        }
+        Ok(Published::Object(NodeConfig {
+            profile: Some(profile),
+            ..
+        })) => preflight::profile::disagreements(profile, &link.server.version, manifest),
         Ok(_) => Vec::new(),
         Err(error) => vec![Finding::of(Level::Warning, "LatencyProfile", &error)],
     }
@@ -87,9 +105,12 @@ async fn static_pods(link: &Link) -> Vec<Finding> {
 
 /// What only a joined node can have wrong.
 async fn diagnosis(input: &Input) -> Result<Vec<Finding>> {
-    let Status { node, mut problems, .. } = status::status(input).await?;
+    let Status {
+        node, mut problems, ..
+    } = status::status(input).await?;
     // The checks of a join have found these two already.
-    problems.retain(|problem| ![status::UNREACHABLE, "VersionSkew"].contains(&problem.name.as_str()));
+    problems
+        .retain(|problem| ![status::UNREACHABLE, "VersionSkew"].contains(&problem.name.as_str()));
     if node.is_some_and(|node| node.pending.is_some()) {
         problems.push(Finding::new(
             Level::Warning,

@@ -14,7 +14,11 @@ use crate::node::marks::{Claim, Marks};
 use crate::preflight::Finding;
 use crate::preflight::Level::{Error, Warning};
 
-pub fn diagnose(review: &Review, credential: &Result<Credential>, view: Option<&View>) -> Vec<Finding> {
+pub fn diagnose(
+    review: &Review,
+    credential: &Result<Credential>,
+    view: Option<&View>,
+) -> Vec<Finding> {
     let mut findings = [of_files(review), of_certificate(credential)].concat();
     if let Some(view) = view {
         let skew = review.fit.kubelet.check_skew(&view.server.version).err();
@@ -27,11 +31,18 @@ pub fn diagnose(review: &Review, credential: &Result<Credential>, view: Option<&
 fn of_files(review: &Review) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Err(error) = review.admissible() {
-        let name = if review.refusal.is_some() { "ChangeRefused" } else { "InvalidConfiguration" };
+        let name = if review.refusal.is_some() {
+            "ChangeRefused"
+        } else {
+            "InvalidConfiguration"
+        };
         findings.push(Finding::of(Error, name, &error));
     }
     findings.extend(
-        review.prohibited.iter().map(|jump| Finding::of(Warning, Prohibited::REASON, &jump.to_error())),
+        review
+            .prohibited
+            .iter()
+            .map(|jump| Finding::of(Warning, Prohibited::REASON, &jump.to_error())),
     );
     for file in review.missing() {
         findings.push(Finding::new(
@@ -79,7 +90,12 @@ pub fn for_admins(review: &Review, node: Option<&Node>) -> Vec<Finding> {
     let name = &spec.name;
     let Some(node) = node else {
         let fix = "run `nodereg join` to register it again, or `nodereg reset` to leave";
-        return vec![Finding::new(Error, "NodeDeleted", format!("Node {name} has been deleted"), fix)];
+        return vec![Finding::new(
+            Error,
+            "NodeDeleted",
+            format!("Node {name} has been deleted"),
+            fix,
+        )];
     };
     if nodes::shows_another_machine(node, &state.machine) {
         let fix = "run `nodereg reset` on the machine that is not meant to have it";
@@ -91,24 +107,43 @@ pub fn for_admins(review: &Review, node: Option<&Node>) -> Vec<Finding> {
         )];
     }
     let refused = Marks::plan(node, spec, &state.base, Claim::Nothing).refused;
-    let mut findings: Vec<Finding> =
-        refused.iter().map(|refusal| Finding::new(Warning, "MarkRefused", refusal, "")).collect();
+    let mut findings: Vec<Finding> = refused
+        .iter()
+        .map(|refusal| Finding::new(Warning, "MarkRefused", refusal, ""))
+        .collect();
 
-    if spec.control_plane && node.metadata.uid != state.node_uid && !nodes::has_control_plane_role(node) {
+    if spec.control_plane
+        && node.metadata.uid != state.node_uid
+        && !nodes::has_control_plane_role(node)
+    {
         let problem = format!(
             "the kubelet has registered Node {name} again, without the labels and taints of a control plane"
         );
-        findings.push(Finding::new(Error, "MarksMissing", problem, "run `nodereg join` on it"));
+        findings.push(Finding::new(
+            Error,
+            "MarksMissing",
+            problem,
+            "run `nodereg join` on it",
+        ));
     }
 
     // A taint that was registered and is now gone was removed on purpose.
     let live = nodes::taints(node);
-    let wanted = review.wanted.as_ref().map_or(&state.registered_taints, |wanted| &wanted.rendered.taints);
-    for taint in
-        wanted.iter().filter(|taint| !live.contains(taint) && !state.registered_taints.contains(taint))
+    let wanted = review
+        .wanted
+        .as_ref()
+        .map_or(&state.registered_taints, |wanted| &wanted.rendered.taints);
+    for taint in wanted
+        .iter()
+        .filter(|taint| !live.contains(taint) && !state.registered_taints.contains(taint))
     {
         let problem = format!("a node may not add the taint {taint} to itself");
-        findings.push(Finding::new(Warning, "TaintRefused", problem, taint.add_command(name)));
+        findings.push(Finding::new(
+            Warning,
+            "TaintRefused",
+            problem,
+            taint.add_command(name),
+        ));
     }
     let unwanted = state
         .registered_taints

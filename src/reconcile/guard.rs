@@ -24,16 +24,27 @@ pub async fn guard() -> Result<()> {
     }
 
     let (applied, observed) = (state.require_applied()?, kubelet::read_files()?);
-    let whole = if state.has_credentials() { observed.or(&applied.files) } else { observed.clone() };
+    let whole = if state.has_credentials() {
+        observed.or(&applied.files)
+    } else {
+        observed.clone()
+    };
     let mut warnings = Warnings::default();
     let fitted = Fit::new(&host, &applied.spec.name)?.files(&whole, &mut warnings);
     warnings.log();
-    for file in KubeletFile::ALL.into_iter().filter(|file| fitted.get(*file) != observed.get(*file)) {
+    for file in KubeletFile::ALL
+        .into_iter()
+        .filter(|file| fitted.get(*file) != observed.get(*file))
+    {
         // The edit matters more than its backup.
         if let Some(Err(error)) = observed.get(file).map(|text| apply::back_up(file, text)) {
             tracing::warn!("{error}");
         }
-        disk::write(file.path(), fitted.get(file).unwrap_or_default(), disk::PUBLIC)?;
+        disk::write(
+            file.path(),
+            fitted.get(file).unwrap_or_default(),
+            disk::PUBLIC,
+        )?;
         tracing::info!("wrote {}", file.path());
     }
     Ok(())
@@ -41,12 +52,23 @@ pub async fn guard() -> Result<()> {
 
 fn catch_up(state: &mut State, host: &Host, has_lock: bool) -> Result<()> {
     // With the lock free, whoever began a change has died, and nobody watches this start.
-    if has_lock && state.journal.as_ref().is_some_and(|journal| journal.restart) {
+    if has_lock
+        && state
+            .journal
+            .as_ref()
+            .is_some_and(|journal| journal.restart)
+    {
         recover::undo(state)?;
     }
     if state.journal.is_some() {
         return Ok(());
     }
-    let Some(absorbed) = upgrade::absorb(state, host, &kubelet::read_files()?)? else { return Ok(()) };
-    if has_lock { absorbed.commit(state) } else { absorbed.write_files() }
+    let Some(absorbed) = upgrade::absorb(state, host, &kubelet::read_files()?)? else {
+        return Ok(());
+    };
+    if has_lock {
+        absorbed.commit(state)
+    } else {
+        absorbed.write_files()
+    }
 }

@@ -42,8 +42,11 @@ pub(super) fn offline(input: &Input, host: &Host, warnings: &mut Warnings) -> Re
 
 pub async fn render(input: &Input, version: Option<Version>) -> Result<Rendering> {
     let host = Host::observe(version).await;
-    let unknown =
-        |error: crate::error::Error| error.of_kind(crate::error::Kind::Config).fix("give --kubelet-version");
+    let unknown = |error: crate::error::Error| {
+        error
+            .of_kind(crate::error::Kind::Config)
+            .fix("give --kubelet-version")
+    };
     host.kubelet
         .version()
         .map_err(unknown)?
@@ -74,18 +77,24 @@ pub async fn info(
 ) -> Result<NodeSystemInfo> {
     let host = Host::observe(version).await;
     let mut warnings = Warnings::default();
-    let mut files =
-        kubelet::read_files().inspect_err(|error| warnings.add(&error.message)).unwrap_or_default();
+    let mut files = kubelet::read_files()
+        .inspect_err(|error| warnings.add(&error.message))
+        .unwrap_or_default();
     match host.kubelet.version() {
         Err(error) => warnings.add(&error.message),
         Ok(version) => {
             gates.check(version)?;
-            version.untested_warning().into_iter().for_each(|warning| warnings.add(warning));
+            version
+                .untested_warning()
+                .into_iter()
+                .for_each(|warning| warnings.add(warning));
             if files.config.is_none() || input.has_file() {
                 files = match offline(input, &host, &mut Warnings::default()) {
                     Err(error) if !input.has_file() => {
-                        warnings
-                            .add(format!("the configuration is not taken into account: {}", error.message));
+                        warnings.add(format!(
+                            "the configuration is not taken into account: {}",
+                            error.message
+                        ));
                         Files::default()
                     }
                     wanted => wanted?.rendered.files,
@@ -99,7 +108,9 @@ pub async fn info(
         .or_else(|| host.live_sockets.first().cloned())
         .unwrap_or_default();
     let runtime = cri::probe(&socket).await.inspect_err(|failure| {
-        warnings.add(format!("cannot learn the runtime's version: {socket}: {failure}"))
+        warnings.add(format!(
+            "cannot learn the runtime's version: {socket}: {failure}"
+        ))
     });
     if !host::is_root() && crate::disk::exists(PRODUCT_UUID) {
         warnings.add("only root may read the system UUID, so the machine ID stands in for it");
@@ -108,5 +119,9 @@ pub async fn info(
         warnings.add("this host has no machine ID");
     }
     warnings.log();
-    Ok(render::node_info(&host, runtime.as_ref().ok(), &effective.gates().overridden_by(gates)))
+    Ok(render::node_info(
+        &host,
+        runtime.as_ref().ok(),
+        &effective.gates().overridden_by(gates),
+    ))
 }

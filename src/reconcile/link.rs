@@ -29,9 +29,9 @@ impl Link {
     pub async fn open(config: &Config, credential: &Result<Credential>) -> Result<Self> {
         let unusable = match credential {
             Ok(credential) => match Self::over(credential.access.clone(), true).await {
-                Err(error) if error.status == Some(401) => {
-                    error.at("the node's client certificate is refused").fix(NEW_TOKEN_FIX)
-                }
+                Err(error) if error.status == Some(401) => error
+                    .at("the node's client certificate is refused")
+                    .fix(NEW_TOKEN_FIX),
                 opened => return opened,
             },
             Err(error) => error.clone(),
@@ -42,18 +42,31 @@ impl Link {
             return Err(unusable);
         }
         let access = discovery::discover(discovery, token?.as_ref()).await?;
-        Self::over(access, false).await.map_err(|error| match error.status {
-            Some(401) => error.at("the bootstrap credential is refused").fix(NEW_TOKEN_FIX),
-            _ => error,
-        })
+        Self::over(access, false)
+            .await
+            .map_err(|error| match error.status {
+                Some(401) => error
+                    .at("the bootstrap credential is refused")
+                    .fix(NEW_TOKEN_FIX),
+                _ => error,
+            })
     }
 
     async fn over(access: Access, is_node: bool) -> Result<Self> {
-        let ca =
-            access.ca().cloned().ok_or_else(|| Error::other(format!("{} names no CA", paths::KUBECONFIG)))?;
+        let ca = access
+            .ca()
+            .cloned()
+            .ok_or_else(|| Error::other(format!("{} names no CA", paths::KUBECONFIG)))?;
         let api = Api::new(&access)?;
         let (server, settings) = tokio::try_join!(api.server(), Settings::fetch(&api))?;
-        Ok(Self { access, ca, api, server, settings, is_node })
+        Ok(Self {
+            access,
+            ca,
+            api,
+            server,
+            settings,
+            is_node,
+        })
     }
 }
 
@@ -63,8 +76,9 @@ pub async fn other_cluster(config: &Config, state: Option<&State>) -> Option<Fin
         .ok()
         .flatten()
         .and_then(|access| Some((access.server_url(), access.ca()?.pins.clone())));
-    let (server, pins) =
-        own.or_else(|| state.map(|state| (state.cluster.server.clone(), state.cluster.ca_pins.clone())))?;
+    let (server, pins) = own.or_else(|| {
+        state.map(|state| (state.cluster.server.clone(), state.cluster.ca_pins.clone()))
+    })?;
     // Where the named cluster cannot be looked at, the node's own credential decides what happens next.
     let claimed = retry_if_busy(async || discovery::claimed_pins(&config.join.discovery).await);
     let named: Vec<CaPin> = claimed.await.unwrap_or_default();

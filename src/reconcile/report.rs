@@ -17,7 +17,10 @@ use crate::node::marks::{Claim, Marks};
 use crate::preflight::Finding;
 
 fn digest(finding: &Finding) -> String {
-    format!("{:.16}", sha256(format!("{} {}", finding.name, finding.message).as_bytes()))
+    format!(
+        "{:.16}",
+        sha256(format!("{} {}", finding.name, finding.message).as_bytes())
+    )
 }
 
 /// Posts the queued Events, and each of `standing` that has not been reported. Says whether it patched the Node.
@@ -26,35 +29,51 @@ pub async fn mark_and_post(view: &View, review: &Review, standing: &[Finding]) -
     let marked = match view.node.as_ref().filter(|_| !view.is_taken()) {
         Some(node) => {
             // A kubelet that registers again brings nodereg's labels, but not the record that they are nodereg's.
-            let claim = if node.metadata.uid == state.node_uid { Claim::Nothing } else { Claim::Matching };
-            Marks::apply(&view.api, node, spec, &state.base, claim).await.map(|marks| !marks.is_empty())
+            let claim = if node.metadata.uid == state.node_uid {
+                Claim::Nothing
+            } else {
+                Claim::Matching
+            };
+            Marks::apply(&view.api, node, spec, &state.base, claim)
+                .await
+                .map(|marks| !marks.is_empty())
         }
         None => Ok(false),
     };
     let (mut posted, mut reported) = (Vec::new(), BTreeSet::new());
     // While a full disk keeps the state from noting a report, this stays the same, and so does the Event.
-    let last_saved =
-        disk::modified(paths::STATE_FILE).and_then(|time| time.try_into().ok()).unwrap_or_default();
+    let last_saved = disk::modified(paths::STATE_FILE)
+        .and_then(|time| time.try_into().ok())
+        .unwrap_or_default();
     let post_all = async {
         for notice in &state.outbox {
             events::post(&view.api, &spec.name, notice, notice.time).await?;
             posted.push(notice);
         }
-        for finding in standing.iter().filter(|finding| !state.reported.contains(&digest(finding))) {
+        for finding in standing
+            .iter()
+            .filter(|finding| !state.reported.contains(&digest(finding)))
+        {
             let message = if finding.fix.is_empty() {
                 finding.message.clone()
             } else {
                 format!("{}. Fix: {}", finding.message, finding.fix)
             };
-            let notice =
-                Notice { time: Timestamp::now(), warning: true, reason: finding.name.clone(), message };
+            let notice = Notice {
+                time: Timestamp::now(),
+                warning: true,
+                reason: finding.name.clone(),
+                message,
+            };
             match review
                 .prohibited
                 .as_ref()
                 .and_then(|jump| jump.object.as_ref())
                 .filter(|_| finding.name == Prohibited::REASON)
             {
-                Some(object) => events::post_for_all(&view.api, &spec.name, object, &notice).await?,
+                Some(object) => {
+                    events::post_for_all(&view.api, &spec.name, object, &notice).await?
+                }
                 None => events::post(&view.api, &spec.name, &notice, last_saved).await?,
             }
             reported.insert(digest(finding));

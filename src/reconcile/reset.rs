@@ -47,7 +47,10 @@ pub async fn reset(
     confirm: impl FnOnce(&Reset) -> Result<()>,
 ) -> Result<Reset> {
     host::require_root()?;
-    let preview = Reset { dry_run, ..Reset::survey(input).await? };
+    let preview = Reset {
+        dry_run,
+        ..Reset::survey(input).await?
+    };
     if dry_run || !preview.changed {
         return Ok(preview);
     }
@@ -55,8 +58,10 @@ pub async fn reset(
     let _lock = Lock::acquire().await?;
     let reset = Reset::survey(input).await?;
     if reset.control_plane && command::find("kubeadm").is_none() {
-        return Err(Error::check("a control plane is reset by kubeadm, which is not installed")
-            .fix("install it, so that the etcd member is removed"));
+        return Err(
+            Error::check("a control plane is reset by kubeadm, which is not installed")
+                .fix("install it, so that the etcd member is removed"),
+        );
     }
     // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
     match &reset.node_exists {
@@ -77,16 +82,30 @@ pub async fn reset(
     disk::remove(paths::MEMBER_MARKER)?;
     if reset.control_plane {
         tracing::info!("kubeadm is removing the etcd member and the control plane");
-        let socket = (!reset.cri_socket.is_empty()).then(|| format!("--cri-socket={}", reset.cri_socket));
-        kubeadm::run(&["reset", "--force"].into_iter().chain(socket.as_deref()).collect::<Vec<_>>(), None)
-            .await?;
+        let socket =
+            (!reset.cri_socket.is_empty()).then(|| format!("--cri-socket={}", reset.cri_socket));
+        kubeadm::run(
+            &["reset", "--force"]
+                .into_iter()
+                .chain(socket.as_deref())
+                .collect::<Vec<_>>(),
+            None,
+        )
+        .await?;
     }
     if systemd::Unit::observe().await?.is_some() {
         systemd::stop_kubelet().await?;
         tracing::info!("stopped the kubelet");
     }
-    reset.removed.iter().try_for_each(|path| disk::remove(path).map(drop))?;
-    if reset.removed.iter().any(|path| path == Path::new(unit::DROP_IN)) {
+    reset
+        .removed
+        .iter()
+        .try_for_each(|path| disk::remove(path).map(drop))?;
+    if reset
+        .removed
+        .iter()
+        .any(|path| path == Path::new(unit::DROP_IN))
+    {
         systemd::reload().await?;
     }
     State::leave().map(|()| reset)
@@ -96,8 +115,9 @@ impl Reset {
     async fn survey(input: &Input) -> Result<Self> {
         let state = State::last_known()?;
         let applied = state.as_ref().and_then(|state| state.applied.as_ref());
-        let files =
-            kubelet::read_files()?.or(&applied.map(|applied| applied.files.clone()).unwrap_or_default());
+        let files = kubelet::read_files()?.or(&applied
+            .map(|applied| applied.files.clone())
+            .unwrap_or_default());
         let effective = Kubelet::observe(None).await.effective(&files);
         // A copy of another machine's disk must not speak for that machine's Node or etcd member.
         let node_name = applied
@@ -108,9 +128,12 @@ impl Reset {
             state.as_ref().map(|state| state.machine.clone()),
             node.iter().flatten().find_map(nodes::identity),
         ];
-        let is_copy = owners.into_iter().flatten().any(|owner| owner != machine::identity());
-        let is_control_plane =
-            disk::exists(paths::manifest("kube-apiserver")) || disk::exists(paths::manifest("etcd"));
+        let is_copy = owners
+            .into_iter()
+            .flatten()
+            .any(|owner| owner != machine::identity());
+        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"))
+            || disk::exists(paths::manifest("etcd"));
         if is_copy && is_control_plane {
             tracing::warn!(
                 "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
@@ -118,12 +141,18 @@ impl Reset {
             );
         }
 
-        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| state.cluster.ca_cert_path.clone());
+        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| {
+            state.cluster.ca_cert_path.clone()
+        });
         let readable: Vec<PathBuf> = KubeletFile::ALL
             .into_iter()
             .rev()
             .map(|file| file.path().into())
-            .chain([input.saved_path(), input.adopted_path(), unit::DROP_IN.into()])
+            .chain([
+                input.saved_path(),
+                input.adopted_path(),
+                unit::DROP_IN.into(),
+            ])
             .collect();
         let others = other_files(&effective, ca);
         let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
@@ -133,7 +162,10 @@ impl Reset {
         }
         // These may hold a key, so only their names are shown.
         diff.extend(
-            others.iter().filter(exists).map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
+            others
+                .iter()
+                .filter(exists)
+                .map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
         );
 
         let has_joined = disk::exists(paths::KUBECONFIG)
@@ -152,7 +184,13 @@ impl Reset {
             node_name,
             control_plane: is_control_plane && !is_copy,
             dry_run: false,
-            removed: readable.iter().chain(&others).filter(exists).filter(|_| has_joined).cloned().collect(),
+            removed: readable
+                .iter()
+                .chain(&others)
+                .filter(exists)
+                .filter(|_| has_joined)
+                .cloned()
+                .collect(),
             diff: if has_joined { diff } else { String::new() },
             node_exists: node.map(|node| node.is_some()),
             cri_socket: effective.text(RUNTIME_ENDPOINT),
@@ -168,7 +206,10 @@ async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
 }
 
 fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
-    let in_cert_dir = std::fs::read_dir(effective.cert_dir()).into_iter().flatten().flatten();
+    let in_cert_dir = std::fs::read_dir(effective.cert_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
     let is_kubelets = |name: &str| {
         name.starts_with("kubelet-client")
             || name.starts_with("kubelet-server")
@@ -176,8 +217,13 @@ fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
             || ["kubelet.crt", "kubelet.key"].contains(&name)
     };
     let root = Path::new(effective.flag("root-dir").unwrap_or(paths::KUBELET_DIR));
-    let mut files: Vec<PathBuf> =
-        [paths::KUBECONFIG, paths::BOOTSTRAP_KUBECONFIG, paths::LAST_GOOD_CONFIG].map(Into::into).into();
+    let mut files: Vec<PathBuf> = [
+        paths::KUBECONFIG,
+        paths::BOOTSTRAP_KUBECONFIG,
+        paths::LAST_GOOD_CONFIG,
+    ]
+    .map(Into::into)
+    .into();
     files.extend(
         in_cert_dir
             .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))

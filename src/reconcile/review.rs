@@ -39,16 +39,42 @@ impl Review {
         let applied = state.require_applied()?.clone();
         let fit = Fit::new(&host, &applied.spec.name)?;
         let follows_profiles = config.ok().filter(|_| !applied.spec.control_plane);
-        let prohibited =
-            follows_profiles.and_then(|config| state.profile.follow(config.agent.latency_profile, published));
+        let prohibited = follows_profiles.and_then(|config| {
+            state
+                .profile
+                .follow(config.agent.latency_profile, published)
+        });
         let mut warnings = Warnings::default();
         let wanted = config.map_err(Clone::clone).and_then(|config| {
-            let spec = wanted::spec(config, &host, Some(&applied.spec), Unresolved::Fail, &mut warnings)?;
-            Wanted::new(spec.with_profile(state.profile.profile), &state.base, &host, &mut warnings)
+            let spec = wanted::spec(
+                config,
+                &host,
+                Some(&applied.spec),
+                Unresolved::Fail,
+                &mut warnings,
+            )?;
+            Wanted::new(
+                spec.with_profile(state.profile.profile),
+                &state.base,
+                &host,
+                &mut warnings,
+            )
         });
-        let refusal =
-            wanted.as_ref().ok().and_then(|wanted| wanted.clone().admissible(&host, Some(&state)).err());
-        Ok(Self { host, state, fit, observed, wanted, refusal, prohibited, warnings, applied })
+        let refusal = wanted
+            .as_ref()
+            .ok()
+            .and_then(|wanted| wanted.clone().admissible(&host, Some(&state)).err());
+        Ok(Self {
+            host,
+            state,
+            fit,
+            observed,
+            wanted,
+            refusal,
+            prohibited,
+            warnings,
+            applied,
+        })
     }
 
     /// Takes in a change that was made since.
@@ -64,7 +90,8 @@ impl Review {
 
     /// The applied files, fitted to the kubelet that is installed now.
     pub fn applied(&self) -> Files {
-        self.fit.files(&self.applied.files, &mut Warnings::default())
+        self.fit
+            .files(&self.applied.files, &mut Warnings::default())
     }
 
     pub fn admissible(&self) -> Result<&Wanted> {
@@ -75,18 +102,20 @@ impl Review {
     }
 
     pub fn missing(&self) -> Vec<KubeletFile> {
-        KubeletFile::ALL.into_iter().filter(|file| self.observed.get(*file).is_none()).collect()
+        KubeletFile::ALL
+            .into_iter()
+            .filter(|file| self.observed.get(*file).is_none())
+            .collect()
     }
 
     /// The files that someone else has edited.
     pub fn drifted(&self) -> Vec<KubeletFile> {
         let applied = self.applied();
         let edited = |file: &KubeletFile| {
-            let half_applied = self
-                .state
-                .journal
-                .as_ref()
-                .is_some_and(|journal| journal.next.files.get(*file) == self.observed.get(*file));
+            let half_applied =
+                self.state.journal.as_ref().is_some_and(|journal| {
+                    journal.next.files.get(*file) == self.observed.get(*file)
+                });
             self.observed.get(*file).is_some()
                 && !half_applied
                 && !plan::same(&self.fit, *file, &self.observed, &applied)
@@ -97,10 +126,9 @@ impl Review {
     /// The diff of a change that waits for a restart. It is empty if only the restart is missing.
     pub fn pending(&self) -> Option<String> {
         let applied = self.applied();
-        match self
-            .admissible()
-            .map(|wanted| plan::Plan::new(&self.fit, Some(&applied), &applied, &wanted.rendered.files))
-        {
+        match self.admissible().map(|wanted| {
+            plan::Plan::new(&self.fit, Some(&applied), &applied, &wanted.rendered.files)
+        }) {
             Ok(plan) if plan.restart => Some(plan.diff()),
             _ => running::is_stale(&self.state, &self.host, Some(&applied)).then(String::new),
         }
@@ -108,6 +136,8 @@ impl Review {
 
     /// Whether the wanted change is the one that was last rolled back.
     pub fn was_rolled_back(&self) -> bool {
-        self.wanted.as_ref().is_ok_and(|wanted| self.state.rollback_of(&wanted.digest()).is_some())
+        self.wanted
+            .as_ref()
+            .is_ok_and(|wanted| self.state.rollback_of(&wanted.digest()).is_some())
     }
 }

@@ -10,20 +10,33 @@ use crate::{disk, plan};
 /// The files that a kubelet has been running on for a while: the applied ones, unless it started on an edit.
 pub fn in_use(host: &Host, applied: &Files) -> Files {
     let mut files = applied.clone();
-    let Some(process) =
-        host.kubelet.process().filter(|process| process.started.elapsed().is_ok_and(|age| age > SUSTAINED))
+    let Some(process) = host
+        .kubelet
+        .process()
+        .filter(|process| process.started.elapsed().is_ok_and(|age| age > SUSTAINED))
     else {
         return files;
     };
-    for file in KubeletFile::ALL.into_iter().filter(|file| process.started_on(file.path())) {
-        files.set(file, disk::read(file.path()).ok().flatten().as_deref().or(applied.get(file)));
+    for file in KubeletFile::ALL
+        .into_iter()
+        .filter(|file| process.started_on(file.path()))
+    {
+        files.set(
+            file,
+            disk::read(file.path())
+                .ok()
+                .flatten()
+                .as_deref()
+                .or(applied.get(file)),
+        );
     }
     files
 }
 
 /// Whether the running kubelet started on other files than the applied ones.
 pub fn is_stale(state: &State, host: &Host, applied: Option<&Files>) -> bool {
-    let (Some(unit), Some(process), Some(applied)) = (&host.kubelet.unit, host.kubelet.process(), applied)
+    let (Some(unit), Some(process), Some(applied)) =
+        (&host.kubelet.unit, host.kubelet.process(), applied)
     else {
         return false;
     };
@@ -36,10 +49,21 @@ pub fn is_stale(state: &State, host: &Host, applied: Option<&Files>) -> bool {
 }
 
 /// Files are about to be replaced under a running kubelet. If it has read the old ones, it needs a restart.
-pub fn note_stale_start(state: &mut State, host: &Host, fit: &Fit, observed: &Files, replacement: &Files) {
-    let (Some(unit), Some(process)) = (&host.kubelet.unit, host.kubelet.process()) else { return };
+pub fn note_stale_start(
+    state: &mut State,
+    host: &Host,
+    fit: &Fit,
+    observed: &Files,
+    replacement: &Files,
+) {
+    let (Some(unit), Some(process)) = (&host.kubelet.unit, host.kubelet.process()) else {
+        return;
+    };
     let mut read = replacement.clone();
-    for file in KubeletFile::ALL.into_iter().filter(|file| process.started_on(file.path())) {
+    for file in KubeletFile::ALL
+        .into_iter()
+        .filter(|file| process.started_on(file.path()))
+    {
         read.set(file, observed.get(file));
     }
     if plan::needs_restart(fit, &read, replacement) {

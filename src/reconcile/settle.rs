@@ -20,7 +20,9 @@ pub async fn settle(state: &mut State, host: &Host, mode: Mode) -> Result<Files>
         recover::finish_or_undo(state, &host.kubelet).await?;
     }
     let observed = kubelet::read_files()?;
-    let Some(absorbed) = upgrade::absorb(state, host, &observed)? else { return Ok(observed) };
+    let Some(absorbed) = upgrade::absorb(state, host, &observed)? else {
+        return Ok(observed);
+    };
     if mode == Mode::Settle {
         absorbed.commit(state)?;
     }

@@ -107,19 +107,32 @@ pub async fn status(input: &Input) -> Result<Status> {
         .map(|error| Finding::of(Level::Error, "Cloned", &error));
     let mut unjoined = Status::unjoined(
         &membership,
-        config.err().map(|error| Finding::of(Level::Error, "InvalidConfiguration", error)),
+        config
+            .err()
+            .map(|error| Finding::of(Level::Error, "InvalidConfiguration", error)),
     );
     unjoined.problems.extend(copy);
-    let Ok(state) = membership.joined() else { return Ok(unjoined) };
+    let Ok(state) = membership.joined() else {
+        return Ok(unjoined);
+    };
     let view = View::fetch(&state).await;
     let review = Review::take(state, config, &view::published(Some(&view)), Mode::Look).await?;
-    let policy = config.ok().and_then(|config| config.agent.restart_policy).unwrap_or_default();
+    let policy = config
+        .ok()
+        .and_then(|config| config.agent.restart_policy)
+        .unwrap_or_default();
     let mut status = Status::of(&review, &view, policy).await;
-    if let Some(unit) =
-        review.host.kubelet.unit.filter(|_| status.node.as_ref().is_some_and(|node| !node.kubelet_healthy))
-    {
+    if let Some(unit) = review.host.kubelet.unit.filter(|_| {
+        status
+            .node
+            .as_ref()
+            .is_some_and(|node| !node.kubelet_healthy)
+    }) {
         let problem = if unit.active {
-            format!("the kubelet is not healthy: {}", Watchman(unit).last_words().await)
+            format!(
+                "the kubelet is not healthy: {}",
+                Watchman(unit).last_words().await
+            )
         } else {
             "the kubelet is stopped".to_owned()
         };
@@ -146,14 +159,22 @@ impl Phase {
 
 impl Status {
     pub fn unjoined(membership: &Membership, problem: Option<Finding>) -> Self {
-        Self { phase: Phase::of(membership), node: None, problems: Vec::from_iter(problem) }
+        Self {
+            phase: Phase::of(membership),
+            node: None,
+            problems: Vec::from_iter(problem),
+        }
     }
 
     pub async fn of(review: &Review, view: &Result<View>, restart_policy: RestartPolicy) -> Self {
         let (host, state, spec) = (&review.host, &review.state, review.spec());
-        let effective = host.kubelet.effective(&review.observed.or(&review.applied()));
-        let (runtime, answers) =
-            tokio::join!(cri::probe(&spec.cri_socket), health::answers(effective.healthz()));
+        let effective = host
+            .kubelet
+            .effective(&review.observed.or(&review.applied()));
+        let (runtime, answers) = tokio::join!(
+            cri::probe(&spec.cri_socket),
+            health::answers(effective.healthz())
+        );
         let node_info = render::node_info(host, runtime.as_ref().ok(), &effective.gates());
         let credential = Credential::load();
         let seen = view.as_ref().ok();
@@ -161,8 +182,10 @@ impl Status {
         let reported = node.and_then(|node| node.status.as_ref()?.node_info.as_ref());
 
         let mut problems = diagnosis::diagnose(review, &credential, seen);
-        if let Some(error) =
-            view.as_ref().err().filter(|_| credential.clone().and_then(Credential::unexpired).is_ok())
+        if let Some(error) = view
+            .as_ref()
+            .err()
+            .filter(|_| credential.clone().and_then(Credential::unexpired).is_ok())
         {
             problems.push(Finding::of(Level::Error, UNREACHABLE, error));
         }
@@ -172,19 +195,27 @@ impl Status {
             machine: host.machine.identity.clone(),
             server: credential
                 .as_ref()
-                .map_or(state.cluster.server.clone(), |credential| credential.access.server_url()),
+                .map_or(state.cluster.server.clone(), |credential| {
+                    credential.access.server_url()
+                }),
             reachable: seen.is_some(),
             registered: seen.map(|view| view.node.is_some()),
             ready: seen.map(|_| node.is_some_and(nodes::is_ready)),
             control_plane_version: seen.map(|view| view.server.version.clone()),
-            skew_supported: seen.map(|view| review.fit.kubelet.check_skew(&view.server.version).is_ok()),
+            skew_supported: seen
+                .map(|view| review.fit.kubelet.check_skew(&view.server.version).is_ok()),
             kubelet_version: review.fit.kubelet.clone(),
             kubelet_healthy: host.kubelet.process().is_some() && answers,
             latency_profile: spec.latency_profile,
-            certificate: credential.ok().map(|Credential { certificate, .. }| Certificate {
-                not_after: certificate.not_after,
-                seconds_left: certificate.not_after.duration_since(Timestamp::now()).as_secs(),
-            }),
+            certificate: credential
+                .ok()
+                .map(|Credential { certificate, .. }| Certificate {
+                    not_after: certificate.not_after,
+                    seconds_left: certificate
+                        .not_after
+                        .duration_since(Timestamp::now())
+                        .as_secs(),
+                }),
             pending: review.pending().map(|diff| Pending {
                 diff,
                 restart_policy,
@@ -195,23 +226,30 @@ impl Status {
                 .into_iter()
                 .map(|file| file.path())
                 .collect(),
-            last_rollback: state
-                .last_rollback
-                .clone()
-                .map(|rollback| LastRollback { time: rollback.time, reason: rollback.reason }),
+            last_rollback: state.last_rollback.clone().map(|rollback| LastRollback {
+                time: rollback.time,
+                reason: rollback.reason,
+            }),
             node_info_differences: reported
                 .map(|reported| differences(&node_info, reported))
                 .unwrap_or_default(),
             node_info,
         };
-        Self { phase: Phase::Joined, node: Some(node), problems }
+        Self {
+            phase: Phase::Joined,
+            node: Some(node),
+            problems,
+        }
     }
 
     /// One line, for `systemctl status`.
     pub fn summary(&self) -> String {
         let state = match (&self.node, self.phase) {
             (Some(node), _) if node.pending.is_some() => {
-                format!("Node {} is joined; a change waits for a kubelet restart", node.node_name)
+                format!(
+                    "Node {} is joined; a change waits for a kubelet restart",
+                    node.node_name
+                )
             }
             (Some(node), _) => format!("Node {} is joined", node.node_name),
             (None, Phase::Joined) => "This node is joined".to_owned(),
@@ -220,8 +258,14 @@ impl Status {
             (None, Phase::NotJoined) => "Idle: this host has not joined through nodereg".to_owned(),
             (None, Phase::Unknown) => "The state cannot be read".to_owned(),
         };
-        let worst = self.problems.iter().find(|problem| problem.blocks()).or(self.problems.first());
-        worst.map_or(state.clone(), |problem| format!("{state}; {}", problem.message.replace('\n', " ")))
+        let worst = self
+            .problems
+            .iter()
+            .find(|problem| problem.blocks())
+            .or(self.problems.first());
+        worst.map_or(state.clone(), |problem| {
+            format!("{state}; {}", problem.message.replace('\n', " "))
+        })
     }
 }
 
@@ -229,12 +273,19 @@ pub const UNREACHABLE: &str = "Unreachable";
 
 fn differences(host: &NodeSystemInfo, node: &NodeSystemInfo) -> Vec<Difference> {
     let (host, node) = (json!(host), json!(node));
-    let fields: std::collections::BTreeSet<&String> =
-        [&host, &node].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+    let fields: std::collections::BTreeSet<&String> = [&host, &node]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|map| map.keys())
+        .collect();
     let difference = |field: &String| Difference {
         field: field.clone(),
         host: host[field].clone(),
         node: node[field].clone(),
     };
-    fields.into_iter().map(difference).filter(|difference| difference.host != difference.node).collect()
+    fields
+        .into_iter()
+        .map(difference)
+        .filter(|difference| difference.host != difference.node)
+        .collect()
 }

@@ -56,13 +56,20 @@ impl Survey {
     ) -> Result<Self> {
         let mut credential = Credential::load_unexpired();
         // The API server that an unfinished control plane's kubelet is pointed at does not run yet.
-        if let (Ok(credential), Some(state)) = (&mut credential, state.filter(|state| !state.joined)) {
-            credential.access.server =
-                state.cluster.server.parse().unwrap_or_else(|_| credential.access.server.clone());
+        if let (Ok(credential), Some(state)) =
+            (&mut credential, state.filter(|state| !state.joined))
+        {
+            credential.access.server = state
+                .cluster
+                .server
+                .parse()
+                .unwrap_or_else(|_| credential.access.server.clone());
         }
-        let mut opening =
-            Box::pin(retry("discovery", patience, async || Link::open(config, &credential).await));
-        let first_answer = async { Ok(tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok()) };
+        let mut opening = Box::pin(retry("discovery", patience, async || {
+            Link::open(config, &credential).await
+        }));
+        let first_answer =
+            async { Ok(tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok()) };
         let (local, link) = tokio::try_join!(Local::observe(config, state, host), first_answer)?;
         let link = match link {
             Some(link) => link,
@@ -90,16 +97,32 @@ impl Survey {
         local: Local,
         link: Result<Link>,
     ) -> Result<Self> {
-        let Local { host, spec, runtime, flag_errors, name_resolves, mut warnings } = local;
+        let Local {
+            host,
+            spec,
+            runtime,
+            flag_errors,
+            name_resolves,
+            mut warnings,
+        } = local;
         let reached = link.as_ref().ok();
         let stand_in = with_some_version(&host, reached);
-        let own_base = state.filter(|state| state.joined).map(|state| state.base.clone());
-        let known_base =
-            own_base.or_else(|| reached.map(|link| render::base(&link.settings, &link.server.version)));
-        let base =
-            known_base.clone().unwrap_or(render::base(&Settings::default(), stand_in.kubelet.version()?));
-        let render = if known_base.is_some() { Wanted::new } else { Wanted::assuming };
-        let wanted = render(spec.clone(), &base, &stand_in, &mut warnings)?.admissible(&host, state)?;
+        let own_base = state
+            .filter(|state| state.joined)
+            .map(|state| state.base.clone());
+        let known_base = own_base
+            .or_else(|| reached.map(|link| render::base(&link.settings, &link.server.version)));
+        let base = known_base.clone().unwrap_or(render::base(
+            &Settings::default(),
+            stand_in.kubelet.version()?,
+        ));
+        let render = if known_base.is_some() {
+            Wanted::new
+        } else {
+            Wanted::assuming
+        };
+        let wanted =
+            render(spec.clone(), &base, &stand_in, &mut warnings)?.admissible(&host, state)?;
 
         let node = match reached {
             Some(link) => {
@@ -108,13 +131,20 @@ impl Survey {
                     Err(error) if error.status == Some(403) && link.is_node => Ok(None),
                     found => found,
                 };
-                retry("looking for the Node", config.join.timeout(Timeout::ApiCall), find).await?
+                retry(
+                    "looking for the Node",
+                    config.join.timeout(Timeout::ApiCall),
+                    find,
+                )
+                .await?
             }
             None => None,
         };
         let ca_path = config.join.ca_cert_path();
         let is_foreign = |text: &String| {
-            reached.is_some_and(|link| !CaBundle::parse(text).is_ok_and(|ca| ca.matches_any(&link.ca.pins)))
+            reached.is_some_and(|link| {
+                !CaBundle::parse(text).is_ok_and(|ca| ca.matches_any(&link.ca.pins))
+            })
         };
         let control_plane = match &config.join.control_plane {
             Some(given) if !state.is_some_and(|state| state.joined) => Some(ControlPlaneFacts {
@@ -140,11 +170,9 @@ impl Survey {
             // Not only while it has a process: one that keeps restarting holds them now and then.
             kubelet_holds_ports: host.kubelet.is_active()
                 && (state.is_some() || disk::exists(paths::KUBECONFIG)),
-            endpoint: reached.map(|link| Endpoint::of_url(&link.access.server)).or(config
-                .join
-                .discovery
-                .endpoint
-                .clone()),
+            endpoint: reached
+                .map(|link| Endpoint::of_url(&link.access.server))
+                .or(config.join.discovery.endpoint.clone()),
             proxy: ProxySettings::of_this_process(),
             server: reached.map(|link| link.server.clone()),
             foreign_ca: disk::read(&ca_path)?.filter(is_foreign).map(|_| ca_path),
@@ -155,7 +183,13 @@ impl Survey {
             name_resolves,
             node,
         };
-        Ok(Self { facts, base, wanted, link, warnings })
+        Ok(Self {
+            facts,
+            base,
+            wanted,
+            link,
+            warnings,
+        })
     }
 }
 
@@ -169,15 +203,24 @@ fn with_some_version(host: &Host, link: Option<&Link>) -> Host {
 
 impl Local {
     /// Each run of the kubelet takes longer than all the rest, so nothing waits for its version.
-    async fn observe(config: &Config, state: Option<&State>, observed: Option<Host>) -> Result<Self> {
+    async fn observe(
+        config: &Config,
+        state: Option<&State>,
+        observed: Option<Host>,
+    ) -> Result<Self> {
         let known_version = observed.as_ref().map(|host| host.kubelet.version.clone());
         let mut host = match observed {
             Some(host) => host,
             None => Host::observe(Some(Version::newest())).await,
         };
         let mut warnings = Warnings::default();
-        let mut spec =
-            wanted::spec(config, &host, state.and_then(State::spec), Unresolved::Fail, &mut warnings)?;
+        let mut spec = wanted::spec(
+            config,
+            &host,
+            state.and_then(State::spec),
+            Unresolved::Fail,
+            &mut warnings,
+        )?;
         if let Some(state) = state.filter(|state| state.joined) {
             spec = spec.with_profile(state.profile.profile);
         }
@@ -200,6 +243,13 @@ impl Local {
         if to_try != tried {
             flag_errors = host.kubelet.flag_errors(&to_try).await;
         }
-        Ok(Self { host, spec, runtime, flag_errors, name_resolves, warnings })
+        Ok(Self {
+            host,
+            spec,
+            runtime,
+            flag_errors,
+            name_resolves,
+            warnings,
+        })
     }
 }

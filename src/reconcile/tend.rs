@@ -18,7 +18,11 @@ use crate::plan::{self, Plan};
 /// Returns how long to wait if another writer may still be at work.
 pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>> {
     if review.wanted.is_ok() && !review.was_rolled_back() {
-        review.state.last_rollback.iter_mut().for_each(|rollback| rollback.change = None);
+        review
+            .state
+            .last_rollback
+            .iter_mut()
+            .for_each(|rollback| rollback.change = None);
     }
     let (missing, drifted) = (review.missing(), review.drifted());
     let wait = kubelet::time_to_quiet().filter(|_| !missing.is_empty() || !drifted.is_empty());
@@ -33,11 +37,15 @@ pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>>
         )
         .is_ok();
     let hands_off = |file: KubeletFile| {
-        (missing.contains(&file) && !may_repair) || (drifted.contains(&file) && !(may_repair && undoes_edits))
+        (missing.contains(&file) && !may_repair)
+            || (drifted.contains(&file) && !(may_repair && undoes_edits))
     };
 
     let mut next = live_part(review);
-    let mut plan = Plan { restart: false, ..Plan::new(&review.fit, None, &review.observed, &next.files) };
+    let mut plan = Plan {
+        restart: false,
+        ..Plan::new(&review.fit, None, &review.observed, &next.files)
+    };
     plan.writes.retain(|write| !hands_off(write.file));
     let outcome = plan.outcome(&review.observed);
     KubeletFile::ALL
@@ -45,7 +53,13 @@ pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>>
         .filter(|file| !hands_off(*file))
         .for_each(|file| next.files.set(file, outcome.get(file)));
 
-    running::note_stale_start(&mut review.state, &review.host, &review.fit, &review.observed, &outcome);
+    running::note_stale_start(
+        &mut review.state,
+        &review.host,
+        &review.fit,
+        &review.observed,
+        &outcome,
+    );
     apply::without_restart(&mut review.state, &plan, next, &review.observed)?;
     for file in plan.writes.iter().map(|write| write.file) {
         let (reason, fate) = match file {
@@ -53,7 +67,11 @@ pub fn mend(review: &mut Review, drift: DriftPolicy) -> Result<Option<Duration>>
             _ if drifted.contains(&file) => ("DriftRepaired", "edited by someone else"),
             _ => continue,
         };
-        review.state.announce(true, reason, format!("{} was {fate}, and has been restored", file.path()));
+        review.state.announce(
+            true,
+            reason,
+            format!("{} was {fate}, and has been restored", file.path()),
+        );
         review.state.save()?;
     }
     review.refresh().map(|()| wait)
@@ -68,15 +86,29 @@ fn live_part(review: &Review) -> Applied {
             if review.refusal.is_none()
                 && !plan::needs_restart(&review.fit, &files, &wanted.rendered.files) =>
         {
-            Applied { spec: wanted.spec.clone(), files: wanted.rendered.files.clone() }
+            Applied {
+                spec: wanted.spec.clone(),
+                files: wanted.rendered.files.clone(),
+            }
         }
         Ok(wanted) => {
-            let NodeSpec { labels, annotations, taints, control_plane, .. } = wanted.spec.clone();
+            let NodeSpec {
+                labels,
+                annotations,
+                taints,
+                control_plane,
+                ..
+            } = wanted.spec.clone();
             if control_plane != spec.control_plane {
                 return Applied { spec, files };
             }
             Applied {
-                spec: NodeSpec { labels, annotations, taints, ..spec },
+                spec: NodeSpec {
+                    labels,
+                    annotations,
+                    taints,
+                    ..spec
+                },
                 files: plan::with_registration_flags(&review.fit, &files, &wanted.rendered.files),
             }
         }
@@ -86,11 +118,15 @@ fn live_part(review: &Review) -> Applied {
 /// Applies the pending change with a restart, unless something speaks against it.
 pub async fn restart(review: &mut Review, config: &Config) -> Result<()> {
     if let Some(file) = [review.drifted(), review.missing()].concat().first() {
-        return Err(Error::other(format!("{} is not as nodereg left it", file.path()))
-            .fix("run `nodereg apply`, or set drift: Repair"));
+        return Err(
+            Error::other(format!("{} is not as nodereg left it", file.path()))
+                .fix("run `nodereg apply`, or set drift: Repair"),
+        );
     }
     if !review.host.kubelet.is_active() {
-        return Err(Error::other("the kubelet has been stopped").fix("start it, or run `nodereg apply`"));
+        return Err(
+            Error::other("the kubelet has been stopped").fix("start it, or run `nodereg apply`")
+        );
     }
     let change = checked_change(review, config).await?;
     // Asked afresh: a watch that died in silence would still show a Node.

@@ -29,7 +29,8 @@ fn unseen(state: &State) -> Option<upgrade::Upgrade> {
 
 /// Updates `state` in memory, if kubeadm has rewritten the files since nodereg last looked.
 pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option<Absorbed>> {
-    let (Some(upgrade), Some(applied), true) = (unseen(state), state.applied.clone(), state.joined) else {
+    let (Some(upgrade), Some(applied), true) = (unseen(state), state.applied.clone(), state.joined)
+    else {
         return Ok(None);
     };
     // A guard that could not get the lock has already replaced kubeadm's file, and kept it as the backup.
@@ -37,10 +38,14 @@ pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option
     let written = if upgrade.precedes(&backup) {
         disk::read(&backup)?
     } else {
-        observed.config.clone().filter(|_| upgrade.wrote(KubeletFile::Config.path()))
+        observed
+            .config
+            .clone()
+            .filter(|_| upgrade.wrote(KubeletFile::Config.path()))
     };
-    let Some(config) =
-        written.and_then(|text| yaml::to_json(&text).ok()).filter(|config| config["kind"].is_string())
+    let Some(config) = written
+        .and_then(|text| yaml::to_json(&text).ok())
+        .filter(|config| config["kind"].is_string())
     else {
         // An upgrade that stopped after its backup must not lend its name to a later edit.
         if upgrade.is_over() {
@@ -55,8 +60,10 @@ pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option
         let flags = envfile::parse(observed.env.as_deref().unwrap_or_default());
         let conventions = &mut state.base.conventions;
         conventions.socket_in_flag &= flag::last(&flags, flag::RUNTIME_ENDPOINT).is_some();
-        conventions.pause_image =
-            conventions.pause_image.take().and(flag::last(&flags, flag::PAUSE_IMAGE).map(Into::into));
+        conventions.pause_image = conventions
+            .pause_image
+            .take()
+            .and(flag::last(&flags, flag::PAUSE_IMAGE).map(Into::into));
     }
     let mut warnings = Warnings::default();
     let wanted = Wanted::assuming(applied.spec.clone(), &state.base, host, &mut warnings)?;
@@ -68,21 +75,30 @@ pub fn absorb(state: &mut State, host: &Host, observed: &Files) -> Result<Option
         next.set(file, files.get(file));
     }
     running::note_stale_start(state, host, &wanted.fit, observed, &files);
-    state.applied = Some(Applied { spec: applied.spec, files: next });
+    state.applied = Some(Applied {
+        spec: applied.spec,
+        files: next,
+    });
     state.seen_upgrade = Some(upgrade.name);
     state.announce(
         false,
         "Rebased",
         "took the files of `kubeadm upgrade` as the new base, under this node's own settings",
     );
-    Ok(Some(Absorbed { left: observed.clone(), files }))
+    Ok(Some(Absorbed {
+        left: observed.clone(),
+        files,
+    }))
 }
 
 impl Absorbed {
     /// Needs the lock.
     pub fn commit(&self, state: &mut State) -> Result<()> {
-        state.journal =
-            state.applied.clone().map(|next| Journal { previous: self.files.clone(), next, restart: false });
+        state.journal = state.applied.clone().map(|next| Journal {
+            previous: self.files.clone(),
+            next,
+            restart: false,
+        });
         state.save()?;
         self.write_files()?;
         state.journal = None;
@@ -92,10 +108,14 @@ impl Absorbed {
     pub fn write_files(&self) -> Result<()> {
         tracing::info!("kubeadm has upgraded the kubelet's files; they are the new base");
         if self.left.config != self.files.config
-            && upgrade::latest().is_some_and(|upgrade| !upgrade.precedes(KubeletFile::Config.backup_path()))
+            && upgrade::latest()
+                .is_some_and(|upgrade| !upgrade.precedes(KubeletFile::Config.backup_path()))
         {
             // Without the backup, kubeadm's file is the only record of the new base, and must stay.
-            apply::back_up(KubeletFile::Config, self.left.config.as_deref().unwrap_or_default())?;
+            apply::back_up(
+                KubeletFile::Config,
+                self.left.config.as_deref().unwrap_or_default(),
+            )?;
         }
         apply::write(&self.files)
     }

@@ -15,7 +15,11 @@ const DNS_ADDRESS_INDEX: usize = 10;
 /// Empty `settings` give kubeadm's defaults. `version` stands in for the cluster's own, if it names none.
 pub fn base(settings: &Settings, version: &Version) -> Base {
     let text = |pointer: &str| {
-        settings.cluster.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty())
+        settings
+            .cluster
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .filter(|text| !text.is_empty())
     };
     let service_subnet = text("/networking/serviceSubnet").unwrap_or(DEFAULT_SERVICE_SUBNET);
     let mut config = json!({
@@ -43,7 +47,10 @@ pub fn base(settings: &Settings, version: &Version) -> Base {
         text("/imageRepository").unwrap_or(DEFAULT_IMAGE_REPOSITORY),
         settings.cluster["featureGates"]["NodeLocalCRISocket"].as_bool(),
     );
-    Base { config, conventions }
+    Base {
+        config,
+        conventions,
+    }
 }
 
 /// To kubeadm, a null or an empty string is unset and keeps the default.
@@ -58,9 +65,15 @@ fn overlay(defaults: &mut Value, given: &Value) {
 }
 
 fn dns_address(service_subnets: &str) -> Option<String> {
-    Some(match crate::model::split_list(service_subnets).next()?.parse::<IpNet>().ok()? {
-        // The IPv4 iterator skips the network's own address, and the IPv6 one does not.
-        IpNet::V4(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX - 1)?.to_string(),
-        IpNet::V6(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX)?.to_string(),
-    })
+    Some(
+        match crate::model::split_list(service_subnets)
+            .next()?
+            .parse::<IpNet>()
+            .ok()?
+        {
+            // The IPv4 iterator skips the network's own address, and the IPv6 one does not.
+            IpNet::V4(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX - 1)?.to_string(),
+            IpNet::V6(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX)?.to_string(),
+        },
+    )
 }

@@ -11,8 +11,13 @@ use crate::model::taint::{self, Taint};
 use crate::model::{envfile, label, paths};
 use crate::yaml;
 
-const OWN_PLACE: [&str; 5] =
-    [flag::HOSTNAME_OVERRIDE, flag::RUNTIME_ENDPOINT, flag::PAUSE_IMAGE, flag::TAINTS, flag::NODE_LABELS];
+const OWN_PLACE: [&str; 5] = [
+    flag::HOSTNAME_OVERRIDE,
+    flag::RUNTIME_ENDPOINT,
+    flag::PAUSE_IMAGE,
+    flag::TAINTS,
+    flag::NODE_LABELS,
+];
 
 /// `cluster` is the cluster's kubelet configuration. A control plane's taints are on its Node, in no file.
 pub fn derive(
@@ -23,20 +28,33 @@ pub fn derive(
     let read = |text: &Option<String>, path: &str| {
         yaml::to_json(text.as_deref().unwrap_or_default()).map_err(|error| error.at(path))
     };
-    let (mut base, instance) =
-        (read(&files.config, paths::KUBELET_CONFIG)?, read(&files.instance, paths::INSTANCE_CONFIG)?);
+    let (mut base, instance) = (
+        read(&files.config, paths::KUBELET_CONFIG)?,
+        read(&files.instance, paths::INSTANCE_CONFIG)?,
+    );
     let flags = envfile::parse(files.env.as_deref().unwrap_or_default());
     let last = |name: &str| flag::last(&flags, name).filter(|value| !value.is_empty());
     let in_env_file = |error: Error| error.at(paths::ENV_FILE);
 
-    let by_file = [&base, &instance]
-        .into_iter()
-        .find_map(|file| file["containerRuntimeEndpoint"].as_str().filter(|text| !text.is_empty()));
+    let by_file = [&base, &instance].into_iter().find_map(|file| {
+        file["containerRuntimeEndpoint"]
+            .as_str()
+            .filter(|text| !text.is_empty())
+    });
     let registration = Registration {
-        name: last(flag::HOSTNAME_OVERRIDE).map(str::parse).transpose().map_err(in_env_file)?,
-        cri_socket: last(flag::RUNTIME_ENDPOINT).or(by_file).map(str::parse).transpose()?,
+        name: last(flag::HOSTNAME_OVERRIDE)
+            .map(str::parse)
+            .transpose()
+            .map_err(in_env_file)?,
+        cri_socket: last(flag::RUNTIME_ENDPOINT)
+            .or(by_file)
+            .map(str::parse)
+            .transpose()?,
         taints: match control_plane_taints.clone() {
-            None => last(flag::TAINTS).map(taint::parse_list).transpose().map_err(in_env_file)?,
+            None => last(flag::TAINTS)
+                .map(taint::parse_list)
+                .transpose()
+                .map_err(in_env_file)?,
             on_node => on_node,
         },
         args: flags
@@ -60,13 +78,21 @@ pub fn derive(
         socket_in_flag: last(flag::RUNTIME_ENDPOINT).is_some(),
         pause_image: last(flag::PAUSE_IMAGE).map(Into::into),
     };
-    Ok((Config::new(join, agent), Base { config: base, conventions }))
+    Ok((
+        Config::new(join, agent),
+        Base {
+            config: base,
+            conventions,
+        },
+    ))
 }
 
 /// Moves what differs from `cluster` out of `config`, so that merging the result back gives it again.
 fn take_own_settings(config: &mut Value, cluster: &Value) -> Map<String, Value> {
     let mut own = Map::new();
-    let Some(fields) = config.as_object_mut() else { return own };
+    let Some(fields) = config.as_object_mut() else {
+        return own;
+    };
     fields.retain(|key, value| {
         let shared = &cluster[key];
         // Each kubeadm release spells out another set of unset fields.
@@ -103,9 +129,16 @@ mod tests {
             config: Some("{containerRuntimeEndpoint: '', maxPods: 9, syncFrequency: 0s, resolvConf: '', logging: {a: 1, b: 3}}".into()),
             instance: None,
         };
-        let (config, base) =
-            derive(&files, &json!({"maxPods": 5, "port": 1, "logging": {"a": 1, "b": 2}}), None).unwrap();
-        assert_eq!(json!(config.agent.kubelet), json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}}));
+        let (config, base) = derive(
+            &files,
+            &json!({"maxPods": 5, "port": 1, "logging": {"a": 1, "b": 2}}),
+            None,
+        )
+        .unwrap();
+        assert_eq!(
+            json!(config.agent.kubelet),
+            json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}})
+        );
         assert_eq!(base.config["maxPods"], 5);
 
         let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());

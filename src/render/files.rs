@@ -36,11 +36,20 @@ enum TaintRoute {
 
 impl TaintRoute {
     fn of(spec: &NodeSpec) -> Self {
-        if spec.control_plane { Self::Api } else { Self::KubeletFlag }
+        if spec.control_plane {
+            Self::Api
+        } else {
+            Self::KubeletFlag
+        }
     }
 }
 
-pub fn render(spec: &NodeSpec, base: &Base, fit: &Fit, warnings: &mut Warnings) -> Result<Rendered> {
+pub fn render(
+    spec: &NodeSpec,
+    base: &Base,
+    fit: &Fit,
+    warnings: &mut Warnings,
+) -> Result<Rendered> {
     let config = kubelet_config(spec, base)?;
     let taints = all_taints(spec, &config)?;
     let mut flags = built_in_flags(spec, base, fit);
@@ -53,35 +62,57 @@ pub fn render(spec: &NodeSpec, base: &Base, fit: &Fit, warnings: &mut Warnings) 
     let refused_gate = own_refused_gate(&config, &flags, base, fit);
     let flags = fit.flags(flags, warnings);
     let files = Files {
-        instance: Some(format!("containerRuntimeEndpoint: {}\n", json!(spec.cri_socket))),
+        instance: Some(format!(
+            "containerRuntimeEndpoint: {}\n",
+            json!(spec.cri_socket)
+        )),
         env: Some(envfile::format(&flags)),
         config: Some(yaml::to_string(&fit.config(config, &flags, warnings))),
     };
-    Ok(Rendered { files, flags, taints, refused_gate })
+    Ok(Rendered {
+        files,
+        flags,
+        taints,
+        refused_gate,
+    })
 }
 
 fn built_in_flags(spec: &NodeSpec, base: &Base, fit: &Fit) -> Vec<Flag> {
     let conventions = &base.conventions;
-    let socket =
-        conventions.socket_in_flag.then(|| Flag::new(flag::RUNTIME_ENDPOINT, spec.cri_socket.to_string()));
-    let pause = conventions.pause_image.as_ref().map(|image| Flag::new(flag::PAUSE_IMAGE, image));
-    let wanted =
-        |flag: &Flag| flag.removed_in(&fit.kubelet).is_none() && flag::last(&spec.args, &flag.name).is_none();
+    let socket = conventions
+        .socket_in_flag
+        .then(|| Flag::new(flag::RUNTIME_ENDPOINT, spec.cri_socket.to_string()));
+    let pause = conventions
+        .pause_image
+        .as_ref()
+        .map(|image| Flag::new(flag::PAUSE_IMAGE, image));
+    let wanted = |flag: &Flag| {
+        flag.removed_in(&fit.kubelet).is_none() && flag::last(&spec.args, &flag.name).is_none()
+    };
     socket.into_iter().chain(pause).filter(wanted).collect()
 }
 
 fn label_flag(spec: &NodeSpec, warnings: &mut Warnings) -> Option<Flag> {
-    let (allowed, refused): (Labels, Labels) =
-        spec.labels.clone().into_iter().partition(|(key, _)| label::node_may_set(key));
-    refused.iter().for_each(|(key, value)| warnings.add(label::refusal(&spec.name, key, value)));
+    let (allowed, refused): (Labels, Labels) = spec
+        .labels
+        .clone()
+        .into_iter()
+        .partition(|(key, _)| label::node_may_set(key));
+    refused
+        .iter()
+        .for_each(|(key, value)| warnings.add(label::refusal(&spec.name, key, value)));
     (!allowed.is_empty()).then(|| Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
 }
 
 /// The flag replaces the configuration's `registerWithTaints`, so it has to carry those too.
 fn all_taints(spec: &NodeSpec, config: &Value) -> Result<Vec<Taint>> {
-    let listed = config["registerWithTaints"].as_array().into_iter().flatten();
-    let read =
-        |taint: &Value| Taint::from_api(&serde_json::from_value(taint.clone()).map_err(Error::config)?);
+    let listed = config["registerWithTaints"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let read = |taint: &Value| {
+        Taint::from_api(&serde_json::from_value(taint.clone()).map_err(Error::config)?)
+    };
     let listed = listed.map(read).collect::<Result<Vec<_>>>();
     listed
         .and_then(|listed| taint::unite([spec.taints.clone(), listed].concat()))
@@ -94,13 +125,19 @@ fn own_refused_gate(config: &Value, flags: &[Flag], base: &Base, fit: &Fit) -> O
     by_flag.check(&fit.kubelet).err().or_else(|| {
         let merged = Gates::of_config(config).overridden_by(by_flag);
         let mut refused = merged.refused(&fit.kubelet).into_iter();
-        refused.find(|(gate, _)| inherited.0.get(*gate) != merged.0.get(*gate)).map(|(_, error)| error)
+        refused
+            .find(|(gate, _)| inherited.0.get(*gate) != merged.0.get(*gate))
+            .map(|(_, error)| error)
     })
 }
 
 fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
     let mut config = base.config.clone();
-    if let Some(path) = spec.resolv_conf.as_ref().filter(|_| config["resolvConf"].is_null()) {
+    if let Some(path) = spec
+        .resolv_conf
+        .as_ref()
+        .filter(|_| config["resolvConf"].is_null())
+    {
         json_patch::merge(&mut config, &json!({"resolvConf": path}));
     }
     if let Some(profile) = spec.latency_profile {
@@ -115,12 +152,20 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
     json_patch::merge(&mut config, &spec.overrides.clone().into());
     // kubeadm writes an unset duration as 0s.
     if spec.latency_profile.is_some()
-        && config["nodeStatusReportFrequency"].as_str().is_none_or(|text| text == "0s")
+        && config["nodeStatusReportFrequency"]
+            .as_str()
+            .is_none_or(|text| text == "0s")
     {
-        json_patch::merge(&mut config, &json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}));
+        json_patch::merge(
+            &mut config,
+            &json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}),
+        );
     }
     if !base.conventions.socket_in_flag {
-        json_patch::merge(&mut config, &json!({"containerRuntimeEndpoint": spec.cri_socket}));
+        json_patch::merge(
+            &mut config,
+            &json!({"containerRuntimeEndpoint": spec.cri_socket}),
+        );
     }
     Ok(config)
 }

@@ -22,7 +22,10 @@ pub struct Fit {
 
 impl Fit {
     pub fn new(host: &Host, name: &NodeName) -> Result<Self> {
-        let own_choice = host.kubelet.unit_flag(flag::HOSTNAME_OVERRIDE).unwrap_or(&host.machine.hostname);
+        let own_choice = host
+            .kubelet
+            .unit_flag(flag::HOSTNAME_OVERRIDE)
+            .unwrap_or(&host.machine.hostname);
         Ok(Self {
             kubelet: host.kubelet.version()?.clone(),
             name: name.clone(),
@@ -51,10 +54,15 @@ impl Fit {
         let refused = self.refused(&Gates::of_flags(&flags), warnings);
         flags.retain_mut(|flag| {
             if let Some(minor) = flag.removed_in(&self.kubelet) {
-                warnings.add(format!("--{} is left out: the kubelet dropped it in 1.{minor}", flag.name));
+                warnings.add(format!(
+                    "--{} is left out: the kubelet dropped it in 1.{minor}",
+                    flag.name
+                ));
                 return false;
             }
-            let Some(mut gates) = Gates::parse(&flag.value).ok().filter(|_| flag.name == flag::FEATURE_GATES)
+            let Some(mut gates) = Gates::parse(&flag.value)
+                .ok()
+                .filter(|_| flag.name == flag::FEATURE_GATES)
             else {
                 return true;
             };
@@ -70,10 +78,20 @@ impl Fit {
         flags
     }
 
-    pub(super) fn config(&self, mut config: Value, flags: &[Flag], warnings: &mut Warnings) -> Value {
-        let refused =
-            self.refused(&Gates::of_config(&config).overridden_by(Gates::of_flags(flags)), warnings);
-        if let Some(gates) = config.get_mut("featureGates").and_then(Value::as_object_mut) {
+    pub(super) fn config(
+        &self,
+        mut config: Value,
+        flags: &[Flag],
+        warnings: &mut Warnings,
+    ) -> Value {
+        let refused = self.refused(
+            &Gates::of_config(&config).overridden_by(Gates::of_flags(flags)),
+            warnings,
+        );
+        if let Some(gates) = config
+            .get_mut("featureGates")
+            .and_then(Value::as_object_mut)
+        {
             gates.retain(|gate, _| !refused.contains(gate));
         }
         config
@@ -81,7 +99,12 @@ impl Fit {
 
     fn refused(&self, gates: &Gates, warnings: &mut Warnings) -> Vec<String> {
         let refused = gates.refused(&self.kubelet);
-        refused.iter().for_each(|(_, error)| warnings.add(format!("{}, and is left out", error.message)));
-        refused.into_iter().map(|(gate, _)| gate.to_owned()).collect()
+        refused
+            .iter()
+            .for_each(|(_, error)| warnings.add(format!("{}, and is left out", error.message)));
+        refused
+            .into_iter()
+            .map(|(gate, _)| gate.to_owned())
+            .collect()
     }
 }

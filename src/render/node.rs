@@ -23,9 +23,18 @@ pub struct NodeFacts {
     pub now: Timestamp,
 }
 
-pub fn node(spec: &NodeSpec, taints: &[Taint], effective: &Effective, facts: &NodeFacts) -> Result<Node> {
+pub fn node(
+    spec: &NodeSpec,
+    taints: &[Taint],
+    effective: &Effective,
+    facts: &NodeFacts,
+) -> Result<Node> {
     let info = &facts.info;
-    let (name, os, arch) = (spec.name.to_string(), &info.operating_system, &info.architecture);
+    let (name, os, arch) = (
+        spec.name.to_string(),
+        &info.operating_system,
+        &info.architecture,
+    );
     let mut labels: Labels = nodes::DEFAULT_LABELS
         .into_iter()
         .map(Into::into)
@@ -38,26 +47,39 @@ pub fn node(spec: &NodeSpec, taints: &[Taint], effective: &Effective, facts: &No
 
     let mut annotations = Labels::new();
     if effective.boolean(effective::ATTACH_DETACH) == Some(true) {
-        annotations.insert("volumes.kubernetes.io/controller-managed-attach-detach".into(), "true".into());
+        annotations.insert(
+            "volumes.kubernetes.io/controller-managed-attach-detach".into(),
+            "true".into(),
+        );
     }
-    let mut taints =
-        [taints.to_vec(), taint::parse_list(effective.flag(flag::TAINTS).unwrap_or_default())?].concat();
-    let mut addresses: Vec<IpAddr> =
-        effective.node_ips().into_iter().filter(|ip| !ip.is_unspecified()).collect();
+    let mut taints = [
+        taints.to_vec(),
+        taint::parse_list(effective.flag(flag::TAINTS).unwrap_or_default())?,
+    ]
+    .concat();
+    let mut addresses: Vec<IpAddr> = effective
+        .node_ips()
+        .into_iter()
+        .filter(|ip| !ip.is_unspecified())
+        .collect();
     if effective.uses_external_cloud() {
         taints.push(Taint::new(
             "node.cloudprovider.kubernetes.io/uninitialized",
             "true",
             Effect::NoSchedule,
         )?);
-        annotations.extend(
-            (!addresses.is_empty())
-                .then(|| ("alpha.kubernetes.io/provided-node-ip".into(), join(&addresses, ","))),
-        );
+        annotations.extend((!addresses.is_empty()).then(|| {
+            (
+                "alpha.kubernetes.io/provided-node-ip".into(),
+                join(&addresses, ","),
+            )
+        }));
     } else if addresses.is_empty() {
         addresses.extend(facts.default_address);
     }
-    let addresses = addresses.iter().map(|ip| json!({"type": "InternalIP", "address": ip}));
+    let addresses = addresses
+        .iter()
+        .map(|ip| json!({"type": "InternalIP", "address": ip}));
 
     let node = json!({
         "metadata": {"name": name, "labels": labels, "annotations": annotations},
@@ -79,9 +101,20 @@ pub fn node(spec: &NodeSpec, taints: &[Taint], effective: &Effective, facts: &No
 }
 
 fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
-    let number = |setting: Setting| effective.text(setting).parse::<u64>().ok().filter(|number| *number > 0);
-    let by_cores = number(effective::PODS_PER_CORE).map(|per_core| per_core.saturating_mul(capacity.cpus));
-    let pods = number(effective::MAX_PODS).into_iter().chain(by_cores).min().unwrap_or_default();
+    let number = |setting: Setting| {
+        effective
+            .text(setting)
+            .parse::<u64>()
+            .ok()
+            .filter(|number| *number > 0)
+    };
+    let by_cores =
+        number(effective::PODS_PER_CORE).map(|per_core| per_core.saturating_mul(capacity.cpus));
+    let pods = number(effective::MAX_PODS)
+        .into_iter()
+        .chain(by_cores)
+        .min()
+        .unwrap_or_default();
     let fixed = [
         ("cpu", capacity.cpus.to_string()),
         ("memory", binary_quantity(capacity.memory_bytes)),
@@ -89,7 +122,10 @@ fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
         ("pods", pods.to_string()),
     ];
     let huge = capacity.huge_pages.iter().map(|(size, count)| {
-        (format!("hugepages-{}", binary_quantity(*size)), binary_quantity(size * count))
+        (
+            format!("hugepages-{}", binary_quantity(*size)),
+            binary_quantity(size * count),
+        )
     });
     fixed
         .map(|(name, amount)| (name.to_owned(), amount))
@@ -101,9 +137,18 @@ fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
 
 /// Kubernetes' canonical form: the largest unit that divides it.
 fn binary_quantity(bytes: u64) -> String {
-    let units = [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10)];
-    let unit = units.into_iter().find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size));
-    unit.map_or(bytes.to_string(), |(suffix, size)| format!("{}{suffix}", bytes / size))
+    let units = [
+        ("Ti", 1 << 40),
+        ("Gi", 1 << 30),
+        ("Mi", 1 << 20),
+        ("Ki", 1 << 10),
+    ];
+    let unit = units
+        .into_iter()
+        .find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size));
+    unit.map_or(bytes.to_string(), |(suffix, size)| {
+        format!("{}{suffix}", bytes / size)
+    })
 }
 
 #[cfg(test)]
@@ -115,7 +160,11 @@ mod tests {
     fn an_external_cloud_gets_its_taint_and_no_guessed_address() {
         let facts = NodeFacts {
             info: NodeSystemInfo::default(),
-            capacity: Capacity { cpus: 4, huge_pages: [(2 << 20, 512)].into(), ..Capacity::default() },
+            capacity: Capacity {
+                cpus: 4,
+                huge_pages: [(2 << 20, 512)].into(),
+                ..Capacity::default()
+            },
             default_address: "192.0.2.5".parse().ok(),
             now: Timestamp::UNIX_EPOCH,
         };
@@ -124,10 +173,19 @@ mod tests {
             config: json!({"podsPerCore": 10}),
         };
         let node = json!(node(&NodeSpec::sample(), &[], &effective, &facts).unwrap());
-        assert_eq!(node["spec"]["taints"][0]["key"], "node.cloudprovider.kubernetes.io/uninitialized");
-        assert_eq!(node["status"]["addresses"], json!([{"type": "Hostname", "address": "host"}]));
         assert_eq!(
-            (&node["status"]["capacity"]["pods"], &node["status"]["capacity"]["hugepages-2Mi"]),
+            node["spec"]["taints"][0]["key"],
+            "node.cloudprovider.kubernetes.io/uninitialized"
+        );
+        assert_eq!(
+            node["status"]["addresses"],
+            json!([{"type": "Hostname", "address": "host"}])
+        );
+        assert_eq!(
+            (
+                &node["status"]["capacity"]["pods"],
+                &node["status"]["capacity"]["hugepages-2Mi"]
+            ),
             (&json!("40"), &json!("1Gi"))
         );
     }

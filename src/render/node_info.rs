@@ -15,9 +15,12 @@ pub fn node_info(host: &Host, runtime: Option<&Runtime>, gates: &Gates) -> NodeS
     let kubelet = host.kubelet.version().ok();
     // The field never held kube-proxy's version: the kubelet copied its own into it.
     let proxy = kubelet.filter(|version| !gates.enabled(DISABLE_KUBE_PROXY_VERSION, version));
-    let reports_swap = kubelet
-        .is_some_and(|version| version.minor() >= SWAP_REPORTED_FROM && gates.enabled(NODE_SWAP, version));
-    let swap = i64::try_from(machine.swap_bytes).ok().filter(|bytes| reports_swap && *bytes > 0);
+    let reports_swap = kubelet.is_some_and(|version| {
+        version.minor() >= SWAP_REPORTED_FROM && gates.enabled(NODE_SWAP, version)
+    });
+    let swap = i64::try_from(machine.swap_bytes)
+        .ok()
+        .filter(|bytes| reports_swap && *bytes > 0);
     NodeSystemInfo {
         architecture: machine.architecture.to_owned(),
         boot_id: machine.boot_id.clone(),
@@ -31,7 +34,9 @@ pub fn node_info(host: &Host, runtime: Option<&Runtime>, gates: &Gates) -> NodeS
         machine_id: machine.identity.machine_id.clone(),
         operating_system: "linux".to_owned(),
         os_image: machine.os_image.clone(),
-        swap: swap.map(|bytes| NodeSwapStatus { capacity: Some(bytes) }),
+        swap: swap.map(|bytes| NodeSwapStatus {
+            capacity: Some(bytes),
+        }),
         system_uuid: machine.identity.system_uuid.clone(),
     }
 }
@@ -42,9 +47,19 @@ fn reprinted(version: &str) -> String {
     if let Ok(semantic) = semver::Version::parse(bare) {
         return semantic.to_string();
     }
-    let dotted = bare.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
-    let numbers: Vec<u64> = dotted.split('.').map_while(|number| number.parse().ok()).collect();
-    if numbers.len() < 2 { UNKNOWN.to_owned() } else { join(numbers, ".") }
+    let dotted = bare
+        .split(|c: char| !c.is_ascii_digit() && c != '.')
+        .next()
+        .unwrap_or_default();
+    let numbers: Vec<u64> = dotted
+        .split('.')
+        .map_while(|number| number.parse().ok())
+        .collect();
+    if numbers.len() < 2 {
+        UNKNOWN.to_owned()
+    } else {
+        join(numbers, ".")
+    }
 }
 
 #[cfg(test)]
@@ -54,7 +69,10 @@ mod tests {
     #[test]
     fn the_runtimes_version_is_parsed_and_printed_again() {
         let printed = ["v2.1.4", "1.6.20~ds1", "2.0.0-rc.1+x", "17.03.0-ce", "dev"].map(reprinted);
-        assert_eq!(printed, ["2.1.4", "1.6.20", "2.0.0-rc.1+x", "17.3.0", UNKNOWN]);
+        assert_eq!(
+            printed,
+            ["2.1.4", "1.6.20", "2.0.0-rc.1+x", "17.3.0", UNKNOWN]
+        );
     }
 
     #[test]
@@ -62,10 +80,16 @@ mod tests {
         let swap = |version: &str, gates: &str| {
             let mut host = Host::sample(version);
             host.machine.swap_bytes = 4096;
-            node_info(&host, None, &Gates::parse(gates).unwrap()).swap.and_then(|swap| swap.capacity)
+            node_info(&host, None, &Gates::parse(gates).unwrap())
+                .swap
+                .and_then(|swap| swap.capacity)
         };
         assert_eq!(
-            [swap("1.32.3", ""), swap("1.33.4", ""), swap("1.33.4", "NodeSwap=false")],
+            [
+                swap("1.32.3", ""),
+                swap("1.33.4", ""),
+                swap("1.33.4", "NodeSwap=false")
+            ],
             [None, Some(4096), None]
         );
     }

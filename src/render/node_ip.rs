@@ -8,8 +8,16 @@ use crate::host::network::Address;
 use crate::model::join;
 
 /// These carry addresses of Services or pods, or addresses that every node has.
-const BORROWED_INTERFACES: [&str; 8] =
-    ["kube-ipvs", "nodelocaldns", "cilium_", "cni0", "flannel", "tunl0", "vxlan.calico", "docker0"];
+const BORROWED_INTERFACES: [&str; 8] = [
+    "kube-ipvs",
+    "nodelocaldns",
+    "cilium_",
+    "cni0",
+    "flannel",
+    "tunl0",
+    "vxlan.calico",
+    "docker0",
+];
 
 /// `current` is kept for as long as the rule allows it. `api_server` is the control plane's shared address.
 pub fn choose(
@@ -18,10 +26,19 @@ pub fn choose(
     current: &[IpAddr],
     api_server: Option<IpAddr>,
 ) -> Result<Vec<IpAddr>> {
-    let device = |address: &Address| address.interface.split(':').next().unwrap_or_default().to_owned();
+    let device = |address: &Address| {
+        address
+            .interface
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
     let on_interface = |address: &&Address| match &rule.interface {
         Some(name) => device(address) == *name,
-        None => !BORROWED_INTERFACES.iter().any(|prefix| address.interface.starts_with(prefix)),
+        None => !BORROWED_INTERFACES
+            .iter()
+            .any(|prefix| address.interface.starts_with(prefix)),
     };
     let rank = |ip: IpAddr| match rule.subnets.as_slice() {
         [] => Some(usize::from(ip.is_ipv6())),
@@ -36,12 +53,13 @@ pub fn choose(
                     && !other.short_lived
             })
         };
-        let is_single = |address: &Address| address.net.prefix_len() == address.net.max_prefix_len();
+        let is_single =
+            |address: &Address| address.net.prefix_len() == address.net.max_prefix_len();
         let mut earlier = siblings().take_while(|other| *other != address);
         let is_secondary = earlier.any(|other| other.net.trunc() == address.net.trunc());
         let is_shared = Some(address.net.addr()) == api_server && siblings().count() > 1;
-        let is_add_on =
-            is_single(address) && (address.interface == "lo" || siblings().any(|other| !is_single(other)));
+        let is_add_on = is_single(address)
+            && (address.interface == "lo" || siblings().any(|other| !is_single(other)));
         address.short_lived || is_secondary || is_shared || is_add_on
     };
     let (mut fixed, floating): (Vec<&Address>, Vec<&Address>) = addresses
@@ -49,13 +67,26 @@ pub fn choose(
         .filter(on_interface)
         .filter(|address| is_usable(address.net.addr()) && rank(address.net.addr()).is_some())
         .partition(|address| current.contains(&address.net.addr()) || !floats(address));
-    fixed.sort_by_key(|address| (!current.contains(&address.net.addr()), rank(address.net.addr())));
+    fixed.sort_by_key(|address| {
+        (
+            !current.contains(&address.net.addr()),
+            rank(address.net.addr()),
+        )
+    });
 
-    let first_of = |v4: bool| fixed.iter().map(|address| address.net.addr()).find(|ip| ip.is_ipv4() == v4);
+    let first_of = |v4: bool| {
+        fixed
+            .iter()
+            .map(|address| address.net.addr())
+            .find(|ip| ip.is_ipv4() == v4)
+    };
     let mut chosen: Vec<IpAddr> = [true, false].into_iter().filter_map(first_of).collect();
     chosen.sort_by_key(|ip| rank(*ip));
     // A family that the subnets do not insist on is not added to a running node.
-    if rule.subnets.is_empty() && !current.is_empty() && current.iter().all(|ip| chosen.contains(ip)) {
+    if rule.subnets.is_empty()
+        && !current.is_empty()
+        && current.iter().all(|ip| chosen.contains(ip))
+    {
         return Ok(current.to_vec());
     }
     if !chosen.is_empty() {
@@ -63,10 +94,18 @@ pub fn choose(
     }
     let describe = |address: &Address| format!("{} on {}", address.net, address.interface);
     let problem = if floating.is_empty() {
-        let usable = addresses.iter().filter(|address| is_usable(address.net.addr()));
-        format!("matches no address; this host has {}", join(usable.map(describe), ", "))
+        let usable = addresses
+            .iter()
+            .filter(|address| is_usable(address.net.addr()));
+        format!(
+            "matches no address; this host has {}",
+            join(usable.map(describe), ", ")
+        )
     } else {
-        format!("matches only floating addresses: {}", join(floating.into_iter().map(describe), ", "))
+        format!(
+            "matches only floating addresses: {}",
+            join(floating.into_iter().map(describe), ", ")
+        )
     };
     Err(Error::config(problem)
         .at("nodeIP")
@@ -87,7 +126,10 @@ mod tests {
     use super::*;
 
     fn addresses() -> Vec<Address> {
-        let mut addresses = vec![Address { short_lived: true, ..Address::sample("eth1", "2001:db8::99/64") }];
+        let mut addresses = vec![Address {
+            short_lived: true,
+            ..Address::sample("eth1", "2001:db8::99/64")
+        }];
         addresses.extend(
             [
                 ("eth0", "198.51.100.4/32"),
@@ -114,8 +156,14 @@ mod tests {
 
     #[test]
     fn takes_one_fixed_address_of_each_family_in_the_order_of_the_subnets() {
-        assert_eq!(chosen(Some("eth1"), &[], &[]).unwrap(), "192.0.2.5,2001:db8::5");
-        assert_eq!(chosen(None, &["2001:db8::/32", "192.0.2.0/24"], &[]).unwrap(), "2001:db8::5,192.0.2.5");
+        assert_eq!(
+            chosen(Some("eth1"), &[], &[]).unwrap(),
+            "192.0.2.5,2001:db8::5"
+        );
+        assert_eq!(
+            chosen(None, &["2001:db8::/32", "192.0.2.0/24"], &[]).unwrap(),
+            "2001:db8::5,192.0.2.5"
+        );
     }
 
     #[test]
@@ -125,14 +173,35 @@ mod tests {
 
     #[test]
     fn refuses_floating_and_borrowed_addresses() {
-        assert!(chosen(None, &["192.0.2.128/25"], &[]).unwrap_err().message.contains("floating"));
-        assert!(chosen(None, &["192.0.2.2/32"], &[]).unwrap_err().message.contains("floating"));
-        assert!(chosen(None, &["203.0.113.0/24"], &[]).unwrap_err().message.contains("192.0.2.5/24 on eth1"));
+        assert!(
+            chosen(None, &["192.0.2.128/25"], &[])
+                .unwrap_err()
+                .message
+                .contains("floating")
+        );
+        assert!(
+            chosen(None, &["192.0.2.2/32"], &[])
+                .unwrap_err()
+                .message
+                .contains("floating")
+        );
+        assert!(
+            chosen(None, &["203.0.113.0/24"], &[])
+                .unwrap_err()
+                .message
+                .contains("192.0.2.5/24 on eth1")
+        );
     }
 
     #[test]
     fn keeps_the_current_choice() {
-        assert_eq!(chosen(None, &["0.0.0.0/0"], &["192.0.2.5"]).unwrap(), "192.0.2.5");
-        assert_eq!(chosen(Some("eth1"), &[], &["192.0.2.5"]).unwrap(), "192.0.2.5");
+        assert_eq!(
+            chosen(None, &["0.0.0.0/0"], &["192.0.2.5"]).unwrap(),
+            "192.0.2.5"
+        );
+        assert_eq!(
+            chosen(Some("eth1"), &[], &["192.0.2.5"]).unwrap(),
+            "192.0.2.5"
+        );
     }
 }

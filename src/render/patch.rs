@@ -41,9 +41,11 @@ pub fn apply(config: &mut Value, patch: &Patch) -> Result<()> {
 
 /// Works on a copy, because the library's own undoing panics after a failed `move`.
 fn json_patched(mut config: Value, body: &Value) -> Result<Value> {
-    let operations: Vec<PatchOperation> = serde_json::from_value(body.clone()).map_err(|error| {
-        Error::config(format!("not a JSON patch: {error}")).fix("write a list of {op, path, value}")
-    })?;
+    let operations: Vec<PatchOperation> =
+        serde_json::from_value(body.clone()).map_err(|error| {
+            Error::config(format!("not a JSON patch: {error}"))
+                .fix("write a list of {op, path, value}")
+        })?;
     for (operation, number) in operations.iter().zip(1..) {
         let problem = match json_patch::patch_unsafe(&mut config, std::slice::from_ref(operation)) {
             Err(error) => format!("{} at {}", error.kind, error.path),
@@ -55,7 +57,9 @@ fn json_patched(mut config: Value, body: &Value) -> Result<Value> {
             }
             Ok(()) => continue,
         };
-        return Err(Error::config(format!("the patch does not apply: operation {number}: {problem}")));
+        return Err(Error::config(format!(
+            "the patch does not apply: operation {number}: {problem}"
+        )));
     }
     Ok(config)
 }
@@ -74,13 +78,17 @@ fn strategic_merge(target: &mut Value, patch: &Value) -> Result<()> {
         (None | Some("merge"), Value::Object(existing)) => existing,
         (None | Some("merge" | "replace"), _) => Default::default(),
         (Some(other), _) => {
-            return Err(Error::config(format!("$patch: {other} is unknown")).fix("use replace or delete"));
+            return Err(
+                Error::config(format!("$patch: {other} is unknown")).fix("use replace or delete")
+            );
         }
     };
     for (key, value) in entries.iter().filter(|(key, _)| *key != "$patch") {
         if key.starts_with('$') {
-            return Err(Error::config(format!("the directive {key} is not supported"))
-                .fix("write out the whole value"));
+            return Err(
+                Error::config(format!("the directive {key} is not supported"))
+                    .fix("write out the whole value"),
+            );
         } else if value.is_null() {
             merged.remove(key);
         } else {
@@ -97,15 +105,23 @@ mod tests {
 
     #[test]
     fn a_move_to_nowhere_is_an_error() {
-        let patch =
-            json!([{"op": "add", "path": "/a", "value": 1}, {"op": "move", "from": "/a", "path": "/nope/x"}]);
+        let patch = json!([{"op": "add", "path": "/a", "value": 1}, {"op": "move", "from": "/a", "path": "/nope/x"}]);
         let error = json_patched(json!({}), &patch).unwrap_err();
-        assert!(error.message.contains("operation 2") && error.message.contains("/nope/x"), "{error}");
+        assert!(
+            error.message.contains("operation 2") && error.message.contains("/nope/x"),
+            "{error}"
+        );
     }
 
     #[test]
     fn copies_cannot_grow_without_end() {
-        let doublings = (0..40).map(|n| json!({"op": "copy", "from": "", "path": format!("/a{n}")}));
-        assert!(json_patched(json!({}), &doublings.collect()).unwrap_err().message.contains("too large"));
+        let doublings =
+            (0..40).map(|n| json!({"op": "copy", "from": "", "path": format!("/a{n}")}));
+        assert!(
+            json_patched(json!({}), &doublings.collect())
+                .unwrap_err()
+                .message
+                .contains("too large")
+        );
     }
 }

@@ -30,7 +30,8 @@ pub fn node_spec(
     warnings: &mut Warnings,
 ) -> Result<NodeSpec> {
     let registration = &config.join.registration;
-    let control_plane = config.join.control_plane.is_some() || current.is_some_and(|spec| spec.control_plane);
+    let control_plane =
+        config.join.control_plane.is_some() || current.is_some_and(|spec| spec.control_plane);
     if control_plane && config.agent.latency_profile.is_some() {
         warnings.add("latencyProfile has no effect on a control plane");
     }
@@ -82,16 +83,23 @@ fn node_name(
         }
         return Ok(forced);
     }
-    match configured.cloned().or(given(&host.kubelet.flags_before)?).or(current.map(|spec| spec.name.clone()))
+    match configured
+        .cloned()
+        .or(given(&host.kubelet.flags_before)?)
+        .or(current.map(|spec| spec.name.clone()))
     {
         Some(name) => Ok(name),
-        None => host.machine.hostname.parse().map_err(|error: crate::error::Error| {
-            let fix = format!(
-                "give --node-name or nodeRegistration.name; {}",
-                error.fix.as_deref().unwrap_or_default()
-            );
-            error.at("the host name").fix(fix)
-        }),
+        None => host
+            .machine
+            .hostname
+            .parse()
+            .map_err(|error: crate::error::Error| {
+                let fix = format!(
+                    "give --node-name or nodeRegistration.name; {}",
+                    error.fix.as_deref().unwrap_or_default()
+                );
+                error.at("the host name").fix(fix)
+            }),
     }
 }
 
@@ -104,14 +112,20 @@ fn cri_socket(
     let configured = config.join.registration.cri_socket.as_ref();
     let Some(forced) = host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT) else {
         let known = configured.or(current.map(|spec| &spec.cri_socket));
-        return Ok(known.or(host.live_sockets.first()).cloned().unwrap_or_default());
+        return Ok(known
+            .or(host.live_sockets.first())
+            .cloned()
+            .unwrap_or_default());
     };
     let forced = forced
         .parse::<CriSocket>()
         .map_err(|error| error.at("the kubelet unit's --container-runtime-endpoint"))?;
-    if let Some(configured) = configured.filter(|configured| configured.canonical() != forced.canonical()) {
-        warnings
-            .add(format!("the runtime is {forced} and not {configured}: the kubelet's unit sets it by flag"));
+    if let Some(configured) =
+        configured.filter(|configured| configured.canonical() != forced.canonical())
+    {
+        warnings.add(format!(
+            "the runtime is {forced} and not {configured}: the kubelet's unit sets it by flag"
+        ));
     }
     Ok(forced)
 }
@@ -140,19 +154,34 @@ fn chosen_node_ip(
     current: Option<&NodeSpec>,
     warnings: &mut Warnings,
 ) -> Result<Option<Flag>> {
-    let Some(rule) = &config.agent.node_ip else { return Ok(None) };
-    let explicit =
-        host.kubelet.unit_flag(flag::NODE_IP).or(flag::last(&config.join.registration.args, flag::NODE_IP));
+    let Some(rule) = &config.agent.node_ip else {
+        return Ok(None);
+    };
+    let explicit = host
+        .kubelet
+        .unit_flag(flag::NODE_IP)
+        .or(flag::last(&config.join.registration.args, flag::NODE_IP));
     if let Some(explicit) = explicit.filter(|text| !text.is_empty()) {
-        warnings.add(format!("nodeIP is not used, because the kubelet is given --node-ip={explicit}"));
+        warnings.add(format!(
+            "nodeIP is not used, because the kubelet is given --node-ip={explicit}"
+        ));
         return Ok(None);
     }
-    let current = current.map(|spec| flag::node_ips(&spec.args)).unwrap_or_default();
-    let api_server = config.join.discovery.endpoint.as_ref().and_then(|endpoint| endpoint.ip());
+    let current = current
+        .map(|spec| flag::node_ips(&spec.args))
+        .unwrap_or_default();
+    let api_server = config
+        .join
+        .discovery
+        .endpoint
+        .as_ref()
+        .and_then(|endpoint| endpoint.ip());
     let chosen = node_ip::choose(rule, &host.addresses, &current, api_server)?;
-    for subnet in
-        rule.subnets.iter().filter(|subnet| chosen.iter().all(|ip| ip.is_ipv4() != subnet.addr().is_ipv4()))
-    {
+    for subnet in rule.subnets.iter().filter(|subnet| {
+        chosen
+            .iter()
+            .all(|ip| ip.is_ipv4() != subnet.addr().is_ipv4())
+    }) {
         warnings.add(format!(
             "nodeIP: this host has no fixed address in {subnet}, so the node has one IP family"
         ));

@@ -11,12 +11,36 @@ use crate::model::spec::{Files, NodeSpec, Patch, PatchKind};
 use crate::yaml;
 
 fn spec_on(host: &Host, config: &Config, current: Option<&NodeSpec>) -> NodeSpec {
-    node_spec(config, Vec::new(), host, current, Unresolved::Fail, &mut Warnings::default()).unwrap()
+    node_spec(
+        config,
+        Vec::new(),
+        host,
+        current,
+        Unresolved::Fail,
+        &mut Warnings::default(),
+    )
+    .unwrap()
 }
 
-fn rendered(spec: &NodeSpec, kubelet: &str, cluster: &str, kubelet_config: Value) -> Result<Rendered> {
-    let base = base(&Settings { kubelet: kubelet_config, ..Settings::default() }, &cluster.parse().unwrap());
-    render(spec, &base, &Fit::new(&Host::sample(kubelet), &spec.name)?, &mut Warnings::default())
+fn rendered(
+    spec: &NodeSpec,
+    kubelet: &str,
+    cluster: &str,
+    kubelet_config: Value,
+) -> Result<Rendered> {
+    let base = base(
+        &Settings {
+            kubelet: kubelet_config,
+            ..Settings::default()
+        },
+        &cluster.parse().unwrap(),
+    );
+    render(
+        spec,
+        &base,
+        &Fit::new(&Host::sample(kubelet), &spec.name)?,
+        &mut Warnings::default(),
+    )
 }
 
 fn config_of(rendered: &Rendered) -> Value {
@@ -26,14 +50,22 @@ fn config_of(rendered: &Rendered) -> Value {
 #[test]
 fn built_in_flags_follow_the_clusters_kubeadm_and_fit_the_kubelet() {
     let flags = |kubelet, cluster| {
-        join(rendered(&NodeSpec::sample(), kubelet, cluster, json!({})).unwrap().flags, " ")
+        join(
+            rendered(&NodeSpec::sample(), kubelet, cluster, json!({}))
+                .unwrap()
+                .flags,
+            " ",
+        )
     };
     assert_eq!(
         flags("1.29.4", "1.30.3"),
         "--container-runtime-endpoint=unix:///var/run/containerd/containerd.sock \
          --pod-infra-container-image=registry.k8s.io/pause:3.9"
     );
-    assert_eq!(flags("1.32.3", "1.34.3"), "--pod-infra-container-image=registry.k8s.io/pause:3.10.1");
+    assert_eq!(
+        flags("1.32.3", "1.34.3"),
+        "--pod-infra-container-image=registry.k8s.io/pause:3.10.1"
+    );
     assert_eq!(flags("1.35.0", "1.34.3"), "");
     assert_eq!(flags("1.34.3", "1.37.0"), "");
 }
@@ -45,9 +77,18 @@ fn the_base_fills_only_what_the_cluster_leaves_unset() {
         kubelet: json!({"cgroupDriver": "", "healthzPort": 0, "rotateCertificates": false, "future": {"a": 1}}),
     };
     let config = base(&settings, &"1.34.3".parse().unwrap()).config;
-    let fields = ["clusterDNS", "cgroupDriver", "healthzPort", "rotateCertificates", "future"]
-        .map(|name| &config[name]);
-    assert_eq!(json!(fields), json!([["fd00::a"], "systemd", 0, true, {"a": 1}]));
+    let fields = [
+        "clusterDNS",
+        "cgroupDriver",
+        "healthzPort",
+        "rotateCertificates",
+        "future",
+    ]
+    .map(|name| &config[name]);
+    assert_eq!(
+        json!(fields),
+        json!([["fd00::a"], "systemd", 0, true, {"a": 1}])
+    );
     assert_eq!(
         base(&Settings::default(), &"1.34.3".parse().unwrap()).config["clusterDNS"],
         json!(["10.96.0.10"])
@@ -56,7 +97,11 @@ fn the_base_fills_only_what_the_cluster_leaves_unset() {
 
 #[test]
 fn patches_apply_in_order_under_the_nodes_own_settings() {
-    let patch = |kind, body| Patch { file: "p".into(), kind, body };
+    let patch = |kind, body| Patch {
+        file: "p".into(),
+        kind,
+        body,
+    };
     let mut spec = NodeSpec::sample();
     spec.patches = vec![
         patch(
@@ -67,11 +112,20 @@ fn patches_apply_in_order_under_the_nodes_own_settings() {
             PatchKind::Merge,
             json!({"evictionHard": {"c": "3"}, "containerRuntimeEndpoint": "unix:///other"}),
         ),
-        patch(PatchKind::Json, json!([{"op": "add", "path": "/clusterDNS/-", "value": "192.0.2.53"}])),
+        patch(
+            PatchKind::Json,
+            json!([{"op": "add", "path": "/clusterDNS/-", "value": "192.0.2.53"}]),
+        ),
     ];
     spec.overrides.insert("maxPods".into(), 2.into());
     let config = config_of(
-        &rendered(&spec, "1.34.3", "1.34.3", json!({"evictionHard": {"a": "1"}, "port": 1})).unwrap(),
+        &rendered(
+            &spec,
+            "1.34.3",
+            "1.34.3",
+            json!({"evictionHard": {"a": "1"}, "port": 1}),
+        )
+        .unwrap(),
     );
     assert_eq!(config["evictionHard"], json!({"b": "2", "c": "3"}));
     assert_eq!(config["clusterDNS"], json!(["10.96.0.10", "192.0.2.53"]));
@@ -79,7 +133,12 @@ fn patches_apply_in_order_under_the_nodes_own_settings() {
     assert_eq!(config["containerRuntimeEndpoint"], json!(spec.cri_socket));
 
     spec.patches = vec![patch(PatchKind::Strategic, json!([{"op": "add"}]))];
-    assert!(rendered(&spec, "1.34.3", "1.34.3", json!({})).unwrap_err().to_string().contains("+json"));
+    assert!(
+        rendered(&spec, "1.34.3", "1.34.3", json!({}))
+            .unwrap_err()
+            .to_string()
+            .contains("+json")
+    );
 }
 
 #[test]
@@ -87,11 +146,17 @@ fn a_refused_gate_is_an_error_only_when_the_node_itself_sets_it() {
     let locked = json!({"featureGates": {"DisableNodeKubeProxyVersion": false, "Other": true}});
     let inherited = rendered(&NodeSpec::sample(), "1.36.0", "1.36.0", locked.clone()).unwrap();
     assert_eq!(
-        (config_of(&inherited)["featureGates"].clone(), inherited.refused_gate),
+        (
+            config_of(&inherited)["featureGates"].clone(),
+            inherited.refused_gate
+        ),
         (json!({"Other": true}), None)
     );
 
-    let spec = NodeSpec { overrides: locked.as_object().unwrap().clone(), ..NodeSpec::sample() };
+    let spec = NodeSpec {
+        overrides: locked.as_object().unwrap().clone(),
+        ..NodeSpec::sample()
+    };
     assert!(
         rendered(&spec, "1.36.0", "1.36.0", json!({}))
             .unwrap()
@@ -104,10 +169,21 @@ fn a_refused_gate_is_an_error_only_when_the_node_itself_sets_it() {
 
 #[test]
 fn the_taint_flag_keeps_the_taints_of_the_configuration() {
-    let spec = NodeSpec { taints: vec!["a:NoSchedule".parse().unwrap()], ..NodeSpec::sample() };
+    let spec = NodeSpec {
+        taints: vec!["a:NoSchedule".parse().unwrap()],
+        ..NodeSpec::sample()
+    };
     let inherited = json!({"registerWithTaints": [{"key": "b", "effect": "NoExecute"}]});
-    let flags = rendered(&spec, "1.35.0", "1.35.0", inherited).unwrap().flags;
-    assert_eq!(flags, [Flag::new("register-with-taints", "a:NoSchedule,b:NoExecute")]);
+    let flags = rendered(&spec, "1.35.0", "1.35.0", inherited)
+        .unwrap()
+        .flags;
+    assert_eq!(
+        flags,
+        [Flag::new(
+            "register-with-taints",
+            "a:NoSchedule,b:NoExecute"
+        )]
+    );
 }
 
 #[test]
@@ -115,10 +191,19 @@ fn a_profile_keeps_the_report_frequency_at_five_minutes_unless_it_is_set() {
     let spec = NodeSpec::sample().with_profile("Medium".parse().ok());
     for (given, kept) in [("0s", "5m"), ("2m", "2m")] {
         let config = config_of(
-            &rendered(&spec, "1.34.3", "1.34.3", json!({"nodeStatusReportFrequency": given})).unwrap(),
+            &rendered(
+                &spec,
+                "1.34.3",
+                "1.34.3",
+                json!({"nodeStatusReportFrequency": given}),
+            )
+            .unwrap(),
         );
         assert_eq!(
-            json!([config["nodeStatusUpdateFrequency"], config["nodeStatusReportFrequency"]]),
+            json!([
+                config["nodeStatusUpdateFrequency"],
+                config["nodeStatusReportFrequency"]
+            ]),
             json!(["20s", kept])
         );
     }
@@ -128,15 +213,26 @@ fn a_profile_keeps_the_report_frequency_at_five_minutes_unless_it_is_set() {
 fn the_name_outlives_the_host_name_and_yields_to_the_unit() {
     let mut host = Host::sample("1.34.3");
     host.machine.hostname = "renamed".into();
-    assert_eq!(spec_on(&host, &Config::default(), Some(&NodeSpec::sample())).name.as_str(), "host");
+    assert_eq!(
+        spec_on(&host, &Config::default(), Some(&NodeSpec::sample()))
+            .name
+            .as_str(),
+        "host"
+    );
     host.kubelet.flags_after = vec![Flag::new("hostname-override", "Forced")];
-    assert_eq!(spec_on(&host, &Config::default(), None).name.as_str(), "forced");
+    assert_eq!(
+        spec_on(&host, &Config::default(), None).name.as_str(),
+        "forced"
+    );
 }
 
 #[test]
 fn fitting_edits_only_what_the_kubelet_would_exit_on() {
     let files = Files {
-        env: Some("KUBELET_KUBEADM_ARGS=--cloud-config=/a --feature-gates=NodeSwap=false,A=true -v 2".into()),
+        env: Some(
+            "KUBELET_KUBEADM_ARGS=--cloud-config=/a --feature-gates=NodeSwap=false,A=true -v 2"
+                .into(),
+        ),
         config: Some("# mine\nmaxPods: 1".into()),
         instance: None,
     };
@@ -147,5 +243,11 @@ fn fitting_edits_only_what_the_kubelet_would_exit_on() {
     };
     assert_eq!(fit("1.33.4", "host"), files);
     let env = "KUBELET_KUBEADM_ARGS=\"--hostname-override=old --feature-gates=A=true --v=2\"\n";
-    assert_eq!(fit("1.34.3", "old"), Files { env: Some(env.into()), ..files.clone() });
+    assert_eq!(
+        fit("1.34.3", "old"),
+        Files {
+            env: Some(env.into()),
+            ..files.clone()
+        }
+    );
 }

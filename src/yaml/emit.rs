@@ -8,9 +8,10 @@ pub fn to_string(value: &Value) -> String {
 
 fn lines(value: &Value) -> Vec<String> {
     match value {
-        Value::Object(map) if !map.is_empty() => {
-            map.iter().flat_map(|(key, value)| entry(key, value)).collect()
-        }
+        Value::Object(map) if !map.is_empty() => map
+            .iter()
+            .flat_map(|(key, value)| entry(key, value))
+            .collect(),
         Value::Array(items) if !items.is_empty() => items
             .iter()
             .flat_map(|item| lines(item).into_iter().enumerate())
@@ -38,7 +39,9 @@ fn scalar(text: &str) -> String {
     let numeric = text.starts_with(|c: char| c.is_ascii_digit())
         && !(text.ends_with(['s', 'm', 'h', 'i']) || text.matches('.').count() == 3);
     let bare = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:=+".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "/._-:=+".contains(c))
         && !text.ends_with(':')
         && !text.eq_ignore_ascii_case("null")
         && !numeric
@@ -49,7 +52,9 @@ fn scalar(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
         '\n' => "\\n".to_owned(),
-        '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
         _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
         _ => c.to_string(),
     };

@@ -25,7 +25,10 @@ pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
         match (key.as_str(), resolve(value, warnings)?) {
             ("<<", Node::List(sources)) => merged.extend(sources),
             ("<<", source) => merged.push(source),
-            (_, value) => match positions.get(&key).and_then(|position| resolved.get_mut(*position)) {
+            (_, value) => match positions
+                .get(&key)
+                .and_then(|position| resolved.get_mut(*position))
+            {
                 Some(entry) if key == "kind" && entry.1 != value => {
                     return Err(Error::config("one document has two kinds")
                         .fix("put a line with --- between the documents"));
@@ -43,9 +46,16 @@ pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
     }
     for source in merged {
         let Node::Map(entries) = source else {
-            return Err(Error::config(format!("`<<` merges mappings, but was given {}", source.shape())));
+            return Err(Error::config(format!(
+                "`<<` merges mappings, but was given {}",
+                source.shape()
+            )));
         };
-        resolved.extend(entries.into_iter().filter(|(key, _)| positions.insert(key.clone(), 0).is_none()));
+        resolved.extend(
+            entries
+                .into_iter()
+                .filter(|(key, _)| positions.insert(key.clone(), 0).is_none()),
+        );
     }
     Ok(Node::Map(resolved))
 }

@@ -46,7 +46,10 @@ impl Node {
             Self::Quoted(text) => Value::String(text.clone()),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(entries) => Value::Object(
-                entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect::<Map<_, _>>(),
+                entries
+                    .iter()
+                    .map(|(key, node)| (key.clone(), node.to_json()))
+                    .collect::<Map<_, _>>(),
             ),
         }
     }
@@ -60,7 +63,9 @@ fn typed(text: &str) -> Value {
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
             return false.into();
         }
-        _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => return text.into(),
+        _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+            return text.into();
+        }
         _ => {}
     }
     let digits = text.replace('_', "");
@@ -83,7 +88,10 @@ pub fn to_json(text: &str) -> Result<Value> {
     match documents(text, &mut Warnings::default())?.first() {
         None => Ok(Value::Object(Map::new())),
         Some(node @ Node::Map(_)) => Ok(node.to_json()),
-        Some(node) => Err(Error::config(format!("expected a mapping, found {}", node.shape()))),
+        Some(node) => Err(Error::config(format!(
+            "expected a mapping, found {}",
+            node.shape()
+        ))),
     }
 }
 
@@ -95,8 +103,9 @@ mod tests {
 
     #[test]
     fn scalars_are_typed_as_kubernetes_types_them() {
-        let read =
-            to_json("{a: off, b: 'off', c: 0644, d: 1_000, e: 0.9, f: 10s, g: ~, h: 0, i: 10.96.0.10}");
+        let read = to_json(
+            "{a: off, b: 'off', c: 0644, d: 1_000, e: 0.9, f: 10s, g: ~, h: 0, i: 10.96.0.10}",
+        );
         let wanted = json!({"a": false, "b": "off", "c": 420, "d": 1000, "e": 0.9, "f": "10s", "g": null, "h": 0, "i": "10.96.0.10"});
         assert_eq!(read.unwrap(), wanted);
     }

@@ -36,10 +36,17 @@ pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
     for (first, second) in
         serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text))
     {
-        let shape = Shape { source: text, budget: &budget };
-        let mut node = shape.deserialize(first).map_err(|error| describe(&error, text))?;
+        let shape = Shape {
+            source: text,
+            budget: &budget,
+        };
+        let mut node = shape
+            .deserialize(first)
+            .map_err(|error| describe(&error, text))?;
         if node != Node::Null {
-            Texts(&mut node, shape).deserialize(second).map_err(|error| describe(&error, text))?;
+            Texts(&mut node, shape)
+                .deserialize(second)
+                .map_err(|error| describe(&error, text))?;
             documents.push(keys::resolve(node, warnings)?);
         }
     }
@@ -49,14 +56,18 @@ pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
 /// An estimate: brackets in strings count too, unless they are inside a word, as in a colour code.
 fn bracket_depth(text: &str) -> usize {
     let before = std::iter::once(b' ').chain(text.bytes());
-    let depths = before.zip(text.bytes()).scan(0_usize, |depth, (before, byte)| {
-        match byte {
-            b'[' | b'{' if before.is_ascii_whitespace() || b"[{,:?".contains(&before) => *depth += 1,
-            b']' | b'}' => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(*depth)
-    });
+    let depths = before
+        .zip(text.bytes())
+        .scan(0_usize, |depth, (before, byte)| {
+            match byte {
+                b'[' | b'{' if before.is_ascii_whitespace() || b"[{,:?".contains(&before) => {
+                    *depth += 1
+                }
+                b']' | b'}' => *depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            Some(*depth)
+        });
     depths.max().unwrap_or(0)
 }
 
@@ -69,7 +80,9 @@ fn describe(error: &serde_yaml::Error, source: &str) -> Error {
     }
     let suspect = |line: &str| match line {
         _ if line.starts_with("```") => Some("remove the Markdown fence"),
-        _ if line.trim_start_matches(' ').starts_with('\t') => Some("indent with spaces, not a tab,"),
+        _ if line.trim_start_matches(' ').starts_with('\t') => {
+            Some("indent with spaces, not a tab,")
+        }
         _ if line.contains(NO_BREAK_SPACE) => Some("replace the no-break space with a plain one"),
         _ if line.contains("{{") => Some("fill in the template's placeholder"),
         _ => None,
@@ -91,7 +104,12 @@ struct Shape<'a> {
 
 impl Shape<'_> {
     fn spend<E: de::Error>(self, amount: usize) -> Result<(), E> {
-        self.budget.set(self.budget.get().checked_sub(amount).ok_or_else(|| E::custom(TOO_MANY_ALIASES))?);
+        self.budget.set(
+            self.budget
+                .get()
+                .checked_sub(amount)
+                .ok_or_else(|| E::custom(TOO_MANY_ALIASES))?,
+        );
         Ok(())
     }
 }
@@ -131,15 +149,22 @@ impl<'de> Visitor<'de> for Shape<'_> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
-        self.spend(text.len()).map(|()| Node::Quoted(text.to_owned()))
+        self.spend(text.len())
+            .map(|()| Node::Quoted(text.to_owned()))
     }
 
     /// Borrowed text points into the source, where what stands before it shows how it was written.
     fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Node, E> {
-        let offset = text.as_ptr().addr().wrapping_sub(self.source.as_ptr().addr());
+        let offset = text
+            .as_ptr()
+            .addr()
+            .wrapping_sub(self.source.as_ptr().addr());
         match self.source.get(..offset) {
-            Some(before) if !before.ends_with(['"', '\'']) && !before.trim_end().ends_with("!!str") => {
-                self.spend(text.len()).map(|()| Node::Plain(text.to_owned()))
+            Some(before)
+                if !before.ends_with(['"', '\'']) && !before.trim_end().ends_with("!!str") =>
+            {
+                self.spend(text.len())
+                    .map(|()| Node::Plain(text.to_owned()))
             }
             _ => self.visit_str(text),
         }
@@ -164,7 +189,9 @@ impl<'de> Visitor<'de> for Shape<'_> {
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Node, A::Error> {
-        Err(de::Error::custom("a tag such as !vault must be resolved before nodereg reads the file"))
+        Err(de::Error::custom(
+            "a tag such as !vault must be resolved before nodereg reads the file",
+        ))
     }
 }
 
@@ -194,12 +221,18 @@ impl<'de> Visitor<'de> for Texts<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        let Node::List(items) = self.0 else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| seq.next_element_seed(Texts(item, self.1)).map(drop))
+        let Node::List(items) = self.0 else {
+            return Ok(());
+        };
+        items
+            .iter_mut()
+            .try_for_each(|item| seq.next_element_seed(Texts(item, self.1)).map(drop))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Node::Map(entries) = self.0 else { return Ok(()) };
+        let Node::Map(entries) = self.0 else {
+            return Ok(());
+        };
         entries.iter_mut().try_for_each(|(_, value)| {
             map.next_key::<de::IgnoredAny>()?;
             map.next_value_seed(Texts(value, self.1))
@@ -218,7 +251,14 @@ mod tests {
 
     #[test]
     fn unquoted_scalars_keep_their_text() {
-        let texts = ["1.10", "0x1F", "1e3", "True", "007", "123456789012345678901234567890123456789012"];
+        let texts = [
+            "1.10",
+            "0x1F",
+            "1e3",
+            "True",
+            "007",
+            "123456789012345678901234567890123456789012",
+        ];
         let wanted = Node::List(texts.map(|text| Node::Plain(text.into())).to_vec());
         assert_eq!(read(&format!("[{}]", texts.join(", "))).unwrap(), [wanted]);
     }
@@ -226,19 +266,30 @@ mod tests {
     #[test]
     fn own_keys_beat_merged_ones_and_earlier_sources_beat_later() {
         let text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}";
-        assert_eq!(read(text).unwrap()[0].to_json()["c"], json!({"x": 3, "y": 1, "z": 2}));
+        assert_eq!(
+            read(text).unwrap()[0].to_json()["c"],
+            json!({"x": 3, "y": 1, "z": 2})
+        );
     }
 
     #[test]
     fn skips_empty_documents_and_a_byte_order_mark() {
-        assert_eq!(read("\u{feff}---\r\n# nothing\r\n---\r\na: 1\r\n---\r\n").unwrap().len(), 1);
+        assert_eq!(
+            read("\u{feff}---\r\n# nothing\r\n---\r\na: 1\r\n---\r\n")
+                .unwrap()
+                .len(),
+            1
+        );
         assert_eq!(read("").unwrap(), []);
     }
 
     #[test]
     fn a_repeated_key_warns_and_the_later_wins() {
         let mut warnings = Warnings::default();
-        assert_eq!(documents("a: 1\na: 2", &mut warnings).unwrap()[0].to_json(), json!({"a": 2}));
+        assert_eq!(
+            documents("a: 1\na: 2", &mut warnings).unwrap()[0].to_json(),
+            json!({"a": 2})
+        );
         assert_eq!(warnings.iter().count(), 1);
     }
 
@@ -250,20 +301,36 @@ mod tests {
             ("a:\n\u{a0} b: 1", "plain one on line 2"),
             ("a: {{ name }}", "placeholder on line 1"),
         ] {
-            assert!(read(text).unwrap_err().fix.unwrap().ends_with(fix), "{text}");
+            assert!(
+                read(text).unwrap_err().fix.unwrap().ends_with(fix),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn refuses_bombs() {
         assert_eq!(read(&"[".repeat(500_000)).unwrap_err().message, TOO_DEEP);
-        assert_eq!(read(&format!("{}x", "- ".repeat(1000))).unwrap_err().message, TOO_DEEP);
+        assert_eq!(
+            read(&format!("{}x", "- ".repeat(1000)))
+                .unwrap_err()
+                .message,
+            TOO_DEEP
+        );
         assert_eq!(read("&a [*a]").unwrap_err().message, TOO_DEEP);
-        let laughs: String =
-            (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-        assert_eq!(read(&format!("a0: &a0 x\n{laughs}")).unwrap_err().message, TOO_MANY_ALIASES);
+        let laughs: String = (1..12)
+            .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)))
+            .collect();
+        assert_eq!(
+            read(&format!("a0: &a0 x\n{laughs}")).unwrap_err().message,
+            TOO_MANY_ALIASES
+        );
         for start in ["x", "0."] {
-            let wide = format!("a: &a {start}{}\nb: [{}]", "1".repeat(100_000), "*a,".repeat(100));
+            let wide = format!(
+                "a: &a {start}{}\nb: [{}]",
+                "1".repeat(100_000),
+                "*a,".repeat(100)
+            );
             assert_eq!(read(&wide).unwrap_err().message, TOO_MANY_ALIASES);
         }
     }

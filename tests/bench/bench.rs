@@ -4,14 +4,24 @@ mod explain;
 mod fleet;
 mod idle;
 mod join;
-#[expect(dead_code, unused_imports, reason = "the harness is the kind tests', and this uses part of it")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "the harness is the kind tests', and this uses part of it"
+)]
 #[path = "../kind/support/mod.rs"]
 mod support;
 
 fn main() {
-    let chosen: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let chosen: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
     let cluster = std::cell::LazyCell::new(|| support::Cluster::own("1.34.3"));
-    println!("binary: {:.1} MB", std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6);
+    println!(
+        "binary: {:.1} MB",
+        std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
+    );
     let parts: [(_, &dyn Fn()); 4] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
@@ -41,6 +51,9 @@ fn summarise(what: &str, unit: &str, mut samples: Vec<f64>) -> f64 {
 
 fn numbers(text: &str) -> Vec<f64> {
     text.split_whitespace()
-        .map(|word| word.parse().unwrap_or_else(|_| panic!("not a number in {text:?}")))
+        .map(|word| {
+            word.parse()
+                .unwrap_or_else(|_| panic!("not a number in {text:?}"))
+        })
         .collect()
 }

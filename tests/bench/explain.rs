@@ -14,15 +14,17 @@ const PODS_PER_NODE: usize = 30;
 /// One pod in 30 is Pending, with a selector of its own and two constraints.
 fn objects(nodes: usize) -> impl Iterator<Item = Value> {
     let node = |n: usize| {
-        let labels = json!({"kubernetes.io/hostname": format!("n{n}"), "zone": format!("z{}", n % 3)});
+        let labels =
+            json!({"kubernetes.io/hostname": format!("n{n}"), "zone": format!("z{}", n % 3)});
         json!({"kind": "Node", "metadata": {"name": format!("n{n}"), "labels": labels}})
     };
     let pod = move |n: usize| {
         let labels = json!({"app": format!("a{}", n / PODS_PER_NODE)});
         let spread = |key| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": labels}});
         // The bulk of a real pod.
-        let env =
-            Vec::from_iter((0..40).map(|n| json!({"name": format!("SETTING_{n}"), "value": "a value"})));
+        let env = Vec::from_iter(
+            (0..40).map(|n| json!({"name": format!("SETTING_{n}"), "value": "a value"})),
+        );
         let spec = json!({
             "nodeName": (!n.is_multiple_of(PODS_PER_NODE)).then(|| format!("n{}", n % nodes)),
             "containers": [{"name": "main", "env": env}],
@@ -30,12 +32,22 @@ fn objects(nodes: usize) -> impl Iterator<Item = Value> {
         });
         json!({"kind": "Pod", "metadata": {"name": format!("p{n}"), "uid": "1", "labels": labels}, "spec": spec})
     };
-    (0..nodes).map(node).chain((0..nodes * PODS_PER_NODE).map(pod))
+    (0..nodes)
+        .map(node)
+        .chain((0..nodes * PODS_PER_NODE).map(pod))
 }
 
 fn write_dump(nodes: usize, format: &str, file: impl Write) -> std::io::Result<()> {
     let (mut file, is_json) = (BufWriter::new(file), format == "JSON");
-    write!(file, "{}", if is_json { r#"{"kind": "List", "items": ["# } else { "kind: List\nitems:\n" })?;
+    write!(
+        file,
+        "{}",
+        if is_json {
+            r#"{"kind": "List", "items": ["#
+        } else {
+            "kind: List\nitems:\n"
+        }
+    )?;
     for (index, object) in objects(nodes).enumerate() {
         if is_json {
             write!(file, "{}{object}", if index == 0 { "" } else { "," })?;
@@ -51,18 +63,31 @@ pub fn run() {
         let dump = tempfile::NamedTempFile::new().unwrap();
         write_dump(nodes, format, &dump).unwrap();
         let mut command = Command::new(binary());
-        command.args(["explain", "--node", "n0", "-o", "json", "-f"]).arg(dump.path());
+        command
+            .args(["explain", "--node", "n0", "-o", "json", "-f"])
+            .arg(dump.path());
         let (start, mut peak) = (Instant::now(), 0.0);
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         while child.try_wait().unwrap().is_none() {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-            let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            let status =
+                std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let kibibytes = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
             peak = kibibytes.map_or(peak, |text| numbers(text)[0] / 1024.0);
             std::thread::sleep(Duration::from_millis(10));
         }
         assert!(child.wait().unwrap().success());
-        let (megabytes, seconds) =
-            (dump.as_file().metadata().unwrap().len() / 1_000_000, start.elapsed().as_secs_f64());
-        println!("{nodes} Nodes in {megabytes} MB of {format}: {seconds:.1} s, {peak:.0} MiB at the peak");
+        let (megabytes, seconds) = (
+            dump.as_file().metadata().unwrap().len() / 1_000_000,
+            start.elapsed().as_secs_f64(),
+        );
+        println!(
+            "{nodes} Nodes in {megabytes} MB of {format}: {seconds:.1} s, {peak:.0} MiB at the peak"
+        );
     }
 }

@@ -58,7 +58,9 @@ fn now(host: &Host) -> f64 {
 fn requests(host: &Host, since: f64) -> Vec<(f64, String, String)> {
     let log = host.sh(&format!("journalctl --no-hostname -o short-unix -u 'fleet-*' --since @{since:.6} | grep -E ': (GET|POST|PATCH) '"));
     let parse = |line: &str| {
-        let [time, process, request] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let [time, process, request] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
         (numbers(time)[0], process.to_owned(), request.to_owned())
     };
     log.lines().map(parse).collect()
@@ -67,8 +69,9 @@ fn requests(host: &Host, since: f64) -> Vec<(f64, String, String)> {
 /// The watches on a single Node that the API server has open.
 fn watches(cluster: &Cluster) -> usize {
     let metric = r#"^apiserver_longrunning_requests.*resource="nodes",scope="resource".*WATCH"#;
-    let output =
-        cluster.control_plane.run(&format!("kubectl get --raw /metrics | grep '{metric}' | cut -d ' ' -f 2"));
+    let output = cluster.control_plane.run(&format!(
+        "kubectl get --raw /metrics | grep '{metric}' | cut -d ' ' -f 2"
+    ));
     output.stdout.trim().parse().unwrap_or(0)
 }
 
@@ -81,14 +84,18 @@ pub fn run(cluster: &Cluster) {
         host.sh("systemctl stop 'fleet-*'");
         let began = now(&host);
         start(&host, size);
-        eventually("every daemon watches its Node", || watches(cluster) >= others + size);
+        eventually("every daemon watches its Node", || {
+            watches(cluster) >= others + size
+        });
         sleep(WINDOW);
         // Each daemon's window begins with its own first request.
         let mut first = BTreeMap::new();
         let log = requests(&host, began);
         let count = log
             .iter()
-            .filter(|(time, process, _)| time - *first.entry(process).or_insert(*time) < WINDOW.as_secs_f64())
+            .filter(|(time, process, _)| {
+                time - *first.entry(process).or_insert(*time) < WINDOW.as_secs_f64()
+            })
             .count();
         println!(
             "{size} daemons: {count} requests in their first {WINDOW:?}, {:.2} each",
@@ -98,11 +105,27 @@ pub fn run(cluster: &Cluster) {
 
     let killed = now(&host);
     cluster.control_plane.sh("kill -9 $(pidof kube-apiserver)");
-    eventually("every daemon has reconnected", || watches(cluster) >= others + SIZES[1]);
-    let asked = requests(&host, killed).into_iter().filter(|(_, _, request)| request == "GET /version");
-    let last: BTreeMap<String, f64> = asked.map(|(time, process, _)| (process, time - killed)).collect();
-    let within_a_second =
-        |start: &f64| last.values().filter(|time| (*start..start + 1.0).contains(time)).count();
-    println!("most reconnections in one second: {}", last.values().map(within_a_second).max().unwrap_or(0));
-    summarise("reconnected after the API server was killed", "s", last.into_values().collect());
+    eventually("every daemon has reconnected", || {
+        watches(cluster) >= others + SIZES[1]
+    });
+    let asked = requests(&host, killed)
+        .into_iter()
+        .filter(|(_, _, request)| request == "GET /version");
+    let last: BTreeMap<String, f64> = asked
+        .map(|(time, process, _)| (process, time - killed))
+        .collect();
+    let within_a_second = |start: &f64| {
+        last.values()
+            .filter(|time| (*start..start + 1.0).contains(time))
+            .count()
+    };
+    println!(
+        "most reconnections in one second: {}",
+        last.values().map(within_a_second).max().unwrap_or(0)
+    );
+    summarise(
+        "reconnected after the API server was killed",
+        "s",
+        last.into_values().collect(),
+    );
 }

@@ -11,11 +11,13 @@ const CHANGES: usize = 1000;
 
 /// MiB resident, CPU seconds with children, bytes written, and API requests.
 fn counters(host: &Host) -> Vec<f64> {
-    numbers(&host.sh(r#"pid=$(systemctl show --value --property MainPID nodereg)
+    numbers(
+        &host.sh(r#"pid=$(systemctl show --value --property MainPID nodereg)
         awk '/^VmRSS/ { print $2 / 1024 }' /proc/$pid/status
         awk -v hz="$(getconf CLK_TCK)" '{ print ($14 + $15 + $16 + $17) / hz }' /proc/$pid/stat
         awk '/^write_bytes/ { print $2 }' /proc/$pid/io
-        journalctl -u nodereg -o cat | grep -cE '^(GET|POST|PATCH) '"#))
+        journalctl -u nodereg -o cat | grep -cE '^(GET|POST|PATCH) '"#),
+    )
 }
 
 /// A joined host whose daemon logs each request.
@@ -47,8 +49,14 @@ pub fn run(cluster: &Cluster) {
         ));
         format!("{:.1}", counters(&busy)[0])
     };
-    let sizes: Vec<String> = (0..CHANGES).step_by(200).map(|from| change(from, from + 199)).collect();
-    println!("MiB resident after each 200 of {CHANGES} label changes: {}", sizes.join(", "));
+    let sizes: Vec<String> = (0..CHANGES)
+        .step_by(200)
+        .map(|from| change(from, from + 199))
+        .collect();
+    println!(
+        "MiB resident after each 200 of {CHANGES} label changes: {}",
+        sizes.join(", ")
+    );
 
     std::thread::sleep(WINDOW.saturating_sub(start.elapsed()));
     let (after, seconds) = (counters(&idle), start.elapsed().as_secs_f64());

@@ -6,11 +6,18 @@ use crate::{numbers, summarise};
 const ROUNDS: usize = 7;
 const LOG: &str = "/run/bench.log";
 /// Lines of nodereg's log, each of which starts with its time.
-const MILESTONES: [&str; 3] = ["the checks passed", "received a client certificate", "starting the kubelet"];
+const MILESTONES: [&str; 3] = [
+    "the checks passed",
+    "received a client certificate",
+    "starting the kubelet",
+];
 
 /// Seconds until Ready, and MiB at the peak. Hosts share a clock, so the two ends can be timed apart.
 fn measure(host: &Host, command: &str) -> (f64, f64) {
-    let nodes = format!("/api/v1/nodes?watch=1&fieldSelector=metadata.name={}", host.name);
+    let nodes = format!(
+        "/api/v1/nodes?watch=1&fieldSelector=metadata.name={}",
+        host.name
+    );
     let mut watch = host.cluster.control_plane.spawn(&format!(
         "exec 3< <(exec kubectl get -v 6 --raw '{nodes}'); watcher=$!
         grep -qm 1 '\"type\":\"Ready\",\"status\":\"True\"' <&3; echo $EPOCHREALTIME; kill $watcher || true"
@@ -24,7 +31,10 @@ fn measure(host: &Host, command: &str) -> (f64, f64) {
         done 2>/dev/null
         wait $pid; echo $start ${{peak:-0}}"
     )));
-    (numbers(&watch.finish().succeeds().stdout)[0] - run[0], run[1] / 1024.0)
+    (
+        numbers(&watch.finish().succeeds().stdout)[0] - run[0],
+        run[1] / 1024.0,
+    )
 }
 
 fn milestones(host: &Host) -> [f64; 3] {
@@ -50,7 +60,9 @@ pub fn run(cluster: &Cluster) {
         };
         // The floor is a kubelet that has its files and certificate already.
         floor.push(start_kubelet_after(""));
-        first_start.push(start_kubelet_after("rm /var/lib/kubelet/pki/kubelet.{crt,key}"));
+        first_start.push(start_kubelet_after(
+            "rm /var/lib/kubelet/pki/kubelet.{crt,key}",
+        ));
         drop(host);
         theirs.push(measure(
             &cluster.host(),
@@ -58,10 +70,18 @@ pub fn run(cluster: &Cluster) {
         ));
     }
     let seconds = |name: &str, runs: &[(f64, f64)]| {
-        summarise(&format!("{name}, to Ready"), "s", runs.iter().map(|run| run.0).collect())
+        summarise(
+            &format!("{name}, to Ready"),
+            "s",
+            runs.iter().map(|run| run.0).collect(),
+        )
     };
     let memory = |name: &str, runs: &[(f64, f64)]| {
-        summarise(&format!("{name}, peak memory"), "MiB", runs.iter().map(|run| run.1).collect())
+        summarise(
+            &format!("{name}, peak memory"),
+            "MiB",
+            runs.iter().map(|run| run.1).collect(),
+        )
     };
     let time_ratio = seconds("nodereg", &ours) / seconds("kubeadm", &theirs);
     seconds("floor", &floor);

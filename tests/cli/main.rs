@@ -23,7 +23,12 @@ impl Run {
 
     #[track_caller]
     fn assert_refused(&self, mentions: &str) {
-        assert!(self.code == 2 && self.stderr.contains(mentions), "exit {}: {}", self.code, self.stderr);
+        assert!(
+            self.code == 2 && self.stderr.contains(mentions),
+            "exit {}: {}",
+            self.code,
+            self.stderr
+        );
         assert_eq!(self.stdout, "");
     }
 }
@@ -37,7 +42,10 @@ fn run(args: &[&str], directory: &str, input: &str) -> Run {
     let mut child = Command::new(env!("CARGO_BIN_EXE_nodereg"))
         .args(args)
         .current_dir(format!("{}/{directory}", env!("CARGO_MANIFEST_DIR")))
-        .envs([("NODEREG_CONFIG_DIR", "/nonexistent"), ("KUBECONFIG", "/nonexistent")])
+        .envs([
+            ("NODEREG_CONFIG_DIR", "/nonexistent"),
+            ("KUBECONFIG", "/nonexistent"),
+        ])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -47,7 +55,11 @@ fn run(args: &[&str], directory: &str, input: &str) -> Run {
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Run {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 fn case(path: &str) -> String {

@@ -3,7 +3,13 @@
 use crate::{Run, nodereg};
 
 fn with(flags: &[&str]) -> Run {
-    nodereg(&[&["render", "--kubelet-version=1.34.3", "--node-name=a"], flags].concat())
+    nodereg(
+        &[
+            &["render", "--kubelet-version=1.34.3", "--node-name=a"],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 #[test]
@@ -31,7 +37,9 @@ fn what_has_no_effect_is_refused_or_named() {
     with(&["--skip-phases=preflight,kubelet-start"]).assert_refused("kubelet-start");
     with(&["--patches=/nonexistent"]).assert_refused("/nonexistent");
     assert!(
-        with(&["--apiserver-bind-port=1"]).stderr.contains("--apiserver-bind-port has no effect on a worker")
+        with(&["--apiserver-bind-port=1"])
+            .stderr
+            .contains("--apiserver-bind-port has no effect on a worker")
     );
 }
 
@@ -48,6 +56,10 @@ fn a_secret_in_the_wrong_place_is_not_repeated() {
         &["--certificate-key", &key[1..]],
     ] {
         let run = with(flags);
-        assert!(run.code == 2 && !run.stderr.contains("0123456789abcdef"), "{}", run.stderr);
+        assert!(
+            run.code == 2 && !run.stderr.contains("0123456789abcdef"),
+            "{}",
+            run.stderr
+        );
     }
 }

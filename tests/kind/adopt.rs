@@ -13,10 +13,19 @@ fn adopting_keeps_the_nodes_settings_and_restarts_nothing() {
         host.run("nodereg adopt").exits(1).says("nothing to adopt");
         host.write("/root/patches/kubeletconfiguration.yaml", "maxPods: 48");
         host.kubeadm_join(OWN_SETTINGS);
-        let before = (host.kubelet_pid(), host.read(ENV_FILE), host.read(KUBELET_CONFIG));
+        let before = (
+            host.kubelet_pid(),
+            host.read(ENV_FILE),
+            host.read(KUBELET_CONFIG),
+        );
 
-        host.assert_writes_nothing(|| host.run("nodereg adopt --dry-run")).succeeds().prints("maxPods: 48");
-        host.write("/root/join.yaml", crate::support::agent_config("labels: {more: b}"));
+        host.assert_writes_nothing(|| host.run("nodereg adopt --dry-run"))
+            .succeeds()
+            .prints("maxPods: 48");
+        host.write(
+            "/root/join.yaml",
+            crate::support::agent_config("labels: {more: b}"),
+        );
         let adopted = if by_join {
             host.join("--config /root/join.yaml -o json")
         } else {
@@ -24,19 +33,41 @@ fn adopting_keeps_the_nodes_settings_and_restarts_nothing() {
         };
         assert_eq!(adopted.succeeds().json()["changed"], true);
         for again in ["adopt", "apply"] {
-            assert_eq!(host.run(&format!("nodereg {again} -o json")).succeeds().json()["changed"], false);
+            assert_eq!(
+                host.run(&format!("nodereg {again} -o json"))
+                    .succeeds()
+                    .json()["changed"],
+                false
+            );
         }
         // A label from --config is the one thing that may be new.
         let env = host.read(ENV_FILE);
-        assert_eq!((host.kubelet_pid(), host.read(KUBELET_CONFIG)), (before.0, before.2));
-        assert!(if by_join { env.contains("--node-labels=more=b,pool=a") } else { env == before.1 }, "{env}");
+        assert_eq!(
+            (host.kubelet_pid(), host.read(KUBELET_CONFIG)),
+            (before.0, before.2)
+        );
+        assert!(
+            if by_join {
+                env.contains("--node-labels=more=b,pool=a")
+            } else {
+                env == before.1
+            },
+            "{env}"
+        );
 
         // The derived file is the one place to edit, and a damaged state is rebuilt from the node.
         host.sh(&format!("echo '{{' >{STATE}"));
-        host.run("nodereg apply").exits(1).says("is damaged").says("nodereg adopt");
+        host.run("nodereg apply")
+            .exits(1)
+            .says("is damaged")
+            .says("nodereg adopt");
         host.sh(&format!("rm {STATE}; nodereg adopt; sed -i 's/pool: a/pool: b/' /etc/nodereg/conf.d/00-adopted.yaml; nodereg apply"));
         assert_eq!(host.node()["metadata"]["labels"]["pool"], "b");
-        host.run("nodereg render").succeeds().prints("maxPods: 48").prints("--v=1").prints("a:NoSchedule");
+        host.run("nodereg render")
+            .succeeds()
+            .prints("maxPods: 48")
+            .prints("--v=1")
+            .prints("a:NoSchedule");
     }
 }
 
@@ -65,12 +96,21 @@ fn reset_asks_spares_volumes_and_lets_the_machine_join_again() {
     let left = host.sh(
         "find /etc/kubernetes /etc/nodereg /var/lib/kubelet/{pki,*.yaml,*.env} ! -type d 2>/dev/null || true",
     );
-    assert_eq!((left.as_str(), host.kubelet_pid()), ("/etc/nodereg/conf.d/test.yaml", 0));
     assert_eq!(
-        (host.read(&format!("{volume}/file")).as_str(), &host.status()["phase"]),
+        (left.as_str(), host.kubelet_pid()),
+        ("/etc/nodereg/conf.d/test.yaml", 0)
+    );
+    assert_eq!(
+        (
+            host.read(&format!("{volume}/file")).as_str(),
+            &host.status()["phase"]
+        ),
         ("kept", &"Left".into())
     );
-    assert_eq!(host.run("nodereg reset -o json").succeeds().json()["changed"], false);
+    assert_eq!(
+        host.run("nodereg reset -o json").succeeds().json()["changed"],
+        false
+    );
 
     host.join("--wait-ready").succeeds();
 }

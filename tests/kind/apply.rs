@@ -12,36 +12,68 @@ fn it_restarts_only_for_a_change_of_meaning_and_rolls_back_a_fatal_one() {
     let pid = host.kubelet_pid();
 
     host.set("labels: {pool: a}");
-    host.run("nodereg apply").succeeds().prints("--node-labels=pool=a");
-    assert_eq!((host.node()["metadata"]["labels"]["pool"].as_str(), host.kubelet_pid()), (Some("a"), pid));
+    host.run("nodereg apply")
+        .succeeds()
+        .prints("--node-labels=pool=a");
+    assert_eq!(
+        (
+            host.node()["metadata"]["labels"]["pool"].as_str(),
+            host.kubelet_pid()
+        ),
+        (Some("a"), pid)
+    );
 
     host.set("kubelet: {maxPods: 42}");
-    host.assert_writes_nothing(|| host.run("nodereg apply --dry-run")).succeeds().prints("+maxPods: 42");
+    host.assert_writes_nothing(|| host.run("nodereg apply --dry-run"))
+        .succeeds()
+        .prints("+maxPods: 42");
     host.cut_off(|| host.run("nodereg apply").exits(4).says("--offline"));
     assert_eq!(host.kubelet_pid(), pid);
     let applied = host.run("nodereg apply").succeeds().prints("+maxPods: 42");
-    assert!(applied.elapsed >= Duration::from_secs(10), "health is held for 10 s\n{applied}");
+    assert!(
+        applied.elapsed >= Duration::from_secs(10),
+        "health is held for 10 s\n{applied}"
+    );
     assert_eq!(host.configz()["maxPods"], 42);
-    host.sh(&format!("echo '# a comment means nothing' >>{KUBELET_CONFIG}"));
+    host.sh(&format!(
+        "echo '# a comment means nothing' >>{KUBELET_CONFIG}"
+    ));
     assert_eq!(
-        host.assert_writes_nothing(|| host.run("nodereg apply -o json")).succeeds().json()["changed"],
+        host.assert_writes_nothing(|| host.run("nodereg apply -o json"))
+            .succeeds()
+            .json()["changed"],
         false
     );
 
     let pid = host.kubelet_pid();
     host.set("kubelet: {cpuManagerPolicy: static}");
-    host.run("nodereg apply").exits(2).says("needs a drain").says("kubectl drain");
+    host.run("nodereg apply")
+        .exits(2)
+        .says("needs a drain")
+        .says("kubectl drain");
     host.set("kubelet: {resolvConf: /nonexistent}");
     host.run("nodereg apply").exits(3).says("ResolvConf");
     assert_eq!(host.kubelet_pid(), pid);
 
     host.set(FATAL);
-    host.run("nodereg apply").exits(5).says("imageGCHighThresholdPercent").says("rolled back");
+    host.run("nodereg apply")
+        .exits(5)
+        .says("imageGCHighThresholdPercent")
+        .says("rolled back");
     assert_eq!(host.configz()["maxPods"], 42);
     assert!(
-        host.status()["lastRollback"]["reason"].as_str().unwrap().contains("imageGCHighThresholdPercent")
+        host.status()["lastRollback"]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("imageGCHighThresholdPercent")
     );
-    assert_eq!((host.events("Applied").len(), host.events("RolledBack").len()), (1, 1));
+    assert_eq!(
+        (
+            host.events("Applied").len(),
+            host.events("RolledBack").len()
+        ),
+        (1, 1)
+    );
 }
 
 #[test]
@@ -49,25 +81,40 @@ fn it_restarts_only_for_a_change_of_meaning_and_rolls_back_a_fatal_one() {
 fn a_killed_apply_is_finished_or_undone_and_a_second_one_waits() {
     let host = Cluster::shared().host();
     host.join("").succeeds();
-    let kill_once =
-        |condition: &str| host.sh(&format!("nodereg apply & until {condition}; do :; done; kill -9 $!"));
+    let kill_once = |condition: &str| {
+        host.sh(&format!(
+            "nodereg apply & until {condition}; do :; done; kill -9 $!"
+        ))
+    };
 
     host.set(FATAL);
     kill_once(&format!("grep -q 'Percent: 150' {KUBELET_CONFIG}"));
     host.set("");
-    host.run("nodereg apply").succeeds().says("undoing a change that was interrupted");
+    host.run("nodereg apply")
+        .succeeds()
+        .says("undoing a change that was interrupted");
     host.wait_healthy();
     assert!(!host.read(KUBELET_CONFIG).contains("150"));
 
-    host.configure(join_config("nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '43'}]}"));
-    kill_once("grep -qs max-pods=43 /proc/$(systemctl show --value --property MainPID kubelet)/cmdline");
+    host.configure(join_config(
+        "nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '43'}]}",
+    ));
+    kill_once(
+        "grep -qs max-pods=43 /proc/$(systemctl show --value --property MainPID kubelet)/cmdline",
+    );
     let pid = host.kubelet_pid();
     let first = host.spawn("nodereg apply");
     eventually("the first holds the lock", || {
         host.run("flock --nonblock /run/nodereg/lock true").code != Some(0)
     });
-    host.run("nodereg apply").succeeds().says("waiting for the lock").prints("nothing to change");
-    first.finish().succeeds().says("finishing a change that was interrupted");
+    host.run("nodereg apply")
+        .succeeds()
+        .says("waiting for the lock")
+        .prints("nothing to change");
+    first
+        .finish()
+        .succeeds()
+        .says("finishing a change that was interrupted");
     assert!(host.read(ENV_FILE).contains("--max-pods=43") && host.kubelet_pid() == pid);
     assert!(host.read_yaml(STATE)["journal"].is_null());
 }
@@ -97,8 +144,12 @@ fn status_and_check_name_what_is_wrong_on_a_joined_node() {
         .prints("Drift");
 
     // With no guard installed, the kubelet comes back without its flags.
-    host.sh(&format!("rm {ENV_FILE}; echo 'maxPods: -1' >>{KUBELET_CONFIG}; systemctl restart kubelet"));
-    eventually("check names the fatal line", || host.run("nodereg check").stdout.contains("maxPods"));
+    host.sh(&format!(
+        "rm {ENV_FILE}; echo 'maxPods: -1' >>{KUBELET_CONFIG}; systemctl restart kubelet"
+    ));
+    eventually("check names the fatal line", || {
+        host.run("nodereg check").stdout.contains("maxPods")
+    });
     host.run("nodereg check")
         .exits(3)
         .prints("[ERROR KubeletDown]")
@@ -106,5 +157,8 @@ fn status_and_check_name_what_is_wrong_on_a_joined_node() {
         .prints("nodereg apply");
     host.run("nodereg apply").succeeds();
     host.run("nodereg check").succeeds();
-    assert!(host.read("/var/lib/nodereg/backup/config.yaml").contains("maxPods: -1"));
+    assert!(
+        host.read("/var/lib/nodereg/backup/config.yaml")
+            .contains("maxPods: -1")
+    );
 }

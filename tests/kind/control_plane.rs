@@ -6,14 +6,16 @@ const ROLE: &str = "node-role.kubernetes.io/control-plane";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 fn upload_certificates(cluster: &Cluster) -> String {
-    cluster
-        .control_plane
-        .sh("kubeadm init phase upload-certs --upload-certs --config /kind/kubeadm.conf | tail -n 1")
+    cluster.control_plane.sh(
+        "kubeadm init phase upload-certs --upload-certs --config /kind/kubeadm.conf | tail -n 1",
+    )
 }
 
 fn configure(host: &Host, taints: &str) {
     let checks = "ignorePreflightErrors: [NumCPU]";
-    host.configure(join_config(&format!("nodeRegistration: {{imagePullPolicy: Never, {checks}, {taints}}}")));
+    host.configure(join_config(&format!(
+        "nodeRegistration: {{imagePullPolicy: Never, {checks}, {taints}}}"
+    )));
 }
 
 fn etcd(host: &crate::support::Container, path: &str) -> String {
@@ -36,7 +38,10 @@ fn assert_working_member(host: &Host, key: &str) {
     assert!(labels[ROLE] == "" && labels[EXCLUDED] == "", "{labels}");
     assert!(!host.read(ENV_FILE).contains("register-with-taints"));
     host.assert_no_trace_of(&host.cluster.token);
-    host.assert_no_trace_of(&crate::support::Token { secret: key.into(), ..host.cluster.token.clone() });
+    host.assert_no_trace_of(&crate::support::Token {
+        secret: key.into(),
+        ..host.cluster.token.clone()
+    });
 }
 
 #[test]
@@ -47,7 +52,10 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
     configure(&host, "");
     host.join("--control-plane").exits(3).says("CertificateKey");
     let key = upload_certificates(&cluster);
-    let join = || host.join(&format!("--control-plane --certificate-key {key} -o json")).never_mentions(&key);
+    let join = || {
+        host.join(&format!("--control-plane --certificate-key {key} -o json"))
+            .never_mentions(&key)
+    };
     host.sh("mv /usr/bin/kubeadm /root");
     join().exits(3).says("KubeadmVersion");
     host.sh("mv /root/kubeadm /usr/bin");
@@ -55,12 +63,16 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
     let versions = host.node_versions_during(|| join().succeeds());
     assert!(
         versions.len() > 1
-            && versions.iter().all(|node| lasting_taints(node) == [format!("{ROLE}=:NoSchedule")]),
+            && versions
+                .iter()
+                .all(|node| lasting_taints(node) == [format!("{ROLE}=:NoSchedule")]),
         "{versions:#?}"
     );
     assert_working_member(&host, &key);
     assert!(
-        !host.read("/etc/kubernetes/kubelet.conf").contains(&cluster.token.endpoint),
+        !host
+            .read("/etc/kubernetes/kubelet.conf")
+            .contains(&cluster.token.endpoint),
         "it uses its own API server"
     );
 
@@ -70,14 +82,24 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
 
     host.install_deb("1.0.0");
     cluster.kubectl(&format!("delete node {}", host.name));
-    host.run("nodereg reset --force").exits(3).says("etcd member");
+    host.run("nodereg reset --force")
+        .exits(3)
+        .says("etcd member");
     host.restart_kubelet();
     assert!(host.wait_event("MarksMissing").contains("nodereg join"));
     cluster.kubectl(&format!("taint node {} theirs:PreferNoSchedule", host.name));
     host.run("nodereg join").succeeds();
-    assert_eq!(host.taints(), ["theirs=:PreferNoSchedule".to_owned(), format!("{ROLE}=:NoSchedule")]);
+    assert_eq!(
+        host.taints(),
+        [
+            "theirs=:PreferNoSchedule".to_owned(),
+            format!("{ROLE}=:NoSchedule")
+        ]
+    );
 
-    host.run("nodereg reset --force").succeeds().prints("kubectl delete node");
+    host.run("nodereg reset --force")
+        .succeeds()
+        .prints("kubectl delete node");
     assert_eq!(voting_members(&cluster), 1);
     assert!(!host.exists("/etc/kubernetes/admin.conf"));
 
@@ -85,8 +107,14 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
     let first = &cluster.control_plane;
     first.install_binary();
     first.sh("nodereg adopt");
-    assert_eq!(first.run("nodereg apply -o json").succeeds().json()["changed"], false);
-    assert_eq!(first.run("nodereg status -o json").json()["controlPlane"], true);
+    assert_eq!(
+        first.run("nodereg apply -o json").succeeds().json()["changed"],
+        false
+    );
+    assert_eq!(
+        first.run("nodereg status -o json").json()["controlPlane"],
+        true
+    );
 }
 
 #[test]
@@ -114,7 +142,9 @@ fn on_1_32_it_resumes_after_a_kill_and_ends_with_a_workers_taints() {
 
     worker.join("").succeeds();
     assert!(worker.read(ENV_FILE).contains("--register-with-taints"));
-    eventually("both have the same taints", || worker.taints() == wanted && host.taints() == wanted);
+    eventually("both have the same taints", || {
+        worker.taints() == wanted && host.taints() == wanted
+    });
 
     host.run("nodereg reset --force").succeeds();
     assert_eq!(voting_members(&cluster), 1);

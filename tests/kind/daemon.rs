@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    CURRENT, Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, METRICS, eventually, join_config, undisturbed,
+    CURRENT, Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, METRICS, eventually, join_config,
+    undisturbed,
 };
 
 #[test]
@@ -11,9 +12,12 @@ use crate::support::{
 fn marks_follow_the_configuration_and_refusals_are_reported_once() {
     let host = Cluster::shared().managed_host("labels: {first: a}");
     let pid = host.kubelet_pid();
-    host.cluster.kubectl(&format!("label node {} theirs=kept", host.name));
+    host.cluster
+        .kubectl(&format!("label node {} theirs=kept", host.name));
 
-    host.configure(join_config("nodeRegistration: {taints: [{key: late, effect: NoSchedule}]}"));
+    host.configure(join_config(
+        "nodeRegistration: {taints: [{key: late, effect: NoSchedule}]}",
+    ));
     let fields = format!(
         "labels: {{second: b, node-role.kubernetes.io/x: ''}}\nannotations: {{rack: r 12}}\n{METRICS}"
     );
@@ -23,7 +27,9 @@ fn marks_follow_the_configuration_and_refusals_are_reported_once() {
             "curl -sk --cert {CURRENT} https://{}/api/v1/nodes/{}",
             host.cluster.token.endpoint, host.name
         );
-        host.sh(&format!("timeout 2 sh -c 'until {ask} | grep -q \\\"second\\\"; do sleep 0.1; done'"));
+        host.sh(&format!(
+            "timeout 2 sh -c 'until {ask} | grep -q \\\"second\\\"; do sleep 0.1; done'"
+        ));
     });
     let metadata = host.node()["metadata"].take();
     assert_eq!(
@@ -31,35 +37,45 @@ fn marks_follow_the_configuration_and_refusals_are_reported_once() {
         json!([null, "b", "kept"])
     );
     assert_eq!(metadata["annotations"]["rack"], "r 12");
-    assert!(
-        host.wait_event("MarkRefused")
-            .contains(&format!("kubectl label node {} node-role.kubernetes.io/x=", host.name))
-    );
+    assert!(host.wait_event("MarkRefused").contains(&format!(
+        "kubectl label node {} node-role.kubernetes.io/x=",
+        host.name
+    )));
     assert!(
         host.wait_event("TaintRefused")
             .contains(&format!("kubectl taint node {} late:NoSchedule", host.name))
     );
-    host.cluster.kubectl(&format!("label node {} second-", host.name));
+    host.cluster
+        .kubectl(&format!("label node {} second-", host.name));
     host.wait_label("second", "b");
 
     // The last good configuration stays in force, across a restart too.
     host.set("labels: [broken");
-    assert!(host.wait_event("InvalidConfiguration").contains("test.yaml"));
+    assert!(
+        host.wait_event("InvalidConfiguration")
+            .contains("test.yaml")
+    );
     host.after_a_pass();
-    host.wait_status("the status line names the file", |status| status.contains("test.yaml"));
+    host.wait_status("the status line names the file", |status| {
+        status.contains("test.yaml")
+    });
     assert_eq!(host.sh("curl -s 127.0.0.1:10290/healthz"), "ok");
     host.run("curl -s 127.0.0.1:10290/metrics")
         .prints("nodereg_joined 1\n")
         .prints("nodereg_problems{reason=\"InvalidConfiguration\"} 1");
-    host.run("journalctl -u nodereg NODEREG_REASON=InvalidConfiguration").prints("test.yaml");
+    host.run("journalctl -u nodereg NODEREG_REASON=InvalidConfiguration")
+        .prints("test.yaml");
     assert_eq!(host.node()["metadata"]["labels"]["second"], "b");
     assert_eq!(
-        ["MarkRefused", "TaintRefused", "InvalidConfiguration"].map(|reason| host.events(reason).len()),
+        ["MarkRefused", "TaintRefused", "InvalidConfiguration"]
+            .map(|reason| host.events(reason).len()),
         [1; 3]
     );
 
     host.sh("systemctl reload nodereg");
-    eventually("it reloads", || host.sh("journalctl -u nodereg").contains("reloading"));
+    eventually("it reloads", || {
+        host.sh("journalctl -u nodereg").contains("reloading")
+    });
     assert_eq!(
         host.sh("systemctl stop nodereg; systemctl show --value --property Result nodereg"),
         "success"
@@ -71,7 +87,11 @@ fn marks_follow_the_configuration_and_refusals_are_reported_once() {
 #[ignore = "needs Docker"]
 fn files_are_restored_edits_are_reported_and_restarts_wait() {
     let host = Cluster::shared().managed_host("");
-    let (pid, env, config) = (host.kubelet_pid(), host.read(ENV_FILE), host.read(KUBELET_CONFIG));
+    let (pid, env, config) = (
+        host.kubelet_pid(),
+        host.read(ENV_FILE),
+        host.read(KUBELET_CONFIG),
+    );
 
     host.sh(&format!("rm {ENV_FILE}"));
     assert!(host.wait_event("Restored").contains(ENV_FILE));
@@ -86,18 +106,33 @@ fn files_are_restored_edits_are_reported_and_restarts_wait() {
     );
     host.set("drift: Repair");
     host.wait_event("DriftRepaired");
-    assert_eq!((host.read(KUBELET_CONFIG), host.status()["pending"].take()), (config.clone(), Value::Null));
+    assert_eq!(
+        (host.read(KUBELET_CONFIG), host.status()["pending"].take()),
+        (config.clone(), Value::Null)
+    );
 
     host.set("kubelet: {maxPods: 44}\nlabels: {pool: a}");
     host.wait_label("pool", "a");
-    host.wait_status("the change is pending", |status| status.contains("waits for a kubelet restart"));
-    assert!(host.status()["pending"]["diff"].as_str().unwrap().contains("+maxPods: 44"));
+    host.wait_status("the change is pending", |status| {
+        status.contains("waits for a kubelet restart")
+    });
+    assert!(
+        host.status()["pending"]["diff"]
+            .as_str()
+            .unwrap()
+            .contains("+maxPods: 44")
+    );
     host.assert_writes_nothing(|| host.after_a_pass());
-    assert_eq!((host.read(KUBELET_CONFIG), host.kubelet_pid()), (config, pid));
+    assert_eq!(
+        (host.read(KUBELET_CONFIG), host.kubelet_pid()),
+        (config, pid)
+    );
 
     // Without its credentials the node may be in the middle of a reset.
     host.sh(&format!("rm /etc/kubernetes/kubelet.conf {ENV_FILE}"));
-    host.wait_status("the loss is reported", |status| status.contains("is missing"));
+    host.wait_status("the loss is reported", |status| {
+        status.contains("is missing")
+    });
     assert!(!host.exists(ENV_FILE));
 }
 
@@ -106,7 +141,9 @@ fn files_are_restored_edits_are_reported_and_restarts_wait() {
 fn automatic_restarts_roll_back_once_and_never_revive_a_deleted_node() {
     let host = Cluster::shared().managed_host("");
     let automatic = |spread: &str, fields: &str| {
-        host.set(&format!("restart: {{policy: Automatic, spread: {spread}}}\n{fields}"))
+        host.set(&format!(
+            "restart: {{policy: Automatic, spread: {spread}}}\n{fields}"
+        ))
     };
 
     let pid = host.kubelet_pid();
@@ -120,13 +157,19 @@ fn automatic_restarts_roll_back_once_and_never_revive_a_deleted_node() {
     assert_eq!(host.configz()["maxPods"], 45);
 
     automatic("0s", FATAL);
-    assert!(host.wait_event("RolledBack").contains("imageGCHighThresholdPercent"));
+    assert!(
+        host.wait_event("RolledBack")
+            .contains("imageGCHighThresholdPercent")
+    );
     host.wait_healthy();
     let pid = host.kubelet_pid();
     automatic("0s", &format!("{FATAL}\nlabels: {{pool: a}}"));
     host.wait_label("pool", "a");
     host.after_a_pass();
-    assert_eq!((host.kubelet_pid(), host.events("RolledBack").len()), (pid, 1));
+    assert_eq!(
+        (host.kubelet_pid(), host.events("RolledBack").len()),
+        (pid, 1)
+    );
 
     host.cluster.kubectl(&format!("delete node {}", host.name));
     assert!(host.wait_event("NodeDeleted").contains("nodereg join"));
@@ -152,7 +195,9 @@ fn it_follows_certificate_rotation_and_rides_out_an_outage() {
 
     host.cut_off(|| {
         host.set(&format!("{METRICS}\nlabels: {{pool: a}}"));
-        eventually("the outage shows", || host.metric("problems{reason=\"Unreachable\"}") == Some(1));
+        eventually("the outage shows", || {
+            host.metric("problems{reason=\"Unreachable\"}") == Some(1)
+        });
         assert_eq!(host.status()["reachable"], false);
         host.sh(&format!("rm {ENV_FILE}"));
         eventually("files are restored all the same", || host.exists(ENV_FILE));

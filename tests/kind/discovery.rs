@@ -7,7 +7,11 @@ use crate::support::{Cluster, Host, agent_config, join_config};
 
 /// A kubeconfig for the host's cluster, with `user` as its credentials.
 fn kubeconfig(host: &Host, user: Value) -> String {
-    let ca = host.cluster.control_plane.read("/etc/kubernetes/pki/ca.crt") + "\n";
+    let ca = host
+        .cluster
+        .control_plane
+        .read("/etc/kubernetes/pki/ca.crt")
+        + "\n";
     let cluster = json!({
         "server": format!("https://{}", host.cluster.token.endpoint),
         "certificate-authority-data": BASE64_STANDARD.encode(ca),
@@ -33,7 +37,9 @@ fn the_token_can_come_from_a_file() {
         join_config(&token.discovery_without_token()) + &agent_config("tokenFile: /run/join-token"),
     );
 
-    host.run("nodereg join").succeeds().never_mentions(&token.secret);
+    host.run("nodereg join")
+        .succeeds()
+        .never_mentions(&token.secret);
 
     host.wait_ready();
     host.sh("rm /run/join-token");
@@ -45,9 +51,14 @@ fn the_token_can_come_from_a_file() {
 fn a_discovery_file_can_bring_its_own_credential() {
     let host = Cluster::shared().host();
     let token = &host.cluster.token;
-    host.write("/root/discovery.conf", kubeconfig(&host, json!({"token": token.value()})));
+    host.write(
+        "/root/discovery.conf",
+        kubeconfig(&host, json!({"token": token.value()})),
+    );
 
-    host.run("nodereg join --discovery-file /root/discovery.conf").succeeds().never_mentions(&token.secret);
+    host.run("nodereg join --discovery-file /root/discovery.conf")
+        .succeeds()
+        .never_mentions(&token.secret);
 
     host.wait_ready();
     host.sh("rm /root/discovery.conf");
@@ -64,14 +75,26 @@ fn https_discovery_trusts_the_roots_in_ssl_cert_file() {
         issue -subj /CN=root -keyout root.key -out root.crt
         issue -subj /CN=web -keyout web.key -out web.crt -CA root.crt -CAkey root.key \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
-    host.serve(8443, "env -C /srv openssl s_server -WWW -accept 127.0.0.1:8443 -cert web.crt -key web.key");
-    host.write("/root/impatient.yaml", join_config("timeouts: {discovery: 1s}"));
+    host.serve(
+        8443,
+        "env -C /srv openssl s_server -WWW -accept 127.0.0.1:8443 -cert web.crt -key web.key",
+    );
+    host.write(
+        "/root/impatient.yaml",
+        join_config("timeouts: {discovery: 1s}"),
+    );
     let token = &host.cluster.token;
     let url = "https://127.0.0.1:8443/discovery.conf";
-    let join = format!("nodereg join --discovery-file {url} --tls-bootstrap-token {}", token.value());
+    let join = format!(
+        "nodereg join --discovery-file {url} --tls-bootstrap-token {}",
+        token.value()
+    );
 
-    host.run(&format!("{join} --config /root/impatient.yaml")).exits(4).says("certificate");
-    host.run(&format!("SSL_CERT_FILE=/srv/root.crt {join}")).succeeds();
+    host.run(&format!("{join} --config /root/impatient.yaml"))
+        .exits(4)
+        .says("certificate");
+    host.run(&format!("SSL_CERT_FILE=/srv/root.crt {join}"))
+        .succeeds();
 
     host.wait_ready();
     host.assert_no_trace_of(token);

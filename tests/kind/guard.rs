@@ -15,23 +15,37 @@ fn a_new_kubelet_starts_although_its_flags_are_dead() {
     host.configure(join_config(
         "nodeRegistration: {kubeletExtraArgs: [{name: register-schedulable, value: perhaps}]}",
     ));
-    host.join("").exits(3).says("[ERROR KubeletFlags]").says("perhaps");
+    host.join("")
+        .exits(3)
+        .says("[ERROR KubeletFlags]")
+        .says("perhaps");
     host.configure(join_config(
         "nodeRegistration: {kubeletExtraArgs: [{name: cloud-config, value: /dev/null}]}",
     ));
     host.join("").succeeds();
-    assert!(host.kubelet_args().contains(&"--cloud-config=/dev/null".into()));
+    assert!(
+        host.kubelet_args()
+            .contains(&"--cloud-config=/dev/null".into())
+    );
 
     host.sh("systemctl stop nodereg");
-    host.sh(&format!("sed -i 's/\"$/ --register-schedulable=true\"/' {ENV_FILE}"));
+    host.sh(&format!(
+        "sed -i 's/\"$/ --register-schedulable=true\"/' {ENV_FILE}"
+    ));
     host.swap_kubelet("1.34.3");
     // The lock is held throughout, as it is when `apply` restarts the kubelet.
     host.cut_off(|| host.sh("flock /run/nodereg/lock timeout 8 systemctl restart kubelet"));
     host.wait_healthy();
     assert!(
-        !host.kubelet_args().iter().any(|arg| arg.contains("cloud-config") || arg.contains("schedulable"))
+        !host
+            .kubelet_args()
+            .iter()
+            .any(|arg| arg.contains("cloud-config") || arg.contains("schedulable"))
     );
-    assert!(host.read("/var/lib/nodereg/backup/kubeadm-flags.env").contains("--cloud-config"));
+    assert!(
+        host.read("/var/lib/nodereg/backup/kubeadm-flags.env")
+            .contains("--cloud-config")
+    );
     let status = host.status();
     assert_eq!(
         json!([status["kubeletVersion"], status["drift"], status["pending"]]),
@@ -50,10 +64,14 @@ fn what_kubeadm_upgrade_writes_is_the_new_base_under_the_nodes_settings() {
     let host = Cluster::shared().managed_host("kubelet: {maxPods: 47}");
     // The patch stands in for what a new release changes in the cluster's configuration.
     let upgrade = |limit: u32| {
-        host.write("/root/patches/kubeletconfiguration.yaml", format!("podPidsLimit: {limit}"));
+        host.write(
+            "/root/patches/kubeletconfiguration.yaml",
+            format!("podPidsLimit: {limit}"),
+        );
         host.sh("kubeadm upgrade node --patches /root/patches");
     };
-    let in_force = || ["maxPods", "podPidsLimit"].map(|field| host.configz()[field].as_i64().unwrap());
+    let in_force =
+        || ["maxPods", "podPidsLimit"].map(|field| host.configz()[field].as_i64().unwrap());
 
     host.sh("systemctl stop nodereg");
     upgrade(1001);

@@ -16,19 +16,31 @@ fn the_printed_join_line_works_and_can_be_repeated() {
     // `Token` displays as the printed line after "kubeadm join", and refuses any other shape.
     host.join_with(&token, "").succeeds();
 
-    assert_eq!(host.node()["status"]["nodeInfo"]["machineID"], host.read("/etc/machine-id"));
-    assert!(host.exists("/etc/nodereg/conf.d/zz-join.yaml") && host.exists("/var/lib/nodereg/state.json"));
+    assert_eq!(
+        host.node()["status"]["nodeInfo"]["machineID"],
+        host.read("/etc/machine-id")
+    );
+    assert!(
+        host.exists("/etc/nodereg/conf.d/zz-join.yaml")
+            && host.exists("/var/lib/nodereg/state.json")
+    );
     host.assert_no_trace_of(&token);
     host.wait_ready();
 
     let pid = host.kubelet_pid();
     let repeat = || {
-        let result = host.assert_writes_nothing(|| host.join_with(&token, "-o json").succeeds().json());
-        assert_eq!((&result["changed"], &result["nodeName"]), (&json!(false), &json!(host.name)));
+        let result =
+            host.assert_writes_nothing(|| host.join_with(&token, "-o json").succeeds().json());
+        assert_eq!(
+            (&result["changed"], &result["nodeName"]),
+            (&json!(false), &json!(host.name))
+        );
         assert_eq!(host.kubelet_pid(), pid);
     };
     repeat();
-    cluster.control_plane.sh(&format!("kubeadm token delete {}", token.id));
+    cluster
+        .control_plane
+        .sh(&format!("kubeadm token delete {}", token.id));
     repeat();
 }
 
@@ -42,7 +54,9 @@ fn a_dry_run_writes_nothing_and_the_node_is_then_born_with_its_taints() {
           taints:
             - {key: example.com/dedicated, value: batch, effect: NoSchedule}
             - {key: example.com/new, effect: NoExecute}",
-    ) + &agent_config("labels: {example.com/pool: batch}\nannotations: {example.com/rack: r12}");
+    ) + &agent_config(
+        "labels: {example.com/pool: batch}\nannotations: {example.com/rack: r12}",
+    );
     host.write("/root/join.yaml", config);
 
     host.assert_writes_nothing(|| host.join("--config /root/join.yaml --dry-run"))
@@ -52,14 +66,25 @@ fn a_dry_run_writes_nothing_and_the_node_is_then_born_with_its_taints() {
     assert!(host.node().is_null() && host.kubelet_pid() == 0);
 
     let versions = host.node_versions_during(|| {
-        assert_eq!(host.join("--config /root/join.yaml -o json").succeeds().json()["changed"], true);
+        assert_eq!(
+            host.join("--config /root/join.yaml -o json")
+                .succeeds()
+                .json()["changed"],
+            true
+        );
     });
 
-    let taints = versions[0]["spec"]["taints"].as_array().expect("the first version has taints");
+    let taints = versions[0]["spec"]["taints"]
+        .as_array()
+        .expect("the first version has taints");
+    assert!(taints.contains(
+        &json!({"key": "example.com/dedicated", "value": "batch", "effect": "NoSchedule"})
+    ));
     assert!(
-        taints.contains(&json!({"key": "example.com/dedicated", "value": "batch", "effect": "NoSchedule"}))
+        taints
+            .iter()
+            .any(|taint| taint["key"] == "example.com/new" && taint["effect"] == "NoExecute")
     );
-    assert!(taints.iter().any(|taint| taint["key"] == "example.com/new" && taint["effect"] == "NoExecute"));
     let metadata = &host.node()["metadata"];
     assert_eq!(metadata["labels"]["example.com/pool"], "batch");
     assert_eq!(metadata["annotations"]["example.com/rack"], "r12");
@@ -74,7 +99,9 @@ fn a_host_of_another_cluster_is_refused() {
     host.join("--wait-ready").succeeds();
     let pid = host.kubelet_pid();
 
-    host.assert_writes_nothing(|| host.join_with(&other.token, "")).exits(3).says("another cluster");
+    host.assert_writes_nothing(|| host.join_with(&other.token, ""))
+        .exits(3)
+        .says("another cluster");
 
     assert_eq!(host.kubelet_pid(), pid);
     assert!(other.get(&format!("node {}", host.name)).is_null());
@@ -84,15 +111,27 @@ fn a_host_of_another_cluster_is_refused() {
 #[ignore = "needs Docker"]
 fn a_dying_kubelet_is_quoted_and_a_corrected_join_succeeds() {
     let host = Cluster::shared().host();
-    host.write("/root/join.yaml", agent_config("kubelet: {featureGates: {NoSuchGate: true}}"));
+    host.write(
+        "/root/join.yaml",
+        agent_config("kubelet: {featureGates: {NoSuchGate: true}}"),
+    );
 
     let fatal = "unrecognized feature gate: NoSuchGate";
     host.join("--config /root/join.yaml").exits(5).says(fatal);
 
-    let told = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
-    let journal = host.sh(&format!("journalctl --unit kubelet --output short-unix | grep '{fatal}'"));
+    let told = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs_f64();
+    let journal = host.sh(&format!(
+        "journalctl --unit kubelet --output short-unix | grep '{fatal}'"
+    ));
     let died: f64 = journal.split(' ').next().unwrap().parse().unwrap();
-    assert!(told - died < 5.0, "told {:.1} s after the kubelet died", told - died);
+    assert!(
+        told - died < 5.0,
+        "told {:.1} s after the kubelet died",
+        told - died
+    );
     host.assert_no_trace_of(&host.cluster.token);
 
     host.write("/root/join.yaml", agent_config("kubelet: {maxPods: 50}"));
@@ -112,7 +151,9 @@ fn only_wait_ready_waits_for_the_pod_network() {
     let mut join = host.spawn(&format!("nodereg join {} --wait-ready", host.cluster.token));
     join.says("Ready");
     eventually("the kubelet reports the missing network", || {
-        host.node()["status"]["conditions"].to_string().contains("NetworkPluginNotReady")
+        host.node()["status"]["conditions"]
+            .to_string()
+            .contains("NetworkPluginNotReady")
     });
     assert!(join.is_running());
 
@@ -128,9 +169,15 @@ fn the_node_can_be_named_otherwise_than_the_host() {
     // The Node keeps the container's name, so that the harness finds and deletes it.
     host.sh("hostname something-else");
 
-    let result = host.join(&format!("--node-name {} -o json", host.name)).succeeds().json();
+    let result = host
+        .join(&format!("--node-name {} -o json", host.name))
+        .succeeds()
+        .json();
 
     assert_eq!(result["nodeName"], host.name);
-    assert!(host.kubelet_args().contains(&format!("--hostname-override={}", host.name)));
+    assert!(
+        host.kubelet_args()
+            .contains(&format!("--hostname-override={}", host.name))
+    );
     host.wait_ready();
 }

@@ -9,8 +9,14 @@ use crate::support::{Cluster, agent_config};
 fn patches_of_every_type_apply_in_name_order() {
     let host = Cluster::shared().host();
     for (name, patch) in [
-        ("1.yaml", "maxPods: 41\npodPidsLimit: 1000\nevictionHard: {memory.available: 50Mi}"),
-        ("2+merge.json", r#"{"maxPods": 42, "evictionHard": {"imagefs.available": null}}"#),
+        (
+            "1.yaml",
+            "maxPods: 41\npodPidsLimit: 1000\nevictionHard: {memory.available: 50Mi}",
+        ),
+        (
+            "2+merge.json",
+            r#"{"maxPods": 42, "evictionHard": {"imagefs.available": null}}"#,
+        ),
         (
             "3+json.yaml",
             "- {op: test, path: /maxPods, value: 42}\n- {op: add, path: /clusterDNS/-, value: 10.96.0.11}",
@@ -40,14 +46,17 @@ fn gates_from_every_source_merge_in_rising_precedence() {
         "/root/patches/kubeletconfiguration.yaml",
         "featureGates: {HPAScaleToZero: true, QOSReserved: true}",
     );
-    host.configure(agent_config("kubelet: {featureGates: {QOSReserved: false, CSIVolumeHealth: true}}"));
+    host.configure(agent_config(
+        "kubelet: {featureGates: {QOSReserved: false, CSIVolumeHealth: true}}",
+    ));
     let flag = "--feature-gates CSIVolumeHealth=false,DisableNodeKubeProxyVersion=true";
     host.write(
         "/etc/default/kubelet",
         "KUBELET_EXTRA_ARGS=--feature-gates=DisableNodeKubeProxyVersion=false\n",
     );
 
-    host.join(&format!("--patches /root/patches {flag}")).succeeds();
+    host.join(&format!("--patches /root/patches {flag}"))
+        .succeeds();
 
     assert_eq!(
         host.configz()["featureGates"],

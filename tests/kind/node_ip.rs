@@ -16,15 +16,24 @@ fn an_interface_or_subnets_give_the_fixed_addresses_and_never_a_floating_one() {
         done");
 
     host.configure(agent_config("nodeIP: {interface: eth1}"));
-    host.join("--dry-run").succeeds().prints("--node-ip=192.0.2.10,2001:db8::10");
+    host.join("--dry-run")
+        .succeeds()
+        .prints("--node-ip=192.0.2.10,2001:db8::10");
 
-    host.configure(agent_config(r#"nodeIP: {subnets: ["2001:db8::/64", 192.0.2.0/24]}"#));
+    host.configure(agent_config(
+        r#"nodeIP: {subnets: ["2001:db8::/64", 192.0.2.0/24]}"#,
+    ));
     host.join("").succeeds();
 
     let args = host.kubelet_args();
-    assert!(args.contains(&"--node-ip=2001:db8::10,192.0.2.10".to_owned()), "{args:?}");
+    assert!(
+        args.contains(&"--node-ip=2001:db8::10,192.0.2.10".to_owned()),
+        "{args:?}"
+    );
     let query = r#"jsonpath={.status.addresses[?(@.type=="InternalIP")].address}"#;
     eventually("the Node has those addresses", || {
-        host.cluster.kubectl(&format!("get node {} -o '{query}'", host.name)) == "2001:db8::10 192.0.2.10"
+        host.cluster
+            .kubectl(&format!("get node {} -o '{query}'", host.name))
+            == "2001:db8::10 192.0.2.10"
     });
 }

@@ -5,9 +5,16 @@ use crate::support::{Cluster, Host, package};
 fn assert_unnoticed(host: &Host, steps: &[&dyn Fn()]) {
     let snapshot = || {
         let node = host.node();
-        let marks =
-            [&node["metadata"]["labels"], &node["metadata"]["annotations"], &node["spec"]["unschedulable"]];
-        (host.kubelet_pid(), host.taints(), marks.map(ToString::to_string))
+        let marks = [
+            &node["metadata"]["labels"],
+            &node["metadata"]["annotations"],
+            &node["spec"]["unschedulable"],
+        ];
+        (
+            host.kubelet_pid(),
+            host.taints(),
+            marks.map(ToString::to_string),
+        )
     };
     let before = snapshot();
     for step in steps {
@@ -24,15 +31,22 @@ fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
         "rm /usr/bin/kubeadm /etc/systemd/system/kubelet.service.d/10-kubeadm.conf; systemctl daemon-reload",
     );
     host.install_deb("1.0.0");
-    host.join("--wait-ready").succeeds().says("10-nodereg-kubeadm.conf");
+    host.join("--wait-ready")
+        .succeeds()
+        .says("10-nodereg-kubeadm.conf");
     let first = host.daemon_pid();
 
     let upgrade = || {
         host.install_deb("1.0.1");
         assert!(![first, 0].contains(&host.daemon_pid()));
-        host.wait_status("the new daemon has made a pass", |status| status.contains("is joined"));
+        host.wait_status("the new daemon has made a pass", |status| {
+            status.contains("is joined")
+        });
     };
-    assert_unnoticed(&host, &[&upgrade, &|| drop(host.sh("dpkg --purge nodereg"))]);
+    assert_unnoticed(
+        &host,
+        &[&upgrade, &|| drop(host.sh("dpkg --purge nodereg"))],
+    );
     assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
     host.restart_kubelet();
 }
@@ -50,14 +64,26 @@ fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
         host.sh("rpm --upgrade --nodeps /tmp/nodereg.rpm");
         // It starts nothing, and restarts what runs.
         let after = host.daemon_pid();
-        assert!(if before == 0 { after == 0 } else { ![0, before].contains(&after) }, "{before} {after}");
+        assert!(
+            if before == 0 {
+                after == 0
+            } else {
+                ![0, before].contains(&after)
+            },
+            "{before} {after}"
+        );
         host.sh("systemctl enable --now nodereg");
         host.wait_status("the daemon idles", |status| status.starts_with("Idle"));
-        assert_eq!(host.sh("rpm --query --queryformat '%{VERSION}' nodereg"), version);
+        assert_eq!(
+            host.sh("rpm --query --queryformat '%{VERSION}' nodereg"),
+            version
+        );
     };
     assert_unnoticed(
         &host,
-        &[&|| install("1.0.0"), &|| install("1.0.1"), &|| drop(host.sh("rpm --erase nodereg"))],
+        &[&|| install("1.0.0"), &|| install("1.0.1"), &|| {
+            drop(host.sh("rpm --erase nodereg"))
+        }],
     );
     assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
 }

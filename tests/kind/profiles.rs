@@ -14,10 +14,11 @@ fn spec(profile: &str) -> Value {
 }
 
 fn submit(cluster: &Cluster, name: &str, spec: &Value) -> Output {
-    let mut object =
-        json!({"apiVersion": "nodereg.io/v1alpha1", "kind": "NodeConfig", "metadata": {"name": name}});
+    let mut object = json!({"apiVersion": "nodereg.io/v1alpha1", "kind": "NodeConfig", "metadata": {"name": name}});
     json_patch::merge(&mut object, &json!({"spec": spec}));
-    cluster.control_plane.run(&format!("echo '{object}' | kubectl apply -f -"))
+    cluster
+        .control_plane
+        .run(&format!("echo '{object}' | kubectl apply -f -"))
 }
 
 fn publish(cluster: &Cluster, profile: &str) {
@@ -36,13 +37,18 @@ fn assert_runs(host: &Host, profile: &str, update: &str) {
     });
     let config = host.configz();
     assert_eq!(
-        json!([config["nodeStatusUpdateFrequency"], config["nodeStatusReportFrequency"]]),
+        json!([
+            config["nodeStatusUpdateFrequency"],
+            config["nodeStatusReportFrequency"]
+        ]),
         json!([update, "5m0s"])
     );
 }
 
 fn assert_the_api_server_refuses_jumps(cluster: &Cluster) {
-    submit(cluster, "other", &spec(DEFAULT)).exits(1).says("named cluster");
+    submit(cluster, "other", &spec(DEFAULT))
+        .exits(1)
+        .says("named cluster");
     for unset in [spec(DEFAULT), json!({}), Value::Null] {
         for (from, to) in [(&unset, &spec(LOW)), (&spec(LOW), &unset)] {
             recreate(cluster, from);
@@ -79,48 +85,74 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
     publish(&cluster, LOW);
     let late = cluster.managed_host(AUTOMATIC);
     assert_runs(&late, LOW, "1m0s");
-    assert_eq!(late.sh("journalctl -u kubelet | grep -c 'Started kubelet.service'"), "1");
-    first.wait_status("the jump is refused", |status| status.contains("prohibited"));
+    assert_eq!(
+        late.sh("journalctl -u kubelet | grep -c 'Started kubelet.service'"),
+        "1"
+    );
+    first.wait_status("the jump is refused", |status| {
+        status.contains("prohibited")
+    });
 
     publish(&cluster, MEDIUM);
-    [&first, &late].into_iter().for_each(|host| assert_runs(host, MEDIUM, "20s"));
+    [&first, &late]
+        .into_iter()
+        .for_each(|host| assert_runs(host, MEDIUM, "20s"));
     assert!(first.wait_event("LatencyProfileApplied").contains(MEDIUM));
     assert_eq!(first.status()["latencyProfile"], MEDIUM);
     first
         .run("curl -s 127.0.0.1:10290/metrics")
-        .prints(&format!("nodereg_latency_profile{{profile=\"{MEDIUM}\"}} 1"));
+        .prints(&format!(
+            "nodereg_latency_profile{{profile=\"{MEDIUM}\"}} 1"
+        ));
     publish(&cluster, DEFAULT);
-    [&first, &late].into_iter().for_each(|host| assert_runs(host, DEFAULT, "10s"));
+    [&first, &late]
+        .into_iter()
+        .for_each(|host| assert_runs(host, DEFAULT, "10s"));
 
     // One node sleeps through Medium, and catches up.
     late.sh("systemctl stop nodereg");
     publish(&cluster, MEDIUM);
     publish(&cluster, LOW);
     late.sh("systemctl start nodereg");
-    [&first, &late].into_iter().for_each(|host| assert_runs(host, LOW, "1m0s"));
+    [&first, &late]
+        .into_iter()
+        .for_each(|host| assert_runs(host, LOW, "1m0s"));
 
     let pids = [first.kubelet_pid(), late.kubelet_pid()];
     recreate(&cluster, &spec(DEFAULT));
     let object = cluster.get("nodeconfig cluster --show-managed-fields");
     for host in [&first, &late] {
-        host.wait_status("the jump is refused", |status| status.contains("prohibited"));
+        host.wait_status("the jump is refused", |status| {
+            status.contains("prohibited")
+        });
         host.after_a_pass();
         assert_runs(host, LOW, "1m0s");
     }
     let uid = object["metadata"]["uid"].as_str().unwrap();
-    let events = cluster
-        .get(&format!("events --field-selector reason=ActionProhibited,involvedObject.uid={uid}"))["items"]
+    let events = cluster.get(&format!(
+        "events --field-selector reason=ActionProhibited,involvedObject.uid={uid}"
+    ))["items"]
         .take();
     let message = events[0]["message"].as_str().unwrap();
     assert!(
-        events[1].is_null() && [DEFAULT, MEDIUM, LOW].iter().all(|name| message.contains(name)),
+        events[1].is_null()
+            && [DEFAULT, MEDIUM, LOW]
+                .iter()
+                .all(|name| message.contains(name)),
         "{events}"
     );
-    assert_eq!(cluster.get("nodeconfig cluster --show-managed-fields"), object);
+    assert_eq!(
+        cluster.get("nodeconfig cluster --show-managed-fields"),
+        object
+    );
 
     cluster.kubectl("delete nodeconfig cluster");
     first.set(&format!("{AUTOMATIC}\nlatencyProfile: Default"));
-    assert!(first.wait_event("ActionProhibited").contains("this node's configuration"));
+    assert!(
+        first
+            .wait_event("ActionProhibited")
+            .contains("this node's configuration")
+    );
     first.run("nodereg apply").exits(2).says(MEDIUM);
     assert_eq!([first.kubelet_pid(), late.kubelet_pid()], pids);
 
@@ -131,6 +163,12 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
     let control_plane = &cluster.control_plane;
     control_plane.install_binary();
     control_plane.sh("nodereg adopt");
-    assert_eq!(control_plane.run("nodereg apply -o json").succeeds().json()["changed"], false);
-    control_plane.run("nodereg check").prints("--node-monitor-grace-period=50s").prints("wants 5m");
+    assert_eq!(
+        control_plane.run("nodereg apply -o json").succeeds().json()["changed"],
+        false
+    );
+    control_plane
+        .run("nodereg check")
+        .prints("--node-monitor-grace-period=50s")
+        .prints("wants 5m");
 }

@@ -10,7 +10,9 @@ fn configure(host: &Host, args: &str, kubelet: &str) {
     );
     host.configure(
         join_config(&registration)
-            + &agent_config(&format!("kubelet: {{providerID: lab://x, maxPods: 9, {kubelet}}}")),
+            + &agent_config(&format!(
+                "kubelet: {{providerID: lab://x, maxPods: 9, {kubelet}}}"
+            )),
     );
 }
 
@@ -32,16 +34,23 @@ fn comparable(host: &Host, node: &Value) -> Value {
         capacity,
         status["addresses"]
     ]);
-    serde_json::from_str(&parts.to_string().replace(&host.name, "NAME").replace(&address, "ADDRESS")).unwrap()
+    serde_json::from_str(
+        &parts
+            .to_string()
+            .replace(&host.name, "NAME")
+            .replace(&address, "ADDRESS"),
+    )
+    .unwrap()
 }
 
 #[test]
 #[ignore = "needs Docker"]
 fn it_is_the_same_node_as_by_self_registration() {
     let cluster = Cluster::shared();
-    for (gate, args, proxy_version) in
-        [(true, "", ""), (false, "{name: cloud-provider, value: external}", "v1.34.3")]
-    {
+    for (gate, args, proxy_version) in [
+        (true, "", ""),
+        (false, "{name: cloud-provider, value: external}", "v1.34.3"),
+    ] {
         let (host, twin) = (cluster.host(), cluster.host());
         let gates = format!("featureGates: {{DisableNodeKubeProxyVersion: {gate}}}");
         configure(&host, args, &format!("{gates}, registerNode: false"));
@@ -52,10 +61,20 @@ fn it_is_the_same_node_as_by_self_registration() {
 
         // The first version is nodereg's alone: the kubelet had not started.
         let (first, last) = (&versions[0], host.node());
-        assert_eq!(first["status"]["conditions"][0]["reason"], "AwaitingKubelet");
-        assert_eq!(first["status"]["nodeInfo"]["kubeProxyVersion"], proxy_version);
+        assert_eq!(
+            first["status"]["conditions"][0]["reason"],
+            "AwaitingKubelet"
+        );
+        assert_eq!(
+            first["status"]["nodeInfo"]["kubeProxyVersion"],
+            proxy_version
+        );
         assert_eq!(first["status"]["nodeInfo"], last["status"]["nodeInfo"]);
-        assert!(versions.iter().all(|node| !node["spec"].to_string().contains("unreachable")));
+        assert!(
+            versions
+                .iter()
+                .all(|node| !node["spec"].to_string().contains("unreachable"))
+        );
         let expected = comparable(&twin, &twin.node());
         assert_eq!(comparable(&host, first), expected);
         assert_eq!(comparable(&host, &last), expected);

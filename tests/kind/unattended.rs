@@ -4,7 +4,9 @@ use crate::support::{Cluster, ENV_FILE, Host, KUBELET_CONFIG, agent_config, join
 
 fn worker_config(host: &Host) -> String {
     let discovery = host.cluster.token.discovery_without_token();
-    join_config(&format!("{discovery}\nnodeRegistration: {{taints: [{{key: pool, effect: NoSchedule}}]}}"))
+    join_config(&format!(
+        "{discovery}\nnodeRegistration: {{taints: [{{key: pool, effect: NoSchedule}}]}}"
+    ))
 }
 
 #[test]
@@ -17,14 +19,22 @@ fn it_waits_for_what_is_missing_survives_a_reboot_and_stays_out_after_a_reset() 
     host.sh("systemctl stop containerd; rm -rf /var/lib/kubelet /etc/kubernetes");
 
     host.configure(worker_config(&host) + &agent_config("tokenFile: /run/nodereg/token"));
-    host.wait_status("it asks for the token", |status| status.contains("/run/nodereg/token"));
+    host.wait_status("it asks for the token", |status| {
+        status.contains("/run/nodereg/token")
+    });
     host.write("/run/nodereg/token", "nosuch.0123456789abcdef\n");
-    host.wait_status("it names the runtime", |status| status.contains("no runtime is listening"));
+    host.wait_status("it names the runtime", |status| {
+        status.contains("no runtime is listening")
+    });
     host.sh("systemctl start containerd");
-    host.wait_status("it names the token", |status| status.contains("token ID nosuch"));
+    host.wait_status("it names the token", |status| {
+        status.contains("token ID nosuch")
+    });
     host.cut_off(|| {
         host.write("/run/nodereg/token", token.value());
-        host.wait_status("it names the server", |status| status.contains("cannot reach"));
+        host.wait_status("it names the server", |status| {
+            status.contains("cannot reach")
+        });
     });
     host.wait_status("it has joined", |status| status.contains("is joined"));
     assert!(host.node()["spec"]["taints"].to_string().contains("pool"));
@@ -35,7 +45,10 @@ fn it_waits_for_what_is_missing_survives_a_reboot_and_stays_out_after_a_reset() 
     host.sh(&format!("systemctl stop nodereg; rm {ENV_FILE}"));
     host.reboot();
     host.wait_healthy();
-    assert!(host.kubelet_args().contains(&"--register-with-taints=pool:NoSchedule".into()));
+    assert!(
+        host.kubelet_args()
+            .contains(&"--register-with-taints=pool:NoSchedule".into())
+    );
     host.set("labels: {after: reboot}");
     host.wait_label("after", "reboot");
     assert_eq!(host.node()["metadata"]["uid"], uid);
@@ -48,7 +61,8 @@ fn it_waits_for_what_is_missing_survives_a_reboot_and_stays_out_after_a_reset() 
     assert!(!host.exists(KUBELET_CONFIG) && host.kubelet_pid() == 0);
 
     let other = Cluster::shared_at("1.33.4");
-    host.join_with(&other.token, "--ignore-preflight-errors KubeletVersion").succeeds();
+    host.join_with(&other.token, "--ignore-preflight-errors KubeletVersion")
+        .succeeds();
     other.kubectl(&format!("delete node {}", host.name));
 }
 

@@ -9,19 +9,27 @@ use crate::support::{Cluster, Host, eventually, join_config};
 /// All that a join decides about a kubelet and its Node, one fact a line, without the node's name.
 fn outcome(host: &Host) -> BTreeSet<String> {
     host.wait_ready();
-    eventually("the not-ready taint is gone", || !host.node()["spec"].to_string().contains("not-ready"));
+    eventually("the not-ready taint is gone", || {
+        !host.node()["spec"].to_string().contains("not-ready")
+    });
     let node = host.node();
     let mut args = host.kubelet_args();
     args.sort();
-    let mut facts =
-        BTreeSet::from([format!("flags: {args:?}"), format!("taints: {}", node["spec"]["taints"])]);
+    let mut facts = BTreeSet::from([
+        format!("flags: {args:?}"),
+        format!("taints: {}", node["spec"]["taints"]),
+    ]);
     let (config, metadata) = (host.configz(), &node["metadata"]);
-    for (kind, map) in
-        [("configz", &config), ("label", &metadata["labels"]), ("annotation", &metadata["annotations"])]
-    {
+    for (kind, map) in [
+        ("configz", &config),
+        ("label", &metadata["labels"]),
+        ("annotation", &metadata["annotations"]),
+    ] {
         let entries = map.as_object().expect("a map").iter();
-        facts
-            .extend(entries.map(|(key, value)| format!("{kind} {key}: {value}").replace(&host.name, "NODE")));
+        facts.extend(
+            entries
+                .map(|(key, value)| format!("{kind} {key}: {value}").replace(&host.name, "NODE")),
+        );
     }
     facts
 }
@@ -42,16 +50,25 @@ fn assert_same_outcome_as_kubeadm(host: &Host) {
     ));
     for (machine, program) in [(host, "nodereg"), (&twin, "kubeadm")] {
         machine.write("/root/join.yaml", &config);
-        machine.write("/root/patches/kubeletconfiguration.yaml", "podPidsLimit: 1000");
+        machine.write(
+            "/root/patches/kubeletconfiguration.yaml",
+            "podPidsLimit: 1000",
+        );
         machine.sh(&format!("{program} join --config /root/join.yaml"));
     }
 
     let (mut ours, theirs) = (outcome(host), outcome(&twin));
     // The one intended difference: nodereg notes which labels are its own to change or remove.
-    assert!(ours.remove(r#"annotation nodereg.io/owned-labels: "example.com/pool""#), "{ours:#?}");
+    assert!(
+        ours.remove(r#"annotation nodereg.io/owned-labels: "example.com/pool""#),
+        "{ours:#?}"
+    );
     let only_ours: Vec<_> = ours.difference(&theirs).collect();
     let only_theirs: Vec<_> = theirs.difference(&ours).collect();
-    assert!(ours == theirs, "only after nodereg: {only_ours:#?}\nonly after kubeadm: {only_theirs:#?}");
+    assert!(
+        ours == theirs,
+        "only after nodereg: {only_ours:#?}\nonly after kubeadm: {only_theirs:#?}"
+    );
 }
 
 #[track_caller]
@@ -66,7 +83,13 @@ fn assert_info_is_the_kubelets(host: &Host, kube_proxy_version: &str) {
 
 fn assert_drop_in_for_kubeadm(version: &'static str, gate_is_on_by_default: bool) {
     let host = Cluster::shared_at(version).host();
-    let kube_proxy_version = |gate_is_on| if gate_is_on { String::new() } else { format!("v{version}") };
+    let kube_proxy_version = |gate_is_on| {
+        if gate_is_on {
+            String::new()
+        } else {
+            format!("v{version}")
+        }
+    };
 
     assert_same_outcome_as_kubeadm(&host);
     host.run_pod();
@@ -80,7 +103,10 @@ fn assert_drop_in_for_kubeadm(version: &'static str, gate_is_on_by_default: bool
 
     // kubeadm reads the files and the annotation back, and must find the runtime's socket in them.
     host.sh("kubeadm upgrade node phase kubelet-config; systemctl restart kubelet");
-    assert_eq!(host.configz()["containerRuntimeEndpoint"], "unix:///var/run/containerd/containerd.sock");
+    assert_eq!(
+        host.configz()["containerRuntimeEndpoint"],
+        "unix:///var/run/containerd/containerd.sock"
+    );
 }
 
 #[test]
@@ -117,5 +143,9 @@ fn a_kubelet_newer_than_the_cluster_is_refused() {
 
     let refusal = host.assert_writes_nothing(|| host.join(""));
 
-    refusal.exits(3).says("[ERROR KubeletVersion]: ").says("1.34.3").says("1.33.4");
+    refusal
+        .exits(3)
+        .says("[ERROR KubeletVersion]: ")
+        .says("1.34.3")
+        .says("1.33.4");
 }

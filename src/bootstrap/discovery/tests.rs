@@ -12,10 +12,14 @@ fn token() -> Token {
 }
 
 fn cluster_info(server: &str, ca: &CaBundle, secret: &str) -> Reply {
-    let kubeconfig =
-        Access::anonymous(server, Trust::System).unwrap().to_kubelet_conf(ca, Path::new("/none"));
+    let kubeconfig = Access::anonymous(server, Trust::System)
+        .unwrap()
+        .to_kubelet_conf(ca, Path::new("/none"));
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
-    let tag = hmac::sign(&key, format!("{HEADER}.{}", URL_SAFE_NO_PAD.encode(&kubeconfig)).as_bytes());
+    let tag = hmac::sign(
+        &key,
+        format!("{HEADER}.{}", URL_SAFE_NO_PAD.encode(&kubeconfig)).as_bytes(),
+    );
     let jws = format!("{HEADER}..{}", URL_SAFE_NO_PAD.encode(tag));
     Reply::json(
         200,
@@ -24,32 +28,64 @@ fn cluster_info(server: &str, ca: &CaBundle, secret: &str) -> Reply {
 }
 
 async fn discover_from(mock: &Mock, ca: &CaBundle) -> Result<Access> {
-    let discovery =
-        Discovery { endpoint: Some(mock.endpoint.clone()), pins: ca.pins.clone(), ..Discovery::default() };
+    let discovery = Discovery {
+        endpoint: Some(mock.endpoint.clone()),
+        pins: ca.pins.clone(),
+        ..Discovery::default()
+    };
     discover(&discovery, Some(&token())).await
 }
 
 fn assert_final_refusal(result: Result<Access>, mentions: &str) {
     let error = result.unwrap_err();
-    assert!(error.kind == Kind::Cluster && !error.transient && error.message.contains(mentions), "{error:?}");
+    assert!(
+        error.kind == Kind::Cluster && !error.transient && error.message.contains(mentions),
+        "{error:?}"
+    );
 }
 
 #[test]
 fn accepts_the_known_signature_and_no_other_header() {
     let verify = |jws: String| {
-        let data = [("kubeconfig".into(), "hello\n".into()), ("jws-kubeconfig-abcdef".into(), jws)];
+        let data = [
+            ("kubeconfig".into(), "hello\n".into()),
+            ("jws-kubeconfig-abcdef".into(), jws),
+        ];
         ClusterInfo(data.into()).verify_signature(&token())
     };
-    assert_eq!(verify(format!("{HEADER}..jGfh3cAKffhbjQqP1x03VRxdhcDip6Xp1PFxbB0P9vg")), Ok(()));
-    assert!(verify(format!("{}..", URL_SAFE_NO_PAD.encode(r#"{"alg":"none","kid":"abcdef"}"#))).is_err());
+    assert_eq!(
+        verify(format!(
+            "{HEADER}..jGfh3cAKffhbjQqP1x03VRxdhcDip6Xp1PFxbB0P9vg"
+        )),
+        Ok(())
+    );
+    assert!(
+        verify(format!(
+            "{}..",
+            URL_SAFE_NO_PAD.encode(r#"{"alg":"none","kid":"abcdef"}"#)
+        ))
+        .is_err()
+    );
 }
 
 #[tokio::test]
 async fn takes_the_published_server_and_sends_no_token_on_the_way() {
-    let mock =
-        Mock::serve_with(|ca| [(); 2].map(|()| cluster_info("https://published:6443", ca, SECRET)).into());
-    assert_eq!(discover_from(&mock, &mock.ca).await.unwrap().server_url(), "https://published:6443");
-    assert_eq!(mock.requests().iter().filter(|head| !head.contains(SECRET)).count(), 2);
+    let mock = Mock::serve_with(|ca| {
+        [(); 2]
+            .map(|()| cluster_info("https://published:6443", ca, SECRET))
+            .into()
+    });
+    assert_eq!(
+        discover_from(&mock, &mock.ca).await.unwrap().server_url(),
+        "https://published:6443"
+    );
+    assert_eq!(
+        mock.requests()
+            .iter()
+            .filter(|head| !head.contains(SECRET))
+            .count(),
+        2
+    );
 }
 
 #[tokio::test]
@@ -62,15 +98,25 @@ async fn a_forged_signature_is_final_and_gets_no_token() {
 #[tokio::test]
 async fn a_server_that_only_quotes_the_pinned_ca_is_refused() {
     let pinned = new_ca();
-    let mock = Mock::serve([(); 2].map(|()| cluster_info("https://cp:1", &pinned, SECRET)).into());
-    assert_final_refusal(discover_from(&mock, &pinned).await, "invalid peer certificate");
+    let mock = Mock::serve(
+        [(); 2]
+            .map(|()| cluster_info("https://cp:1", &pinned, SECRET))
+            .into(),
+    );
+    assert_final_refusal(
+        discover_from(&mock, &pinned).await,
+        "invalid peer certificate",
+    );
 }
 
 #[tokio::test]
 async fn a_ca_that_differs_on_the_second_fetch_is_refused() {
     let mock = Mock::serve_with(|ca| {
         let padded = CaBundle::parse(&format!("{}{}", ca.pem, new_ca().pem)).unwrap();
-        vec![cluster_info("https://cp:1", &padded, SECRET), cluster_info("https://cp:1", ca, SECRET)]
+        vec![
+            cluster_info("https://cp:1", &padded, SECRET),
+            cluster_info("https://cp:1", ca, SECRET),
+        ]
     });
     assert_final_refusal(discover_from(&mock, &mock.ca).await, "differs");
 }
@@ -87,11 +133,17 @@ async fn a_busy_or_hanging_server_is_retried() {
     });
     let patience = std::time::Duration::from_secs(30);
     assert!(
-        crate::cluster::retry("discovery", patience, async || discover_from(&mock, &mock.ca).await)
-            .await
-            .is_ok()
+        crate::cluster::retry("discovery", patience, async || discover_from(
+            &mock, &mock.ca
+        )
+        .await)
+        .await
+        .is_ok()
     );
     tokio::time::pause();
     let error = discover_from(&mock, &mock.ca).await.unwrap_err();
-    assert!(error.transient && error.message.contains("no answer"), "{error:?}");
+    assert!(
+        error.transient && error.message.contains("no answer"),
+        "{error:?}"
+    );
 }

@@ -16,13 +16,23 @@ const MAX_BYTES: u64 = 2 << 30;
 const MAX_WHOLE_YAML: usize = 4 << 20;
 
 /// The fields that are not strings. Any other unquoted scalar keeps its exact text.
-const TYPED_FIELDS: [&str; 6] =
-    ["hostNetwork", "manualSelector", "maxSkew", "minDomains", "tolerationSeconds", "unschedulable"];
+const TYPED_FIELDS: [&str; 6] = [
+    "hostNetwork",
+    "manualSelector",
+    "maxSkew",
+    "minDomains",
+    "tolerationSeconds",
+    "unschedulable",
+];
 
 /// `-` is stdin.
 pub fn read(path: &Path) -> Result<Objects> {
     let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "stdin".to_owned() } else { path.display().to_string() };
+    let name = if is_stdin {
+        "stdin".to_owned()
+    } else {
+        path.display().to_string()
+    };
     let mut bytes = Vec::new();
     let mut fill = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
     let filled = match is_stdin {
@@ -37,10 +47,13 @@ pub fn read(path: &Path) -> Result<Objects> {
             .at(name)
             .fix("dump the Nodes and one namespace's pods"));
     }
-    let mut objects =
-        config::decode(&bytes).and_then(|text| parse(&text)).map_err(|error| error.at(&name))?;
+    let mut objects = config::decode(&bytes)
+        .and_then(|text| parse(&text))
+        .map_err(|error| error.at(&name))?;
     let warnings = std::mem::take(&mut objects.warnings);
-    warnings.iter().for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
+    warnings
+        .iter()
+        .for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
     Ok(objects)
 }
 
@@ -50,7 +63,11 @@ pub fn parse(text: &str) -> Result<Objects> {
     }
     let is_large = text.len() > MAX_WHOLE_YAML;
     if !text.trim_start().starts_with(['{', '[']) {
-        return if is_large { yaml_in_parts(text) } else { yaml_whole(text) };
+        return if is_large {
+            yaml_in_parts(text)
+        } else {
+            yaml_whole(text)
+        };
     }
     let mut objects = Objects::default();
     for document in serde_json::Deserializer::from_str(text).into_iter::<JsonDocument>() {
@@ -59,9 +76,8 @@ pub fn parse(text: &str) -> Result<Objects> {
             // YAML's flow style starts like JSON.
             Err(_) if !is_large => return yaml_whole(text),
             Err(error) => {
-                return Err(
-                    Error::config(format!("not valid JSON: {error}")).fix("check that the dump is complete")
-                );
+                return Err(Error::config(format!("not valid JSON: {error}"))
+                    .fix("check that the dump is complete"));
             }
         }
     }
@@ -96,12 +112,22 @@ impl Items {
 
 /// Drops the bulk of an item that has to wait for its list's kind.
 fn slimmed(mut item: Value) -> Value {
-    let bulk = ["managedFields", "annotations", "containers", "initContainers", "volumes"];
+    let bulk = [
+        "managedFields",
+        "annotations",
+        "containers",
+        "initContainers",
+        "volumes",
+    ];
     for (name, part) in item.as_object_mut().into_iter().flatten() {
         if let Value::Object(fields) = part {
-            fields.retain(
-                |field, _| if name == "status" { field == "phase" } else { !bulk.contains(&field.as_str()) },
-            );
+            fields.retain(|field, _| {
+                if name == "status" {
+                    field == "phase"
+                } else {
+                    !bulk.contains(&field.as_str())
+                }
+            });
         }
     }
     item
@@ -138,7 +164,10 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         let (mut items, mut rest) = (Items::default(), Map::new());
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
-                map.next_value_seed(ItemsVisitor(&mut items, rest.get("kind").and_then(Value::as_str)))?;
+                map.next_value_seed(ItemsVisitor(
+                    &mut items,
+                    rest.get("kind").and_then(Value::as_str),
+                ))?;
             } else {
                 rest.insert(key, map.next_value()?);
             }
@@ -181,7 +210,9 @@ fn yaml_whole(text: &str) -> Result<Objects> {
     let mut objects = Objects::default();
     for document in yaml::documents(text, &mut objects.warnings)? {
         match to_json(&document, false) {
-            Value::Array(items) => items.into_iter().try_for_each(|item| objects.add(item, ""))?,
+            Value::Array(items) => items
+                .into_iter()
+                .try_for_each(|item| objects.add(item, ""))?,
             object => objects.add(object, "")?,
         }
     }
@@ -191,13 +222,20 @@ fn yaml_whole(text: &str) -> Result<Objects> {
 /// Cuts where kubectl's layout allows: at `---`, and at each unindented dash under `items:`.
 fn yaml_in_parts(text: &str) -> Result<Objects> {
     let mut objects = Objects::default();
-    for (start, document) in cut(text, 1, |line| line.trim_end() == "---" || line.starts_with("--- ")) {
-        let at = |line: usize| move |error: Error| error.at(format!("in the part from line {line}"));
+    for (start, document) in cut(text, 1, |line| {
+        line.trim_end() == "---" || line.starts_with("--- ")
+    }) {
+        let at =
+            |line: usize| move |error: Error| error.at(format!("in the part from line {line}"));
         let (mut items, mut rest, mut in_items) = (Items::default(), String::new(), false);
-        for (line, part) in cut(document, start, |line| !line.starts_with([' ', '#', '\r', '\n'])) {
+        for (line, part) in cut(document, start, |line| {
+            !line.starts_with([' ', '#', '\r', '\n'])
+        }) {
             if in_items && part.starts_with('-') {
                 for node in yaml::documents(part, &mut objects.warnings).map_err(at(line))? {
-                    let Value::Array(entries) = to_json(&node, false) else { continue };
+                    let Value::Array(entries) = to_json(&node, false) else {
+                        continue;
+                    };
                     entries.into_iter().for_each(|item| items.push(item, None));
                 }
             } else {
@@ -227,7 +265,9 @@ fn cut(
         let first = lines.next()?.len();
         let (count, length) = lines
             .take_while(|line| !starts_part(line))
-            .fold((1, first), |(count, length), line| (count + 1, length + line.len()));
+            .fold((1, first), |(count, length), line| {
+                (count + 1, length + line.len())
+            });
         let (part, tail) = rest.split_at_checked(length)?;
         (rest, line) = (tail, line + count);
         Some((line - count, part))
@@ -240,11 +280,15 @@ fn to_json(node: &yaml::Node, in_labels: bool) -> Value {
         yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.as_str().into(),
         yaml::Node::List(items) => items.iter().map(|item| to_json(item, false)).collect(),
         yaml::Node::Map(entries) => {
-            let value = |key: &str, node: &yaml::Node| match !in_labels && TYPED_FIELDS.contains(&key) {
-                true => node.to_json(),
-                false => to_json(node, LABEL_MAPS.contains(&key)),
-            };
-            entries.iter().map(|(key, node)| (key.clone(), value(key, node))).collect()
+            let value =
+                |key: &str, node: &yaml::Node| match !in_labels && TYPED_FIELDS.contains(&key) {
+                    true => node.to_json(),
+                    false => to_json(node, LABEL_MAPS.contains(&key)),
+                };
+            entries
+                .iter()
+                .map(|(key, node)| (key.clone(), value(key, node)))
+                .collect()
         }
     }
 }
@@ -261,11 +305,17 @@ mod tests {
                     kind: Pod\nmetadata: {name: c}\nspec: {}";
         for text in [text.to_owned(), text.replace('\n', "\r\n")] {
             let (parts, whole) = (yaml_in_parts(&text).unwrap(), yaml_whole(&text).unwrap());
-            assert_eq!((parts.nodes.len(), parts.bound.len(), parts.unbound.len()), (1, 1, 2));
+            assert_eq!(
+                (parts.nodes.len(), parts.bound.len(), parts.unbound.len()),
+                (1, 1, 2)
+            );
             assert_eq!(format!("{parts:?}"), format!("{whole:?}"));
         }
         let error = yaml_in_parts("kind: List\nitems:\n- {kind: Secret}\n- a: [\n").unwrap_err();
-        assert!(error.message.starts_with("in the part from line 4"), "{error}");
+        assert!(
+            error.message.starts_with("in the part from line 4"),
+            "{error}"
+        );
     }
 
     #[test]
@@ -276,7 +326,12 @@ mod tests {
             r#"{{"kind": "PodList", "items": [{item}]}} {{"items": [{item}], "kind": "PodList"}} [{pod}] {pod}
                {{"kind": "List", "items": null}}"#
         );
-        let stored: Vec<bool> = parse(&text).unwrap().unbound.iter().map(|pod| pod.stored).collect();
+        let stored: Vec<bool> = parse(&text)
+            .unwrap()
+            .unbound
+            .iter()
+            .map(|pod| pod.stored)
+            .collect();
         assert_eq!(stored, [false, false, true, true]);
     }
 
@@ -285,7 +340,13 @@ mod tests {
         let text = "{kind: Node, metadata: {name: 007, labels: {a: 1.10, b: no, c: , maxSkew: 1}}, spec: {unschedulable: yes}}\n\
                     ---\n{apiVersion: example.com/v1, kind: Node, spec: 5}";
         let nodes = parse(text).unwrap().nodes;
-        assert_eq!((nodes.len(), nodes[0].name.as_str(), nodes[0].cordoned), (1, "007", true));
-        assert_eq!(Vec::from_iter(nodes[0].labels.values()), ["1.10", "no", "", "1"]);
+        assert_eq!(
+            (nodes.len(), nodes[0].name.as_str(), nodes[0].cordoned),
+            (1, "007", true)
+        );
+        assert_eq!(
+            Vec::from_iter(nodes[0].labels.values()),
+            ["1.10", "no", "", "1"]
+        );
     }
 }

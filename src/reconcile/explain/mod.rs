@@ -49,7 +49,10 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
     }
     given.warnings.log();
     let live = connect(request, &given).await?;
-    let namespace = request.namespace.as_ref().or(live.as_ref().map(|live| &live.namespace));
+    let namespace = request
+        .namespace
+        .as_ref()
+        .or(live.as_ref().map(|live| &live.namespace));
     given.default_namespace(namespace.map_or("default", String::as_str));
     let mut objects = match &live {
         Some(live) => with_cluster(given, live, request).await?,
@@ -66,11 +69,25 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
         },
     };
     if node.planned && objects.nodes.iter().any(|other| other.name == node.name) {
-        tracing::warn!("a Node {} exists already; its configuration is judged in its place", node.name);
+        tracing::warn!(
+            "a Node {} exists already; its configuration is judged in its place",
+            node.name
+        );
     }
     objects.nodes.retain(|other| other.name != node.name);
-    let verdicts = placement::judge(objects.unbound, &node, &objects.nodes, &objects.bound, rules);
-    Ok(Explanation { node: node.name, version, rules, verdicts })
+    let verdicts = placement::judge(
+        objects.unbound,
+        &node,
+        &objects.nodes,
+        &objects.bound,
+        rules,
+    );
+    Ok(Explanation {
+        node: node.name,
+        version,
+        rules,
+        verdicts,
+    })
 }
 
 /// Leaves the cluster alone when the files suffice.
@@ -90,18 +107,24 @@ async fn connect(request: &Request, given: &Objects) -> Result<Option<Live>> {
     }
     let live = Live::connect(request.kubeconfig.as_deref(), request.context.as_deref()).await;
     match (live, &request.target) {
-        (Ok(None), _) if request.files.is_empty() => Err(Error::config("there is no kubeconfig, and no -f")
-            .fix("give --kubeconfig, set KUBECONFIG, or give the Nodes and pods with -f")),
-        (Ok(None), Target::Named(name)) => {
-            Err(no_such_node(name, &given.nodes, "there is no kubeconfig, and the files have"))
+        (Ok(None), _) if request.files.is_empty() => {
+            Err(Error::config("there is no kubeconfig, and no -f")
+                .fix("give --kubeconfig, set KUBECONFIG, or give the Nodes and pods with -f"))
         }
+        (Ok(None), Target::Named(name)) => Err(no_such_node(
+            name,
+            &given.nodes,
+            "there is no kubeconfig, and the files have",
+        )),
         (Ok(None), Target::Planned(_)) => {
-            tracing::warn!("there is no kubeconfig and no Node in the files, so spread sees this node alone");
+            tracing::warn!(
+                "there is no kubeconfig and no Node in the files, so spread sees this node alone"
+            );
             Ok(None)
         }
-        (Err(error), Target::Named(name)) if !request.files.is_empty() => {
-            Err(error.at(format!("the files have no Node {name:?}, so the cluster was asked")))
-        }
+        (Err(error), Target::Named(name)) if !request.files.is_empty() => Err(error.at(format!(
+            "the files have no Node {name:?}, so the cluster was asked"
+        ))),
         (live, _) => live,
     }
 }
@@ -111,10 +134,15 @@ async fn with_cluster(mut given: Objects, live: &Live, request: &Request) -> Res
     let mut objects = Objects::default();
     live.nodes(&mut objects).await?;
     if request.files.is_empty() {
-        live.pending(request.namespace.as_deref(), &mut given).await?;
+        live.pending(request.namespace.as_deref(), &mut given)
+            .await?;
     }
     let spreading = given.unbound.iter().filter(|pod| pod.depends_on_others());
-    live.bound(spreading.map(|pod| pod.namespace.as_str()).collect(), &mut objects).await?;
+    live.bound(
+        spreading.map(|pod| pod.namespace.as_str()).collect(),
+        &mut objects,
+    )
+    .await?;
     objects.append(given);
     Ok(objects)
 }
@@ -136,7 +164,10 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
     }
     let gates = gates.overridden_by(request.gates.clone());
     // A version that is only assumed is no ground for refusing what the user says of the cluster.
-    let mut refused = gates.refused(&version).into_iter().filter(|_| known.is_some());
+    let mut refused = gates
+        .refused(&version)
+        .into_iter()
+        .filter(|_| known.is_some());
     if let Some((_, error)) = refused.find(|(gate, _)| request.gates.0.contains_key(*gate)) {
         return Err(error.at("--feature-gates"));
     }
@@ -156,14 +187,26 @@ async fn planned(input: &Input, version: &Version) -> Result<Node> {
         default_address: None,
         now: Timestamp::UNIX_EPOCH,
     };
-    let registered = render::node(&wanted.spec, &wanted.rendered.taints, &wanted.effective, &facts)?;
+    let registered = render::node(
+        &wanted.spec,
+        &wanted.rendered.taints,
+        &wanted.effective,
+        &facts,
+    )?;
     let node = objects::node(&mut serde_json::json!(registered))?;
-    Ok(Node { planned: true, ..node })
+    Ok(Node {
+        planned: true,
+        ..node
+    })
 }
 
 fn no_such_node(name: &str, nodes: &[Node], source_has: &str) -> Error {
-    let nearest = nodes.iter().min_by_key(|node| strsim::levenshtein(&node.name, name));
-    let hint = nearest.map(|node| format!("did you mean {}? Otherwise ", node.name)).unwrap_or_default();
+    let nearest = nodes
+        .iter()
+        .min_by_key(|node| strsim::levenshtein(&node.name, name));
+    let hint = nearest
+        .map(|node| format!("did you mean {}? Otherwise ", node.name))
+        .unwrap_or_default();
     Error::config(format!("{source_has} no Node {name:?}"))
         .fix(format!("{hint}add the Node with -f, name its cluster with --kubeconfig, or use --config if it has yet to join"))
 }

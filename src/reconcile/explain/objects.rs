@@ -21,7 +21,8 @@ const WORKLOADS: [(&str, Controller, &str); 7] = [
     ("CronJob", Controller::CronJob, "/spec/jobTemplate/spec"),
 ];
 
-const REQUIRED_AFFINITY: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+const REQUIRED_AFFINITY: &str =
+    "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
 
 /// The fields whose keys are the user's own.
 pub const LABEL_MAPS: [&str; 3] = ["labels", "matchLabels", "nodeSelector"];
@@ -76,7 +77,8 @@ impl Objects {
     pub fn default_namespace(&mut self, default: &str) {
         let bound = self.bound.iter_mut().map(|pod| &mut pod.namespace);
         let all = bound.chain(self.unbound.iter_mut().map(|pod| &mut pod.namespace));
-        all.filter(|namespace| namespace.is_empty()).for_each(|namespace| default.clone_into(namespace));
+        all.filter(|namespace| namespace.is_empty())
+            .for_each(|namespace| default.clone_into(namespace));
     }
 
     /// Overlapping dumps must not count a pod twice. The later copy stays.
@@ -85,12 +87,14 @@ impl Objects {
         self.nodes.reverse();
         self.nodes.retain(|node| nodes.insert(node.name.clone()));
         self.bound.reverse();
-        self.bound
-            .retain(|pod| is_unnamed(&pod.name) || pods.insert((pod.namespace.clone(), pod.name.clone())));
+        self.bound.retain(|pod| {
+            is_unnamed(&pod.name) || pods.insert((pod.namespace.clone(), pod.name.clone()))
+        });
         // Manifests of one name may be variants to compare.
         let mut pending = HashSet::new();
         self.unbound.reverse();
-        self.unbound.retain(|pod| !pod.stored || pending.insert((pod.namespace.clone(), pod.name.clone())));
+        self.unbound
+            .retain(|pod| !pod.stored || pending.insert((pod.namespace.clone(), pod.name.clone())));
         self.unbound.reverse();
     }
 
@@ -99,47 +103,67 @@ impl Objects {
         let kind = object["kind"].as_str().unwrap_or(implied_kind).to_owned();
         let name = name_of(&object);
         if kind.is_empty() || !object.is_object() {
-            let subject =
-                if name.is_empty() { "an entry".to_owned() } else { format!("the object {name:?}") };
+            let subject = if name.is_empty() {
+                "an entry".to_owned()
+            } else {
+                format!("the object {name:?}")
+            };
             return Err(Error::config(format!("{subject} has no kind"))
                 .fix("give Kubernetes objects, such as the output of `kubectl get nodes,pods -A -o json`"));
         }
         // Custom resources reuse these kinds' names.
-        let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
+        let group = object["apiVersion"]
+            .as_str()
+            .and_then(|version| version.split_once('/'));
         if group.is_some_and(|(group, _)| !["apps", "batch", "extensions"].contains(&group)) {
             return Ok(());
         }
         let is = |known: &str| kind.eq_ignore_ascii_case(known);
-        let added =
-            if let Some(item_kind) = kind.strip_suffix("List") {
-                return match object.get_mut("items").map(Value::take).unwrap_or_default() {
-                    Value::Null => Ok(()),
-                    Value::Array(items) => items.into_iter().try_for_each(|item| self.add(item, item_kind)),
-                    _ => Err(Error::config(format!("{kind}: items is not a list"))
-                        .fix("start each item with a dash")),
-                };
-            } else if is("Node") {
-                node(&mut object).map(|node| self.nodes.push(node))
-            } else if is("Pod") {
-                self.add_pod(&mut object)
-            } else if let Some(workload) = WORKLOADS.into_iter().find(|(kind, ..)| is(kind)) {
-                self.add_workload(&mut object, workload)
-            } else {
-                Ok(())
+        let added = if let Some(item_kind) = kind.strip_suffix("List") {
+            return match object.get_mut("items").map(Value::take).unwrap_or_default() {
+                Value::Null => Ok(()),
+                Value::Array(items) => items
+                    .into_iter()
+                    .try_for_each(|item| self.add(item, item_kind)),
+                _ => Err(Error::config(format!("{kind}: items is not a list"))
+                    .fix("start each item with a dash")),
             };
+        } else if is("Node") {
+            node(&mut object).map(|node| self.nodes.push(node))
+        } else if is("Pod") {
+            self.add_pod(&mut object)
+        } else if let Some(workload) = WORKLOADS.into_iter().find(|(kind, ..)| is(kind)) {
+            self.add_workload(&mut object, workload)
+        } else {
+            Ok(())
+        };
         added.map_err(|error| error.at(format!("{kind} {name:?}")))
     }
 
     fn add_pod(&mut self, object: &mut Value) -> Result<()> {
-        let is_set = |field: &str| object["metadata"][field].as_str().is_some_and(|text| !text.is_empty());
-        let stored = ["uid", "resourceVersion", "creationTimestamp"].into_iter().any(is_set);
-        let finished = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let is_set = |field: &str| {
+            object["metadata"][field]
+                .as_str()
+                .is_some_and(|text| !text.is_empty())
+        };
+        let stored = ["uid", "resourceVersion", "creationTimestamp"]
+            .into_iter()
+            .any(is_set);
+        let finished = matches!(
+            object["status"]["phase"].as_str(),
+            Some("Succeeded" | "Failed")
+        );
         let leaving = finished || is_set("deletionTimestamp");
         let (name, namespace) = (name_of(object), take(object, "/metadata/namespace")?);
         let node: String = take(object, "/spec/nodeName")?;
         if node.is_empty() {
             let pod = self.unbound_pod(object, "", stored)?;
-            self.unbound.push(Pod { kind: "Pod", namespace, name, ..pod });
+            self.unbound.push(Pod {
+                kind: "Pod",
+                namespace,
+                name,
+                ..pod
+            });
         } else {
             self.bound.push(BoundPod {
                 namespace,
@@ -152,12 +176,17 @@ impl Objects {
         Ok(())
     }
 
-    fn add_workload(&mut self, object: &mut Value, row: (&'static str, Controller, &str)) -> Result<()> {
+    fn add_workload(
+        &mut self,
+        object: &mut Value,
+        row: (&'static str, Controller, &str),
+    ) -> Result<()> {
         let (kind, controller, spec) = row;
         let template = format!("{spec}/template");
         if !take::<String>(object, &format!("{template}/spec/nodeName"))?.is_empty() {
-            self.warnings
-                .add(format!("a {kind} whose template sets nodeName is left out: it bypasses the scheduler"));
+            self.warnings.add(format!(
+                "a {kind} whose template sets nodeName is left out: it bypasses the scheduler"
+            ));
             return Ok(());
         }
         let workload = Workload {
@@ -167,7 +196,12 @@ impl Objects {
         };
         let (name, namespace) = (name_of(object), take(object, "/metadata/namespace")?);
         let pod = self.unbound_pod(object, &template, false)?;
-        self.unbound.push(workload.pod(Pod { kind, namespace, name, ..pod }));
+        self.unbound.push(workload.pod(Pod {
+            kind,
+            namespace,
+            name,
+            ..pod
+        }));
         Ok(())
     }
 
@@ -202,10 +236,14 @@ pub fn node(object: &mut Value) -> Result<Node> {
         return Err(Error::config("metadata.name is missing").fix("name the Node"));
     }
     let taint = |taint: ApiTaint| Taint::new(&taint.key, &taint.value, taint.effect.parse()?);
-    let taints = take::<Vec<ApiTaint>>(object, "/spec/taints")?.into_iter().map(taint);
+    let taints = take::<Vec<ApiTaint>>(object, "/spec/taints")?
+        .into_iter()
+        .map(taint);
     Ok(Node {
         name,
-        taints: taints.collect::<Result<_>>().map_err(|error| error.at("spec.taints"))?,
+        taints: taints
+            .collect::<Result<_>>()
+            .map_err(|error| error.at("spec.taints"))?,
         labels: take(object, "/metadata/labels")?,
         cordoned: take(object, "/spec/unschedulable")?,
         planned: false,
@@ -214,7 +252,11 @@ pub fn node(object: &mut Value) -> Result<Node> {
 
 fn name_of(object: &Value) -> String {
     let metadata = &object["metadata"];
-    metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default().to_owned()
+    metadata["name"]
+        .as_str()
+        .or(metadata["generateName"].as_str())
+        .unwrap_or_default()
+        .to_owned()
 }
 
 fn dotted(pointer: &str) -> String {
@@ -224,7 +266,9 @@ fn dotted(pointer: &str) -> String {
 /// Moves a field out of `object`. An absent or null one gives the default.
 fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) -> Result<T> {
     let malformed = |problem: String| {
-        Error::config(problem).at(dotted(pointer)).fix("correct the field; `kubectl explain` shows its form")
+        Error::config(problem)
+            .at(dotted(pointer))
+            .fix("correct the field; `kubectl explain` shows its form")
     };
     let (mut value, mut field) = (object, "");
     for next in pointer.split('/').skip(1) {
@@ -246,11 +290,16 @@ fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) -> Res
 fn settle_nulls(value: &mut Value, field: &str) {
     match value {
         Value::Object(labels) if LABEL_MAPS.contains(&field) => {
-            labels.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+            labels
+                .values_mut()
+                .filter(|value| value.is_null())
+                .for_each(|value| *value = "".into());
         }
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
-            fields.iter_mut().for_each(|(field, value)| settle_nulls(value, field));
+            fields
+                .iter_mut()
+                .for_each(|(field, value)| settle_nulls(value, field));
         }
         Value::Array(items) => items.iter_mut().for_each(|item| settle_nulls(item, "")),
         _ => {}
@@ -259,18 +308,27 @@ fn settle_nulls(value: &mut Value, field: &str) {
 
 /// Unknown fields cannot be refused, since newer clusters add some. Those close to a known one warn.
 fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
-    value.as_array().into_iter().flatten().for_each(|item| warn_of_slips(item, warnings));
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .for_each(|item| warn_of_slips(item, warnings));
     for (field, value) in value.as_object().into_iter().flatten() {
-        let is_close =
-            |known: &&str| known.len().abs_diff(field.len()) <= 2 && strsim::osa_distance(known, field) <= 2;
+        let is_close = |known: &&str| {
+            known.len().abs_diff(field.len()) <= 2 && strsim::osa_distance(known, field) <= 2
+        };
         if JUDGED_FIELDS.contains(&field.as_str()) {
             if !LABEL_MAPS.contains(&field.as_str()) {
                 warn_of_slips(value, warnings);
             }
-        } else if let Some(known) =
-            JUDGED_FIELDS.into_iter().find(is_close).filter(|_| field != "podAffinity")
+        } else if let Some(known) = JUDGED_FIELDS
+            .into_iter()
+            .find(is_close)
+            .filter(|_| field != "podAffinity")
         {
-            warnings.add(format!("the field {field} is ignored; did you mean {known}?"));
+            warnings.add(format!(
+                "the field {field} is ignored; did you mean {known}?"
+            ));
         }
     }
 }

@@ -38,8 +38,13 @@ pub struct Delegate<'a> {
 
 /// Whether kubeadm has written all that comes before the kubelet starts.
 fn is_prepared() -> bool {
-    let manifests = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
-    disk::exists(paths::ADMIN_KUBECONFIG) && manifests.iter().all(|name| disk::exists(manifest(name)))
+    let manifests = [
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+    ];
+    disk::exists(paths::ADMIN_KUBECONFIG)
+        && manifests.iter().all(|name| disk::exists(manifest(name)))
 }
 
 impl Delegate<'_> {
@@ -49,9 +54,11 @@ impl Delegate<'_> {
             return Ok(());
         }
         tracing::info!("running kubeadm's checks for a control plane, and pulling its images");
-        let checked =
-            kubeadm::run(&["join", "phase", "preflight"], Some(&self.document(self.given_discovery()?)))
-                .await;
+        let checked = kubeadm::run(
+            &["join", "phase", "preflight"],
+            Some(&self.document(self.given_discovery()?)),
+        )
+        .await;
         checked.map_err(|error| error.of_kind(Kind::Check))
     }
 
@@ -78,9 +85,12 @@ impl Delegate<'_> {
         let resumed = disk::exists(manifest("etcd")).then_some("check-etcd");
         let skipped = crate::model::join(self.kubeadm.phases_besides_etcd().chain(resumed), ",");
         let document = self.document(json!({"file": {"kubeConfigPath": paths::ADMIN_KUBECONFIG}}));
-        kubeadm::run(&["join", &format!("--skip-phases={skipped}")], Some(&document))
-            .await
-            .map_err(|error| error.fix("run this again to resume"))
+        kubeadm::run(
+            &["join", &format!("--skip-phases={skipped}")],
+            Some(&document),
+        )
+        .await
+        .map_err(|error| error.fix("run this again to resume"))
     }
 
     /// The local API server is ready only once it reaches its etcd member.
@@ -92,9 +102,11 @@ impl Delegate<'_> {
         })?;
         let limit = self.config.join.timeout(Timeout::ControlPlaneHealth);
         let ready = async || {
-            api.fetch("/readyz")
-                .await
-                .map_err(|error| error.fix("it may still be starting; see `crictl ps -a`").transient())
+            api.fetch("/readyz").await.map_err(|error| {
+                error
+                    .fix("it may still be starting; see `crictl ps -a`")
+                    .transient()
+            })
         };
         tracing::info!("waiting for this host's API server");
         // It is expected to be down at first, so the first attempts are not reported.
@@ -105,14 +117,20 @@ impl Delegate<'_> {
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        retry("waiting for this host's API server", limit, ready).await.map(drop)
+        retry("waiting for this host's API server", limit, ready)
+            .await
+            .map(drop)
     }
 
     fn given_discovery(&self) -> Result<Value> {
         let discovery = &self.config.join.discovery;
         let token = self.config.token()?;
         let text = |token: &crate::model::secret::Token| token.bearer().expose_secret().to_owned();
-        let tls_token = discovery.tls_bootstrap_token.as_ref().or(token.as_ref()).map(text);
+        let tls_token = discovery
+            .tls_bootstrap_token
+            .as_ref()
+            .or(token.as_ref())
+            .map(text);
         Ok(match &discovery.file {
             Some(DiscoveryFile::Path(path)) => {
                 json!({"file": {"kubeConfigPath": path.to_string_lossy()}, "tlsBootstrapToken": tls_token})
@@ -134,13 +152,20 @@ impl Delegate<'_> {
 
     fn document(&self, discovery: Value) -> SecretString {
         let join = &self.config.join;
-        let mut ignored: Vec<&str> =
-            join.registration.ignored_checks.iter().map(String::as_str).chain(CHECKED_ALREADY).collect();
+        let mut ignored: Vec<&str> = join
+            .registration
+            .ignored_checks
+            .iter()
+            .map(String::as_str)
+            .chain(CHECKED_ALREADY)
+            .collect();
         if ignored.iter().any(|name| name.eq_ignore_ascii_case("all")) {
             ignored = vec!["all"];
         }
-        let key =
-            join.control_plane.as_ref().and_then(|control_plane| control_plane.certificate_key.as_ref());
+        let key = join
+            .control_plane
+            .as_ref()
+            .and_then(|control_plane| control_plane.certificate_key.as_ref());
         let mut document = join.to_document();
         json_patch::merge(&mut document, &json!({"discovery": null}));
         let own = json!({
@@ -169,10 +194,13 @@ impl Delegate<'_> {
 /// Where this host's API server listens, as kubeadm decided it.
 fn local_server() -> Result<String> {
     let path = manifest("kube-apiserver");
-    let pod = yaml::to_json(&disk::read(&path)?.unwrap_or_default()).map_err(|error| error.at(&path))?;
+    let pod =
+        yaml::to_json(&disk::read(&path)?.unwrap_or_default()).map_err(|error| error.at(&path))?;
     let endpoint = pod["metadata"]["annotations"][ENDPOINT_ANNOTATION].as_str();
     Ok(format!(
         "https://{}",
-        endpoint.ok_or_else(|| Error::other(format!("{path} lacks the annotation {ENDPOINT_ANNOTATION}")))?
+        endpoint.ok_or_else(|| Error::other(format!(
+            "{path} lacks the annotation {ENDPOINT_ANNOTATION}"
+        )))?
     ))
 }

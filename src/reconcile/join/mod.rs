@@ -76,12 +76,18 @@ async fn resume(input: &Input, options: Options) -> Result<Outcome> {
         join.refuse_to_repeat_a_failure()?;
     }
     let outcome = join.run(input, options).await?;
-    Ok(Outcome { changed: outcome.changed || adopted, ..outcome })
+    Ok(Outcome {
+        changed: outcome.changed || adopted,
+        ..outcome
+    })
 }
 
 async fn preview(start: Start, input: &Input, options: Options) -> Result<Outcome> {
     let Some(adoption) = start.adoption(input).await? else {
-        return Join::prepare(start, options, Mode::Look).await?.preview(input).await;
+        return Join::prepare(start, options, Mode::Look)
+            .await?
+            .preview(input)
+            .await;
     };
     tracing::warn!(
         "a real run then applies its configuration, which may restart the kubelet; to see that, adopt first"
@@ -103,10 +109,16 @@ impl Start {
         if !options.unattended {
             loaded.warnings.log();
         } else if !may_join_unattended(&membership, &loaded.config) {
-            return Err(Error::other("someone else has joined this node, or begun to"));
+            return Err(Error::other(
+                "someone else has joined this node, or begun to",
+            ));
         }
         membership.state().map_or(Ok(()), State::refuse_a_copy)?;
-        preflight::require_passed(link::other_cluster(&loaded.config, membership.state()).await.as_slice())?;
+        preflight::require_passed(
+            link::other_cluster(&loaded.config, membership.state())
+                .await
+                .as_slice(),
+        )?;
         Ok(Self { membership, loaded })
     }
 
@@ -115,10 +127,18 @@ impl Start {
     }
 
     async fn adoption(&self, input: &Input) -> Result<Option<Adoption>> {
-        if self.may_be_kubeadms() { Adoption::prepare(input, &self.loaded.config).await } else { Ok(None) }
+        if self.may_be_kubeadms() {
+            Adoption::prepare(input, &self.loaded.config).await
+        } else {
+            Ok(None)
+        }
     }
 }
 
 pub(super) fn load(input: &Input, membership: &Membership) -> Result<Loaded> {
-    input.load(if membership.state().is_some() { SavedJoin::Keep } else { SavedJoin::Fallback })
+    input.load(if membership.state().is_some() {
+        SavedJoin::Keep
+    } else {
+        SavedJoin::Fallback
+    })
 }

@@ -51,8 +51,11 @@ impl Join {
             }
             None => (kubelet::read_files()?, None),
         };
-        let patience =
-            if options.unattended { Duration::ZERO } else { config.join.timeout(Timeout::Discovery) };
+        let patience = if options.unattended {
+            Duration::ZERO
+        } else {
+            config.join.timeout(Timeout::Discovery)
+        };
         if !options.unattended {
             tracing::info!("checking this host and finding the cluster");
         }
@@ -62,14 +65,22 @@ impl Join {
             config.join.skip_preflight != Some(true) || finding.level == preflight::Level::Fatal
         });
         // The daemon would repeat the warnings with every attempt.
-        if !options.unattended || (survey.link.is_ok() && preflight::require_passed(&findings).is_ok()) {
+        if !options.unattended
+            || (survey.link.is_ok() && preflight::require_passed(&findings).is_ok())
+        {
             survey.warnings.log();
             findings
                 .iter()
                 .filter(|finding| !finding.blocks())
                 .for_each(|finding| tracing::warn!("{finding}"));
         }
-        let Survey { facts, base, wanted, link, .. } = survey;
+        let Survey {
+            facts,
+            base,
+            wanted,
+            link,
+            ..
+        } = survey;
         let link = match (link, preflight::require_passed(&findings)) {
             (Ok(link), verdict) => verdict.map(|()| link)?,
             (Err(error), Err(failed)) if error.transient => return Err(failed),
@@ -87,27 +98,41 @@ impl Join {
             link.server.version,
             link.access.server_url()
         );
-        let local_mode = link.settings.cluster["featureGates"]["ControlPlaneKubeletLocalMode"].as_bool();
+        let local_mode =
+            link.settings.cluster["featureGates"]["ControlPlaneKubeletLocalMode"].as_bool();
         let kubeadm = facts
             .control_plane
             .map(|facts| facts.kubeadm)
             .transpose()?
             .map(|version| ControlPlaneJoin::of(&version, local_mode));
-        let state =
-            State { unattended: options.unattended, ..next_state(held, config, &facts.host, &link, base) };
-        Ok(Self { loaded, host: facts.host, link, state, wanted, observed, node: facts.node, kubeadm })
+        let state = State {
+            unattended: options.unattended,
+            ..next_state(held, config, &facts.host, &link, base)
+        };
+        Ok(Self {
+            loaded,
+            host: facts.host,
+            link,
+            state,
+            wanted,
+            observed,
+            node: facts.node,
+            kubeadm,
+        })
     }
 
     /// The daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
     pub fn refuse_to_repeat_a_failure(&self) -> Result<()> {
-        let digest =
-            self.wanted.with_profile(self.state.profile.profile, &self.state.base, &self.host)?.digest();
-        let is_recent =
-            |failed: &&Rollback| Timestamp::now().duration_since(failed.time) < RETRY_AFTER_ROLLBACK;
+        let digest = self
+            .wanted
+            .with_profile(self.state.profile.profile, &self.state.base, &self.host)?
+            .digest();
+        let is_recent = |failed: &&Rollback| {
+            Timestamp::now().duration_since(failed.time) < RETRY_AFTER_ROLLBACK
+        };
         match self.state.rollback_of(&digest).filter(is_recent) {
-            Some(failed) => {
-                Err(Error::new(Kind::RolledBack, &failed.reason).fix("correct the setting that it names"))
-            }
+            Some(failed) => Err(Error::new(Kind::RolledBack, &failed.reason)
+                .fix("correct the setting that it names")),
             None => Ok(()),
         }
     }
@@ -130,12 +155,16 @@ impl Join {
     }
 
     pub async fn change(&self, new_credential: bool) -> Change {
-        let mut change = self.wanted.change(&self.state, &self.host, &self.observed, self.config());
+        let mut change = self
+            .wanted
+            .change(&self.state, &self.host, &self.observed, self.config());
         let is_running =
             self.host.kubelet.process().is_some() && health::answers(change.health.healthz).await;
         // A kubelet registers only as it starts, and reads its credential only then.
-        change.plan.restart |=
-            !is_running || self.node.is_none() || new_credential || !self.host.kubelet.reads_env_file();
+        change.plan.restart |= !is_running
+            || self.node.is_none()
+            || new_credential
+            || !self.host.kubelet.reads_env_file();
         change
     }
 
@@ -156,7 +185,10 @@ impl Join {
     pub async fn preview(self, input: &Input) -> Result<Outcome> {
         let change = self.change(self.needs_certificate()).await;
         if self.needs_certificate() {
-            tracing::info!("a real run would request a client certificate and write {}", paths::KUBECONFIG);
+            tracing::info!(
+                "a real run would request a client certificate and write {}",
+                paths::KUBECONFIG
+            );
         }
         let diff = change.plan.diff() + &self.other_diffs(input)?;
         let marks = self
@@ -167,7 +199,10 @@ impl Join {
             changed: !change.plan.is_empty()
                 || !diff.is_empty()
                 || marks.is_some_and(|marks| !marks.is_empty())
-                || self.node.as_ref().is_some_and(|node| self.needs_control_plane_marks(node)),
+                || self
+                    .node
+                    .as_ref()
+                    .is_some_and(|node| self.needs_control_plane_marks(node)),
             node_name: self.wanted.spec.name,
             dry_run: true,
             restarted: change.plan.restart,
@@ -178,14 +213,21 @@ impl Join {
 
 fn next_state(held: Option<State>, config: &Config, host: &Host, link: &Link, base: Base) -> State {
     // The node's own kubeconfig may name a local API server, which is no way back into the cluster.
-    let known_server = held.as_ref().filter(|_| link.is_node).map(|state| state.cluster.server.clone());
+    let known_server = held
+        .as_ref()
+        .filter(|_| link.is_node)
+        .map(|state| state.cluster.server.clone());
     let cluster = Cluster {
         server: known_server.unwrap_or_else(|| link.access.server_url()),
         ca_pins: link.ca.pins.clone(),
         ca_cert_path: config.join.ca_cert_path(),
     };
     match held {
-        Some(state) => State { cluster, base, ..state },
+        Some(state) => State {
+            cluster,
+            base,
+            ..state
+        },
         None => State::new(host.machine.identity.clone(), cluster, base),
     }
 }

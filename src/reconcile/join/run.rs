@@ -56,23 +56,31 @@ impl Join {
         let proof = async {
             if let Some(delegate) = &delegate {
                 // An etcd member is added only for a kubelet that will run it.
-                health::steady(self.wanted.effective.healthz(), timeout(Timeout::KubeletHealth)).await?;
+                health::steady(
+                    self.wanted.effective.healthz(),
+                    timeout(Timeout::KubeletHealth),
+                )
+                .await?;
                 delegate.join_etcd().await?;
                 delegate.wait_healthy().await?;
                 tracing::info!("this host's etcd member and API server are healthy");
             }
-            watch.registered_by(&self.host.machine.identity, timeout(Timeout::TlsBootstrap)).await?;
+            watch
+                .registered_by(&self.host.machine.identity, timeout(Timeout::TlsBootstrap))
+                .await?;
             if needs_heartbeat {
                 watch.heard_from(timeout(Timeout::TlsBootstrap)).await?;
             }
-            tracing::info!("Node {} is registered, with this host's machine ID and system UUID", spec.name);
+            tracing::info!(
+                "Node {} is registered, with this host's machine ID and system UUID",
+                spec.name
+            );
             if restarted {
                 watch.settle().await;
             }
-            watch
-                .current
-                .clone()
-                .ok_or_else(|| Error::cluster("the Node was deleted during the join").fix("run this again"))
+            watch.current.clone().ok_or_else(|| {
+                Error::cluster("the Node was deleted during the join").fix("run this again")
+            })
         };
         let mut state = self.state.clone();
         let node = tokio::select! {
@@ -83,7 +91,10 @@ impl Join {
 
         let mark = async || Marks::apply(&api, &node, spec, &state.base, Claim::Matching).await;
         let marks = retry("marking the Node", timeout(Timeout::ApiCall), mark).await?;
-        marks.refused.iter().for_each(|refusal| tracing::warn!("{refusal}"));
+        marks
+            .refused
+            .iter()
+            .for_each(|refusal| tracing::warn!("{refusal}"));
         // Saved last, so that a setting that failed does not come back with the next attempt.
         input.save(&self.loaded)?;
         (state.joined, state.node_uid) = (true, node.metadata.uid);
@@ -102,7 +113,11 @@ impl Join {
     }
 
     fn delegate(&self) -> Option<Delegate<'_>> {
-        self.kubeadm.map(|kubeadm| Delegate { config: self.config(), spec: &self.wanted.spec, kubeadm })
+        self.kubeadm.map(|kubeadm| Delegate {
+            config: self.config(),
+            spec: &self.wanted.spec,
+            kubeadm,
+        })
     }
 
     /// Only the node's own credential may read the cluster's profile, so this comes between it and the files.
@@ -111,15 +126,19 @@ impl Join {
             return Ok(());
         }
         let patience = self.config().join.timeout(Timeout::ApiCall);
-        let published =
-            retry("reading the latency profile", patience, async || node_config::fetch(api).await).await?;
+        let published = retry("reading the latency profile", patience, async || {
+            node_config::fetch(api).await
+        })
+        .await?;
         let local = self.config().agent.latency_profile;
         if !self.state.joined {
             self.state.profile = Accepted::first(local, &published);
         } else if let Some(jump) = self.state.profile.follow(local, &published) {
             tracing::warn!("{}", jump.to_error());
         }
-        self.wanted = self.wanted.with_profile(self.state.profile.profile, &self.state.base, &self.host)?;
+        self.wanted =
+            self.wanted
+                .with_profile(self.state.profile.profile, &self.state.base, &self.host)?;
         Ok(())
     }
 
@@ -131,20 +150,36 @@ impl Join {
         if self.needs_certificate() {
             // A certificate that cannot be stored would be issued again with every attempt.
             let current = self.wanted.effective.cert_dir().join(credential::CURRENT);
-            for path in [Path::new(paths::STATE_FILE), Path::new(paths::KUBECONFIG), &current] {
+            for path in [
+                Path::new(paths::STATE_FILE),
+                Path::new(paths::KUBECONFIG),
+                &current,
+            ] {
                 disk::check_writable(path)?;
             }
             if link.is_node {
-                let unusable = Err(Error::config(format!("the certificate on this host is not for {name}")));
+                let unusable = Err(Error::config(format!(
+                    "the certificate on this host is not for {name}"
+                )));
                 link = Link::open(self.config(), &unusable).await?;
             }
             issued = Some(
-                certificate::request(&link.api, name, self.config().join.timeout(Timeout::TlsBootstrap))
-                    .await?,
+                certificate::request(
+                    &link.api,
+                    name,
+                    self.config().join.timeout(Timeout::TlsBootstrap),
+                )
+                .await?,
             );
             tracing::info!("received a client certificate for {name}");
             // Noted before it is stored: a later run could not tell that the kubelet still has the old one.
-            if let Some(unit) = self.host.kubelet.unit.as_ref().filter(|_| self.state.joined) {
+            if let Some(unit) = self
+                .host
+                .kubelet
+                .unit
+                .as_ref()
+                .filter(|_| self.state.joined)
+            {
                 self.state.stale_invocation = Some(unit.invocation.clone());
             }
         }
@@ -160,14 +195,20 @@ impl Join {
                 systemd::stop_kubelet().await?;
             }
             // A joined node keeps its route, which may be a local API server or a local load balancer.
-            let route = Access::load(paths::KUBECONFIG).ok().flatten().filter(|_| self.state.joined);
+            let route = Access::load(paths::KUBECONFIG)
+                .ok()
+                .flatten()
+                .filter(|_| self.state.joined);
             let stored = Credential::store(
                 route.as_ref().unwrap_or(&link.access),
                 &link.ca,
                 &self.wanted.effective.cert_dir(),
                 pem,
             )?;
-            link.api = Api::new(&Access { user: stored.access.user, ..link.access })?;
+            link.api = Api::new(&Access {
+                user: stored.access.user,
+                ..link.access
+            })?;
         }
         // A kubeadm join that failed leaves its token here.
         let token_removed = disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;
@@ -176,8 +217,11 @@ impl Join {
 
     /// Does the part of registration that the kubelet will not, before the kubelet starts.
     async fn register(&self, api: &Api, existing: Option<&Node>) -> Result<bool> {
-        let (spec, effective, taints) =
-            (&self.wanted.spec, &self.wanted.effective, &self.wanted.rendered.taints);
+        let (spec, effective, taints) = (
+            &self.wanted.spec,
+            &self.wanted.effective,
+            &self.wanted.rendered.taints,
+        );
         let patience = self.config().join.timeout(Timeout::ApiCall);
         if let Some(node) = existing {
             if !self.needs_control_plane_marks(node) {
@@ -203,8 +247,15 @@ impl Join {
             now: Timestamp::now(),
         };
         let node = render::node(spec, taints, effective, &facts)?;
-        let creator = if spec.control_plane { credential::admin()? } else { api.clone() };
-        retry("creating the Node", patience, async || register::create(&creator, &node).await).await?;
+        let creator = if spec.control_plane {
+            credential::admin()?
+        } else {
+            api.clone()
+        };
+        retry("creating the Node", patience, async || {
+            register::create(&creator, &node).await
+        })
+        .await?;
         tracing::info!("created Node {}", spec.name);
         Ok(true)
     }
@@ -215,9 +266,10 @@ impl Join {
         for taint in &self.wanted.rendered.taints {
             let command = taint.add_command(&self.wanted.spec.name);
             if !live.contains(taint) && created.is_some() {
-                return Err(
-                    Error::other(format!("the Node was registered without the taint {taint}")).fix(command)
-                );
+                return Err(Error::other(format!(
+                    "the Node was registered without the taint {taint}"
+                ))
+                .fix(command));
             } else if !live.contains(taint) {
                 tracing::warn!(
                     "the Node existed before and lacks the taint {taint}. An admin can add it: {command}"

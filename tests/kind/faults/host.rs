@@ -23,13 +23,18 @@ fn a_killed_join_resumes_and_a_finished_one_can_be_repeated() {
     };
     // Holds the kubelet back, so that the join cannot end before it is killed.
     let hold = "/etc/systemd/system/kubelet.service.d/99-hold.conf";
-    host.write(hold, "[Service]\nExecStartPre=sh -c 'touch /run/kubelet-starts; exec sleep infinity'\n");
+    host.write(
+        hold,
+        "[Service]\nExecStartPre=sh -c 'touch /run/kubelet-starts; exec sleep infinity'\n",
+    );
     host.sh("systemctl daemon-reload");
 
     // 5
     kill_join_at(CURRENT);
     kill_join_at("/run/kubelet-starts");
-    host.sh(&format!("systemctl stop kubelet; rm {hold}; systemctl daemon-reload"));
+    host.sh(&format!(
+        "systemctl stop kubelet; rm {hold}; systemctl daemon-reload"
+    ));
     assert!(host.node().is_null());
 
     joins(&host, "");
@@ -54,7 +59,12 @@ fn a_killed_join_resumes_and_a_finished_one_can_be_repeated() {
 fn a_runtime_that_cannot_serve_the_kubelet_is_named() {
     let host = Cluster::shared().host();
     let token = &host.cluster.token;
-    assert_eq!(host.run(&format!("nodereg check -o json {token}")).succeeds().json()["ok"], true);
+    assert_eq!(
+        host.run(&format!("nodereg check -o json {token}"))
+            .succeeds()
+            .json()["ok"],
+        true
+    );
     let fails = |check: &str| refused(&host, token, "", 3).says(&format!("[ERROR {check}]: "));
     let stock = host.read(CONTAINERD);
     let restart_with = |config: &str| {
@@ -64,18 +74,25 @@ fn a_runtime_that_cannot_serve_the_kubelet_is_named() {
 
     host.sh("mkdir /run/crio; ln -s /run/containerd/containerd.sock /run/crio/crio.sock");
     fails("CRI").says("crio.sock");
-    host.join("--cri-socket unix:///run/containerd/containerd.sock --dry-run").succeeds();
+    host.join("--cri-socket unix:///run/containerd/containerd.sock --dry-run")
+        .succeeds();
     host.sh("rm -r /run/crio");
 
     // 6
     host.sh("systemctl kill --kill-who main --signal STOP containerd");
     fails("CRI").says("does not answer");
     host.sh("systemctl kill --kill-who main --signal CONT containerd; systemctl stop containerd");
-    fails("CRI").says("no runtime is listening").says("systemctl start containerd");
+    fails("CRI")
+        .says("no runtime is listening")
+        .says("systemctl start containerd");
 
     // 7
-    restart_with(&format!("disabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n{stock}"));
-    fails("CRI").says("CRI plugin is disabled").says("disabled_plugins");
+    restart_with(&format!(
+        "disabled_plugins = [\"io.containerd.grpc.v1.cri\"]\n{stock}"
+    ));
+    fails("CRI")
+        .says("CRI plugin is disabled")
+        .says("disabled_plugins");
 
     // 17, both ways round
     restart_with(&stock.replace("SystemdCgroup = true", "SystemdCgroup = false"));
@@ -100,15 +117,28 @@ fn awkward_values_arrive_exactly_and_fatal_flags_are_left_out() {
         {"name": "container-runtime", "value": "remote"},
         {"name": "provider-id", "value": awkward},
     ]);
-    host.configure(join_config(&format!("nodeRegistration: {{kubeletExtraArgs: {args}}}")));
+    host.configure(join_config(&format!(
+        "nodeRegistration: {{kubeletExtraArgs: {args}}}"
+    )));
 
     joins(&host, "")
-        .says(&format!("kubectl label node {} node-role.kubernetes.io/worker=", host.name))
+        .says(&format!(
+            "kubectl label node {} node-role.kubernetes.io/worker=",
+            host.name
+        ))
         .says("--container-runtime is left out");
 
     let args = host.kubelet_args();
-    assert!(args.contains(&format!("--provider-id={awkward}")), "{args:?}");
-    assert!(!args.iter().any(|arg| arg.contains("=remote") || arg.contains("node-role")), "{args:?}");
+    assert!(
+        args.contains(&format!("--provider-id={awkward}")),
+        "{args:?}"
+    );
+    assert!(
+        !args
+            .iter()
+            .any(|arg| arg.contains("=remote") || arg.contains("node-role")),
+        "{args:?}"
+    );
     let node = host.node();
     assert_eq!(node["spec"]["providerID"], awkward);
     assert_eq!(node["metadata"]["labels"]["example.com/pool"], "batch");
@@ -128,7 +158,9 @@ fn a_kubelet_that_is_too_old_and_a_name_that_is_taken_are_refused() {
 
     // 12
     let taken = format!("--node-name {}", cluster.control_plane.name);
-    refused(&host, &cluster.token, &taken, 3).says("is Ready on another machine").says("--node-name");
+    refused(&host, &cluster.token, &taken, 3)
+        .says("is Ready on another machine")
+        .says("--node-name");
 
     joins(&host, "");
 }

@@ -10,18 +10,26 @@ use crate::support::{Cluster, ENV_FILE, Host, PROMPTLY, eventually, join_config,
 #[track_caller]
 fn named(host: &Host, reason: &str, fault: impl FnOnce()) -> String {
     let now = host.sh("echo $EPOCHREALTIME");
-    let read = format!("journalctl --quiet --all --output cat --since @{now} NODEREG_REASON={reason}");
+    let read =
+        format!("journalctl --quiet --all --output cat --since @{now} NODEREG_REASON={reason}");
     undisturbed(|| {
         fault();
         let start = Instant::now();
-        let message = host.sh(&format!("until [[ -n $({read}) ]]; do sleep 0.1; done; {read}"));
-        assert!(start.elapsed() <= PROMPTLY, "{reason} was named after {:?}", start.elapsed());
+        let message = host.sh(&format!(
+            "until [[ -n $({read}) ]]; do sleep 0.1; done; {read}"
+        ));
+        assert!(
+            start.elapsed() <= PROMPTLY,
+            "{reason} was named after {:?}",
+            start.elapsed()
+        );
         message
     })
 }
 
 fn configure(host: &Host, taint: &str, pool: &str) {
-    let args = format!("[{{name: max-pods, value: '50'}}, {{name: node-labels, value: pool={pool}}}]");
+    let args =
+        format!("[{{name: max-pods, value: '50'}}, {{name: node-labels, value: pool={pool}}}]");
     host.configure(join_config(&format!(
         "nodeRegistration: {{taints: [{{key: {taint}, effect: NoSchedule}}], kubeletExtraArgs: {args}}}"
     )));
@@ -43,9 +51,13 @@ fn lost_flags_a_deleted_node_and_changed_marks_are_mended_or_named() {
     host.after_a_pass();
 
     // 14
-    let message =
-        named(&host, "NodeDeleted", || drop(cluster.kubectl(&format!("delete node {}", host.name))));
-    assert!(message.contains("has been deleted") && message.contains("nodereg join"), "{message}");
+    let message = named(&host, "NodeDeleted", || {
+        drop(cluster.kubectl(&format!("delete node {}", host.name)))
+    });
+    assert!(
+        message.contains("has been deleted") && message.contains("nodereg join"),
+        "{message}"
+    );
     host.run("nodereg join").succeeds();
     assert_eq!(
         json!([host.taints(), host.node()["metadata"]["labels"]["pool"]]),
@@ -55,8 +67,14 @@ fn lost_flags_a_deleted_node_and_changed_marks_are_mended_or_named() {
     // 15
     let message = named(&host, "TaintRefused", || configure(&host, "b", "second"));
     host.wait_label("pool", "second");
-    assert!(message.contains(&format!("kubectl taint node {} b:NoSchedule", host.name)), "{message}");
-    cluster.kubectl(&format!("taint node {} b:NoSchedule a:NoSchedule-", host.name));
+    assert!(
+        message.contains(&format!("kubectl taint node {} b:NoSchedule", host.name)),
+        "{message}"
+    );
+    cluster.kubectl(&format!(
+        "taint node {} b:NoSchedule a:NoSchedule-",
+        host.name
+    ));
     assert_eq!(host.status()["problems"], json!([]));
 
     // A kubelet that registers by itself brings the labels, and they must become nodereg's again.
@@ -78,16 +96,24 @@ fn an_expired_or_lost_certificate_is_named_and_join_replaces_it() {
     host.run_pod();
     let identity = || {
         let pod = cluster.get(&format!("pod {}", host.name));
-        json!([host.node()["metadata"]["uid"], pod["status"]["containerStatuses"][0]["containerID"]])
+        json!([
+            host.node()["metadata"]["uid"],
+            pod["status"]["containerStatuses"][0]["containerID"]
+        ])
     };
     let before = identity();
     let renew = format!("nodereg join --token {}", cluster.token.value());
 
     // 16, expired
-    let message = named(&host, "CertificateUnusable", || host.redate_certificate("-2 hours", "-1 hour"));
+    let message = named(&host, "CertificateUnusable", || {
+        host.redate_certificate("-2 hours", "-1 hour")
+    });
     assert!(message.contains("fresh token"), "{message}");
     host.sh("systemctl restart kubelet");
-    host.run("nodereg check").exits(3).prints("certificate expired").prints("fresh token");
+    host.run("nodereg check")
+        .exits(3)
+        .prints("certificate expired")
+        .prints("fresh token");
     undisturbed(|| host.run("nodereg join"))
         .exits(4)
         .within(PROMPTLY)
@@ -98,14 +124,19 @@ fn an_expired_or_lost_certificate_is_named_and_join_replaces_it() {
 
     // 16, lost. The first repair dies between storing the certificate and restarting the kubelet.
     host.after_a_pass();
-    let message = named(&host, "CertificateUnusable", || drop(host.sh("rm -r /var/lib/kubelet/pki")));
+    let message = named(&host, "CertificateUnusable", || {
+        drop(host.sh("rm -r /var/lib/kubelet/pki"))
+    });
     assert!(message.contains("is lost"), "{message}");
     let pid = host.kubelet_pid();
     host.write(
         "/root/bin/systemctl",
         "#!/bin/sh\n[ $1 != restart ] || exec kill -KILL $PPID\nexec /usr/bin/systemctl \"$@\"\n",
     );
-    host.run(&format!("chmod +x /root/bin/systemctl; PATH=/root/bin:$PATH {renew} || exit")).exits(137);
+    host.run(&format!(
+        "chmod +x /root/bin/systemctl; PATH=/root/bin:$PATH {renew} || exit"
+    ))
+    .exits(137);
     assert_eq!(host.kubelet_pid(), pid);
     host.run("nodereg join").succeeds();
     assert_ne!(host.kubelet_pid(), pid);

@@ -2,7 +2,8 @@
 
 use super::{assert_converged, tainted_host};
 use crate::support::{
-    Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, STATE, TAINTED, agent_config, eventually, join_config,
+    Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, STATE, TAINTED, agent_config, eventually,
+    join_config,
 };
 
 /// Gives the state a file system of its own, which a test can fill.
@@ -18,14 +19,20 @@ fn while_full<T>(host: &Host, action: impl FnOnce() -> T) -> T {
 }
 
 fn while_read_only<T>(host: &Host, directory: &str, action: impl FnOnce() -> T) -> T {
-    host.sh(&format!("mkdir -p {directory}; mount --bind -o ro {directory} {directory}"));
+    host.sh(&format!(
+        "mkdir -p {directory}; mount --bind -o ro {directory} {directory}"
+    ));
     let result = action();
     host.sh(&format!("umount --lazy {directory}"));
     result
 }
 
 fn certificate_requests(host: &Host, token_id: &str) -> usize {
-    host.cluster.kubectl("get csr").lines().filter(|line| line.contains(token_id)).count()
+    host.cluster
+        .kubectl("get csr")
+        .lines()
+        .filter(|line| line.contains(token_id))
+        .count()
 }
 
 #[test]
@@ -34,7 +41,10 @@ fn a_full_or_read_only_disk_is_named_and_the_next_run_succeeds() {
     let host = tainted_host();
     let token = host.cluster.new_token("");
     shrink_state_disk(&host);
-    while_full(&host, || host.join_with(&token, "")).exits(1).says("No space left").says("free space");
+    while_full(&host, || host.join_with(&token, ""))
+        .exits(1)
+        .says("No space left")
+        .says("free space");
     for directory in ["/etc/kubernetes", "/var/lib/kubelet"] {
         while_read_only(&host, directory, || host.join_with(&token, ""))
             .exits(1)
@@ -47,7 +57,9 @@ fn a_full_or_read_only_disk_is_named_and_the_next_run_succeeds() {
 
     let before = (host.kubelet_pid(), host.read(KUBELET_CONFIG));
     host.set("kubelet: {maxPods: 51}");
-    while_full(&host, || host.run("nodereg apply")).exits(1).says("No space left");
+    while_full(&host, || host.run("nodereg apply"))
+        .exits(1)
+        .says("No space left");
     while_read_only(&host, "/var/lib/kubelet", || host.run("nodereg apply"))
         .exits(1)
         .says("Read-only file system");
@@ -64,10 +76,17 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
     host.set(METRICS);
     host.install_deb("1.0.0");
     host.join("").succeeds();
-    host.wait_status("the daemon has seen the join", |status| status.contains("is joined"));
+    host.wait_status("the daemon has seen the join", |status| {
+        status.contains("is joined")
+    });
     let wait_for_failures = |count: u64| {
-        let (start, first) = (std::time::Instant::now(), host.metric("failed_passes_total").unwrap());
-        eventually("more passes have failed", || host.metric("failed_passes_total") >= Some(first + count));
+        let (start, first) = (
+            std::time::Instant::now(),
+            host.metric("failed_passes_total").unwrap(),
+        );
+        eventually("more passes have failed", || {
+            host.metric("failed_passes_total") >= Some(first + count)
+        });
         start.elapsed().as_secs()
     };
 
@@ -78,9 +97,14 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
         assert_eq!(host.events("Drift").len(), 1);
 
         // The kubelet must come up on a full disk too, with its dead flags dropped.
-        host.write("/root/patches/kubeletconfiguration.yaml", "podPidsLimit: 1001");
+        host.write(
+            "/root/patches/kubeletconfiguration.yaml",
+            "podPidsLimit: 1001",
+        );
         host.sh("kubeadm upgrade node --patches /root/patches");
-        host.sh(&format!("sed -i 's/\"$/ --network-plugin=cni\"/' {ENV_FILE}"));
+        host.sh(&format!(
+            "sed -i 's/\"$/ --network-plugin=cni\"/' {ENV_FILE}"
+        ));
         host.restart_kubelet();
         assert_eq!(host.configz()["podPidsLimit"], 1001);
     });
@@ -89,22 +113,31 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
     host.sh(&format!("systemctl stop nodereg; rm {ENV_FILE}"));
     while_read_only(&host, "/var/lib/kubelet", || {
         host.after_a_pass();
-        host.wait_status("it names the disk", |status| status.contains("Read-only file system"));
+        host.wait_status("it names the disk", |status| {
+            status.contains("Read-only file system")
+        });
         assert!(wait_for_failures(4) >= 5, "the pauses do not grow");
     });
     host.wait_event("Restored");
     assert!(host.exists(ENV_FILE) && host.events("Restored").len() == 1);
 
     host.sh("systemctl stop nodereg");
-    host.set(&format!("{METRICS}\nrestart: {{policy: Automatic, spread: 0s}}\nkubelet: {{maxPods: 54}}"));
+    host.set(&format!(
+        "{METRICS}\nrestart: {{policy: Automatic, spread: 0s}}\nkubelet: {{maxPods: 54}}"
+    ));
     while_read_only(&host, "/var/lib/kubelet", || {
         host.after_a_pass();
-        assert!(host.wait_event("RestartHeld").contains("Read-only file system"));
+        assert!(
+            host.wait_event("RestartHeld")
+                .contains("Read-only file system")
+        );
     });
     host.wait_event("Applied");
     assert!(
         host.events("RestartHeld").len() == 1
-            && host.metric("passes_total").is_some_and(|passes| passes < 10)
+            && host
+                .metric("passes_total")
+                .is_some_and(|passes| passes < 10)
     );
 }
 
@@ -116,25 +149,39 @@ fn a_state_that_cannot_be_read_is_left_alone_and_so_is_the_kubelet() {
     let (state, pid) = (host.read(STATE), host.kubelet_pid());
     let newer = state.replace("\"formatVersion\": 1", "\"formatVersion\": 999");
 
-    for (text, cause) in [(newer.as_str(), "from a newer nodereg"), (&state[..state.len() / 2], "is damaged")]
-    {
+    for (text, cause) in [
+        (newer.as_str(), "from a newer nodereg"),
+        (&state[..state.len() / 2], "is damaged"),
+    ] {
         host.write(STATE, text);
-        host.wait_status("the daemon names the cause", |status| status.contains(cause));
+        host.wait_status("the daemon names the cause", |status| {
+            status.contains(cause)
+        });
         assert_eq!(host.metric("joined"), Some(0));
         for command in ["join", "apply", "adopt", "status", "check", "guard"] {
-            host.assert_writes_nothing(|| host.run(&format!("nodereg {command}"))).exits(1).says(cause);
+            host.assert_writes_nothing(|| host.run(&format!("nodereg {command}")))
+                .exits(1)
+                .says(cause);
         }
     }
     host.write(STATE, newer);
-    host.assert_writes_nothing(|| host.run("nodereg reset --force")).exits(1).says("newer nodereg");
+    host.assert_writes_nothing(|| host.run("nodereg reset --force"))
+        .exits(1)
+        .says("newer nodereg");
 
     host.sh(&format!("rm {STATE}; nodereg adopt"));
-    eventually("the daemon is back at work", || host.metric("joined") == Some(1));
+    eventually("the daemon is back at work", || {
+        host.metric("joined") == Some(1)
+    });
     assert_eq!(host.kubelet_pid(), pid);
 
     // A reset is the way out of any damage, and takes along a key that a killed writer has left.
-    host.sh(&format!("echo '{{' >{STATE}; touch /var/lib/kubelet/pki/.nodereg-tmp-1"));
-    host.run("nodereg reset --force").succeeds().says("is damaged");
+    host.sh(&format!(
+        "echo '{{' >{STATE}; touch /var/lib/kubelet/pki/.nodereg-tmp-1"
+    ));
+    host.run("nodereg reset --force")
+        .succeeds()
+        .says("is damaged");
     assert_eq!(host.sh("ls -A /var/lib/kubelet/pki"), "");
     host.join("").succeeds();
 }

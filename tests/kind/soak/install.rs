@@ -21,9 +21,16 @@ fn cargo_install_gives_a_binary_that_joins() {
             ])
             .args(from);
         let installed = install.arg("--root").arg(root.path()).output().unwrap();
-        assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+        assert!(
+            installed.status.success(),
+            "{}",
+            String::from_utf8_lossy(&installed.stderr)
+        );
         let host = Cluster::shared().host();
-        host.write("/usr/bin/nodereg", std::fs::read(root.path().join("bin/nodereg")).unwrap());
+        host.write(
+            "/usr/bin/nodereg",
+            std::fs::read(root.path().join("bin/nodereg")).unwrap(),
+        );
         host.join("--wait-ready").succeeds();
     }
 }

@@ -8,7 +8,9 @@ const RANDOM_KILLS: usize = 50;
 /// `step` is `write` or `line`. Returns false if the command ended before its nth.
 fn kill_at(host: &Host, step: &str, nth: usize, command: &str) -> bool {
     host.write("/root/kill-at-step.pl", include_str!("kill-at-step.pl"));
-    host.sh(&format!("perl /root/kill-at-step.pl {step} {nth} {command} -v")) == "killed"
+    host.sh(&format!(
+        "perl /root/kill-at-step.pl {step} {nth} {command} -v"
+    )) == "killed"
 }
 
 /// Seconds within `span`, mostly early: the writes come first, and the rest is spent waiting for the kubelet.
@@ -18,7 +20,11 @@ fn instants(span: f64, skew: i32) -> impl Iterator<Item = f64> {
 }
 
 fn kill_after(host: &Host, seconds: f64, command: &str) -> bool {
-    host.run(&format!("timeout --foreground --signal KILL {seconds:.3} {command}")).code == Some(137)
+    host.run(&format!(
+        "timeout --foreground --signal KILL {seconds:.3} {command}"
+    ))
+    .code
+        == Some(137)
 }
 
 #[track_caller]
@@ -30,11 +36,19 @@ fn assert_whole_files(host: &Host) {
         ("/var/lib/kubelet/instance-config.yaml", ".sock\""),
         (CURRENT, "END PRIVATE KEY-----"),
         ("/etc/kubernetes/pki/ca.crt", "END CERTIFICATE-----"),
-        ("/etc/kubernetes/kubelet.conf", &format!("client-key: {CURRENT}")),
-        ("/etc/nodereg/conf.d/zz-join.yaml", "kind: JoinConfiguration"),
+        (
+            "/etc/kubernetes/kubelet.conf",
+            &format!("client-key: {CURRENT}"),
+        ),
+        (
+            "/etc/nodereg/conf.d/zz-join.yaml",
+            "kind: JoinConfiguration",
+        ),
     ];
     for (path, ending) in endings {
-        let text = host.sh(&format!("if [[ -e {path} ]]; then cat {path}; else echo absent; fi"));
+        let text = host.sh(&format!(
+            "if [[ -e {path} ]]; then cat {path}; else echo absent; fi"
+        ));
         assert!(text == "absent" || text.ends_with(ending), "{path} is torn");
     }
 }
@@ -50,7 +64,10 @@ fn assert_next_join_finishes(host: &Host) {
 
 /// A change of both files, so that a kill can fall between them.
 fn change(host: &Host, round: usize) {
-    host.set(&format!("kubelet: {{maxPods: {}}}\nlabels: {{round: r{round}}}", 60 + round));
+    host.set(&format!(
+        "kubelet: {{maxPods: {}}}\nlabels: {{round: r{round}}}",
+        60 + round
+    ));
 }
 
 #[track_caller]
@@ -58,7 +75,10 @@ fn assert_next_apply_finishes(host: &Host, round: usize) {
     assert_whole_files(host);
     host.run("nodereg apply").succeeds();
     assert_eq!(host.configz()["maxPods"], 60 + round);
-    assert_eq!(host.node()["metadata"]["labels"]["round"], format!("r{round}"));
+    assert_eq!(
+        host.node()["metadata"]["labels"]["round"],
+        format!("r{round}")
+    );
     assert_converged(host);
 }
 
@@ -83,7 +103,11 @@ fn a_join_killed_at_a_random_instant_is_finished_by_the_next() {
     host.wipe();
     let mut kills = 0;
     for instant in instants(span, 2) {
-        kills += usize::from(kill_after(&host, instant, &format!("nodereg join {}", host.cluster.token)));
+        kills += usize::from(kill_after(
+            &host,
+            instant,
+            &format!("nodereg join {}", host.cluster.token),
+        ));
         assert_next_join_finishes(&host);
     }
     assert!(kills > RANDOM_KILLS / 2, "only {kills} kills came in time");
@@ -137,5 +161,7 @@ fn the_guard_undoes_a_fatal_change_that_nobody_lives_to_roll_back() {
     host.restart_kubelet();
 
     assert_eq!(host.configz()["imageGCHighThresholdPercent"], 100);
-    eventually("the journal is closed", || host.read_yaml(STATE)["journal"].is_null());
+    eventually("the journal is closed", || {
+        host.read_yaml(STATE)["journal"].is_null()
+    });
 }

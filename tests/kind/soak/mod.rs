@@ -18,5 +18,8 @@ fn tainted_host() -> Host {
 #[track_caller]
 fn assert_converged(host: &Host) {
     assert_eq!(host.taints(), ["a=:NoSchedule"]);
-    assert_eq!(host.run("nodereg apply -o json").succeeds().json()["changed"], false);
+    assert_eq!(
+        host.run("nodereg apply -o json").succeeds().json()["changed"],
+        false
+    );
 }

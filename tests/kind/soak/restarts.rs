@@ -9,7 +9,9 @@ fn run_on_edit(host: &Host, edit: &str) {
     ));
     host.restart_kubelet();
     let age = format!("ps -o etimes= -p {}", host.kubelet_pid());
-    eventually("the kubelet has run for a while", || host.sh(&age).trim().parse::<u32>().unwrap() > 11);
+    eventually("the kubelet has run for a while", || {
+        host.sh(&age).trim().parse::<u32>().unwrap() > 11
+    });
 }
 
 #[test]
@@ -40,7 +42,9 @@ fn the_daemon_repeats_no_join_that_killed_the_kubelet_until_the_setting_changes(
     host.install_deb("1.0.0");
     let starts = || host.sh("journalctl -u nodereg | grep -c 'starting the kubelet'");
 
-    host.wait_status("it quotes the kubelet", |status| status.contains("imageGCHighThresholdPercent"));
+    host.wait_status("it quotes the kubelet", |status| {
+        status.contains("imageGCHighThresholdPercent")
+    });
     host.after_a_pass();
     assert_eq!((starts().as_str(), host.kubelet_pid()), ("1", 0));
 

@@ -40,24 +40,46 @@ impl Token {
     }
 
     fn create(control_plane: &Container, options: &str) -> Self {
-        let line = control_plane.sh(&format!("kubeadm token create --ttl 2h {options} --print-join-command"));
+        let line = control_plane.sh(&format!(
+            "kubeadm token create --ttl 2h {options} --print-join-command"
+        ));
         let words: Vec<_> = line.split_whitespace().collect();
-        let ["kubeadm", "join", endpoint, "--token", token, "--discovery-token-ca-cert-hash", pin] =
-            words[..]
+        let [
+            "kubeadm",
+            "join",
+            endpoint,
+            "--token",
+            token,
+            "--discovery-token-ca-cert-hash",
+            pin,
+        ] = words[..]
         else {
             panic!("unexpected join line: {line}");
         };
         let (id, secret) = token.split_once('.').expect("a token has two parts");
         eventually("cluster-info is signed for the new token", || {
-            control_plane.sh("kubectl -n kube-public get configmap cluster-info -o json").contains(id)
+            control_plane
+                .sh("kubectl -n kube-public get configmap cluster-info -o json")
+                .contains(id)
         });
-        Self { endpoint: endpoint.into(), id: id.into(), secret: secret.into(), pin: pin.into() }
+        Self {
+            endpoint: endpoint.into(),
+            id: id.into(),
+            secret: secret.into(),
+            pin: pin.into(),
+        }
     }
 }
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} --token {} --discovery-token-ca-cert-hash {}", self.endpoint, self.value(), self.pin)
+        write!(
+            f,
+            "{} --token {} --discovery-token-ca-cert-hash {}",
+            self.endpoint,
+            self.value(),
+            self.pin
+        )
     }
 }
 
@@ -100,7 +122,8 @@ impl Cluster {
 
     /// The shared cluster of this version, started on first use.
     pub fn shared_at(version: &'static str) -> Self {
-        static CLUSTERS: Mutex<BTreeMap<&str, Arc<OnceLock<Cluster>>>> = Mutex::new(BTreeMap::new());
+        static CLUSTERS: Mutex<BTreeMap<&str, Arc<OnceLock<Cluster>>>> =
+            Mutex::new(BTreeMap::new());
         let slot = Arc::clone(CLUSTERS.lock().unwrap().entry(version).or_default());
         let start = || match env::var("NODEREG_KEEP") {
             Ok(name) if !name.is_empty() => {
@@ -117,7 +140,11 @@ impl Cluster {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let name = lab::unique_name("cluster");
-        OwnCluster { cluster: Self::start(&name, version), name, _turn: turn }
+        OwnCluster {
+            cluster: Self::start(&name, version),
+            name,
+            _turn: turn,
+        }
     }
 
     /// Like [`Cluster::host`], with the images of a control plane.
@@ -129,8 +156,14 @@ impl Cluster {
 
     fn start(name: &str, version: &'static str) -> Self {
         lab::run("create-cluster", &[name, version]);
-        let control_plane = Container { name: format!("{name}-control-plane") };
-        Self { token: Token::create(&control_plane, ""), control_plane, version }
+        let control_plane = Container {
+            name: format!("{name}-control-plane"),
+        };
+        Self {
+            token: Token::create(&control_plane, ""),
+            control_plane,
+            version,
+        }
     }
 
     /// A fresh host with nodereg and the cluster's version of the kubelet. It has not joined.
@@ -164,7 +197,10 @@ impl Cluster {
     /// `kubectl get` as JSON; null if the object does not exist.
     #[track_caller]
     pub fn get(&self, args: &str) -> Value {
-        match self.kubectl(&format!("get {args} --ignore-not-found -o json")).as_str() {
+        match self
+            .kubectl(&format!("get {args} --ignore-not-found -o json"))
+            .as_str()
+        {
             "" => Value::Null,
             text => serde_json::from_str(text).expect("kubectl prints JSON"),
         }
@@ -173,6 +209,9 @@ impl Cluster {
     #[track_caller]
     pub fn apply(&self, object: &Value) {
         let object = object.to_string();
-        self.control_plane.spawn_with_input("kubectl apply -f -", object.as_bytes()).finish().succeeds();
+        self.control_plane
+            .spawn_with_input("kubectl apply -f -", object.as_bytes())
+            .finish()
+            .succeeds();
     }
 }

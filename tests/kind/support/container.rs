@@ -17,7 +17,11 @@ impl Container {
     /// Runs a bash script that must succeed, and returns its stdout without the final newline.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        self.run(script).succeeds().stdout.trim_end_matches('\n').to_owned()
+        self.run(script)
+            .succeeds()
+            .stdout
+            .trim_end_matches('\n')
+            .to_owned()
     }
 
     /// Runs a bash script that may fail.
@@ -35,7 +39,9 @@ impl Container {
     #[track_caller]
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let script = format!("mkdir -p \"$(dirname '{path}')\"; cat >'{path}'");
-        self.spawn_with_input(&script, content.as_ref()).finish().succeeds();
+        self.spawn_with_input(&script, content.as_ref())
+            .finish()
+            .succeeds();
     }
 
     #[track_caller]
@@ -73,7 +79,16 @@ impl Container {
 
     pub(super) fn spawn_with_input(&self, script: &str, input: &[u8]) -> Running {
         let mut command = Command::new("docker");
-        command.args(["exec", "--interactive", &self.name, "bash", "-euo", "pipefail", "-c", script]);
+        command.args([
+            "exec",
+            "--interactive",
+            &self.name,
+            "bash",
+            "-euo",
+            "pipefail",
+            "-c",
+            script,
+        ]);
         Running::start(&mut command, format!("[{}] {script}", self.name), input)
     }
 }

@@ -21,9 +21,22 @@ pub fn package(format: &str, version: &'static str) -> Vec<u8> {
             .arg(out.path())
             .output()
             .unwrap();
-        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-        let read = |path: &str| (path.rsplit('.').next().unwrap().to_owned(), std::fs::read(path).unwrap());
-        String::from_utf8(built.stdout).unwrap().lines().map(read).collect()
+        assert!(
+            built.status.success(),
+            "{}",
+            String::from_utf8_lossy(&built.stderr)
+        );
+        let read = |path: &str| {
+            (
+                path.rsplit('.').next().unwrap().to_owned(),
+                std::fs::read(path).unwrap(),
+            )
+        };
+        String::from_utf8(built.stdout)
+            .unwrap()
+            .lines()
+            .map(read)
+            .collect()
     };
     BUILT.lock().unwrap().entry(version).or_insert_with(build)[format].clone()
 }
@@ -35,7 +48,9 @@ impl Cluster {
         host.install_deb("1.0.0");
         host.set(fields);
         host.join("").succeeds();
-        host.wait_status("the daemon has seen the join", |status| status.contains("is joined"));
+        host.wait_status("the daemon has seen the join", |status| {
+            status.contains("is joined")
+        });
         host
     }
 }
@@ -45,7 +60,9 @@ impl Host {
     pub fn install_deb(&self, version: &'static str) {
         self.write("/tmp/nodereg.deb", package("deb", version));
         // Images meant for containers forbid starting services, which a real host does not.
-        self.sh("rm -f /usr/sbin/policy-rc.d; dpkg --install /tmp/nodereg.deb; rm /tmp/nodereg.deb");
+        self.sh(
+            "rm -f /usr/sbin/policy-rc.d; dpkg --install /tmp/nodereg.deb; rm /tmp/nodereg.deb",
+        );
     }
 
     /// Gives the host the `rpm` program.
@@ -68,29 +85,40 @@ impl Host {
     /// Zero if the daemon is not running.
     #[track_caller]
     pub fn daemon_pid(&self) -> u32 {
-        self.sh("systemctl show --value --property MainPID nodereg").parse().expect("a process ID")
+        self.sh("systemctl show --value --property MainPID nodereg")
+            .parse()
+            .expect("a process ID")
     }
 
     /// One sample, without the `nodereg_` prefix, from a daemon that has [`METRICS`].
     pub fn metric(&self, name: &str) -> Option<u64> {
-        self.run(&format!("curl -s 127.0.0.1:10290/metrics | sed -n 's/^nodereg_{name} //p'"))
-            .stdout
-            .trim()
-            .parse()
-            .ok()
+        self.run(&format!(
+            "curl -s 127.0.0.1:10290/metrics | sed -n 's/^nodereg_{name} //p'"
+        ))
+        .stdout
+        .trim()
+        .parse()
+        .ok()
     }
 
     /// Waits for the line that `systemctl status` shows.
     #[track_caller]
     pub fn wait_status(&self, what: &str, condition: impl Fn(&str) -> bool) {
-        eventually(what, || condition(&self.sh("systemctl show --value --property StatusText nodereg")));
+        eventually(what, || {
+            condition(&self.sh("systemctl show --value --property StatusText nodereg"))
+        });
     }
 
     /// The messages of nodereg's Events on this Node that have this reason.
     #[track_caller]
     pub fn events(&self, reason: &str) -> Vec<String> {
-        let selector = format!("involvedObject.name={},source=nodereg,reason={reason}", self.name);
-        let list = self.cluster.get(&format!("events --field-selector {selector}"));
+        let selector = format!(
+            "involvedObject.name={},source=nodereg,reason={reason}",
+            self.name
+        );
+        let list = self
+            .cluster
+            .get(&format!("events --field-selector {selector}"));
         list["items"]
             .as_array()
             .into_iter()
@@ -101,14 +129,18 @@ impl Host {
 
     #[track_caller]
     pub fn wait_event(&self, reason: &str) -> String {
-        eventually(&format!("there is a {reason} Event"), || !self.events(reason).is_empty());
+        eventually(&format!("there is a {reason} Event"), || {
+            !self.events(reason).is_empty()
+        });
         self.events(reason).remove(0)
     }
 
     #[track_caller]
     pub fn wait_label(&self, key: &str, value: impl Into<Value>) {
         let value = value.into();
-        eventually(&format!("label {key} is {value}"), || self.node()["metadata"]["labels"][key] == value);
+        eventually(&format!("label {key} is {value}"), || {
+            self.node()["metadata"]["labels"][key] == value
+        });
     }
 
     /// Waits for a pass that began after this call, to show that something has not happened.

@@ -29,7 +29,10 @@ impl Host {
     pub(super) fn boot(cluster: &Cluster, role: &str, version: &str) -> Self {
         let name = lab::unique_name(role);
         lab::run("add-host", &[&name, version]);
-        Self { container: Container { name }, cluster: cluster.clone() }
+        Self {
+            container: Container { name },
+            cluster: cluster.clone(),
+        }
     }
 
     /// Writes /etc/nodereg/config.yaml.
@@ -46,7 +49,8 @@ impl Host {
 
     #[track_caller]
     pub fn join_with(&self, token: &Token, args: &str) -> Output {
-        self.run(&format!("nodereg join {token} {args}")).never_mentions(&token.secret)
+        self.run(&format!("nodereg join {token} {args}"))
+            .never_mentions(&token.secret)
     }
 
     /// The Node named after this host; null if there is none.
@@ -64,7 +68,8 @@ impl Host {
     #[track_caller]
     pub fn run_pod(&self) {
         // The runtime's sandbox image is the one image that every host has.
-        let image = self.sh(r#"sed -n 's/^ *sandbox_image = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
+        let image =
+            self.sh(r#"sed -n 's/^ *sandbox_image = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
         self.cluster.apply(&json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -84,7 +89,10 @@ impl Host {
     #[track_caller]
     pub fn kubeadm_join(&self, fields: &str) {
         let discovery = self.cluster.token.discovery();
-        self.write("/run/kubeadm.yaml", super::join_config(&format!("{discovery}\n{fields}")));
+        self.write(
+            "/run/kubeadm.yaml",
+            super::join_config(&format!("{discovery}\n{fields}")),
+        );
         self.sh("kubeadm join --config /run/kubeadm.yaml --ignore-preflight-errors SystemVerification; rm /run/kubeadm.yaml");
         self.wait_ready();
     }
@@ -92,7 +100,10 @@ impl Host {
     #[track_caller]
     pub fn is_ready(&self) -> bool {
         let node = self.node();
-        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+        let mut conditions = node["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
         conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
     }
 
@@ -112,13 +123,19 @@ impl Host {
         // Replaying from a resource version misses nothing, whereas a live watch could start late.
         let watch = format!("get --raw '{nodes}&watch=1&resourceVersion={since}&timeoutSeconds=1'");
         let events = self.cluster.kubectl(&watch);
-        events.lines().map(|event| serde_json::from_str::<Value>(event).unwrap()["object"].take()).collect()
+        events
+            .lines()
+            .map(|event| serde_json::from_str::<Value>(event).unwrap()["object"].take())
+            .collect()
     }
 
     /// The running kubelet's effective configuration.
     #[track_caller]
     pub fn configz(&self) -> Value {
-        let script = format!("kubectl get --raw /api/v1/nodes/{}/proxy/configz", self.name);
+        let script = format!(
+            "kubectl get --raw /api/v1/nodes/{}/proxy/configz",
+            self.name
+        );
         let mut reply = Output::default();
         eventually("the kubelet serves /configz", || {
             reply = self.cluster.control_plane.run(&script);
@@ -130,14 +147,20 @@ impl Host {
     /// Zero if the kubelet is not running.
     #[track_caller]
     pub fn kubelet_pid(&self) -> u32 {
-        self.sh("systemctl show --value --property MainPID kubelet").parse().expect("a process ID")
+        self.sh("systemctl show --value --property MainPID kubelet")
+            .parse()
+            .expect("a process ID")
     }
 
     /// The running kubelet's arguments, as the kernel has them.
     #[track_caller]
     pub fn kubelet_args(&self) -> Vec<String> {
         let cmdline = self.read(&format!("/proc/{}/cmdline", self.kubelet_pid()));
-        cmdline.split_terminator('\0').skip(1).map(str::to_owned).collect()
+        cmdline
+            .split_terminator('\0')
+            .skip(1)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Asserts that `action` creates, changes and removes no file or directory.
@@ -157,10 +180,16 @@ impl Host {
     pub fn assert_no_trace_of(&self, token: &Token) {
         let secret = &token.secret;
         let places = "/etc /home /opt /root /run /tmp /usr/lib/systemd /usr/local/etc /var";
-        let files =
-            self.run(&format!("grep -rlsF -D skip --exclude-dir={{containerd,etcd}} {secret} {places}"));
-        assert!(files.code != Some(0) && files.stdout.is_empty(), "the token is on disk\n{files}");
-        self.run("journalctl --sync; journalctl --all --output export").succeeds().never_mentions(secret);
+        let files = self.run(&format!(
+            "grep -rlsF -D skip --exclude-dir={{containerd,etcd}} {secret} {places}"
+        ));
+        assert!(
+            files.code != Some(0) && files.stdout.is_empty(),
+            "the token is on disk\n{files}"
+        );
+        self.run("journalctl --sync; journalctl --all --output export")
+            .succeeds()
+            .never_mentions(secret);
     }
 
     /// Leaves out /run and what systemd, the runtime and a running kubelet keep for themselves.
@@ -178,18 +207,31 @@ pub fn lasting_taints(node: &Value) -> Vec<String> {
     let taints = node["spec"]["taints"].as_array().into_iter().flatten();
     let lasting = taints.filter(|taint| taint["key"] != "node.kubernetes.io/not-ready");
     lasting
-        .map(|taint| format!("{}={}:{}", text(&taint["key"]), text(&taint["value"]), text(&taint["effect"])))
+        .map(|taint| {
+            format!(
+                "{}={}:{}",
+                text(&taint["key"]),
+                text(&taint["value"]),
+                text(&taint["effect"])
+            )
+        })
         .collect()
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
         if thread::panicking() {
-            let journal = self.run("journalctl --no-hostname --lines 25 --unit kubelet --unit nodereg");
+            let journal =
+                self.run("journalctl --no-hostname --lines 25 --unit kubelet --unit nodereg");
             eprintln!("-- journal of {}\n{}", self.name, journal.stdout);
         }
         // Failures are left to the reaper: a panic here could hide the test's own.
-        let _ = Command::new("docker").args(["rm", "--force", "--volumes", &self.name]).output();
-        self.cluster.control_plane.run(&format!("timeout 10 kubectl delete node {} --wait=false", self.name));
+        let _ = Command::new("docker")
+            .args(["rm", "--force", "--volumes", &self.name])
+            .output();
+        self.cluster.control_plane.run(&format!(
+            "timeout 10 kubectl delete node {} --wait=false",
+            self.name
+        ));
     }
 }

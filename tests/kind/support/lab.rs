@@ -9,7 +9,8 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
 
 /// Starts the name of every container of this run, so that runs can coexist.
-static PREFIX: LazyLock<String> = LazyLock::new(|| format!("nodereg-{:06x}-", fastrand::u32(..1 << 24)));
+static PREFIX: LazyLock<String> =
+    LazyLock::new(|| format!("nodereg-{:06x}-", fastrand::u32(..1 << 24)));
 
 /// The reaper removes this run's containers once every copy of this pipe is closed. Unlike a
 /// destructor, that also happens for statics, and after Ctrl-C or SIGKILL.
@@ -17,7 +18,12 @@ static LIFELINE: LazyLock<PipeWriter> = LazyLock::new(|| {
     let (reader, writer) = pipe().expect("create a pipe");
     #[expect(clippy::zombie_processes, reason = "it has to outlive this process")]
     Command::new("sh")
-        .args(["-c", r#"read -r _; exec "$0/remove" "$1""#, SCRIPTS, &PREFIX])
+        .args([
+            "-c",
+            r#"read -r _; exec "$0/remove" "$1""#,
+            SCRIPTS,
+            &PREFIX,
+        ])
         .stdin(reader)
         .process_group(0) // out of Ctrl-C's reach
         .spawn()
@@ -42,7 +48,11 @@ pub fn binary() -> String {
 /// A name that no other host or cluster has, and that the reaper will find.
 pub fn unique_name(role: &str) -> String {
     static COUNT: AtomicU32 = AtomicU32::new(1);
-    format!("{}{}-{role}", *PREFIX, COUNT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "{}{}-{role}",
+        *PREFIX,
+        COUNT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 #[track_caller]
@@ -57,5 +67,9 @@ pub fn run(script: &str, args: &[&str]) {
         .process_group(0)
         .output()
         .expect("start a lab script");
-    assert!(output.status.success(), "{script} {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{script} {args:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

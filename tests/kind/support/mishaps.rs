@@ -9,7 +9,9 @@ pub const CURRENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 impl Host {
     /// Replaces the certificate, in place, with one for the same key that is valid between these times, as `date -d` reads them.
     pub fn redate_certificate(&self, start: &str, end: &str) {
-        let request = self.sh(&format!("openssl x509 -x509toreq -in {CURRENT} -signkey {CURRENT}"));
+        let request = self.sh(&format!(
+            "openssl x509 -x509toreq -in {CURRENT} -signkey {CURRENT}"
+        ));
         let (signer, directory) = (&self.cluster.control_plane, format!("/tmp/{}", self.name));
         signer.write(&format!("{directory}/request"), request);
         signer.write(
@@ -34,7 +36,8 @@ impl Host {
         self.sh("systemctl stop kubelet
             rm -rf /etc/kubernetes/{pki,kubelet.conf} /etc/nodereg/conf.d/zz-join.yaml /var/lib/nodereg/* \
                 /var/lib/kubelet/{pki,*.yaml,*.env,nodereg-managed}");
-        self.cluster.kubectl(&format!("delete node {} --ignore-not-found", self.name));
+        self.cluster
+            .kubectl(&format!("delete node {} --ignore-not-found", self.name));
     }
 
     /// Makes the API server seem to hang during `action`: this host's packets to it vanish.
@@ -52,7 +55,11 @@ impl Host {
             .args([version, "/usr/bin/kubelet"])
             .output()
             .unwrap();
-        assert!(binary.status.success(), "{}", String::from_utf8_lossy(&binary.stderr));
+        assert!(
+            binary.status.success(),
+            "{}",
+            String::from_utf8_lossy(&binary.stderr)
+        );
         self.write("/usr/bin/kubelet.new", binary.stdout);
         self.sh("chmod 755 /usr/bin/kubelet.new; mv /usr/bin/kubelet.new /usr/bin/kubelet");
     }
@@ -78,6 +85,8 @@ impl Host {
 
     #[track_caller]
     pub fn wait_healthy(&self) {
-        eventually("the kubelet is healthy", || self.run("curl -sf 127.0.0.1:10248/healthz").code == Some(0));
+        eventually("the kubelet is healthy", || {
+            self.run("curl -sf 127.0.0.1:10248/healthz").code == Some(0)
+        });
     }
 }

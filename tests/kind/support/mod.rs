@@ -57,7 +57,13 @@ pub fn agent_config(fields: &str) -> String {
 /// Removes the common indentation of `fields`, so that YAML can be indented with the test around it.
 fn document(api_version: &str, kind: &str, fields: &str) -> String {
     let lines = || fields.lines().filter(|line| !line.trim().is_empty());
-    let indent = lines().map(|line| line.len() - line.trim_start().len()).min().unwrap_or(0);
+    let indent = lines()
+        .map(|line| line.len() - line.trim_start().len())
+        .min()
+        .unwrap_or(0);
     let fields: Vec<_> = lines().map(|line| &line[indent..]).collect();
-    format!("---\napiVersion: {api_version}\nkind: {kind}\n{}\n", fields.join("\n"))
+    format!(
+        "---\napiVersion: {api_version}\nkind: {kind}\n{}\n",
+        fields.join("\n")
+    )
 }

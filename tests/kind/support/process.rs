@@ -37,14 +37,20 @@ impl Output {
     /// Asserts that stderr, where progress, warnings and errors go, holds `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "expected {text:?} on stderr\n{self}");
+        assert!(
+            self.stderr.contains(text),
+            "expected {text:?} on stderr\n{self}"
+        );
         self
     }
 
     /// Asserts that stdout, where results go, holds `text`.
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "expected {text:?} on stdout\n{self}");
+        assert!(
+            self.stdout.contains(text),
+            "expected {text:?} on stdout\n{self}"
+        );
         self
     }
 
@@ -59,7 +65,10 @@ impl Output {
 
     #[track_caller]
     pub fn within(self, limit: Duration) -> Self {
-        assert!(self.elapsed <= limit, "expected an end within {limit:?}\n{self}");
+        assert!(
+            self.elapsed <= limit,
+            "expected an end within {limit:?}\n{self}"
+        );
         self
     }
 
@@ -74,9 +83,18 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { command, code, stdout, stderr, elapsed } = self;
+        let Self {
+            command,
+            code,
+            stdout,
+            stderr,
+            elapsed,
+        } = self;
         let state = code.map_or("running".to_owned(), |code| format!("exit code {code}"));
-        write!(f, "$ {command}\n{state} after {elapsed:.1?}\n-- stdout\n{stdout}-- stderr\n{stderr}")
+        write!(
+            f,
+            "$ {command}\n{state} after {elapsed:.1?}\n-- stdout\n{stdout}-- stderr\n{stderr}"
+        )
     }
 }
 
@@ -96,21 +114,36 @@ pub struct Running {
 impl Running {
     pub(super) fn start(command: &mut Command, description: String, input: &[u8]) -> Self {
         let started = Instant::now();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = command.spawn().expect("start a command");
         let (sender, lines) = channel();
         forward(child.stdout.take().unwrap(), Line::Stdout, sender.clone());
         forward(child.stderr.take().unwrap(), Line::Stderr, sender);
         // A command that stops reading has failed, and its own output says why.
         let _ = child.stdin.take().unwrap().write_all(input);
-        Self { child, lines, started, output: Output { command: description, ..Output::default() } }
+        Self {
+            child,
+            lines,
+            started,
+            output: Output {
+                command: description,
+                ..Output::default()
+            },
+        }
     }
 
     /// Waits until stderr holds `text`, which must happen within `limit` of the command's start.
     #[track_caller]
     pub fn says_within(&mut self, limit: Duration, text: &str) -> &mut Self {
         self.says(text);
-        assert!(self.output.elapsed <= limit, "expected {text:?} within {limit:?}\n{}", self.output);
+        assert!(
+            self.output.elapsed <= limit,
+            "expected {text:?} within {limit:?}\n{}",
+            self.output
+        );
         self
     }
 
@@ -118,7 +151,11 @@ impl Running {
     #[track_caller]
     pub fn says(&mut self, text: &str) -> &mut Self {
         while !self.output.stderr.contains(text) {
-            assert!(self.read_line(), "it ended without saying {text:?}\n{}", self.output);
+            assert!(
+                self.read_line(),
+                "it ended without saying {text:?}\n{}",
+                self.output
+            );
         }
         self
     }
@@ -131,13 +168,20 @@ impl Running {
     pub fn finish(mut self) -> Output {
         while self.read_line() {}
         let status = self.child.wait().expect("wait for a command");
-        Output { code: Some(status.code().unwrap_or(-1)), elapsed: self.started.elapsed(), ..self.output }
+        Output {
+            code: Some(status.code().unwrap_or(-1)),
+            elapsed: self.started.elapsed(),
+            ..self.output
+        }
     }
 
     /// Returns false at the end of the output.
     #[track_caller]
     fn read_line(&mut self) -> bool {
-        match self.lines.recv_timeout(PATIENCE.saturating_sub(self.started.elapsed())) {
+        match self
+            .lines
+            .recv_timeout(PATIENCE.saturating_sub(self.started.elapsed()))
+        {
             Ok((time, line)) => {
                 self.output.elapsed = time - self.started;
                 match line {
@@ -147,12 +191,18 @@ impl Running {
                 true
             }
             Err(RecvTimeoutError::Disconnected) => false,
-            Err(RecvTimeoutError::Timeout) => panic!("still running after {PATIENCE:?}\n{}", self.output),
+            Err(RecvTimeoutError::Timeout) => {
+                panic!("still running after {PATIENCE:?}\n{}", self.output)
+            }
         }
     }
 }
 
-fn forward(stream: impl Read + Send + 'static, tag: fn(String) -> Line, to: Sender<(Instant, Line)>) {
+fn forward(
+    stream: impl Read + Send + 'static,
+    tag: fn(String) -> Line,
+    to: Sender<(Instant, Line)>,
+) {
     thread::spawn(move || {
         for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
             let text = format!("{}\n", String::from_utf8_lossy(&line));

@@ -18,7 +18,11 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// `value` in so many cases of a hundred, and otherwise null.
 fn maybe(rng: &mut Rng, percent: u8, value: Value) -> Value {
-    if rng.u8(..100) < percent { value } else { Value::Null }
+    if rng.u8(..100) < percent {
+        value
+    } else {
+        Value::Null
+    }
 }
 
 fn without_nulls(value: Value) -> Value {
@@ -28,7 +32,11 @@ fn without_nulls(value: Value) -> Value {
             .filter(|(_, it)| !it.is_null())
             .map(|(key, it)| (key, without_nulls(it)))
             .collect(),
-        Value::Array(items) => items.into_iter().filter(|it| !it.is_null()).map(without_nulls).collect(),
+        Value::Array(items) => items
+            .into_iter()
+            .filter(|it| !it.is_null())
+            .map(without_nulls)
+            .collect(),
         other => other,
     }
 }
@@ -40,7 +48,10 @@ fn pod(name: &str, namespace: &str, labels: Value, mut spec: Value) -> Value {
 }
 
 fn random_node(rng: &mut Rng, case: &str, index: usize) -> Value {
-    let (zone, size) = (pick(rng, &["a", "b", "c", ""]), pick(rng, &["1", "5", "big"]));
+    let (zone, size) = (
+        pick(rng, &["a", "b", "c", ""]),
+        pick(rng, &["1", "5", "big"]),
+    );
     let labels = json!({
         format!("{case}/zone"): maybe(rng, 90, json!(zone)),
         format!("{case}/host"): index.to_string(),
@@ -48,7 +59,8 @@ fn random_node(rng: &mut Rng, case: &str, index: usize) -> Value {
     });
     let effect = pick(rng, &["NoSchedule", "NoExecute", "PreferNoSchedule"]);
     let taint = json!({"key": "team", "value": pick(rng, &["x", "y"]), "effect": effect});
-    let taints = json!([{"key": "case", "value": case, "effect": "NoSchedule"}, maybe(rng, 25, taint)]);
+    let taints =
+        json!([{"key": "case", "value": case, "effect": "NoSchedule"}, maybe(rng, 25, taint)]);
     let room = json!({"pods": "110", format!("example.com/slot{index}"): "1"});
     without_nulls(json!({
         "apiVersion": "v1", "kind": "Node",
@@ -60,10 +72,18 @@ fn random_node(rng: &mut Rng, case: &str, index: usize) -> Value {
 
 fn random_constraint(rng: &mut Rng, key: String) -> Value {
     let web = json!({"matchLabels": {"app": "web"}});
-    let expression =
-        |operator| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": ["db", "x"]}]});
-    let selector =
-        pick(rng, &[web.clone(), web.clone(), web, expression("NotIn"), expression("In"), json!({})]);
+    let expression = |operator| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": ["db", "x"]}]});
+    let selector = pick(
+        rng,
+        &[
+            web.clone(),
+            web.clone(),
+            web,
+            expression("NotIn"),
+            expression("In"),
+            json!({}),
+        ],
+    );
     let keys: &[&str] = match rng.u8(..20) {
         0 => &["app"],
         1 => &["rev", "rev"],
@@ -102,12 +122,23 @@ fn random_term(rng: &mut Rng, case: &str) -> Value {
 
 pub fn random_case(seed: u64) -> Case {
     let (rng, name) = (&mut Rng::with_seed(seed), format!("c{seed}"));
-    let nodes: Vec<Value> = (0..rng.usize(2..5)).map(|index| random_node(rng, &name, index)).collect();
+    let nodes: Vec<Value> = (0..rng.usize(2..5))
+        .map(|index| random_node(rng, &name, index))
+        .collect();
     let labels = |rng: &mut Rng| json!({"app": pick(rng, &["web", "web", "web", "web", "db"]), "rev": pick(rng, &[json!("1"), json!("1"), json!("2"), Value::Null])});
     let bound = (0..rng.usize(2..9)).map(|index| {
         let spec = json!({"nodeName": pick(rng, &nodes)["metadata"]["name"]});
-        let namespace = if rng.u8(..10) == 0 { "other" } else { "default" };
-        let mut pod = pod(&format!("{name}-bound-{index}"), namespace, labels(rng), spec);
+        let namespace = if rng.u8(..10) == 0 {
+            "other"
+        } else {
+            "default"
+        };
+        let mut pod = pod(
+            &format!("{name}-bound-{index}"),
+            namespace,
+            labels(rng),
+            spec,
+        );
         if rng.u8(..12) == 0 {
             pod["metadata"]["labels"]["leaving"] = "yes".into();
             pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
@@ -117,10 +148,23 @@ pub fn random_case(seed: u64) -> Case {
     let bound = bound.collect();
     let team = pick(
         rng,
-        &[json!({"key": "team", "value": "x"}), json!({"operator": "Exists", "effect": "NoExecute"})],
+        &[
+            json!({"key": "team", "value": "x"}),
+            json!({"operator": "Exists", "effect": "NoExecute"}),
+        ],
     );
-    let terms: Vec<Value> = (0..rng.usize(1..3)).map(|_| random_term(rng, &name)).collect();
-    let keys = pick(rng, &[&["zone"][..], &["host"], &["zone", "host"], &["host", "zone"]]);
+    let terms: Vec<Value> = (0..rng.usize(1..3))
+        .map(|_| random_term(rng, &name))
+        .collect();
+    let keys = pick(
+        rng,
+        &[
+            &["zone"][..],
+            &["host"],
+            &["zone", "host"],
+            &["host", "zone"],
+        ],
+    );
     let required = "requiredDuringSchedulingIgnoredDuringExecution";
     let spec = json!({
         "tolerations": [
@@ -137,7 +181,12 @@ pub fn random_case(seed: u64) -> Case {
         },
         "topologySpreadConstraints": Value::from_iter(keys.iter().map(|key| random_constraint(rng, format!("{name}/{key}")))),
     });
-    Case { candidate: pod(&name, "default", labels(rng), spec), name, nodes, bound }
+    Case {
+        candidate: pod(&name, "default", labels(rng), spec),
+        name,
+        nodes,
+        bound,
+    }
 }
 
 impl Case {

@@ -46,9 +46,16 @@ fn scheduler_counts(message: &str) -> BTreeMap<&'static str, usize> {
     let mut counts = BTreeMap::new();
     let (_, reasons) = message.split_once("available: ").expect(message);
     for reason in reasons.split(". ").next().unwrap().split(", ") {
-        let (_, word) = PHRASES.iter().find(|(phrase, _)| reason.contains(phrase)).expect(message);
-        *counts.entry(*word).or_default() +=
-            reason.split(' ').next().unwrap().parse::<usize>().expect(message);
+        let (_, word) = PHRASES
+            .iter()
+            .find(|(phrase, _)| reason.contains(phrase))
+            .expect(message);
+        *counts.entry(*word).or_default() += reason
+            .split(' ')
+            .next()
+            .unwrap()
+            .parse::<usize>()
+            .expect(message);
     }
     counts
 }
@@ -62,20 +69,33 @@ fn expected_counts<'a>(
     pinned: bool,
 ) -> BTreeMap<&'a str, usize> {
     let own = verdicts.iter().map(word).enumerate().map(|(node, word)| {
-        if node == index || ["cordon", "taint", "affinity"].contains(&word) { word } else { "other node" }
+        if node == index || ["cordon", "taint", "affinity"].contains(&word) {
+            word
+        } else {
+            "other node"
+        }
     });
-    let passes_cordon = case.candidate["spec"]["tolerations"].to_string().contains(CORDON);
-    let others = cases.iter().filter(|other| other.name != case.name).flat_map(|other| &other.nodes);
+    let passes_cordon = case.candidate["spec"]["tolerations"]
+        .to_string()
+        .contains(CORDON);
+    let others = cases
+        .iter()
+        .filter(|other| other.name != case.name)
+        .flat_map(|other| &other.nodes);
     // The last is the control plane.
-    let foreign = others.chain([&Value::Null]).map(|node| match node["spec"]["unschedulable"] == true {
-        _ if pinned => "affinity",
-        true if !passes_cordon => "cordon",
-        _ => "taint",
-    });
-    own.chain(foreign).fold(BTreeMap::new(), |mut counts, word| {
-        *counts.entry(word).or_default() += 1;
-        counts
-    })
+    let foreign =
+        others
+            .chain([&Value::Null])
+            .map(|node| match node["spec"]["unschedulable"] == true {
+                _ if pinned => "affinity",
+                true if !passes_cordon => "cordon",
+                _ => "taint",
+            });
+    own.chain(foreign)
+        .fold(BTreeMap::new(), |mut counts, word| {
+            *counts.entry(word).or_default() += 1;
+            counts
+        })
 }
 
 /// Returns the errors. kubectl creates one object at a time, so several run at once.
@@ -83,35 +103,68 @@ fn create(machine: &Container, objects: impl Iterator<Item = Value>) -> String {
     let objects: Vec<Value> = objects.collect();
     let start = |(index, part): (usize, &[Value])| {
         machine.write(&format!("/tmp/part{index}.json"), list(part.to_vec()));
-        machine.spawn(&format!("kubectl create --validate=false -f /tmp/part{index}.json"))
+        machine.spawn(&format!(
+            "kubectl create --validate=false -f /tmp/part{index}.json"
+        ))
     };
-    let running: Vec<_> = objects.chunks(objects.len().div_ceil(4)).enumerate().map(start).collect();
-    let errors: String = running.into_iter().map(|command| command.finish().stderr).collect();
-    errors.lines().filter(|line| !line.starts_with("Warning")).map(|line| format!("{line}\n")).collect()
+    let running: Vec<_> = objects
+        .chunks(objects.len().div_ceil(4))
+        .enumerate()
+        .map(start)
+        .collect();
+    let errors: String = running
+        .into_iter()
+        .map(|command| command.finish().stderr)
+        .collect();
+    errors
+        .lines()
+        .filter(|line| !line.starts_with("Warning"))
+        .map(|line| format!("{line}\n"))
+        .collect()
 }
 
 /// Creates every case, and returns the candidates that the API server took, once the scheduler has tried them.
 fn submit(cluster: &Cluster, cases: &[Case]) -> BTreeMap<String, Value> {
     let machine = &cluster.control_plane;
     // The controller manager would taint Nodes that have no kubelet, and evict their pods.
-    machine.sh("kubectl create namespace other; kubectl taint nodes --all case=none:NoSchedule
+    machine.sh(
+        "kubectl create namespace other; kubectl taint nodes --all case=none:NoSchedule
         until kubectl -n other get serviceaccount default; do sleep 0.2; done
-        rm /etc/kubernetes/manifests/kube-controller-manager.yaml");
-    eventually("the controller manager has stopped", || machine.sh("ss -Hltn sport = 10257").is_empty());
-    assert_eq!(create(machine, cases.iter().flat_map(|case| case.nodes.clone())), "");
-    assert_eq!(create(machine, cases.iter().flat_map(|case| case.bound.clone())), "");
+        rm /etc/kubernetes/manifests/kube-controller-manager.yaml",
+    );
+    eventually("the controller manager has stopped", || {
+        machine.sh("ss -Hltn sport = 10257").is_empty()
+    });
+    assert_eq!(
+        create(machine, cases.iter().flat_map(|case| case.nodes.clone())),
+        ""
+    );
+    assert_eq!(
+        create(machine, cases.iter().flat_map(|case| case.bound.clone())),
+        ""
+    );
     cluster.kubectl("delete pods -A -l leaving --wait=false");
-    let candidates =
-        cases.iter().flat_map(|case| (0..case.nodes.len()).map(|index| case.candidate_for(index)));
+    let candidates = cases
+        .iter()
+        .flat_map(|case| (0..case.nodes.len()).map(|index| case.candidate_for(index)));
     let refusals = create(machine, candidates);
-    assert!(refusals.lines().all(|line| line.contains("(Invalid)")), "{refusals}");
+    assert!(
+        refusals.lines().all(|line| line.contains("(Invalid)")),
+        "{refusals}"
+    );
     let mut pods = Vec::new();
     eventually("the scheduler has tried every candidate", || {
-        let raw = cluster.kubectl("get --raw '/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName='");
-        pods = serde_json::from_str::<Value>(&raw).unwrap()["items"].as_array().unwrap().clone();
+        let raw = cluster
+            .kubectl("get --raw '/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName='");
+        pods = serde_json::from_str::<Value>(&raw).unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .clone();
         pods.iter().all(|pod| scheduler_message(pod).is_some())
     });
-    pods.into_iter().map(|pod| (pod["metadata"]["name"].as_str().unwrap().to_owned(), pod)).collect()
+    pods.into_iter()
+        .map(|pod| (pod["metadata"]["name"].as_str().unwrap().to_owned(), pod))
+        .collect()
 }
 
 #[test]
@@ -123,38 +176,74 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
     let cases: Vec<Case> = (0..CASES).map(random_case).collect();
     let stored = submit(&cluster, &cases);
 
-    let dump =
-        |case: &Case| list([&case.nodes[..], &case.bound, std::slice::from_ref(&case.candidate)].concat());
-    let lines = cases.iter().map(|case| format!("{} {} {}\n", case.name, case.nodes.len(), dump(case)));
+    let dump = |case: &Case| {
+        list(
+            [
+                &case.nodes[..],
+                &case.bound,
+                std::slice::from_ref(&case.candidate),
+            ]
+            .concat(),
+        )
+    };
+    let lines = cases
+        .iter()
+        .map(|case| format!("{} {} {}\n", case.name, case.nodes.len(), dump(case)));
     machine.write("/tmp/cases", lines.collect::<String>());
     let printed = machine.sh(r#"while read -r name count dump; do for ((i = 0; i < count; i++)); do
         nodereg explain --node $name-$i -f - -o json --kubernetes-version 1.34.3 <<<"$dump"; done; done </tmp/cases"#);
-    let mut printed =
-        serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(|it| it.unwrap()[0].take());
+    let mut printed = serde_json::Deserializer::from_str(&printed)
+        .into_iter::<Value>()
+        .map(|it| it.unwrap()[0].take());
 
-    let (mut seen, mut scheduled, mut asked_live) = (BTreeMap::<String, usize>::new(), 0, BTreeSet::new());
+    let (mut seen, mut scheduled, mut asked_live) =
+        (BTreeMap::<String, usize>::new(), 0, BTreeSet::new());
     for case in &cases {
         let verdicts: Vec<Value> = printed.by_ref().take(case.nodes.len()).collect();
         scheduled += usize::from(word(&verdicts[0]) != "invalid");
         for (index, verdict) in verdicts.iter().enumerate() {
             let name = format!("{}-{index}", case.name);
             *seen.entry(word(verdict).to_owned()).or_default() += 1;
-            assert_eq!(stored.contains_key(&name), word(verdict) != "invalid", "{name}: {verdict}");
-            let Some(pod) = stored.get(&name) else { continue };
+            assert_eq!(
+                stored.contains_key(&name),
+                word(verdict) != "invalid",
+                "{name}: {verdict}"
+            );
+            let Some(pod) = stored.get(&name) else {
+                continue;
+            };
             let constraints = pod["spec"]["topologySpreadConstraints"].as_array().unwrap();
-            let selectors = Value::from_iter(constraints.iter().map(|it| it["labelSelector"].clone()));
+            let selectors =
+                Value::from_iter(constraints.iter().map(|it| it["labelSelector"].clone()));
             assert_eq!(verdict["spreadSelectors"], selectors, "{name}");
             let message = scheduler_message(pod).unwrap();
-            let expected =
-                expected_counts(&cases, case, &verdicts, index, message.contains("satisfy plugin"));
-            assert_eq!(scheduler_counts(message), expected, "{name}: {message}\n{verdict}\n{}", dump(case));
+            let expected = expected_counts(
+                &cases,
+                case,
+                &verdicts,
+                index,
+                message.contains("satisfy plugin"),
+            );
+            assert_eq!(
+                scheduler_counts(message),
+                expected,
+                "{name}: {message}\n{verdict}\n{}",
+                dump(case)
+            );
 
             // One of each outcome again: as stored, and as a file beside the live cluster.
             if asked_live.insert(word(verdict).to_owned()) {
-                let pending = machine.run(&format!("{LIVE} --node {name}")).succeeds().says("v1.34.3").json();
+                let pending = machine
+                    .run(&format!("{LIVE} --node {name}"))
+                    .succeeds()
+                    .says("v1.34.3")
+                    .json();
                 let pending = pending.as_array().unwrap();
                 assert_eq!(pending.len(), stored.len());
-                let found = pending.iter().find(|it| it["pod"] == format!("default/{name}")).unwrap();
+                let found = pending
+                    .iter()
+                    .find(|it| it["pod"] == format!("default/{name}"))
+                    .unwrap();
                 assert_eq!(word(found), word(verdict), "{name}");
                 machine.write("/tmp/pod.json", case.candidate.to_string());
                 let run = machine.run(&format!("{LIVE} --node {name} -f /tmp/pod.json"));
