@@ -4,8 +4,8 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::ErrorKind::{
     NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
 };
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -22,10 +22,24 @@ const TEMPORARY_PREFIX: &str = ".nodereg-tmp-";
 /// The file's text, or `None` if it does not exist.
 pub fn read(path: impl AsRef<Path>) -> Result<Option<String>> {
     let path = path.as_ref();
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+    let mut bytes = Vec::new();
+    match open_regular(path).and_then(|mut file| file.read_to_end(&mut bytes)) {
+        Ok(_) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
         Err(error) if error.kind() == NotFound => Ok(None),
         Err(error) => Err(error).context(format!("cannot read {}", path.display())),
+    }
+}
+
+/// Refuses a FIFO or a device, where a read could wait for ever.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path)?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("not a regular file"))
     }
 }
 
@@ -40,14 +54,27 @@ pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
         .ok()
 }
 
+/// `mode` is for a new file. One that exists keeps its owner and mode, since someone may have
+/// hardened it, but a private file never becomes readable by others.
 pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
-    replace(path.as_ref(), |temporary| {
+    let path = path.as_ref();
+    let existing = path.metadata().ok();
+    let mode = match &existing {
+        Some(existing) if mode == PRIVATE => existing.mode() & PRIVATE,
+        Some(existing) => existing.mode() & 0o777,
+        None => mode,
+    };
+    replace(path, |temporary| {
         let mut file = OpenOptions::new()
             .write(true)
             .create_new(true)
-            .mode(mode)
+            .mode(PRIVATE)
             .open(temporary)?;
         file.set_permissions(Permissions::from_mode(mode))?;
+        if let Some(existing) = existing {
+            // The daemon's sandbox forbids giving a file away, and the text matters more.
+            drop(fchown(&file, Some(existing.uid()), Some(existing.gid())));
+        }
         file.write_all(text.as_bytes())?;
         file.sync_all()
     })
@@ -226,5 +253,26 @@ mod tests {
                 .contains("taken")
         );
         assert!(files_under(root.path()).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_rewrite_keeps_a_hardened_mode() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::set_permissions(&file, Permissions::from_mode(0o640)).unwrap();
+        write(&file, "text", PUBLIC).unwrap();
+        assert_eq!(file.path().metadata().unwrap().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn a_fifo_is_refused_without_waiting() {
+        let root = tempfile::tempdir().unwrap();
+        let fifo = root.path().join("fifo");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert!(
+            read(&fifo)
+                .unwrap_err()
+                .message
+                .contains("not a regular file")
+        );
     }
 }
