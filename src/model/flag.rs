@@ -78,17 +78,24 @@ pub fn parse_words(words: &[String]) -> Vec<Flag> {
     let mut words = words.iter().peekable();
     let mut flags = Vec::new();
     while let Some(word) = words.next() {
-        flags.push(match word.split_once('=') {
-            Some((name, value)) => Flag::new(name, value),
-            None => Flag::new(
-                word,
+        let (name, value) = match word.split_once('=') {
+            Some(pair) => pair,
+            None => (
+                word.as_str(),
                 words
-                    .next_if(|next| !next.starts_with('-'))
+                    .next_if(|next| !is_flag(next))
                     .map_or("true", String::as_str),
             ),
-        });
+        };
+        flags.push(Flag::new(name, value));
     }
     flags
+}
+
+/// A negative number, as in `--oom-score-adj -999`, is a value.
+fn is_flag(word: &str) -> bool {
+    word.strip_prefix('-')
+        .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 pub fn values<'a>(flags: &'a [Flag], name: &str) -> impl Iterator<Item = &'a str> {
@@ -157,6 +164,15 @@ mod tests {
         assert_eq!(
             [removed("1.33.9"), removed("1.34.0-rc.0"), removed("1.50.0")],
             [None, Some(34), Some(34)]
+        );
+    }
+
+    #[test]
+    fn a_negative_number_is_a_value() {
+        let words = ["--oom-score-adj", "-999", "--v", "2"].map(String::from);
+        assert_eq!(
+            parse_words(&words),
+            [Flag::new("oom-score-adj", "-999"), Flag::new("v", "2")]
         );
     }
 }
