@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use k8s_openapi::api::core::v1::ConfigMap;
-use ring::hmac;
 
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::{Access, Trust};
@@ -63,12 +63,12 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
     let unverified =
         ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?).await?;
     let access = unverified.access()?;
-    let offered = access.ca().map_or(&[][..], |ca| &ca.pins);
+    let offered = access.require_ca()?;
     // The pin comes first: when it is wrong, waiting for a signature cannot help.
-    if !pins.is_empty() && !offered.iter().any(|pin| pins.contains(pin)) {
+    if !pins.is_empty() && !offered.matches_any(pins) {
         return Err(Error::cluster(format!(
             "the CA of {endpoint} has the hash {}, not {}",
-            join(offered, ", "),
+            join(&offered.pins, ", "),
             join(pins, ", ")
         ))
         .fix(format!(
@@ -82,8 +82,9 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
         );
         return Ok(access);
     }
-    let verified =
-        ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), access.trust.clone())?).await?;
+    // Whoever knows the token can sign a bundle that has their own CA beside the pinned one.
+    let pinned = Trust::Ca(offered.only(pins)?);
+    let verified = ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), pinned)?).await?;
     if verified.kubeconfig() != unverified.kubeconfig() {
         return Err(Error::cluster("cluster-info differs when it is fetched over verified TLS").fix(
             format!(

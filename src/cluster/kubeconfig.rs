@@ -88,6 +88,15 @@ impl Access {
         }
     }
 
+    pub fn require_ca(&self) -> Result<&CaBundle> {
+        self.ca().ok_or_else(|| {
+            Error::other(format!(
+                "the kubeconfig for {} names no CA",
+                self.server_url()
+            ))
+        })
+    }
+
     pub fn server_url(&self) -> String {
         self.server.to_string().trim_end_matches('/').to_owned()
     }

@@ -58,9 +58,10 @@ impl Mock {
             .unwrap()
             .signed_by(&key, &issuer)
             .unwrap();
-        #[expect(deprecated, reason = "ring is the provider that the client uses")]
-        let builder =
-            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+
+        let builder = ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
         let config = Arc::new(
             builder

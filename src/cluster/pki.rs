@@ -27,6 +27,33 @@ impl CaBundle {
         })
     }
 
+    /// The certificates that `pins` name, without any that someone has appended to them.
+    pub fn only(&self, pins: &[CaPin]) -> Result<Self> {
+        Self::of_certificates(
+            self.entries()
+                .filter(|(pin, _)| pins.contains(pin))
+                .map(|(_, der)| der),
+        )
+    }
+
+    /// This bundle, followed by the certificates of `other` that it lacks.
+    pub fn extended_by(&self, other: &Self) -> Result<Self> {
+        let new = other.entries().filter(|(pin, _)| !self.pins.contains(pin));
+        Self::of_certificates(self.entries().chain(new).map(|(_, der)| der))
+    }
+
+    pub fn of_certificates<'a>(certificates: impl Iterator<Item = &'a Vec<u8>>) -> Result<Self> {
+        let blocks: Vec<pem::Pem> = certificates
+            .map(|der| pem::Pem::new("CERTIFICATE", der.clone()))
+            .collect();
+        let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+        Self::parse(&pem::encode_many_config(&blocks, style))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&CaPin, &Vec<u8>)> {
+        self.pins.iter().zip(&self.certificates)
+    }
+
     pub fn certificates(&self) -> &[Vec<u8>] {
         &self.certificates
     }

@@ -147,3 +147,18 @@ async fn a_busy_or_hanging_server_is_retried() {
         "{error:?}"
     );
 }
+
+#[tokio::test]
+async fn a_ca_that_was_appended_to_the_pinned_one_vouches_for_nothing() {
+    let pinned = new_ca();
+    let mock = Mock::serve_with(|own| {
+        let padded = pinned.extended_by(own).unwrap();
+        [(); 2]
+            .map(|()| cluster_info("https://cp:1", &padded, SECRET))
+            .into()
+    });
+    assert_final_refusal(
+        discover_from(&mock, &pinned).await,
+        "invalid peer certificate",
+    );
+}
