@@ -5,12 +5,18 @@ MAKEFLAGS += --no-print-directory
 
 # Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
-# Kind tests at a time.
-THREADS ?= 3
+# This many kind tests run at a time. Most wait rather than compute, but the soak suite is busier.
+kind: THREADS ?= 5
+soak: THREADS ?= 3
 # How long each parser is fuzzed.
 FUZZ_SECONDS ?= 60
-# A second etcd member and API server need the whole of a small machine.
-ALONE = control_plane::
+
+# These select a suite. They match every module named soak, at any depth.
+kind: TOGETHER = --skip soak::
+soak: TOGETHER = soak::
+# These tests start control planes, which need the whole of a small machine. They run last, one by one.
+kind: ALONE = control_plane:: callers::own_cluster::
+soak: ALONE = callers::soak:: moves::soak::own_cluster::
 
 HAS_DOCKER = docker info >/dev/null 2>&1
 BINARY = $${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}
@@ -56,23 +62,20 @@ shipped:
 	@if [[ -z $${NODEREG_BIN:-} ]] && $(HAS_DOCKER); then packaging/lint; fi
 
 # The pipe stays open until the tests' reaper has removed their containers, so make waits for that.
-kind: images shipped
+kind soak: images shipped
 	@if $(HAS_DOCKER); then \
 		export NODEREG_BIN=$(BINARY); \
 		run() { cargo test --locked --test kind -- --ignored "$$@" | cat; }; \
 		if [[ -n '$(ONLY)' ]]; then \
 			run --test-threads=$(THREADS) $(ONLY); \
 		else \
-			run --test-threads=$(THREADS) $(addprefix --skip ,$(ALONE) soak::); \
+			run --test-threads=$(THREADS) $(TOGETHER) $(addprefix --skip ,$(ALONE)); \
 			run --test-threads=1 $(ALONE); \
 		fi; \
 	else \
 		printf '\n%s\n\n' '*** THE KIND TESTS DID NOT RUN: no Docker engine answers `docker info`. ***' >&2; \
 		[[ $${CI:-} != true ]]; \
 	fi
-
-soak:
-	$(MAKE) kind ONLY=soak::
 
 fuzz:
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)

@@ -25,6 +25,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The API server does not answer the credential of {{ $labels.instance }}"
+      - alert: NoderegKubeletDown
+        expr: nodereg_kubelet_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The kubelet on {{ $labels.instance }} is stopped or keeps exiting; see nodereg status"
       - alert: NoderegNodeDeleted
         expr: nodereg_node_registered == 0
         for: 5m

@@ -6,7 +6,7 @@ metadata:
 spec:
   group: nodereg.io
   scope: Cluster
-  names: {kind: NodeConfig, listKind: NodeConfigList, plural: nodeconfigs, singular: nodeconfig}
+  names: {kind: NodeConfig, plural: nodeconfigs, singular: nodeconfig}
   versions:
     - name: v1alpha1
       served: true
@@ -17,11 +17,9 @@ spec:
       schema:
         openAPIV3Schema:
           description: Settings that nodereg applies on every worker. There is one, named cluster, and it has no status.
+          title: NodeConfig
           type: object
           properties:
-            apiVersion: {type: string}
-            kind: {type: string}
-            metadata: {type: object}
             spec:
               type: object
               properties:
@@ -35,9 +33,9 @@ spec:
               message: the only NodeConfig is the one named cluster
             - rule: >-
                 [self, oldSelf].exists(o, has(o.spec) && has(o.spec.workerLatencyProfile) &&
-                  o.spec.workerLatencyProfile == 'MediumUpdateAverageReaction') ||
+                o.spec.workerLatencyProfile == 'MediumUpdateAverageReaction') ||
                 ![self, oldSelf].exists_one(o, has(o.spec) && has(o.spec.workerLatencyProfile) &&
-                  o.spec.workerLatencyProfile == 'LowUpdateSlowReaction')
+                o.spec.workerLatencyProfile == 'LowUpdateSlowReaction')
               message: >-
                 a jump between Default (or unset) and LowUpdateSlowReaction is prohibited:
                 go through MediumUpdateAverageReaction

@@ -1,5 +1,6 @@
 //! File access. A write is durable and atomic: a crash leaves the old file or the new one.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::ErrorKind::{
     NotFound, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
@@ -18,6 +19,21 @@ pub const PRIVATE: u32 = 0o600;
 
 /// Followed by the writer's process ID.
 const TEMPORARY_PREFIX: &str = ".nodereg-tmp-";
+
+/// Where the host's files are: `/`, or a temporary directory in a unit test.
+#[derive(Clone, Debug)]
+pub struct Root(pub PathBuf);
+
+impl Root {
+    pub fn of_this_host() -> Self {
+        Self("/".into())
+    }
+
+    pub fn of(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.0.join(path.strip_prefix("/").unwrap_or(path))
+    }
+}
 
 /// The file's text, or `None` if it does not exist.
 pub fn read(path: impl AsRef<Path>) -> Result<Option<String>> {
@@ -45,6 +61,33 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().exists()
+}
+
+/// Whether only root can have written `path` and all that is under it, or put it there. A file of
+/// root's under `/tmp` does not count, since anyone could have made that name lead to it.
+pub fn only_root_can_write(path: &Path) -> bool {
+    let is_roots = |metadata: &fs::Metadata| {
+        let is_shared = !metadata.is_symlink() && metadata.mode() & 0o022 != 0;
+        metadata.uid() == 0 && !is_shared
+    };
+    let mut waiting = vec![path.to_owned()];
+    waiting.extend(files_under(path).unwrap_or_default());
+    let mut seen = BTreeSet::new();
+    while let Some(path) = waiting.pop() {
+        for step in path
+            .ancestors()
+            .filter(|step| seen.insert(step.to_path_buf()))
+        {
+            if !step.metadata().is_ok_and(|target| is_roots(&target)) {
+                return false;
+            }
+            if !step.symlink_metadata().is_ok_and(|own| is_roots(&own)) {
+                return false;
+            }
+            waiting.extend(step.read_link().map(|target| parent(step).join(target)));
+        }
+    }
+    true
 }
 
 pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
@@ -151,6 +194,8 @@ pub fn files_under(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn replace(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    #[cfg(test)]
+    crash::before_a_write();
     let directory = parent(path);
     let temporary = directory.join(format!("{TEMPORARY_PREFIX}{}", std::process::id()));
     let steps = || {
@@ -223,6 +268,21 @@ fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
     }
 }
 
+/// Lets a test end a pass between any two writes, as a kill would.
+#[cfg(test)]
+pub mod crash {
+    thread_local! {
+        pub static WRITES_LEFT: std::cell::Cell<Option<usize>> = const { std::cell::Cell::new(None) };
+    }
+
+    pub fn before_a_write() {
+        match WRITES_LEFT.take() {
+            Some(0) => std::panic::resume_unwind(Box::new("killed")),
+            left => WRITES_LEFT.set(left.map(|left| left - 1)),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -274,5 +334,15 @@ mod tests {
                 .message
                 .contains("not a regular file")
         );
+    }
+
+    #[test]
+    fn nothing_under_a_shared_directory_is_roots_alone() {
+        let shared = tempfile::tempdir().unwrap();
+        fs::set_permissions(&shared, Permissions::from_mode(0o1777)).unwrap();
+        write(shared.path().join("file"), "", PRIVATE).unwrap();
+        assert!(!only_root_can_write(&shared.path().join("file")));
+        assert!(only_root_can_write(Path::new("/etc/passwd")));
+        assert!(!only_root_can_write(Path::new("/etc/no such file")));
     }
 }

@@ -1,8 +1,7 @@
 //! The one error type: a cause for people, a fix where one is known, and an exit code for scripts.
 
 use std::fmt::{self, Display};
-
-use crate::model::secret::redact;
+use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,6 +27,8 @@ pub struct Error {
     pub transient: bool,
     /// The HTTP status, when an API server answered.
     pub status: Option<u16>,
+    /// How long the server asked its clients to stay away.
+    pub retry_after: Option<Duration>,
     /// A write has failed.
     pub disk_fault: bool,
 }
@@ -40,6 +41,7 @@ impl Error {
             fix: None,
             transient: false,
             status: None,
+            retry_after: None,
             disk_fault: false,
         }
     }
@@ -117,6 +119,26 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .to_string()
 }
 
+/// Hides whatever looks like a bootstrap token. This is the last defence, for a token that was
+/// pasted into the wrong place.
+pub fn redact(text: &str) -> String {
+    let is_separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
+    let has_length =
+        |part: &str, length: usize| part.len() == length && part.chars().all(char::is_alphanumeric);
+    let hide = |piece: &str| {
+        let word = piece
+            .trim_end_matches(is_separator)
+            .trim_matches(['.', '-']);
+        match word.split_once('.') {
+            Some((id, secret)) if has_length(id, 6) && has_length(secret, 16) => {
+                piece.replace(secret, "<hidden>")
+            }
+            _ => piece.to_owned(),
+        }
+    };
+    text.split_inclusive(is_separator).map(hide).collect()
+}
+
 /// Things that are wrong but do not stop the work. Pure code collects them; callers decide who hears.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Warnings(Vec<String>);
@@ -155,5 +177,19 @@ mod tests {
                 .iter()
                 .eq((0..MAX_WARNINGS).map(|number| number.to_string()))
         );
+    }
+
+    #[test]
+    fn redacts_tokens_and_leaves_names() {
+        assert_eq!(
+            redact("bad 'abcdef.0123456789abcdef'."),
+            "bad 'abcdef.<hidden>'."
+        );
+        assert_eq!(
+            redact("token:abcdef.0123456789abcdef."),
+            "token:abcdef.<hidden>."
+        );
+        let name = "worker.abcdefghijklmnop.example.com é";
+        assert_eq!(redact(name), name);
     }
 }

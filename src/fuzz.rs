@@ -10,21 +10,23 @@ use crate::cluster::kubeconfig::Access;
 use crate::cluster::proxy::ProxySettings;
 use crate::cluster::settings::Settings;
 use crate::config::Config;
-use crate::error::Warnings;
-use crate::host::state::State;
+use crate::error::{Warnings, redact};
+use crate::explain::placement::{self, Rules};
 use crate::host::systemd::Unit;
-use crate::host::{Host, kubelet};
+use crate::host::{Host, kubelet_log};
 use crate::model::endpoint::{CriSocket, Endpoint};
 use crate::model::gates::Gates;
 use crate::model::name::NodeName;
-use crate::model::secret::{CaPin, Token, redact};
+use crate::model::secret::{CaPin, Token};
 use crate::model::spec::{Files, Patch, PatchKind};
 use crate::model::taint::Taint;
 use crate::model::version::Version;
 use crate::model::{envfile, label};
-use crate::placement::{self, Rules};
-use crate::render::{self, Fit, Unresolved};
-use crate::{plan, yaml};
+use crate::render::meaning::Meaning;
+use crate::render::remedy::{self, Leniency};
+use crate::render::{self, Unresolved, objection};
+use crate::state::State;
+use crate::yaml;
 
 /// Checks one text, and panics if that shows a fault.
 pub type Target = fn(&str);
@@ -55,19 +57,23 @@ fn configuration(text: &str) {
     assert_eq!(rendered(&again, Vec::new()), rendered(&config, Vec::new()));
 }
 
-/// Also checks that the files read back, and that a node which has them needs no change.
+/// Also checks that the files read back, and mean the same when written another way.
 fn rendered(config: &Config, patches: Vec<Patch>) -> Option<Files> {
     let (host, warnings) = (Host::sample("1.34.3"), &mut Warnings::default());
-    let spec = render::node_spec(config, patches, &host, None, Unresolved::Warn, warnings).ok()?;
-    let fit = Fit::new(&host, &spec.name).ok()?;
-    let base = render::base(&Settings::default(), &fit.kubelet);
-    let render::Rendered { files, flags, .. } =
-        render::render(&spec, &base, &fit, warnings).ok()?;
+    let mut spec = render::node_spec(config, &host, None, Unresolved::Warn, warnings).ok()?;
+    spec.patches = patches;
+    let meaning = Meaning::new(&host, &spec.name).ok()?;
+    let base = render::base(&Settings::default(), &meaning.kubelet);
+    let files = render::render(&spec, &base, &host, warnings).ok()?.files;
     let env = files.env.as_deref().expect("an env file");
-    assert_eq!((env.lines().count(), envfile::parse(env)), (1, flags));
-    yaml::to_json(files.config.as_deref().expect("a configuration"))
-        .expect("config.yaml is readable");
-    assert!(plan::Plan::new(&fit, Some(&files), &files, &files).is_empty());
+    assert!(env.lines().count() == 1 && files.flags().ends_with(&spec.args));
+    let config = files.config.as_deref().expect("a configuration");
+    yaml::to_json(config).expect("config.yaml is readable");
+    let commented = Files {
+        config: Some(format!("# A comment.\n{config}")),
+        ..files.clone()
+    };
+    assert!(!meaning.needs_restart(&files, &commented));
     Some(files)
 }
 
@@ -85,20 +91,28 @@ fn patches(text: &str) {
     }
 }
 
-/// The guard fits a file before each start of the kubelet, so a second fitting must change nothing.
+/// The guard mends a file until the kubelet accepts it, so each remedy must remove its cause.
 fn env_file(text: &str) {
     let flags = envfile::parse(text);
     assert_eq!(envfile::parse(&envfile::format(&flags)), flags);
-    let fit =
-        Fit::new(&Host::sample("1.36.0"), &"other".parse().expect("a name")).expect("a kubelet");
-    let fitted = fit.files(
-        &Files {
-            env: Some(text.into()),
-            ..Files::default()
-        },
-        &mut Warnings::default(),
-    );
-    assert_eq!(fit.files(&fitted, &mut Warnings::default()), fitted);
+    let kubelet = Host::sample("1.36.0").kubelet;
+    let objection_to =
+        |files: &Files| objection::by_tables(&kubelet.effective(files), kubelet.version().ok()?);
+    let files = Files {
+        env: Some(text.into()),
+        ..Files::default()
+    };
+    let Some(objection) = objection_to(&files) else {
+        return;
+    };
+    if let Ok((remedied, _)) = remedy::apply(
+        &files,
+        &objection,
+        &kubelet,
+        Leniency::Rescue { proved: &files },
+    ) {
+        assert_ne!(objection_to(&remedied), Some(objection));
+    }
 }
 
 fn any_yaml(text: &str) {
@@ -122,30 +136,37 @@ fn kubeconfig(text: &str) {
 }
 
 fn manifests(text: &str) {
-    let Ok(mut objects) = crate::reconcile::explain::files::parse(text) else {
+    let Ok(mut objects) = crate::explain::files::parse(text) else {
         return;
     };
     objects.drop_repeats();
     let Some(node) = objects.nodes.pop() else {
         return;
     };
-    let (pods, rules) = (
-        objects.unbound.len(),
-        Rules::new(&Version::newest(), &Gates::default()),
-    );
-    let verdicts = placement::judge(
-        objects.unbound,
-        &node,
-        &objects.nodes,
-        &objects.bound,
-        rules,
-    );
+    let rules = Rules::new(&Version::newest(), &Gates::default());
+    let fits = |node: &placement::Node, others: &[placement::Node]| {
+        let verdicts =
+            placement::judge(objects.unbound.clone(), node, others, &objects.bound, rules);
+        Vec::from_iter(verdicts.iter().map(|verdict| verdict.fits))
+    };
+    // The order of a dump decides nothing, and a cordon never lets in a pod that did not fit.
+    let open = fits(&node, &objects.nodes);
     assert_eq!(
-        verdicts
+        open,
+        fits(&node, &Vec::from_iter(objects.nodes.iter().rev().cloned()))
+    );
+    let cordoned = fits(
+        &placement::Node {
+            cordoned: true,
+            ..node
+        },
+        &objects.nodes,
+    );
+    assert!(
+        cordoned
             .iter()
-            .filter(|verdict| verdict.fits == verdict.reason.is_none())
-            .count(),
-        pods
+            .zip(open)
+            .all(|(cordoned, open)| open || !cordoned)
     );
 }
 
@@ -192,8 +213,8 @@ fn values(text: &str) {
     drop(ProxySettings::of(|_| Some(text.into())).proxy_for(&target));
     drop((
         redact(text),
-        kubelet::fatal_line(text),
-        Unit::parse(text, SystemTime::UNIX_EPOCH),
+        kubelet_log::announced_exit(text),
+        Unit::parse(text, SystemTime::UNIX_EPOCH, std::time::Duration::ZERO),
     ));
 }
 

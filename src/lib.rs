@@ -13,25 +13,28 @@
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
+#[cfg(test)]
+mod layers;
+
 mod cli;
 
+mod commands;
 mod daemon;
 
-mod reconcile;
+mod pass;
 
-mod apply;
 mod bootstrap;
-mod node;
+mod explain;
 
-mod plan;
-
-mod placement;
 mod preflight;
 mod render;
 
 mod cluster;
 mod config;
 mod host;
+mod state;
+
+mod api;
 
 mod disk;
 mod error;

@@ -40,6 +40,8 @@ if [ "$1" -eq 0 ] && command -v systemctl >/dev/null; then
   systemctl --no-reload disable nodereg.service || :
   if [ -d /run/systemd/system ]; then
     systemctl stop nodereg.service || :
+    # A half-made change is undone now, because no guard will be there to do it.
+    nodereg guard || :
   fi
 fi
 

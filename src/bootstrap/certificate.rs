@@ -6,6 +6,8 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestSpec,
 };
+use kube::ResourceExt;
+use kube::api::PostParams;
 use kube::core::ObjectMeta;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use secrecy::SecretString;
@@ -15,7 +17,6 @@ use crate::cluster::{Api, Watch, retry};
 use crate::error::{Context, Error, Result};
 use crate::model::name::NodeName;
 
-const COLLECTION: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 /// Approval and signing are automatic, and take milliseconds.
 const PROMPT: Duration = Duration::from_secs(2);
 
@@ -28,8 +29,10 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
         let (request, watch) = match &mut filed {
             Some(filed) => filed,
             vacant => {
-                let request = api.create(COLLECTION, &wanted).await?;
-                let watch = Watch::after(api, COLLECTION, &request.metadata);
+                let request = api
+                    .call(api.all().create(&PostParams::default(), &wanted))
+                    .await?;
+                let watch = Watch::new(api, &request.name_any());
                 vacant.insert((request, watch))
             }
         };
@@ -45,6 +48,11 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
     })
     .await?;
     Ok(format!("{}\n{}", certificate.trim_end(), key.serialize_pem()).into())
+}
+
+/// Whether someone has denied the request, so that filing another would only pester them.
+pub fn was_denied(error: &Error) -> bool {
+    error.status.is_none() && error.message.contains(" is Denied: ")
 }
 
 /// Exactly this subject, signer and usages: any other request is not approved automatically.
@@ -146,7 +154,7 @@ mod tests {
         )
         .await;
         assert!(
-            !error.transient && error.message.contains("not on the list"),
+            !error.transient && was_denied(&error) && error.message.contains("not on the list"),
             "{error}"
         );
     }
@@ -156,6 +164,7 @@ mod tests {
         let error = answered(json!([]), Reply::Quiet).await;
         assert!(
             error.transient
+                && !was_denied(&error)
                 && error
                     .to_string()
                     .contains("kubectl certificate approve csr-1"),

@@ -7,10 +7,12 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
-use crate::cluster::pki::{CaBundle, ClientCertificate};
-use crate::disk;
+use crate::cluster::pki::{CaBundle, Certificate};
+use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::model::paths;
+use crate::state::State;
+use crate::yaml;
 
 /// It must be a link: the kubelet cannot store a renewed certificate over a regular file.
 pub const CURRENT: &str = "kubelet-client-current.pem";
@@ -20,7 +22,7 @@ const RECOVERY: &str = "run `nodereg join` with a fresh token from `kubeadm toke
 #[derive(Clone, Debug)]
 pub struct Credential {
     pub access: Access,
-    pub certificate: ClientCertificate,
+    pub certificate: Certificate,
 }
 
 /// A control plane's admin.conf. A node's own credential may set neither a role label nor a later taint.
@@ -33,11 +35,22 @@ pub fn admin() -> Result<Api> {
 }
 
 impl Credential {
-    /// Reads kubelet.conf and its certificate, expired or not.
-    pub fn load() -> Result<Self> {
+    /// Reads kubelet.conf and its certificate, expired or not. The state's copy stands in for a
+    /// missing file.
+    pub fn load(root: &Root, state: Option<&State>) -> Result<Self> {
+        let path = root.of(paths::KUBECONFIG);
+        let copy = state.and_then(|state| state.cluster_files.as_ref()?.kubeconfig.as_deref());
         let load = || {
-            let access = Access::load(paths::KUBECONFIG)?
-                .ok_or_else(|| Error::other(format!("{} does not exist", paths::KUBECONFIG)))?;
+            let access = match (Access::load(&path)?, copy) {
+                (Some(access), _) => access,
+                (None, Some(copy)) => Access::parse(copy, path.parent().unwrap_or(&path))?,
+                (None, None) => {
+                    return Err(Error::other(format!(
+                        "{} does not exist",
+                        paths::KUBECONFIG
+                    )));
+                }
+            };
             Ok(Self {
                 certificate: access.client_certificate()?,
                 access,
@@ -50,8 +63,8 @@ impl Credential {
         })
     }
 
-    pub fn load_unexpired() -> Result<Self> {
-        Self::load()?.unexpired()
+    pub fn of_this_host() -> Result<Self> {
+        Self::load(&Root::of_this_host(), None)
     }
 
     pub fn unexpired(self) -> Result<Self> {
@@ -65,20 +78,39 @@ impl Credential {
         Ok(self)
     }
 
-    /// Makes the kubelet talk to another API server of the same cluster.
-    pub fn point_at(self, server: &str) -> Result<()> {
-        let access = Access {
-            server: Access::anonymous(server, self.access.trust.clone())?.server,
-            ..self.access
+    /// The text of a kubelet.conf with this credential, at `server` and trusting `ca`.
+    pub fn kubelet_conf(&self, server: &str, ca: &CaBundle) -> Result<String> {
+        let refusal = |cause: &str| {
+            Error::check(format!(
+                "{} {cause}, so nodereg does not rewrite it",
+                paths::KUBECONFIG
+            ))
         };
-        let Some((ca, file)) = access.ca().zip(access.user.client_certificate.as_ref()) else {
-            return Ok(());
+        let fix = format!(
+            "set its client-certificate and client-key to {}/{CURRENT}",
+            paths::CERT_DIR
+        );
+        if self.access.embeds_a_secret() {
+            return Err(refusal("holds a secret")
+                .fix(format!("edit it by hand, or remove the secret and {fix}")));
+        }
+        let user = &self.access.user;
+        let (Some(certificate), Some(key)) = (&user.client_certificate, &user.client_key) else {
+            return Err(refusal("names no certificate file").fix(fix));
         };
-        disk::write(
-            paths::KUBECONFIG,
-            &access.to_kubelet_conf(ca, Path::new(file)),
-            disk::PRIVATE,
-        )
+        let text = self
+            .access
+            .clone()
+            .at(server)?
+            .to_kubelet_conf(ca, Path::new(certificate));
+        if key == certificate {
+            return Ok(text);
+        }
+        let mut config = yaml::to_json(&text)?;
+        if let Some(file) = config.pointer_mut("/users/0/user/client-key") {
+            *file = key.as_str().into();
+        }
+        Ok(yaml::to_string(&config))
     }
 
     /// kubelet.conf comes last, so that its presence means a whole credential.
@@ -100,6 +132,51 @@ impl Credential {
             &access.to_kubelet_conf(ca, &current),
             disk::PRIVATE,
         )?;
-        Self::load()
+        Self::of_this_host()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::mock::new_ca;
+
+    #[test]
+    fn kubelet_conf_moves_the_credential_unless_it_holds_a_secret() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = Root(directory.path().into());
+        assert!(
+            Credential::load(&root, None)
+                .unwrap_err()
+                .message
+                .contains("lost")
+        );
+
+        let (file, ca) = (root.of(CURRENT), new_ca());
+        disk::write(&file, &ca.pem, disk::PRIVATE).unwrap();
+        let old = Access::parse("clusters: [{cluster: {server: 'https://old'}}]", &root.0).unwrap();
+        disk::write(
+            root.of(paths::KUBECONFIG),
+            &old.to_kubelet_conf(&new_ca(), &file),
+            disk::PRIVATE,
+        )
+        .unwrap();
+        let mut credential = Credential::load(&root, None).unwrap();
+        credential.access.user.client_key = Some("/own.key".into());
+
+        let text = credential.kubelet_conf("https://new:6443", &ca).unwrap();
+        let moved = Access::parse(&text, &root.0).unwrap();
+        assert_eq!(
+            (moved.server_url().as_str(), moved.ca()),
+            ("https://new:6443", Some(&ca))
+        );
+        assert_eq!(moved.user.client_certificate.as_deref(), file.to_str());
+        assert_eq!(moved.user.client_key.as_deref(), Some("/own.key"));
+
+        credential.access.user.token = Some("sesame".into());
+        let error = credential
+            .kubelet_conf("https://new:6443", &ca)
+            .unwrap_err();
+        assert!(error.message.contains("holds a secret"));
     }
 }

@@ -1,5 +1,7 @@
 //! Finds the cluster, and establishes that it is the one that the user meant.
 
+mod download;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -10,23 +12,18 @@ use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::{Access, Trust};
+use crate::cluster::pki::CaBundle;
 use crate::config::{self, Discovery, DiscoveryFile};
 use crate::error::{Error, Kind, Result};
 use crate::model::endpoint::Endpoint;
 use crate::model::join;
 use crate::model::secret::{CaPin, NEW_TOKEN_FIX, Token};
 
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
-
 /// One attempt. The result has a CA, and a user that may ask for a node's certificate.
 pub async fn discover(discovery: &Discovery, token: Option<&Token>) -> Result<Access> {
     let bootstrap_token = discovery.tls_bootstrap_token.as_ref().or(token);
-    let no_token = || {
-        Error::config("there is no token")
-            .fix("give --token, or name a tokenFile in an AgentConfiguration")
-    };
     let access = match (&discovery.file, &discovery.endpoint) {
-        (Some(file), _) => by_file(file).await?,
+        (Some(file), _) => by_file(file, token.or(bootstrap_token)).await?,
         (None, Some(_))
             if discovery.pins.is_empty() && discovery.skip_ca_verification != Some(true) =>
         {
@@ -48,7 +45,8 @@ pub async fn discover(discovery: &Discovery, token: Option<&Token>) -> Result<Ac
 /// The CA that `discovery` leads to, learnt without a token. Good for telling clusters apart, not for trust.
 pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
     let access = match (&discovery.file, &discovery.endpoint) {
-        (Some(file), _) => by_file(file).await?,
+        (Some(DiscoveryFile::Remembered { ca: None, pins, .. }), _) => return Ok(pins.clone()),
+        (Some(file), _) => by_file(file, None).await?,
         (None, Some(endpoint)) if discovery.pins.is_empty() => {
             ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?)
                 .await?
@@ -57,6 +55,21 @@ pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
         (None, _) => return Ok(discovery.pins.clone()),
     };
     Ok(access.ca().map(|ca| ca.pins.clone()).unwrap_or_default())
+}
+
+/// The CA bundle that the cluster publishes now. `api` must verify the server, and have no user:
+/// kubeadm lets only anonymous users read cluster-info.
+pub async fn published_ca(api: &Api) -> Result<CaBundle> {
+    ClusterInfo::read(api)
+        .await?
+        .access()?
+        .require_ca()
+        .cloned()
+}
+
+fn no_token() -> Error {
+    Error::config("there is no token")
+        .fix("give --token, or name a tokenFile in an AgentConfiguration")
 }
 
 async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<Access> {
@@ -95,23 +108,39 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
     Ok(access)
 }
 
-async fn by_file(file: &DiscoveryFile) -> Result<Access> {
+async fn by_file(file: &DiscoveryFile, token: Option<&Token>) -> Result<Access> {
     let access = match file {
         DiscoveryFile::Path(path) => {
             Access::parse(&config::read_text(path)?, path.parent().unwrap_or(path))
                 .map_err(|error| error.at(path.display()))
         }
         DiscoveryFile::Url(url) => {
-            let origin = Api::new(&Access::anonymous(
-                &Endpoint::of_url(url).url(),
-                Trust::System,
-            )?)?;
-            let text = origin
-                .fetch(url.path_and_query().map_or("/", |path| path.as_str()))
-                .await?;
+            let text = download::fetch(url, &Trust::System).await?;
             config::decode(&text)
                 .and_then(|text| Access::parse(&text, Path::new("/")))
                 .map_err(|error| error.at(url.path()))
+        }
+        DiscoveryFile::Remembered {
+            path,
+            server,
+            ca: Some(ca),
+            ..
+        } => CaBundle::parse(ca)
+            .and_then(|ca| Access::anonymous(server, Trust::Ca(ca)))
+            .map_err(|error| error.at(format!("what was saved of {}", path.display()))),
+        DiscoveryFile::Remembered { path, pins, .. } if pins.is_empty() => {
+            Err(Error::config(format!(
+                "nothing that was saved of {} verifies the cluster",
+                path.display()
+            ))
+            .fix("give --discovery-file again"))
+        }
+        DiscoveryFile::Remembered { server, pins, .. } => {
+            let endpoint = Endpoint::of_url(&Access::anonymous(server, Trust::System)?.server);
+            // The file's server wins over the published one, as it did while the file was read.
+            return by_token(&endpoint, token.ok_or_else(no_token)?, pins)
+                .await?
+                .at(server);
         }
     };
     let access = access.map_err(|error| error.of_kind(Kind::Config))?;
@@ -132,13 +161,18 @@ struct ClusterInfo(BTreeMap<String, String>);
 impl ClusterInfo {
     /// Only anonymous users may read it.
     async fn fetch(access: &Access) -> Result<Self> {
+        Self::read(&Api::new(access)?).await
+    }
+
+    async fn read(api: &Api) -> Result<Self> {
         let fix = "check that `kubeadm init` has finished and that the API server allows anonymous requests";
         let unpublished = |error: Error| match error.status {
             Some(401 | 403 | 404) => error.fix(fix).transient(),
             _ => error,
         };
-        let map: ConfigMap = Api::new(access)?
-            .get(CLUSTER_INFO)
+        let maps = api.within::<ConfigMap>("kube-public");
+        let map = api
+            .call(maps.get("cluster-info"))
             .await
             .map_err(unpublished)?;
         Ok(Self(map.data.unwrap_or_default()))

@@ -57,6 +57,8 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// Text, with more columns where the result is a table
+    Wide,
 }
 
 #[derive(Subcommand)]
@@ -70,6 +72,9 @@ pub enum Command {
         /// Also wait until the Node is Ready
         #[arg(long)]
         wait_ready: bool,
+        /// Move a joined node to ENDPOINT, another address of the same cluster
+        #[arg(long)]
+        change_endpoint: bool,
     },
     /// Bring the node in line with its configuration; restart the kubelet if needed, and roll back on failure
     Apply {
@@ -104,7 +109,7 @@ pub enum Command {
     Run,
     /// Show the registration, the certificate's life, pending changes and drift
     Status,
-    /// Fit the kubelet's files to the installed kubelet; its unit runs this before each start
+    /// Leave out what the installed kubelet would exit on; its unit runs this before each start
     Guard,
     /// Run every check of a join, changing nothing; on a joined node, diagnose it
     Check {
@@ -119,7 +124,10 @@ pub enum Command {
         source: Source,
         #[command(flatten)]
         flags: JoinFlags,
-        /// The kubelet to render for [default: the installed one]
+        /// The kubelet binary to ask what it accepts [default: the installed one]
+        #[arg(long, value_name = "PATH", conflicts_with = "kubelet_version")]
+        kubelet: Option<PathBuf>,
+        /// Render for this version by nodereg's own tables, and ask no kubelet
         #[arg(long, value_name = "VERSION")]
         kubelet_version: Option<Version>,
     },
@@ -144,6 +152,8 @@ pub enum Command {
     },
     /// Say whether pods would be admitted on a node, and what to change if not
     Explain(super::explain::ExplainFlags),
+    /// List the cluster's nodes with what each reports, from an admin's kubeconfig
+    Nodes(super::nodes::NodesFlags),
     /// Write man pages and shell completions under a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },

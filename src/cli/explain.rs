@@ -9,10 +9,10 @@ use super::join_flags;
 use super::output::Printer;
 use crate::config::Config;
 use crate::error::Result;
+use crate::explain::placement::{NOT_JUDGED, Verdict};
+use crate::explain::{self, Explanation, Request, Target};
 use crate::model::join;
 use crate::model::version::Version;
-use crate::placement::{NOT_JUDGED, Verdict};
-use crate::reconcile::explain::{self, Explanation, Request, Target};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("target").args(["node", "config"]).required(true).multiple(true)))]

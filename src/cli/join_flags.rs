@@ -58,7 +58,7 @@ pub struct JoinFlags {
     /// Checks whose errors become warnings, or `all`
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     ignore_preflight_errors: Vec<String>,
-    /// For join: only `preflight` can be skipped
+    /// For join: phases of `kubeadm join` to skip, other than `kubelet-start`
     #[arg(long, value_name = "PHASES", value_delimiter = ',')]
     skip_phases: Option<Vec<String>>,
     /// For join: print what would change, and change nothing
@@ -107,10 +107,7 @@ impl JoinFlags {
         let absolute = |path: &str| std::path::absolute(path).map_err(Error::config);
         let gates = gates(&self.feature_gates)?;
         let phases = |phases: &Vec<String>| {
-            let named: Vec<&String> = phases.iter().filter(|phase| !phase.is_empty()).collect();
-            config::skips_preflight(&named)
-                .map(Option::unwrap_or_default)
-                .map_err(|error| error.at("--skip-phases"))
+            config::SkippedPhases::parse(phases).map_err(|error| error.at("--skip-phases"))
         };
         let control_plane = ControlPlane {
             advertise_address: self.apiserver_advertise_address,
@@ -140,7 +137,7 @@ impl JoinFlags {
             },
             control_plane: (self.control_plane == Some(true)).then(ControlPlane::default),
             control_plane_flags: control_plane,
-            skip_preflight: self.skip_phases.as_ref().map(phases).transpose()?,
+            skipped_phases: self.skip_phases.as_ref().map(phases).transpose()?,
             patches: parsed("--patches", self.patches.as_ref(), absolute)?,
             dry_run: self.dry_run,
             forced_worker: self.control_plane == Some(false),

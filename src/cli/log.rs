@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::model::secret::redact;
+use crate::error::redact;
 
 pub fn start(verbosity: u32, daemon: bool) {
     // Libraries stay out of the log: at any level they may show a request's headers.

@@ -1,10 +1,12 @@
 //! Arguments, output and exit codes. No other module prints.
 
 mod args;
+mod as_kubeadm;
 mod explain;
 mod generate;
 mod join_flags;
 mod log;
+mod nodes;
 mod output;
 mod profile;
 mod reset;
@@ -14,16 +16,28 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::commands::{self, adopt, apply, check, guard, inspect, join};
 use crate::config::Config;
 use crate::daemon;
 use crate::error::{Context, Error, Kind, Result};
-use crate::reconcile::{self, adopt, apply, check, guard, inspect, join};
+use crate::host::kubeadm::Kubeadm;
+use crate::host::system::{ThisHost, WhichKubelet};
 use args::{Cli, Command, Source};
+use as_kubeadm::Invocation;
 use output::Printer;
 
 /// Runs the command line of this process, and returns its exit code.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let args = match as_kubeadm::of(std::env::args_os().collect()) {
+        Invocation::Own(args) => args,
+        Invocation::HandOver(args) => {
+            log::start(0, false);
+            let error = Kubeadm::find().map_or_else(|error| error, |kubeadm| kubeadm.exec(&args));
+            tracing::error!("{error}");
+            return ExitCode::from(error.kind as u8);
+        }
+    };
+    let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(error) => return output::usage(&error),
     };
@@ -64,12 +78,15 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             source,
             flags,
             wait_ready,
+            change_endpoint,
         } => {
             let input = source.input(flags.to_config()?)?;
             let outcome = join::join(
                 &input,
+                &ThisHost::default(),
                 join::Options {
                     wait_ready,
+                    change_endpoint,
                     unattended: false,
                 },
             )
@@ -106,12 +123,12 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                     reset::confirm(preview)
                 }
             };
-            let outcome = reconcile::reset::reset(&installed()?, dry_run, confirm).await?;
+            let outcome = commands::reset::reset(&installed()?, dry_run, confirm).await?;
             printer.either(&outcome, || reset::describe(&outcome))?;
         }
         Command::Run => daemon::run(installed()?).await?,
         Command::Status => {
-            let status = reconcile::status::status(&installed()?).await?;
+            let status = commands::status::status(&installed()?, &ThisHost::default()).await?;
             printer.either(&status, || status::describe(&status))?;
         }
         Command::Guard => guard::guard().await?,
@@ -123,11 +140,15 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         Command::Render {
             source,
             flags,
+            kubelet,
             kubelet_version,
         } => {
-            printer.rendering(
-                &inspect::render(&source.input(flags.to_config()?)?, kubelet_version).await?,
-            )?;
+            let kubelet = kubelet
+                .map(WhichKubelet::At)
+                .or(kubelet_version.map(WhichKubelet::OfVersion))
+                .unwrap_or_default();
+            printer
+                .rendering(&inspect::render(&source.input(flags.to_config()?)?, kubelet).await?)?;
         }
         Command::Info {
             source,
@@ -139,11 +160,20 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             let mut flags = Config::default();
             flags.join.registration.args.extend(gates.to_flag());
             printer.document(
-                &inspect::info(&source.input(flags)?, kubelet_version, gates, cri_socket).await?,
+                &inspect::info(
+                    &source.input(flags)?,
+                    kubelet_version
+                        .map(WhichKubelet::OfVersion)
+                        .unwrap_or_default(),
+                    gates,
+                    cri_socket,
+                )
+                .await?,
             )?;
         }
         Command::Profile { name } => profile::print(&printer, name)?,
         Command::Explain(flags) => explain::run(flags, &printer).await?,
+        Command::Nodes(flags) => nodes::run(flags, &printer).await?,
         Command::Generate { directory } => generate::generate(&directory)?,
     }
     Ok(None)

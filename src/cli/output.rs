@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::args::Format;
 use super::log::harmless;
+use crate::api::Finding;
+use crate::commands::inspect::Rendering;
 use crate::error::{Context, Kind, Result};
 use crate::model::{join, paths};
-use crate::preflight::Finding;
-use crate::reconcile::Outcome;
-use crate::reconcile::inspect::Rendering;
+use crate::pass::Outcome;
 use crate::yaml;
 
 pub struct Printer(pub Format);
@@ -24,13 +24,13 @@ impl Printer {
             Format::Json => write(
                 &(serde_json::to_string_pretty(value).context("cannot encode the result")? + "\n"),
             ),
-            Format::Text => write(&harmless(&text())),
+            Format::Text | Format::Wide => write(&harmless(&text())),
         }
     }
 
     /// Prints what only people need. JSON has it as a field.
     pub fn text(&self, text: &str) -> Result<()> {
-        if self.0 == Format::Text {
+        if self.0 != Format::Json {
             write(&harmless(text))
         } else {
             Ok(())

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
+use crate::commands::reset::Reset;
 use crate::error::{Error, Result};
 use crate::model::join;
-use crate::reconcile::reset::Reset;
 
 fn subject(reset: &Reset) -> String {
     reset

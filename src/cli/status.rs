@@ -2,7 +2,7 @@
 
 use crate::config::RestartPolicy;
 use crate::model::join;
-use crate::reconcile::status::{NodeStatus, Status};
+use crate::pass::status::{NodeStatus, Status};
 
 pub fn describe(status: &Status) -> String {
     let problems = join(

@@ -5,9 +5,10 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::config::AuthInfo;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::pki::{CaBundle, ClientCertificate};
+use super::pki::{CaBundle, Certificate};
 use crate::error::{Error, Result};
 use crate::model::paths;
 use crate::model::secret::Token;
@@ -194,13 +195,53 @@ impl Access {
         })
     }
 
-    pub fn client_certificate(&self) -> Result<ClientCertificate> {
+    /// The user's certificates and key in PEM, if it has both.
+    pub fn client_pem(&self) -> Result<Option<(String, SecretString)>> {
+        let (user, root) = (&self.user, Path::new("/"));
+        let certificates = embedded_or_named(
+            user.client_certificate_data.as_deref(),
+            user.client_certificate.as_deref(),
+            root,
+        )?;
+        let key_data = user
+            .client_key_data
+            .as_ref()
+            .map(ExposeSecret::expose_secret);
+        let key = embedded_or_named(key_data, user.client_key.as_deref(), root)?;
+        Ok(certificates.zip(key.map(SecretString::from)))
+    }
+
+    /// The same user and trust, at another address of the cluster.
+    pub fn at(self, server: &str) -> Result<Self> {
+        Ok(Self {
+            server: Self::anonymous(server, Trust::System)?.server,
+            ..self
+        })
+    }
+
+    /// A kubeconfig that holds one can be neither copied into the state nor journalled.
+    pub fn embeds_a_secret(&self) -> bool {
+        let user = &self.user;
+        let has_proxy_password = self
+            .proxy_url
+            .as_ref()
+            .and_then(super::proxy::credentials)
+            .is_some();
+        user.client_key_data.is_some()
+            || user.token.is_some()
+            || user.password.is_some()
+            || user.exec.is_some()
+            || user.auth_provider.is_some()
+            || has_proxy_password
+    }
+
+    pub fn client_certificate(&self) -> Result<Certificate> {
         let (data, file) = (
             self.user.client_certificate_data.as_deref(),
             self.user.client_certificate.as_deref(),
         );
         let pem = embedded_or_named(data, file, Path::new("/"))?.unwrap_or_default();
-        ClientCertificate::parse(&pem).map_err(|error| error.at(file.unwrap_or(paths::KUBECONFIG)))
+        Certificate::parse(&pem).map_err(|error| error.at(file.unwrap_or(paths::KUBECONFIG)))
     }
 
     /// kubelet.conf as the kubelet itself writes it, for a key and certificate in one file.
@@ -229,8 +270,8 @@ fn embedded_or_named(
 ) -> Result<Option<String>> {
     if let Some(data) = data {
         let bytes = STANDARD.decode(data.split_whitespace().collect::<String>());
-        let bytes =
-            bytes.map_err(|_| Error::config("a certificate in the kubeconfig is not base64"))?;
+        let bytes = bytes
+            .map_err(|_| Error::config("a certificate or key in the kubeconfig is not base64"))?;
         return Ok(Some(String::from_utf8_lossy(&bytes).into_owned()));
     }
     let read = |path: &Path| {

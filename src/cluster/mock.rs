@@ -15,6 +15,8 @@ use crate::model::endpoint::Endpoint;
 
 pub enum Reply {
     Text(u16, String),
+    /// No body, and this one header.
+    Header(u16, String),
     /// A watch that opens, and then has no news.
     Quiet,
     Hang,
@@ -121,6 +123,10 @@ fn answer(
                 "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
             )
         }
+        Reply::Header(status, header) => write!(
+            stream.get_mut(),
+            "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n{header}\r\n\r\n"
+        ),
         Reply::Quiet => {
             write!(
                 stream.get_mut(),

@@ -1,19 +1,25 @@
 //! The API server: credentials, a client with a deadline on every call, retries and watches.
 
-mod api;
+mod client;
 pub mod kubeconfig;
-pub mod list;
 pub mod node_config;
+pub mod node_watch;
 pub mod nodes;
 pub mod pki;
+pub mod pods;
 pub mod proxy;
+pub mod register;
 mod retry;
 pub mod settings;
+mod snapshot;
+mod transport;
+pub mod user;
 mod watch;
 
 #[cfg(test)]
 pub mod mock;
 
-pub use api::{Api, Server};
+pub use client::{Api, Download, Server};
 pub use retry::{Backoff, retry, retry_if_busy};
+pub use snapshot::Snapshot;
 pub use watch::Watch;

@@ -1,16 +1,22 @@
-//! Where Node objects live, and how to read one.
+//! Fetching, patching and reading a Node.
 
-use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use std::net::IpAddr;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSystemInfo};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use serde_json::Value;
 
+use super::Api;
+use crate::error::Result;
 use crate::model::name::NodeName;
 use crate::model::spec::Identity;
 use crate::model::taint::{CONTROL_PLANE_ROLE, Taint};
+use crate::model::version::Version;
 
 const AWAITING_KUBELET: &str = "AwaitingKubelet";
-
-pub const COLLECTION: &str = "/api/v1/nodes";
 
 /// The labels that a kubelet gives every Node.
 pub const DEFAULT_LABELS: [&str; 5] = [
@@ -21,17 +27,72 @@ pub const DEFAULT_LABELS: [&str; 5] = [
     "beta.kubernetes.io/arch",
 ];
 
-pub fn path(name: &NodeName) -> String {
-    format!("{COLLECTION}/{name}")
+pub async fn find(api: &Api, name: &NodeName) -> Result<Option<Node>> {
+    api.find(api.all::<Node>().get(name.as_str())).await
+}
+
+pub async fn get(api: &Api, name: &NodeName) -> Result<Node> {
+    api.call(api.all::<Node>().get(name.as_str())).await
+}
+
+/// A Node is patched and never replaced: a newer server's fields would be lost.
+pub async fn patch(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
+    api.call(
+        api.all::<Node>()
+            .patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)),
+    )
+    .await
+}
+
+/// Conditions are merged by their type.
+pub async fn patch_status(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
+    api.call(api.all::<Node>().patch_status(
+        name.as_str(),
+        &PatchParams::default(),
+        &Patch::Strategic(patch),
+    ))
+    .await
+}
+
+/// When the kubelet last renewed its Lease, by this host's clock.
+pub async fn last_heartbeat(api: &Api, name: &NodeName) -> Result<Option<Timestamp>> {
+    let lease = api
+        .find(api.within::<Lease>("kube-node-lease").get(name.as_str()))
+        .await?;
+    Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0)))
+}
+
+pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
+    let addresses = node
+        .status
+        .iter()
+        .flat_map(|status| status.addresses.iter().flatten());
+    addresses
+        .filter(|it| it.type_ == "InternalIP")
+        .filter_map(|it| it.address.parse().ok())
+        .collect()
+}
+
+pub fn info(node: &Node) -> Option<&NodeSystemInfo> {
+    node.status.as_ref()?.node_info.as_ref()
+}
+
+pub fn kubelet_version(node: &Node) -> Option<Version> {
+    info(node)?.kubelet_version.parse().ok()
+}
+
+pub fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
+    node.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|condition| condition.type_ == kind)
 }
 
 /// `None` until a machine has reported.
 pub fn identity(node: &Node) -> Option<Identity> {
-    let info = node
-        .status
-        .as_ref()?
-        .node_info
-        .as_ref()
+    let info = info(node)
         .filter(|info| !info.kubelet_version.is_empty() || !info.machine_id.is_empty())?;
     Some(Identity {
         machine_id: info.machine_id.clone(),
@@ -45,12 +106,7 @@ pub fn shows_another_machine(node: &Node, machine: &Identity) -> bool {
 }
 
 pub fn readiness(node: &Node) -> Option<&NodeCondition> {
-    node.status
-        .as_ref()?
-        .conditions
-        .as_ref()?
-        .iter()
-        .find(|condition| condition.type_ == "Ready")
+    condition(node, "Ready")
 }
 
 pub fn is_ready(node: &Node) -> bool {

@@ -1,7 +1,9 @@
-//! Certificates: a cluster's CA bundle, and a node's client certificate.
+//! Certificates: a cluster's CA bundle, and a node's own certificates.
 
 use k8s_openapi::jiff::Timestamp;
+use std::net::IpAddr;
 use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::GeneralName;
 
 use crate::error::{Error, Result};
 use crate::model::name::NodeName;
@@ -65,14 +67,15 @@ impl CaBundle {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClientCertificate {
+pub struct Certificate {
     /// `None` unless the subject is a node.
     pub node: Option<NodeName>,
+    pub addresses: Vec<IpAddr>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
 
-impl ClientCertificate {
+impl Certificate {
     pub fn parse(pem: &str) -> Result<Self> {
         let certificates = certificates_in(pem)?;
         let certificate = decode(certificates.first().map_or(&[], Vec::as_slice))?;
@@ -85,6 +88,7 @@ impl ClientCertificate {
         };
         Ok(Self {
             node: user.and_then(|user| user.strip_prefix(NODE_USER_PREFIX)?.parse().ok()),
+            addresses: addresses_of(&certificate),
             not_before: time(certificate.validity().not_before),
             not_after: time(certificate.validity().not_after),
         })
@@ -100,6 +104,27 @@ impl ClientCertificate {
     pub fn has_expired(&self, now: Timestamp) -> bool {
         now >= self.not_after
     }
+}
+
+fn addresses_of(certificate: &X509Certificate<'_>) -> Vec<IpAddr> {
+    let Ok(Some(names)) = certificate.subject_alternative_name() else {
+        return Vec::new();
+    };
+    let address = |name: &GeneralName<'_>| {
+        let GeneralName::IPAddress(bytes) = *name else {
+            return None;
+        };
+        <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .ok()
+    };
+    names
+        .value
+        .general_names
+        .iter()
+        .filter_map(address)
+        .collect()
 }
 
 fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
 use crate::model::endpoint::Endpoint;
@@ -31,6 +32,10 @@ impl ProxySettings {
         }
     }
 
+    pub fn is_set(&self) -> bool {
+        !self.proxy.is_empty()
+    }
+
     pub fn proxy_for(&self, target: &Endpoint) -> Result<Option<http::Uri>> {
         let local = target.host == "localhost" || target.ip().is_some_and(|ip| ip.is_loopback());
         if self.proxy.is_empty()
@@ -50,6 +55,14 @@ impl ProxySettings {
             Error::config("HTTPS_PROXY is not a URL").fix("write it as http://host:port")
         })
     }
+}
+
+/// The user and password in a URL.
+pub fn credentials(url: &http::Uri) -> Option<(String, String)> {
+    let (both, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = both.split_once(':').unwrap_or((both, ""));
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decode(user), decode(password)))
 }
 
 fn exempts(entry: &str, target: &Endpoint) -> bool {

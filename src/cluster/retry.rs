@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use crate::error::{Error, Result};
 
 const ATTEMPTS_IF_BUSY: usize = 4;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 /// Pauses that double up to a limit. Each is drawn from its upper half, so that a fleet spreads out.
 #[derive(Clone, Debug)]
@@ -29,6 +30,16 @@ impl Backoff {
         let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next = self.limit.min(self.next * 2);
         pause
+    }
+
+    /// The next pause, or as long as the server has asked for if that is longer.
+    pub fn pause_after(&mut self, error: &Error) -> Duration {
+        self.pause().max(
+            error
+                .retry_after
+                .unwrap_or_default()
+                .min(LONGEST_RETRY_AFTER),
+        )
     }
 
     pub fn reset(&mut self) {
@@ -64,8 +75,8 @@ pub async fn retry<T>(
                 .round();
             tracing::warn!("{step}: {error}\n  trying again for up to {left}s");
         }
+        sleep_until(deadline.min(Instant::now() + backoff.pause_after(&error))).await;
         last = Some(error);
-        sleep_until(deadline.min(Instant::now() + backoff.pause())).await;
     }
     let error = last.unwrap_or_else(|| Error::cluster("no answer in time").transient());
     Err(error.at(format!("{step} failed for {patience:?}")))
@@ -78,10 +89,10 @@ pub async fn retry_if_busy<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Re
         match attempt().await {
             Err(error) if error.transient && error.status.is_some() => {
                 tracing::warn!("{}; trying again", error.message);
+                sleep(backoff.pause_after(&error)).await;
             }
             settled => return settled,
         }
-        sleep(backoff.pause()).await;
     }
     attempt().await
 }
@@ -144,5 +155,21 @@ mod tests {
             "{pauses:?}"
         );
         assert_ne!(pauses[4], pauses[5]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_asks_for_a_pause_gets_it() {
+        let (start, retry_after) = (Instant::now(), Some(Duration::from_secs(7)));
+        let busy = Error {
+            status: Some(429),
+            retry_after,
+            ..Error::cluster("busy").transient()
+        };
+        assert!(
+            retry_if_busy::<()>(async || Err(busy.clone()))
+                .await
+                .is_err()
+        );
+        assert_eq!(start.elapsed(), Duration::from_secs(21));
     }
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::Api;
 use crate::error::{Error, Kind, Result};
+use crate::model::version::Version;
 use crate::yaml;
 
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,17 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The version that the cluster has, or is being upgraded to.
+    pub fn version(&self) -> Option<Version> {
+        self.cluster["kubernetesVersion"].as_str()?.parse().ok()
+    }
+
+    pub fn control_plane_endpoint(&self) -> Option<&str> {
+        self.cluster["controlPlaneEndpoint"]
+            .as_str()
+            .filter(|text| !text.is_empty())
+    }
+
     pub async fn fetch(api: &Api) -> Result<Self> {
         let (cluster, kubelet) = tokio::try_join!(
             document(api, "kubeadm-config", "ClusterConfiguration"),
@@ -34,8 +46,8 @@ async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
             .transient(),
         _ => error,
     };
-    let map: ConfigMap = api
-        .get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}"))
+    let map = api
+        .call(api.within::<ConfigMap>("kube-system").get(name))
         .await
         .map_err(unpublished)?;
     let text = map.data.as_ref().and_then(|data| data.get(key));

@@ -6,15 +6,16 @@ use ipnet::IpNet;
 
 use super::field::{self, Field, Schema, invalid};
 use super::{Agent, DriftPolicy, NodeIpRule, RestartPolicy, kubelet_fields};
-use crate::error::Result;
+use crate::api::PREFIX;
+use crate::error::{Error, Result};
 use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
 
 pub const KIND: &str = "AgentConfiguration";
 pub const API_VERSION: &str = "nodereg.io/v1alpha1";
 
-/// nodereg keeps its own records on the Node under this prefix.
-const OWN_PREFIX: &str = "nodereg.io/";
+/// The API server allows 256 KiB on a Node, and other programs need their share.
+const MAX_ANNOTATION_BYTES: usize = 200 << 10;
 
 #[rustfmt::skip]
 pub const SCHEMA: Schema = &[
@@ -75,11 +76,28 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
     })
 }
 
+/// One patch carries labels and annotations, so annotations that are too large would block both.
+pub fn check_annotation_size(annotations: &Labels) -> Result<()> {
+    let total: usize = annotations
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
+    match annotations.iter().max_by_key(|(_, value)| value.len()) {
+        Some((largest, _)) if total > MAX_ANNOTATION_BYTES => Err(Error::config(format!(
+            "the annotations take {} KiB, and the limit is {} KiB; the largest is {largest}",
+            total.div_ceil(1024),
+            MAX_ANNOTATION_BYTES >> 10
+        ))
+        .fix("shorten or remove it")),
+        _ => Ok(()),
+    }
+}
+
 fn read_pairs(field: &Field<'_>, check: fn(&str, &str) -> Result<()>) -> Result<Labels> {
     let pair = |(key, value): (&str, Field<'_>)| {
-        if key.starts_with(OWN_PREFIX) {
+        if key.starts_with(PREFIX) {
             return Err(value.error(
-                format!("{OWN_PREFIX} is reserved for nodereg"),
+                format!("{PREFIX} is reserved for nodereg"),
                 "use a prefix of your own",
             ));
         }

@@ -1,17 +1,37 @@
 //! Reads `kubeletExtraArgs`, as a mapping or as a list, keeping the order in which they were written.
 
 use std::net::IpAddr;
+use std::path::Path;
 
 use super::Registration;
 use super::field::{Field, invalid};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, redact};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
-use crate::model::{label, split_list, taint};
+use crate::model::{envfile, label, paths, split_list, taint};
 use crate::yaml::Node;
 
-/// The kubelet would read other files than the ones that nodereg writes and `kubeadm upgrade` renews.
-const RESERVED: [&str; 3] = ["config", "kubeconfig", "bootstrap-kubeconfig"];
+/// With another path, the kubelet would not use the credentials that nodereg writes.
+const FIXED_PATHS: [(&str, &str); 2] = [
+    (flag::KUBECONFIG, paths::KUBECONFIG),
+    (flag::BOOTSTRAP_KUBECONFIG, paths::BOOTSTRAP_KUBECONFIG),
+];
+
+/// How a file writes the values of its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quoting {
+    /// Quotes and backslashes are removed, as systemd removes them under kubeadm.
+    AsKubeadm,
+    /// `adopt` saves the values that the kubelet already receives.
+    Literal,
+}
+
+/// Whether `wanted` is `applied` without the quotes that an earlier release passed on.
+pub fn is_quoting_correction(applied: &Flag, wanted: &Flag) -> bool {
+    applied.name == wanted.name
+        && applied.value != wanted.value
+        && envfile::unquote(&applied.value).as_ref() == Some(&wanted.value)
+}
 
 pub fn read(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> Result<()> {
     match field.node {
@@ -30,20 +50,38 @@ pub fn read(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> Re
             .try_for_each(|(name, value)| add(value, name, exact(value, name)?, into));
     }
     for item in field.items() {
+        let named = |error| naming_the_flag(error, &item);
         if item.node.text().is_some() {
-            let text = item.text()?;
+            let text = item.text().map_err(named)?;
             let (name, value) = text
                 .split_once('=')
                 .ok_or_else(|| item.locate(invalid(text, "{name: ..., value: ...}")))?;
             item.warn(format!("read as name {name} and its value"));
             add(&item, name, value, into)?;
         } else {
-            let section = item.section()?;
+            let section = item.section().map_err(named)?;
             let name = section.get("name").text()?;
-            add(&item, name, exact(&section.get("value"), name)?, into)?;
+            let value = exact(&section.get("value"), name).map_err(named)?;
+            add(&item, name, value, into)?;
         }
     }
     Ok(())
+}
+
+/// An index alone is hard to find in a list that a template wrote.
+fn naming_the_flag(error: Error, item: &Field<'_>) -> Error {
+    let name = match item.node {
+        Node::Map(entries) => entries
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case("name"))
+            .and_then(|(_, name)| name.text()),
+        other => other.text().and_then(|text| text.split('=').next()),
+    };
+    let Some(name) = name else {
+        return error;
+    };
+    let message = redact(&format!("{} (flag {})", error.message, name.escape_debug()));
+    Error { message, ..error }
 }
 
 fn exact<'a>(value: &Field<'a>, name: &str) -> Result<&'a str> {
@@ -53,15 +91,19 @@ fn exact<'a>(value: &Field<'a>, name: &str) -> Result<&'a str> {
             "the value of {name} is read as the text {text:?}; kubeadm needs it quoted"
         ));
     }
-    if ['"', '\'']
-        .iter()
-        .any(|quote| text.len() > 1 && text.starts_with(*quote) && text.ends_with(*quote))
-    {
-        value.warn(format!(
-            "the quotes inside the value of {name} reach the kubelet; a space needs none"
-        ));
-    }
     Ok(text)
+}
+
+fn unquoted(place: &Field<'_>, name: &str, value: &str) -> String {
+    if place.quoting() == Quoting::Literal {
+        return value.to_owned();
+    }
+    envfile::unquote(value).unwrap_or_else(|| {
+        place.warn(format!(
+            "the value of {name} is passed whole; under kubeadm its space, open quote or last backslash would break the kubelet's flags"
+        ));
+        value.to_owned()
+    })
 }
 
 fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registration) -> Result<()> {
@@ -82,7 +124,9 @@ fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registrati
     if name != written_name {
         place.warn(format!("{written_name:?} is read as {name}"));
     }
-    let flag = Flag::new(&name, value);
+    let flag = Flag::new(&name, unquoted(place, &name, value));
+    let value = flag.value.as_str();
+    check_path(place, &flag)?;
     let located = |error: Error| place.locate(error.at(&flag.name));
     match flag.name.as_str() {
         // These two are the node's name and socket under another spelling, and win as in kubeadm.
@@ -99,15 +143,28 @@ fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registrati
             &mut into.cri_socket,
             value.parse().map_err(located)?,
         ),
-        name if RESERVED.contains(&name) => {
-            return Err(place.error(
-                format!("--{name} would turn the kubelet away from the files that nodereg writes"),
-                "remove it; per-node kubelet settings go under `kubelet` in an AgentConfiguration",
-            ));
-        }
         _ => {
             check_value(&flag, into).map_err(located)?;
             into.args.push(flag);
+        }
+    }
+    Ok(())
+}
+
+fn check_path(place: &Field<'_>, flag: &Flag) -> Result<()> {
+    let given = Path::new(&flag.value);
+    if flag.name == flag::CONFIG && given != Path::new(paths::KUBELET_CONFIG) {
+        place.warn(format!(
+            "with {flag}, the kubelet does not read the settings that nodereg writes to {}",
+            paths::KUBELET_CONFIG
+        ));
+    }
+    for (name, path) in FIXED_PATHS {
+        if flag.name == name && given != Path::new(path) {
+            return Err(place.error(
+                format!("--{name} would turn the kubelet away from the files that nodereg writes"),
+                format!("remove it, or set it to {path}"),
+            ));
         }
     }
     Ok(())

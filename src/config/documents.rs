@@ -1,10 +1,10 @@
 //! Picks our two kinds of document out of a file.
 
 use std::cell::RefCell;
-use std::path::Path;
 
+use super::args::Quoting;
 use super::field::{self, Document, Field};
-use super::{Agent, Config, Join, agent, join, read_text};
+use super::{Agent, Config, Join, agent, join};
 use crate::error::{Result, Warnings};
 use crate::yaml::{self, Node};
 
@@ -15,11 +15,12 @@ pub struct Documents {
 }
 
 impl Documents {
-    pub fn read(path: &Path, warnings: &mut Warnings) -> Result<Self> {
-        Self::parse(&read_text(path)?, &path.display().to_string(), warnings)
-    }
-
-    pub fn parse(text: &str, file: &str, warnings: &mut Warnings) -> Result<Self> {
+    pub fn parse(
+        text: &str,
+        file: &str,
+        quoting: Quoting,
+        warnings: &mut Warnings,
+    ) -> Result<Self> {
         let mut yaml_warnings = Warnings::default();
         let nodes = yaml::documents(text, &mut yaml_warnings).map_err(|error| error.at(file))?;
         yaml_warnings
@@ -30,12 +31,14 @@ impl Documents {
         let as_join = Document {
             file,
             schema: join::SCHEMA,
+            quoting,
             stray: join::stray,
             warnings: &found,
         };
         let as_agent = Document {
             file,
             schema: agent::SCHEMA,
+            quoting,
             stray: agent::stray,
             warnings: &found,
         };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::args::Quoting;
 use crate::error::{Error, Result, Warnings};
 use crate::yaml::Node;
 
@@ -16,6 +17,7 @@ pub type Schema = &'static [(&'static str, &'static [&'static str])];
 pub struct Document<'a> {
     pub file: &'a str,
     pub schema: Schema,
+    pub quoting: Quoting,
     /// Judges a key that its section does not have.
     pub stray: fn(&Field<'_>, &str) -> Result<()>,
     pub warnings: &'a RefCell<Warnings>,
@@ -66,6 +68,10 @@ impl<'a> Field<'a> {
             path,
             node,
         }
+    }
+
+    pub fn quoting(&self) -> Quoting {
+        self.document.quoting
     }
 
     pub fn locate(&self, error: Error) -> Error {

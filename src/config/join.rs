@@ -6,7 +6,9 @@ use std::str::FromStr;
 use secrecy::SecretString;
 
 use super::field::{self, Field, Schema, Section, invalid};
-use super::{ControlPlane, Discovery, DiscoveryFile, Join, Registration, Timeout, args};
+use super::{
+    ControlPlane, Discovery, DiscoveryFile, Join, Registration, SkippedPhases, Timeout, args,
+};
 use crate::error::{Error, Result};
 use crate::model::flag;
 use crate::model::taint::{self, Taint};
@@ -94,12 +96,6 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
     let top = root.section()?;
     let list_shaped = is_v1beta4(&top.get("apiVersion"))?;
     let discovery = top.get("discovery").section()?;
-    let phases = top.get("skipPhases");
-    let phase_names = phases
-        .items()
-        .iter()
-        .map(Field::text)
-        .collect::<Result<Vec<_>>>()?;
     let control_plane = top.get("controlPlane");
     let mut join = Join {
         ca_cert_path: top.get("caCertPath").with(ca_cert_path)?,
@@ -108,7 +104,7 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
         control_plane: (!control_plane.is_empty())
             .then(|| read_control_plane(&control_plane))
             .transpose()?,
-        skip_preflight: skips_preflight(&phase_names).map_err(|error| phases.locate(error))?,
+        skipped_phases: read_phases(&top.get("skipPhases"))?,
         patches: top.get("patches").section()?.get("directory").path()?,
         dry_run: top.get("dryRun").boolean()?,
         ..Join::default()
@@ -286,16 +282,12 @@ pub fn certificate_key(text: &str) -> Result<SecretString> {
     )
 }
 
-pub fn skips_preflight(phases: &[impl AsRef<str>]) -> Result<Option<bool>> {
-    match phases
-        .iter()
-        .map(AsRef::as_ref)
-        .find(|phase| !phase.trim().eq_ignore_ascii_case("preflight"))
-    {
-        Some(phase) => Err(Error::config(format!(
-            "phase {phase:?} cannot be skipped; only preflight can"
-        ))
-        .fix("remove it: a join does only what is missing, so finished steps need no skipping")),
-        None => Ok((!phases.is_empty()).then_some(true)),
+fn read_phases(field: &Field<'_>) -> Result<Option<SkippedPhases>> {
+    let items = field.items();
+    if items.is_empty() {
+        return Ok(None);
     }
+    let names = items.iter().map(Field::text).collect::<Result<Vec<_>>>()?;
+    let phases = SkippedPhases::parse(&names).map_err(|error| field.locate(error))?;
+    Ok(Some(phases))
 }

@@ -24,7 +24,7 @@ enum Type {
 const FIELDS: &[(Type, &[&str])] = &[
     (Type::Text, &[
         "address", "cgroupDriver", "cgroupRoot", "clusterDomain", "configMapAndSecretChangeDetectionStrategy",
-        "containerLogMaxSize", "cpuManagerPolicy", "hairpinMode", "healthzBindAddress",
+        "containerLogMaxSize", "contentType", "cpuManagerPolicy", "hairpinMode", "healthzBindAddress",
         "imagePullCredentialsVerificationPolicy", "imageServiceEndpoint", "kubeReservedCgroup", "kubeletCgroups",
         "memoryManagerPolicy", "podCIDR", "podLogsDir", "providerID", "reservedSystemCPUs", "resolvConf",
         "showHiddenMetricsForVersion", "staticPodPath", "staticPodURL", "systemCgroups", "systemReservedCgroup",
@@ -77,7 +77,16 @@ pub fn is_known(key: &str) -> bool {
     lookup(key).is_some()
 }
 
-pub fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
+pub fn warning_for_unknown(name: &str) -> String {
+    let warning =
+        format!("{name} is not a kubelet field that nodereg knows, so it is passed on unchecked");
+    match field::closest(known_fields().map(|(known, _)| known), name) {
+        Some(known) => format!("{warning}; did you mean {known}?"),
+        None => warning,
+    }
+}
+
+pub(super) fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
     let mut settings = Map::new();
     for (key, value) in field.entries()? {
         match (key, lookup(key)) {
@@ -96,13 +105,7 @@ pub fn read(field: &Field<'_>) -> Result<Map<String, Value>> {
                 settings.insert(name.to_owned(), typed(&value, kind)?);
             }
             (_, None) => {
-                let hint = field::closest(known_fields().map(|(name, _)| name), key);
-                let hint = hint
-                    .map(|name| format!("; did you mean {name}?"))
-                    .unwrap_or_default();
-                value.warn(format!(
-                    "not a kubelet field that nodereg knows, so it is passed on unchecked{hint}"
-                ));
+                value.warn(warning_for_unknown(key));
                 settings.insert(key.to_owned(), value.node.to_json());
             }
         }

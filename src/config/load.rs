@@ -1,13 +1,15 @@
 //! Finds the configuration files, and merges them with the command line.
 
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 
+use super::args::Quoting;
 use super::documents::Documents;
-use super::{Config, Join, Timeout, agent, join};
+use super::memory::{self, JoinedNode, Memory};
+use super::text::{read_regular_text, read_text};
+use super::{Config, DiscoveryFile, Join, Timeout, agent, folders, join, patches};
 use crate::disk;
 use crate::error::{Error, Result, Warnings};
+use crate::model::endpoint::Endpoint;
 use crate::model::paths;
 
 /// Where the configuration comes from.
@@ -27,14 +29,6 @@ struct Given {
     warnings: Warnings,
 }
 
-/// Whether the `JoinConfiguration` that an earlier join saved still counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SavedJoin {
-    Keep,
-    /// The node has left that cluster: the saved document only stands in when no other cluster is named.
-    Fallback,
-}
-
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub config: Config,
@@ -42,7 +36,23 @@ pub struct Loaded {
     pub to_save: Option<String>,
     /// What `adopt` found belongs to a membership that has ended.
     forgets_adoption: bool,
+    /// The installed files that were read.
+    pub files: Vec<PathBuf>,
+    /// The endpoint that this run was given, if the joined node has another.
+    pub new_endpoint: Option<Endpoint>,
     pub warnings: Warnings,
+}
+
+impl Loaded {
+    /// The folders that held files.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let parents = self.files.iter().filter_map(|file| file.parent());
+        let mut folders: Vec<PathBuf> = parents
+            .filter_map(|folder| std::path::absolute(folder).ok())
+            .collect();
+        folders.dedup();
+        folders
+    }
 }
 
 impl Input {
@@ -59,6 +69,24 @@ impl Input {
         self.given.is_some()
     }
 
+    /// The same input without the endpoint of the flags and of `--config`.
+    pub fn without_endpoint(&self) -> Self {
+        let mut input = self.clone();
+        input.flags.join.discovery.endpoint = None;
+        if let Some(join) = input
+            .given
+            .as_mut()
+            .and_then(|given| given.documents.join.as_mut())
+        {
+            join.discovery.endpoint = None;
+        }
+        input
+    }
+
+    pub fn drop_in_folder(&self) -> PathBuf {
+        self.directory.join(folders::DROP_INS)
+    }
+
     pub fn adopted_path(&self) -> PathBuf {
         self.directory.join(paths::ADOPTED_CONFIG)
     }
@@ -71,8 +99,8 @@ impl Input {
             .iter()
             .filter(|path| **path != self.adopted_path())
         {
-            installed =
-                installed.overridden_by(Documents::read(path, &mut Warnings::default())?.into());
+            installed = installed
+                .overridden_by(self.read_installed(path, &mut Warnings::default())?.into());
         }
         derived
             .agent
@@ -82,8 +110,10 @@ impl Input {
             .agent
             .kubelet
             .retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
-        Ok(derived.to_text(
-            "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n",
+        Ok(derived.to_text_with(
+            "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n\
+             # Each value of kubeletExtraArgs in this file reaches the kubelet as it is, quotes included.\n",
+ Quoting::Literal,
         ))
     }
 
@@ -99,43 +129,58 @@ impl Input {
         Ok(())
     }
 
-    fn starts_afresh(&self, saved_join: SavedJoin) -> bool {
-        let given = self
+    /// What this run's `--config` and flags say, without the installed files.
+    fn given_join(&self) -> Join {
+        let of_file = self
             .given
-            .iter()
-            .filter_map(|given| given.documents.join.as_ref());
-        saved_join == SavedJoin::Fallback
-            && given
-                .chain([&self.flags.join])
-                .any(|join| join.discovery.names_a_cluster())
+            .as_ref()
+            .and_then(|given| given.documents.join.clone());
+        of_file
+            .unwrap_or_default()
+            .overridden_by(self.flags.join.clone())
+    }
+
+    fn starts_afresh(&self, memory: &Memory) -> bool {
+        matches!(memory, Memory::InNoCluster) && self.given_join().discovery.names_a_cluster()
     }
 
     pub fn installed_files(&self) -> Vec<PathBuf> {
-        installed_files(&self.directory, &mut Warnings::default()).unwrap_or_default()
+        folders::installed_files(&self.directory, &mut Warnings::default()).unwrap_or_default()
+    }
+
+    fn read_installed(&self, path: &Path, warnings: &mut Warnings) -> Result<Documents> {
+        let text = read_regular_text(path)?;
+        let quoting = quoting_of(path, &self.directory);
+        Documents::parse(&text, &path.display().to_string(), quoting, warnings)
     }
 
     pub fn saved_path(&self) -> PathBuf {
         self.directory.join(paths::SAVED_CONFIG)
     }
 
-    pub fn load(&self, saved_join: SavedJoin) -> Result<Loaded> {
+    pub fn load(&self, memory: &Memory) -> Result<Loaded> {
+        if let Memory::Joined(node) = memory {
+            folders::refuse_missing(&node.folders)?;
+        }
         let mut warnings = Warnings::default();
         let mut config = Config::default();
         let mut saved = Documents::default();
         let mut saved_before = Config::default();
-        let forgets_adoption = self.starts_afresh(saved_join);
-        for path in installed_files(&self.directory, &mut warnings)? {
-            if forgets_adoption && path == self.adopted_path() {
-                continue;
-            }
-            let mut documents = Documents::read(&path, &mut warnings)?;
-            if path == self.saved_path() {
+        let forgets_adoption = self.starts_afresh(memory);
+        let mut files = folders::installed_files(&self.directory, &mut warnings)?;
+        if forgets_adoption {
+            files.retain(|path| *path != self.adopted_path());
+        }
+        for path in &files {
+            let mut documents = self.read_installed(path, &mut warnings)?;
+            if *path == self.saved_path() {
                 saved_before = documents.clone().into();
-                documents = self.still_in_force(documents, saved_join, &mut warnings);
+                documents = self.still_in_force(documents, memory, &mut warnings);
                 saved = documents.clone();
             }
             config = config.overridden_by(documents.into());
         }
+        let new_endpoint = self.new_endpoint(&config.join, memory);
         let mut saved = Config::from(saved);
         if let Some(given) = &self.given {
             warnings.extend(&given.warnings);
@@ -144,22 +189,61 @@ impl Input {
                 saved = saved.overridden_by(given.documents.clone().into());
             }
         }
-        let config = config.overridden_by(self.flags.clone());
+        let mut config = config.overridden_by(self.flags.clone());
+        agent::check_annotation_size(&config.agent.annotations)?;
+        if let Memory::Joined(node) = memory {
+            self.read_again_or_remember(&mut config, node, &mut warnings)?;
+        } else if let Some(directory) = &config.join.patches {
+            config.patches = patches::load(directory, &mut warnings)?;
+        }
         warn_of_idle_fields(&config.join, &mut warnings);
         let text = saved.overridden_by(self.flags.clone()).to_saved_text();
         Ok(Loaded {
             config,
             to_save: (text != saved_before.to_saved_text()).then_some(text),
             forgets_adoption,
+            files,
+            new_endpoint,
             warnings,
         })
+    }
+
+    fn new_endpoint(&self, installed: &Join, memory: &Memory) -> Option<Endpoint> {
+        let Memory::Joined(node) = memory else {
+            return None;
+        };
+        let given = self.given_join().discovery.endpoint?;
+        let current = installed.discovery.endpoint.clone().or(node.endpoint())?;
+        if given == current { None } else { Some(given) }
+    }
+
+    /// Whoever runs the command vouches for the paths that they give, but not for stored ones.
+    fn read_again_or_remember(
+        &self,
+        config: &mut Config,
+        node: &JoinedNode,
+        warnings: &mut Warnings,
+    ) -> Result<()> {
+        let given = self.given_join();
+        let is_safe = |path: &Path| memory::is_safe_to_read_again(path, &self.directory);
+        if let Some(directory) = &config.join.patches {
+            let is_trusted = given.patches.is_some() || is_safe(directory);
+            config.patches = node.patches_of(directory, is_trusted, warnings)?;
+        }
+        if let Some(DiscoveryFile::Path(path)) = &config.join.discovery.file {
+            let is_trusted = given.discovery.file.is_some() || (path.is_file() && is_safe(path));
+            if !is_trusted {
+                config.join.discovery.file = Some(node.discovery_file(path));
+            }
+        }
+        Ok(())
     }
 
     /// What `--config` holds replaces its saved copy, so that a line removed from the file is gone.
     fn still_in_force(
         &self,
         mut saved: Documents,
-        saved_join: SavedJoin,
+        memory: &Memory,
         warnings: &mut Warnings,
     ) -> Documents {
         let given = self
@@ -171,7 +255,7 @@ impl Input {
         if given.is_some_and(|given| given.agent.is_some()) {
             saved.agent = None;
         }
-        if self.starts_afresh(saved_join) {
+        if self.starts_afresh(memory) {
             saved.join = None;
         }
         let Some((kept, given)) = saved.join.as_mut().zip(given_join) else {
@@ -212,7 +296,9 @@ impl Input {
 impl Given {
     fn read(file: &Path, directory: &Path) -> Result<Self> {
         let mut warnings = Warnings::default();
-        let documents = Documents::read(file, &mut warnings)?;
+        let (text, quoting) = (read_text(file)?, quoting_of(file, directory));
+        let documents =
+            Documents::parse(&text, &file.display().to_string(), quoting, &mut warnings)?;
         if documents.join.is_none() && documents.agent.is_none() {
             return Err(Error::config(format!(
                 "{}: holds no {} and no {}",
@@ -227,7 +313,8 @@ impl Given {
             )));
         }
         let canonical = file.canonicalize().ok();
-        let own_files = installed_files(directory, &mut Warnings::default())?;
+        let own_files =
+            folders::installed_files(directory, &mut Warnings::default()).unwrap_or_default();
         let installed = canonical.is_some()
             && own_files
                 .iter()
@@ -240,47 +327,12 @@ impl Given {
     }
 }
 
-/// `config.yaml`, then `conf.d/*.yaml` by name.
-fn installed_files(directory: &Path, warnings: &mut Warnings) -> Result<Vec<PathBuf>> {
-    let drop_ins = directory.join("conf.d");
-    let listing = std::fs::read_dir(&drop_ins)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = match listing {
-        Ok(files) => files,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        Err(error) => return Err(Error::config(error).at(drop_ins.display())),
-    };
-    files.sort();
-    files.splice(
-        0..0,
-        [directory.join("config.yaml"), directory.join("config.yml")],
-    );
-    files.retain(|file| {
-        let hidden = file
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let extension = file
-            .extension()
-            .and_then(|extension| extension.to_str())
-            .filter(|_| !hidden && file.is_file());
-        if extension == Some("yml") {
-            warnings.add(format!(
-                "{} is not read; rename it to end in .yaml",
-                file.display()
-            ));
-        }
-        let forbidden =
-            || File::open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-        if extension == Some("yaml") && !nix::unistd::geteuid().is_root() && forbidden() {
-            warnings.add(format!(
-                "{} is left out: only root may read it",
-                file.display()
-            ));
-            return false;
-        }
-        extension == Some("yaml")
-    });
-    Ok(files)
+fn quoting_of(file: &Path, directory: &Path) -> Quoting {
+    let adopted = directory.join(paths::ADOPTED_CONFIG);
+    match (file.canonicalize(), adopted.canonicalize()) {
+        (Ok(file), Ok(adopted)) if file == adopted => Quoting::Literal,
+        _ => Quoting::AsKubeadm,
+    }
 }
 
 /// Default dumps spell out every field, so only a value that someone chose is worth a warning.

@@ -4,10 +4,13 @@ mod agent;
 mod args;
 mod documents;
 mod field;
+mod folders;
 mod join;
-mod kubelet_fields;
+pub mod kubelet_fields;
 mod load;
+mod memory;
 pub mod patches;
+mod phases;
 mod save;
 mod text;
 mod token;
@@ -28,9 +31,13 @@ use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::profile::Profile;
 use crate::model::secret::{CaPin, Token};
+use crate::model::spec::Patch;
 use crate::model::taint::Taint;
-pub use join::{certificate_key, discovery_file, skips_preflight};
-pub use load::{Input, Loaded, SavedJoin};
+pub use args::is_quoting_correction;
+pub use join::{certificate_key, discovery_file};
+pub use load::{Input, Loaded};
+pub use memory::{JoinedNode, Memory};
+pub use phases::SkippedPhases;
 pub use text::{decode, read_text};
 
 /// One file, the command line, or several of those merged.
@@ -38,6 +45,8 @@ pub use text::{decode, read_text};
 pub struct Config {
     pub join: Join,
     pub agent: Agent,
+    /// What `join.patches` holds. Only `Input::load` fills it.
+    pub patches: Vec<Patch>,
     /// The token and `tokenFile` compete: the one from the higher layer is tried first.
     token_file_first: bool,
 }
@@ -53,7 +62,7 @@ pub struct Join {
     pub control_plane_flags: ControlPlane,
     /// `--control-plane=false`, which overrules a file.
     pub forced_worker: bool,
-    pub skip_preflight: Option<bool>,
+    pub skipped_phases: Option<SkippedPhases>,
     pub patches: Option<PathBuf>,
     pub dry_run: Option<bool>,
     pub timeouts: BTreeMap<Timeout, Duration>,
@@ -73,6 +82,13 @@ pub struct Discovery {
 pub enum DiscoveryFile {
     Path(PathBuf),
     Url(http::Uri),
+    /// A file that is gone or not safe to read again, and the cluster that it stood for.
+    Remembered {
+        path: PathBuf,
+        server: String,
+        ca: Option<String>,
+        pins: Vec<CaPin>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -180,6 +196,7 @@ impl Config {
             token_file_first: agent.token_file.is_some(),
             join,
             agent,
+            patches: Vec::new(),
         }
     }
 
@@ -191,6 +208,11 @@ impl Config {
         }
         Self {
             token_file_first: over.token_file_first || (self.token_file_first && !over_has_token),
+            patches: if over.join.patches.is_some() {
+                over.patches
+            } else {
+                self.patches
+            },
             join: self.join.overridden_by(over.join),
             agent: self.agent.overridden_by(over.agent),
         }
@@ -203,6 +225,12 @@ impl Join {
             .get(&which)
             .copied()
             .unwrap_or(which.default_duration())
+    }
+
+    pub fn skips(&self, phase: &str) -> bool {
+        self.skipped_phases
+            .as_ref()
+            .is_some_and(|skipped| skipped.covers(phase))
     }
 
     pub fn ca_cert_path(&self) -> PathBuf {
@@ -225,7 +253,7 @@ impl Join {
                 .map(|merged| merged.overridden_by(over.control_plane_flags.clone())),
             control_plane_flags: over.control_plane_flags,
             forced_worker: over.forced_worker,
-            skip_preflight: over.skip_preflight.or(self.skip_preflight),
+            skipped_phases: over.skipped_phases.or(self.skipped_phases),
             patches: over.patches.or(self.patches),
             dry_run: over.dry_run.or(self.dry_run),
             timeouts: self.timeouts,
@@ -318,3 +346,5 @@ fn merge_keeping_nulls(under: &mut Map<String, Value>, over: Map<String, Value>)
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tests_of_loading;

@@ -1,8 +1,9 @@
 //! Reads the kubelet's patches from a kubeadm patches directory.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use super::read_text;
+use super::text::read_regular_text;
 use crate::error::{Error, Result, Warnings};
 use crate::model::spec::{Patch, PatchKind};
 use crate::yaml;
@@ -29,6 +30,15 @@ pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
     let mut patches = Vec::new();
     for path in files {
         let file = path.display().to_string();
+        // kubeadm would wait for ever on a FIFO, also on one that is not for the kubelet.
+        if path
+            .metadata()
+            .is_ok_and(|found| found.file_type().is_fifo())
+        {
+            return Err(
+                Error::config(format!("{file} is a FIFO, not a regular file")).fix("remove it"),
+            );
+        }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = name
             .strip_suffix(".yaml")
@@ -37,7 +47,7 @@ pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
             _ if OTHER_TARGETS.iter().any(|target| name.starts_with(target)) => {}
             Some(stem) if stem.starts_with(TARGET) => {
                 let kind = kind_of(stem).map_err(|error| error.at(&file))?;
-                for node in yaml::documents(&read_text(&path)?, warnings)
+                for node in yaml::documents(&read_regular_text(&path)?, warnings)
                     .map_err(|error| error.at(&file))?
                 {
                     patches.push(Patch {

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::args::Quoting;
 use super::documents::Documents;
 use super::{Agent, Config, DiscoveryFile, Join, agent, join};
 use crate::error::Warnings;
+use crate::model::envfile;
+use crate::model::flag::Flag;
 use crate::yaml;
 
 const HEADER: &str = "\
@@ -17,7 +20,7 @@ const HEADER: &str = "\
 impl Config {
     /// Reads back what `to_text` wrote.
     pub fn from_saved_text(text: &str) -> Option<Self> {
-        Documents::parse(text, "", &mut Warnings::default())
+        Documents::parse(text, "", Quoting::AsKubeadm, &mut Warnings::default())
             .ok()
             .map(Self::from)
     }
@@ -28,8 +31,12 @@ impl Config {
 
     /// `header` is a YAML comment.
     pub fn to_text(&self, header: &str) -> String {
+        self.to_text_with(header, Quoting::AsKubeadm)
+    }
+
+    pub(super) fn to_text_with(&self, header: &str, quoting: Quoting) -> String {
         let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
-        let documents = [Some(self.join.to_document()), agent];
+        let documents = [Some(self.join.to_document_with(quoting)), agent];
         format!(
             "{header}{}",
             crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n")
@@ -40,9 +47,20 @@ impl Config {
 impl Join {
     /// A v1beta4 document without secrets, and without what is meant for one run only.
     pub fn to_document(&self) -> Value {
+        self.to_document_with(Quoting::AsKubeadm)
+    }
+
+    fn to_document_with(&self, quoting: Quoting) -> Value {
         let (discovery, registration) = (&self.discovery, &self.registration);
+        let written = |flag: &Flag| match quoting {
+            Quoting::AsKubeadm => Flag::new(&flag.name, envfile::quote_word(&flag.value)),
+            Quoting::Literal => flag.clone(),
+        };
+        let args: Vec<Flag> = registration.args.iter().map(written).collect();
         let file = discovery.file.as_ref().and_then(|file| match file {
-            DiscoveryFile::Path(path) => Some(path.display().to_string()),
+            DiscoveryFile::Path(path) | DiscoveryFile::Remembered { path, .. } => {
+                Some(path.display().to_string())
+            }
             // A password or a signed query is a secret.
             DiscoveryFile::Url(url) => {
                 Some(url.to_string()).filter(|url| !url.contains(['@', '?']))
@@ -68,7 +86,7 @@ impl Join {
                 "name": registration.name,
                 "criSocket": registration.cri_socket,
                 "taints": registration.taints.as_ref().map(|taints| Vec::from_iter(taints.iter().map(|taint| taint.to_api()))),
-                "kubeletExtraArgs": non_empty(&registration.args),
+                "kubeletExtraArgs": non_empty(&args),
                 "imagePullPolicy": registration.image_pull_policy,
                 "imagePullSerial": registration.image_pull_serial,
             },

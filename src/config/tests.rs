@@ -6,12 +6,14 @@ use serde_json::json;
 use super::*;
 use crate::error::{Result, Warnings};
 
-const JOIN: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n";
-const AGENT: &str = "apiVersion: nodereg.io/v1alpha1\nkind: AgentConfiguration\n";
+pub(super) const JOIN: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n";
+pub(super) const AGENT: &str = "apiVersion: nodereg.io/v1alpha1\nkind: AgentConfiguration\n";
 
 fn parse(text: &str) -> Result<(Config, String)> {
     let mut warnings = Warnings::default();
-    let config = documents::Documents::parse(text, "f.yaml", &mut warnings)?.into();
+    let config =
+        documents::Documents::parse(text, "f.yaml", args::Quoting::AsKubeadm, &mut warnings)?
+            .into();
     Ok((config, crate::model::join(warnings.iter(), "\n")))
 }
 
@@ -19,17 +21,17 @@ fn refusal(text: &str) -> String {
     parse(text).unwrap_err().to_string()
 }
 
-fn write(directory: &Path, name: &str, text: &str) -> PathBuf {
+pub(super) fn write(directory: &Path, name: &str, text: &str) -> PathBuf {
     let path = directory.join(name);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, text).unwrap();
     path
 }
 
-fn load(directory: &Path, file: Option<&Path>, saved_join: SavedJoin) -> Loaded {
+fn load(directory: &Path, file: Option<&Path>, memory: Memory) -> Loaded {
     Input::new(directory.into(), file, Config::default())
         .unwrap()
-        .load(saved_join)
+        .load(&memory)
         .unwrap()
 }
 
@@ -103,7 +105,7 @@ fn errors_name_the_file_the_field_and_the_fix() {
         ),
         (
             format!("{JOIN}skipPhases: [kubelet-start]"),
-            "only preflight",
+            "cannot be skipped",
         ),
         (
             format!("{JOIN}nodeRegistration: {{kubeletExtraArgs: {{node-ip: '1.1.1.1,2.2.2.2'}}}}"),
@@ -163,7 +165,7 @@ fn layers_merge_in_rising_precedence() {
         "elsewhere/given.yaml",
         &format!("{AGENT}labels: {{d: given}}"),
     );
-    let labels = load(root, Some(&given), SavedJoin::Keep)
+    let labels = load(root, Some(&given), Memory::Nothing)
         .config
         .agent
         .labels;
@@ -212,7 +214,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         "given",
         &format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}"),
     );
-    let config = load(root, Some(&given), SavedJoin::Keep).config;
+    let config = load(root, Some(&given), Memory::Nothing).config;
     assert!(config.join.registration.args.is_empty() && config.agent.labels.is_empty());
 
     let given = write(
@@ -221,7 +223,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"),
     );
     assert_eq!(
-        load(root, Some(&given), SavedJoin::Keep)
+        load(root, Some(&given), Memory::Nothing)
             .config
             .join
             .registration
@@ -230,7 +232,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         1
     );
     assert_eq!(
-        load(root, Some(&given), SavedJoin::Fallback)
+        load(root, Some(&given), Memory::InNoCluster)
             .config
             .join
             .registration
@@ -278,7 +280,7 @@ fn a_users_own_file_is_not_copied() {
         &format!("{AGENT}labels: {{a: b}}"),
     );
     assert_eq!(
-        load(directory.path(), Some(&own), SavedJoin::Keep).to_save,
+        load(directory.path(), Some(&own), Memory::Nothing).to_save,
         None
     );
 }
@@ -313,4 +315,76 @@ fn the_token_of_the_higher_layer_wins() {
         by_file.overridden_by(inline).token().unwrap().unwrap().id,
         "inline"
     );
+}
+
+fn with_args(list: &str) -> String {
+    format!("{JOIN}nodeRegistration: {{kubeletExtraArgs: {list}}}")
+}
+
+#[test]
+fn values_lose_their_quotes_as_under_kubeadm_and_survive_saving() {
+    for (written, received, is_whole) in [
+        (r#""a b""#, "a b", false),
+        (r"a\\b", r"a\b", false),
+        (r#"{"k":"v"}"#, "{k:v}", false),
+        ("''", "", false),
+        ("a b", "a b", true),
+        ("it's", "it's", true),
+        (r"a\", r"a\", true),
+    ] {
+        let list = json!([{"name": "x", "value": written}]).to_string();
+        let (config, warnings) = parse(&with_args(&list)).unwrap();
+        assert_eq!(config.join.registration.args, [Flag::new("x", received)]);
+        assert_eq!(warnings.contains("passed whole"), is_whole, "{written}");
+        let (again, warnings) = parse(&config.to_saved_text()).unwrap();
+        assert_eq!(again.join.registration.args, config.join.registration.args);
+        assert_eq!(warnings, "");
+    }
+}
+
+#[test]
+fn a_quoting_correction_only_removes_quotes() {
+    let applied = Flag::new("x", "'a'");
+    assert!(is_quoting_correction(&applied, &Flag::new("x", "a")));
+    for other in [Flag::new("x", "b"), Flag::new("y", "a"), applied.clone()] {
+        assert!(!is_quoting_correction(&applied, &other));
+    }
+}
+
+#[test]
+fn an_error_about_a_flag_names_it() {
+    for list in [
+        "[{name: max-pods, value: [1]}]",
+        "[{name: max-pods, value: \"a\\nb\"}]",
+        "[{name: max-pods, taints: x}]",
+        "[\"max-pods=a\\nb\"]",
+    ] {
+        assert!(refusal(&with_args(list)).contains("max-pods"), "{list}");
+    }
+}
+
+#[test]
+fn only_the_usual_kubeconfig_is_accepted_and_any_config() {
+    let usual = with_args("[{name: kubeconfig, value: /etc/kubernetes/kubelet.conf}]");
+    assert_eq!(parse(&usual).unwrap().1, "");
+    let (_, warnings) = parse(&with_args("[{name: config, value: /own}]")).unwrap();
+    assert!(warnings.contains("--config=/own"));
+    assert!(refusal(&with_args("[{name: kubeconfig, value: /own}]")).contains("--kubeconfig"));
+}
+
+#[test]
+fn a_skipped_phase_covers_its_sub_phases() {
+    let phases = "skipPhases: [Preflight, control-plane-prepare, control-plane-join/etcd]";
+    let join = parse(&format!("{JOIN}{phases}")).unwrap().0.join;
+    assert!(join.skips("preflight") && join.skips("control-plane-prepare/certs"));
+    assert!(join.skips("control-plane-join/etcd") && !join.skips("control-plane-join"));
+    assert_eq!(SkippedPhases::parse(&[""]), Ok(SkippedPhases::default()));
+    assert!(refusal(&format!("{JOIN}skipPhases: [prefligt]")).contains("did you mean preflight"));
+}
+
+#[test]
+fn an_unknown_kubelet_field_is_named_with_its_likely_meaning() {
+    assert!(kubelet_fields::is_known("contentType"));
+    let warning = kubelet_fields::warning_for_unknown("maxPod");
+    assert!(warning.starts_with("maxPod ") && warning.ends_with("maxPods?"));
 }

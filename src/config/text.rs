@@ -2,18 +2,29 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
+use super::folders;
+use crate::disk;
 use crate::error::{Error, Result};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Reads an input file of at most 1 MiB.
+/// Reads an input file of at most 1 MiB. It may be a pipe.
 pub fn read_text(path: &Path) -> Result<String> {
+    read_opened(File::open(path), path)
+}
+
+/// Reads a file that was found in a folder, where a pipe would have no writer and block for ever.
+pub fn read_regular_text(path: &Path) -> Result<String> {
+    folders::refuse_dangling_link(path)?;
+    read_opened(disk::open_regular(path), path)
+}
+
+fn read_opened(file: io::Result<File>, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(

@@ -1,9 +1,8 @@
-//! `/metrics` and `/healthz`. A scrape shows the last pass, and causes no work on the node.
+//! The page at `/metrics`. A scrape shows the last pass, and causes no work on the node.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use prometheus_client::encoding::text::encode;
@@ -11,18 +10,11 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::net::TcpListener;
 
-use super::Task;
+use super::{Task, server};
 use crate::error::{Context, Result};
-use crate::reconcile::status::{Phase, Status};
-
-const MAX_CLIENTS: usize = 16;
-const MAX_REQUEST_BYTES: u64 = 8192;
-const CLIENT_LIMIT: Duration = Duration::from_secs(5);
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use crate::pass::status::{Phase, Status};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
@@ -52,55 +44,19 @@ impl Metrics {
             // Lets the old task close its socket, which may have the same port.
             tokio::task::yield_now().await;
         }
-        if let Some(address) = address.filter(|_| self.listener.is_none()) {
+        if let Some(address) = address
+            && self.listener.is_none()
+        {
             let listener = TcpListener::bind(address)
                 .await
                 .context(format!("cannot listen on metricsAddress {address}"))?;
-            self.listener = Some((address, Task::spawn(accept(listener, self.page.clone()))));
+            self.listener = Some((
+                address,
+                Task::spawn(server::serve(listener, self.page.clone())),
+            ));
         }
         Ok(())
     }
-}
-
-async fn accept(listener: TcpListener, page: Rc<RefCell<String>>) {
-    let clients = std::sync::Arc::new(Semaphore::new(MAX_CLIENTS));
-    while let Ok(permit) = clients.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(CLIENT_LIMIT).await;
-            continue;
-        };
-        let page = page.clone();
-        tokio::task::spawn_local(async move {
-            drop((
-                tokio::time::timeout(CLIENT_LIMIT, answer(stream, &page)).await,
-                permit,
-            ))
-        });
-    }
-}
-
-async fn answer(mut stream: TcpStream, page: &RefCell<String>) -> std::io::Result<()> {
-    let mut lines = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines
-        .next_line()
-        .await?
-        .is_some_and(|header| !header.is_empty())
-    {}
-    let (status, kind, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
-        ["GET", "/metrics"] => ("200 OK", OPEN_METRICS, page.borrow().clone()),
-        ["GET", "/healthz"] => ("200 OK", "text/plain", "ok\n".to_owned()),
-        _ => (
-            "404 Not Found",
-            "text/plain",
-            "try /metrics or /healthz\n".to_owned(),
-        ),
-    };
-    let head = format!(
-        "HTTP/1.1 {status}\r\ncontent-type: {kind}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
-        body.len()
-    );
-    stream.write_all((head + &body).as_bytes()).await
 }
 
 type Labelled = Family<Vec<(&'static str, String)>, Gauge>;
@@ -120,6 +76,11 @@ fn page(status: &Status, counts: Counts) -> String {
             "api_reachable",
             "Whether the API server answers the node's credential",
             node.map(|node| node.reachable),
+        ),
+        (
+            "kubelet_healthy",
+            "Whether the kubelet runs and answers its health check",
+            node.map(|node| node.kubelet_healthy),
         ),
         (
             "node_registered",
@@ -195,7 +156,7 @@ fn page(status: &Status, counts: Counts) -> String {
         .set(1);
     for problem in &status.problems {
         problems
-            .get_or_create(&vec![("reason", problem.name.clone())])
+            .get_or_create(&vec![("reason", problem.name.to_string())])
             .inc();
     }
     if let Some(profile) = node.and_then(|node| node.latency_profile) {

@@ -2,11 +2,15 @@
 //!
 //! A trigger carries no data. Each pass reads everything again, so none can be missed or misread.
 
+mod configuration;
+mod contest;
+mod cycle;
 mod files;
 mod metrics;
-mod pass;
+mod server;
 mod session;
 mod spread;
+mod vitals;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -21,7 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::config::Input;
 use crate::error::{Context, Result};
-use pass::Daemon;
+use cycle::Daemon;
 
 /// The slow pass, for what no trigger announces.
 const PERIOD: Duration = Duration::from_mins(5);
@@ -29,6 +33,9 @@ const PERIOD: Duration = Duration::from_mins(5);
 const DEBOUNCE: Duration = Duration::from_millis(100);
 /// No pass has deadlines that add up to this, so the watchdog may take it for a hang.
 const HUNG: Duration = Duration::from_mins(30);
+
+/// The longest that a stop waits for the API server.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// A background task that ends with its owner.
 struct Task(JoinHandle<()>);
@@ -71,6 +78,7 @@ async fn serve(input: Input) -> Result<()> {
     tracing::info!("nodereg {} is running", env!("CARGO_PKG_VERSION"));
 
     let passes = async {
+        let mut is_reload = false;
         loop {
             busy_since.set(Some(Instant::now()));
             let pause = daemon
@@ -79,12 +87,18 @@ async fn serve(input: Input) -> Result<()> {
                 .unwrap_or(PERIOD)
                 .min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
             busy_since.set(None);
+            if is_reload && daemon.is_up_to_date() && !pause.is_zero() {
+                is_reload = false;
+                tracing::info!("finished the pass that a reload asked for");
+            }
             tokio::select! {
                 () = sleep(pause) => {}
                 () = wake.notified() => sleep(DEBOUNCE).await,
+                () = daemon.vitals_change() => {}
                 _ = hangup.recv() => {
                     tracing::info!("reloading the configuration");
                     daemon.reconnect();
+                    is_reload = true;
                 }
             }
         }
@@ -96,6 +110,7 @@ async fn serve(input: Input) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     notify(&[NotifyState::Stopping, NotifyState::Status("Stopped")]);
+    drop(tokio::time::timeout(FAREWELL, daemon.say_stopped()).await);
     Ok(())
 }
 

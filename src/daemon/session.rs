@@ -1,4 +1,4 @@
-//! Keeps a view of the cluster current through one credential, and rides out outages.
+//! Keeps a snapshot of the cluster current through one credential, and rides out outages.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,13 +11,16 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Task;
+use crate::api::CONDITION;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::node_config::NodeConfigWatch;
-use crate::cluster::{Api, Backoff, Watch, nodes};
+use crate::cluster::proxy::ProxySettings;
+use crate::cluster::{Api, Backoff, Snapshot, Watch, nodes};
 use crate::error::Result;
+use crate::host::system::{System, ThisHost};
 use crate::model::name::NodeName;
 use crate::model::profile::Published;
-use crate::reconcile::view::View;
+use crate::pass;
 
 /// A connection that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
@@ -29,32 +32,50 @@ const SPREAD_MILLISECONDS: std::ops::Range<u64> = 1_000..25_000;
 const UNINSTALLED_SECONDS: std::ops::Range<u64> = 70..85;
 
 /// `None` until the first attempt has an outcome.
-type Shared = Rc<RefCell<Option<Result<View>>>>;
+type Shared = Rc<RefCell<Option<Result<Snapshot>>>>;
 
 pub struct Session {
     /// A client never rereads its certificate, so a new credential needs a new session.
     fingerprint: String,
-    view: Shared,
-    node_config: Rc<RefCell<Published>>,
+    pub api: Api,
+    name: NodeName,
+    snapshot: Shared,
+    node_config: Rc<RefCell<Option<Result<Published>>>>,
     _followers: [Task; 2],
 }
 
 impl Session {
-    pub fn open(credential: &Credential, name: &NodeName, wake: Arc<Notify>) -> Result<Self> {
-        let view = Shared::default();
-        let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
+    pub async fn open(
+        credential: &Credential,
+        name: &NodeName,
+        system: &ThisHost,
+        wake: Arc<Notify>,
+    ) -> Result<Self> {
+        // Where the kubelet needs a proxy to reach the cluster, so does the daemon.
+        let mut proxies = ProxySettings::of_this_process();
+        if !proxies.is_set() {
+            let environment = system.host().await.kubelet.environment;
+            proxies = ProxySettings::of(|name| environment.get(name).cloned());
+        }
+        let snapshot = Shared::default();
+        let (api, node_config) = (
+            Api::through(&credential.access, &proxies)?,
+            Rc::new(RefCell::default()),
+        );
         let followers = [
             Task::spawn(follow_node(
                 api.clone(),
                 name.clone(),
-                view.clone(),
+                snapshot.clone(),
                 wake.clone(),
             )),
-            Task::spawn(follow_node_config(api, node_config.clone(), wake)),
+            Task::spawn(follow_node_config(api.clone(), node_config.clone(), wake)),
         ];
         Ok(Self {
             fingerprint: fingerprint(credential),
-            view,
+            api,
+            name: name.clone(),
+            snapshot,
             node_config,
             _followers: followers,
         })
@@ -64,11 +85,29 @@ impl Session {
         self.fingerprint == fingerprint(credential)
     }
 
-    pub fn view(&self) -> Option<Result<View>> {
-        Some(self.view.borrow().clone()?.map(|view| View {
-            node_config: self.node_config.borrow().clone(),
-            ..view
-        }))
+    /// `None` until both watches have had an answer.
+    pub fn snapshot(&self) -> Option<Result<Snapshot>> {
+        Some(match self.snapshot.borrow().clone()? {
+            Ok(snapshot) => Ok(Snapshot {
+                node_config: self.node_config.borrow().clone()?,
+                ..snapshot
+            }),
+            Err(error) => Err(error),
+        })
+    }
+
+    pub async fn say_stopped(&self) {
+        let Some(Ok(Snapshot {
+            node: Some(node), ..
+        })) = self.snapshot()
+        else {
+            return;
+        };
+        if !nodes::shows_another_machine(&node, &crate::host::machine::identity())
+            && let Err(error) = pass::say_daemon_stopped(&self.api, &self.name, &node).await
+        {
+            tracing::debug!("{error}");
+        }
     }
 }
 
@@ -108,10 +147,10 @@ impl Reconnection {
 }
 
 async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>) {
-    let publish = |view: Result<View>| {
-        let gist = gist(&view);
+    let publish = |snapshot: Result<Snapshot>| {
+        let gist = gist(&snapshot);
         if shared
-            .replace(Some(view))
+            .replace(Some(snapshot))
             .is_none_or(|old| self::gist(&old) != gist)
         {
             wake.notify_one();
@@ -119,23 +158,23 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
     };
     let mut reconnection = Reconnection::new();
     loop {
-        let mut watch = Watch::<Node>::new(&api, nodes::COLLECTION, name.as_str());
+        let mut watch = Watch::<Node>::new(&api, name.as_str());
         // An upgraded API server has dropped the watch, so asking once per connection is enough.
         match async { Ok((api.server().await?, watch.next().await?)) }.await {
             Err(error) => publish(Err(error)),
             Ok((server, node)) => {
-                let view = |node| {
-                    Ok(View {
+                let snapshot = |node| {
+                    Ok(Snapshot {
                         api: api.clone(),
                         server: server.clone(),
                         node,
-                        node_config: Published::Unknown,
+                        node_config: Ok(Published::Unknown),
                     })
                 };
-                publish(view(node));
+                publish(snapshot(node));
                 // A watch that ends is no outage until the next attempt fails too.
                 while let Ok(node) = watch.next().await {
-                    publish(view(node));
+                    publish(snapshot(node));
                 }
             }
         }
@@ -143,33 +182,44 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
     }
 }
 
-async fn follow_node_config(api: Api, shared: Rc<RefCell<Published>>, wake: Arc<Notify>) {
-    let publish = |published: Published| {
-        if shared.replace(published.clone()) != published {
+async fn follow_node_config(
+    api: Api,
+    shared: Rc<RefCell<Option<Result<Published>>>>,
+    wake: Arc<Notify>,
+) {
+    let publish = |published: Result<Published>| {
+        if shared.replace(Some(published.clone())) != Some(published) {
             wake.notify_one();
         }
     };
     let mut reconnection = Reconnection::new();
     loop {
         let mut watch = NodeConfigWatch::new(&api);
+        let mut has_answered = false;
         loop {
             match watch.next().await {
-                Ok(Some(published)) => publish(published),
+                Ok(Some(published)) => publish(Ok(published)),
                 Ok(None) => {
-                    publish(Published::Absent);
+                    publish(Ok(Published::Absent));
                     break sleep(Duration::from_secs(fastrand::u64(UNINSTALLED_SECONDS))).await;
                 }
-                Err(_) => break reconnection.wait().await,
+                // A watch that ends is no fault until the next attempt fails too.
+                Err(_) if has_answered => break reconnection.wait().await,
+                Err(error) => {
+                    publish(Err(error));
+                    break reconnection.wait().await;
+                }
             }
+            has_answered = true;
         }
     }
 }
 
 /// What a pass depends on. Heartbeats and image lists change all the time, and wake nobody.
-fn gist(view: &Result<View>) -> Value {
-    match view {
+fn gist(snapshot: &Result<Snapshot>) -> Value {
+    match snapshot {
         Err(error) => json!(error.message),
-        Ok(View { server, node, .. }) => json!([
+        Ok(Snapshot { server, node, .. }) => json!([
             server.version,
             node.as_ref().map(|node| {
                 let info = node.status.as_ref().map(|status| &status.node_info);
@@ -179,7 +229,9 @@ fn gist(view: &Result<View>) -> Value {
                     node.metadata.annotations,
                     nodes::taints(node),
                     info,
-                    nodes::is_ready(node)
+                    nodes::readiness(node).map(|ready| (&ready.status, &ready.message)),
+                    nodes::condition(node, CONDITION),
+                    nodes::internal_ips(node)
                 ])
             }),
         ]),

@@ -14,7 +14,7 @@ pub fn offset(name: &NodeName, spread: Duration) -> Duration {
     spread.mul_f64(f64::from(point) / f64::from(u32::MAX))
 }
 
-/// Since when one change has been waiting.
+/// When the change that is waiting may be made.
 #[derive(Default)]
 pub struct Queue(Option<(String, Instant)>);
 
@@ -22,12 +22,13 @@ impl Queue {
     /// The time left for the change with this digest. Another change starts the wait afresh.
     pub fn time_left(&mut self, digest: String, offset: Duration) -> Duration {
         self.0.take_if(|(waiting, _)| *waiting != digest);
-        offset.saturating_sub(
-            self.0
-                .get_or_insert_with(|| (digest, Instant::now()))
-                .1
-                .elapsed(),
-        )
+        let (_, since) = self.0.get_or_insert_with(|| (digest, Instant::now()));
+        since.saturating_duration_since(Instant::now()) + offset.saturating_sub(since.elapsed())
+    }
+
+    /// Starts the wait again, after a pause.
+    pub fn hold(&mut self, digest: String, pause: Duration) {
+        self.0 = Some((digest, Instant::now() + pause));
     }
 
     pub fn clear(&mut self) {

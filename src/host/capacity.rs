@@ -1,8 +1,9 @@
 //! The machine's size, as a kubelet reports it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use nix::unistd::{SysconfVar, sysconf};
+use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
@@ -16,7 +17,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn observe(kubelet_root: &str) -> Self {
+    pub fn observe(kubelet_root: &Path) -> Self {
         let pool = |entry: std::fs::DirEntry| {
             let kibibytes: u64 = entry
                 .file_name()
@@ -34,14 +35,14 @@ impl Capacity {
                     .ok()?,
             ))
         };
+        let cpus = |mut system: System| {
+            system.refresh_cpu_list(CpuRefreshKind::nothing());
+            system.cpus().len() as u64
+        };
         Self {
-            cpus: sysconf(SysconfVar::_NPROCESSORS_ONLN)
-                .ok()
-                .flatten()
-                .map_or(0, i64::unsigned_abs),
-            memory_bytes: super::machine::meminfo("MemTotal"),
-            storage_bytes: nix::sys::statvfs::statvfs(kubelet_root)
-                .map_or(0, |stats| stats.blocks() * stats.fragment_size()),
+            cpus: System::new().map_or(0, cpus),
+            memory_bytes: super::machine::memory().map_or(0, |system| system.total_memory()),
+            storage_bytes: size_of_disk(kubelet_root).unwrap_or_default(),
             huge_pages: std::fs::read_dir(HUGE_PAGES)
                 .into_iter()
                 .flatten()
@@ -50,4 +51,16 @@ impl Capacity {
                 .collect(),
         }
     }
+}
+
+/// Asks only the disk that holds `path`: a node has many mounts, and one of them may hang.
+fn size_of_disk(path: &Path) -> Option<u64> {
+    let path = path.canonicalize().ok()?;
+    let mut disks = Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing()).ok()?;
+    let holding = disks
+        .iter_mut()
+        .filter(|disk| path.starts_with(disk.mount_point()));
+    let disk = holding.max_by_key(|disk| disk.mount_point().as_os_str().len())?;
+    disk.refresh_specifics(DiskRefreshKind::nothing().with_storage());
+    Some(disk.total_space())
 }

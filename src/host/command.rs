@@ -1,10 +1,14 @@
 //! Runs other programs, always with a deadline and never through a shell.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::fs::{File, Metadata};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use tokio::process::Command;
 
 use crate::error::{Context, Error, Result};
@@ -32,11 +36,8 @@ pub fn new(
 }
 
 fn name(command: &Command) -> String {
-    command
-        .as_std()
-        .get_program()
-        .to_string_lossy()
-        .into_owned()
+    let program = Path::new(command.as_std().get_program());
+    program.display().to_string()
 }
 
 pub async fn run(command: &mut Command, limit: Duration) -> Result<Output> {
@@ -65,10 +66,22 @@ pub async fn stdout(command: &mut Command, limit: Duration) -> Result<String> {
     )))
 }
 
-pub fn find(program: &str) -> Option<PathBuf> {
+/// Every program of this name on `PATH`, in order.
+pub fn find_all(program: &str) -> impl Iterator<Item = PathBuf> {
     let path = std::env::var_os("PATH")
         .unwrap_or_else(|| "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".into());
-    std::env::split_paths(&path)
+    let candidates: Vec<PathBuf> = std::env::split_paths(&path)
         .map(|directory| directory.join(program))
-        .find(|candidate| candidate.is_file())
+        .collect();
+    let is_program = |file: Metadata| file.is_file() && file.mode() & 0o111 != 0;
+    candidates
+        .into_iter()
+        .filter(move |candidate| candidate.metadata().is_ok_and(is_program))
+}
+
+/// A file for a child to read that never reaches a disk.
+pub fn in_memory(text: &str) -> std::io::Result<File> {
+    let mut file = File::from(memfd_create("nodereg", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(text.as_bytes())?;
+    Ok(file)
 }

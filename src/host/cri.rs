@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
+use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 
@@ -88,11 +89,61 @@ struct LinuxRuntimeConfig {
     cgroup_driver: i32,
 }
 
-pub fn live_sockets() -> Vec<CriSocket> {
-    CriSocket::known()
-        .into_iter()
-        .filter(|socket| UnixStream::connect(socket.path()).is_ok())
-        .collect()
+#[derive(prost::Message)]
+struct ImageFsInfoResponse {
+    #[prost(message, repeated, tag = "1")]
+    image_filesystems: Vec<FilesystemUsage>,
+}
+
+#[derive(prost::Message)]
+struct FilesystemUsage {
+    #[prost(message, tag = "2")]
+    id: Option<FilesystemId>,
+}
+
+#[derive(prost::Message)]
+struct FilesystemId {
+    #[prost(string, tag = "1")]
+    mountpoint: String,
+}
+
+pub async fn live_sockets() -> Vec<CriSocket> {
+    let mut live = Vec::new();
+    for socket in CriSocket::known() {
+        if is_listening(&socket).await {
+            live.push(socket);
+        }
+    }
+    live
+}
+
+/// Never waits: a frozen runtime whose queue is full refuses at once, and still counts.
+pub async fn is_listening(socket: &CriSocket) -> bool {
+    match UnixStream::connect(socket.path()).await {
+        Ok(_) => true,
+        Err(error) => error.kind() == ErrorKind::WouldBlock,
+    }
+}
+
+/// Where the runtime keeps its images.
+pub async fn image_directory(socket: &CriSocket) -> Option<PathBuf> {
+    let ask = async {
+        let channel = connect(socket).await.ok()?;
+        let answer: ImageFsInfoResponse =
+            call(&channel, "/runtime.v1.ImageService/ImageFsInfo", ())
+                .await
+                .ok()?;
+        Some(
+            answer
+                .image_filesystems
+                .into_iter()
+                .next()?
+                .id?
+                .mountpoint
+                .into(),
+        )
+    };
+    tokio::time::timeout(DEADLINE, ask).await.ok()?
 }
 
 pub async fn probe(socket: &CriSocket) -> Result<Runtime, Failure> {
@@ -101,20 +152,25 @@ pub async fn probe(socket: &CriSocket) -> Result<Runtime, Failure> {
         .unwrap_or(Err(Failure::Silent))
 }
 
-async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
+async fn connect(socket: &CriSocket) -> Result<Channel, Failure> {
     // A plain connection first: tonic's error does not tell these causes apart.
-    tokio::net::UnixStream::connect(socket.path())
+    UnixStream::connect(socket.path())
         .await
         .map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => Failure::Absent,
+            ErrorKind::WouldBlock => Failure::Silent,
             _ => Failure::Other(error.to_string()),
         })?;
     let transport = |error: tonic::transport::Error| Failure::Other(root_cause(&error));
-    let channel = Endpoint::from_shared(socket.to_string())
+    Endpoint::from_shared(socket.to_string())
         .map_err(transport)?
         .connect()
         .await
-        .map_err(transport)?;
+        .map_err(transport)
+}
+
+async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
+    let channel = connect(socket).await?;
     let (version, status, config) = tokio::join!(
         call::<_, VersionResponse>(&channel, "/runtime.v1.RuntimeService/Version", ()),
         call::<_, StatusResponse>(
@@ -178,7 +234,10 @@ fn containerd_uses_systemd(config: &str) -> Option<bool> {
         .get("runtimes")?
         .get(containerd.get("defaultRuntimeName")?.as_str()?)?;
     let is_runc = runtime.get("runtimeType")?.as_str()?.contains("runc");
-    is_runc.then(|| runtime.pointer("/options/SystemdCgroup") == Some(&true.into()))
+    if !is_runc {
+        return None;
+    }
+    Some(runtime["options"]["SystemdCgroup"] == true)
 }
 
 #[cfg(test)]
@@ -198,5 +257,23 @@ mod tests {
         assert_eq!(probe(&socket).await, Err(Failure::Absent));
         let _listener = std::os::unix::net::UnixListener::bind(socket.path()).unwrap();
         assert_eq!(probe(&socket).await, Err(Failure::Silent));
+    }
+
+    #[tokio::test]
+    async fn a_runtime_whose_queue_is_full_holds_nothing_up() {
+        let directory = tempfile::tempdir().unwrap();
+        let socket: CriSocket = directory
+            .path()
+            .join("cri.sock")
+            .to_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let frozen = tokio::net::UnixSocket::new_stream().unwrap();
+        frozen.bind(socket.path()).unwrap();
+        let _listener = frozen.listen(1).unwrap();
+        for _ in 0..5 {
+            assert!(is_listening(&socket).await);
+        }
     }
 }

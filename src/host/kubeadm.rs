@@ -1,10 +1,11 @@
 //! Runs the installed kubeadm, which owns a control plane's certificates, static pods and etcd membership.
 
-use std::fs::File;
-use std::io::Write;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
@@ -18,9 +19,55 @@ const LIMIT: Duration = Duration::from_mins(30);
 /// A run this long is no longer routine, so what kubeadm says is passed on.
 const QUIET: Duration = Duration::from_secs(5);
 
+/// Lists the programs that a command has passed through, so that none is given it twice.
+const VISITED: &str = "NODEREG_KUBEADM_VISITED";
+
+/// The next `kubeadm` on `PATH` that is not nodereg under that name.
+pub struct Kubeadm {
+    program: PathBuf,
+    visited: String,
+}
+
+impl Kubeadm {
+    pub fn find() -> Result<Self> {
+        let identity = |program: &Path| {
+            program
+                .metadata()
+                .map(|file| format!("[{}:{}]", file.dev(), file.ino()))
+                .unwrap_or_default()
+        };
+        let visited =
+            std::env::var(VISITED).unwrap_or_default() + &identity(Path::new("/proc/self/exe"));
+        let program =
+            command::find_all(PROGRAM).find(|program| !visited.contains(&identity(program)));
+        let program = program.ok_or_else(|| {
+            Error::other("there is no other kubeadm on PATH").fix("install kubeadm")
+        })?;
+        Ok(Self {
+            visited: visited + &identity(&program),
+            program,
+        })
+    }
+
+    /// Replaces this process, so the output and the exit code are kubeadm's own.
+    pub fn exec(&self, args: &[OsString]) -> Error {
+        let error = std::process::Command::new(&self.program)
+            .args(args)
+            .env(VISITED, &self.visited)
+            .exec();
+        Error::other(format!("cannot run {}: {error}", self.program.display()))
+    }
+
+    fn command(&self, args: &[&str]) -> tokio::process::Command {
+        let mut command = command::new(&self.program, args);
+        command.env(VISITED, &self.visited);
+        command
+    }
+}
+
 pub async fn version() -> Result<Version> {
     command::stdout(
-        &mut command::new(PROGRAM, ["version", "--output=short"]),
+        &mut Kubeadm::find()?.command(&["version", "--output=short"]),
         QUICK,
     )
     .await?
@@ -29,13 +76,10 @@ pub async fn version() -> Result<Version> {
 
 /// `config` holds secrets, so it is passed as a file that exists only in memory.
 pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
-    let mut command = command::new(PROGRAM, args);
+    let mut command = Kubeadm::find()?.command(args);
     if let Some(config) = config {
-        let doing = "cannot pass kubeadm its configuration";
-        let mut file =
-            File::from(memfd_create("kubeadm-config", MFdFlags::MFD_CLOEXEC).context(doing)?);
-        file.write_all(config.expose_secret().as_bytes())
-            .context(doing)?;
+        let file = command::in_memory(config.expose_secret())
+            .context("cannot pass kubeadm its configuration")?;
         command.arg("--config=/proc/self/fd/0").stdin(file);
     }
     let piped = std::process::Stdio::piped;
@@ -85,7 +129,9 @@ async fn relay(stream: Option<impl AsyncRead + Unpin>) -> Vec<String> {
             tracing::debug!("kubeadm: {line}");
         }
         // Its etcd client logs each routine retry, as JSON.
-        said.extend((!line.starts_with('{')).then_some(line));
+        if !line.starts_with('{') {
+            said.push(line);
+        }
     }
     said
 }

@@ -2,66 +2,131 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use serde_json::Value;
 
 use super::command::{self, QUICK};
 use super::systemd::{Process, Unit};
+use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::model::effective::Effective;
 use crate::model::flag::{self, Flag};
 use crate::model::spec::{Files, KubeletFile};
 use crate::model::version::Version;
-use crate::model::{envfile, paths};
-use crate::{disk, yaml};
+use crate::model::{envfile, join, paths};
+use crate::yaml;
 
 const EXTRA_ARGS: &str = "$KUBELET_EXTRA_ARGS";
 const EXTRA_ARGS_FILES: [&str; 2] = ["/etc/sysconfig/kubelet", "/etc/default/kubelet"];
-/// Another writer, such as `kubeadm reset`, gets this long between two of its steps.
-const QUIET: Duration = Duration::from_secs(1);
+const THE_UNIT: &str = "the kubelet's unit (see `systemctl cat kubelet`)";
+
+/// How the kubelet's unit stands to the env file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wiring {
+    /// It has kubeadm's drop-in, or something like it.
+    ReadsEnvFile,
+    /// It cannot reach any cluster as it is, so a join adds a drop-in.
+    NeedsDropIn,
+    /// It is complete without the env file, as those of Kubespray and minikube are.
+    SelfContained,
+}
 
 #[derive(Clone, Debug)]
 pub struct Kubelet {
     pub binary: PathBuf,
     pub version: Result<Version>,
-    pub unit: Option<Unit>,
+    /// `None` if systemd has no such unit, and an error if systemd could not be asked.
+    pub unit: Result<Option<Unit>>,
+    pub wiring: Wiring,
     /// The flags on either side of the env file's. `KUBELET_EXTRA_ARGS` comes after, and so wins.
     pub flags_before: Vec<Flag>,
     pub flags_after: Vec<Flag>,
     pub environment: BTreeMap<String, String>,
+    /// The environment file that holds each of the unit's flags, where one does.
+    flag_files: Vec<(Flag, PathBuf)>,
+    /// The text of each file that a `--config` or `--config-dir` names, and nodereg does not write.
+    foreign_files: BTreeMap<String, Vec<(PathBuf, String)>>,
+}
+
+/// What one start of the kubelet is given.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub flags: Vec<Flag>,
+    /// nodereg's config.yaml, unless the flags name another file.
+    pub own_config: Option<String>,
+    /// The other files that it reads, in rising precedence.
+    pub foreign_files: Vec<(PathBuf, String)>,
 }
 
 impl Kubelet {
-    pub async fn observe(version: Option<Version>) -> Self {
-        let unit = Unit::observe().await.ok().flatten();
-        let program = unit
-            .as_ref()
-            .and_then(|unit| unit.command.first())
-            .map(PathBuf::from);
-        let binary = program
-            .filter(|program| program.ends_with("kubelet"))
-            .or_else(|| command::find("kubelet"))
-            .unwrap_or_else(|| "kubelet".into());
-        let version = match version {
-            Some(version) => Ok(version),
-            None => version_of(&binary).await,
+    pub fn new(
+        root: &Root,
+        binary: PathBuf,
+        version: Result<Version>,
+        unit: Result<Option<Unit>>,
+    ) -> Self {
+        let bare = Unit::default();
+        let known = unit.as_ref().ok().and_then(Option::as_ref).unwrap_or(&bare);
+        let words = known.command.get(1..).unwrap_or_default();
+        let mut variables = Variables::of(root, known);
+        let position = words
+            .iter()
+            .position(|word| word.strip_prefix('$') == Some(envfile::VARIABLE));
+        let own = variables.expand(words);
+        let (wiring, flags_before, flags_after) = if let Some(position) = position {
+            let (before, after) = words.split_at(position);
+            (
+                Wiring::ReadsEnvFile,
+                variables.expand(before),
+                variables.expand(after),
+            )
+        } else if flag::last(&own, flag::KUBECONFIG).is_some() {
+            (Wiring::SelfContained, Vec::new(), own)
+        } else {
+            EXTRA_ARGS_FILES
+                .iter()
+                .for_each(|file| variables.read(root, Path::new(file)));
+            let before = [kubeadms_flags(), variables.expand(&kept_words(words))].concat();
+            (
+                Wiring::NeedsDropIn,
+                before,
+                variables.expand(&[EXTRA_ARGS.to_owned()]),
+            )
         };
-        let environment = environment(unit.as_ref());
-        let stock = [EXTRA_ARGS.to_owned()];
-        let (before, after) = unit
-            .as_ref()
-            .and_then(words_around_env_file)
-            .unwrap_or((&[], &stock));
-        let (flags_before, flags_after) =
-            (expand(before, &environment), expand(after, &environment));
-        Self {
+        let mut kubelet = Self {
+            flag_files: variables.flag_files(words),
             binary,
             version,
             unit,
+            wiring,
             flags_before,
             flags_after,
-            environment,
+            environment: variables.values,
+            foreign_files: BTreeMap::new(),
+        };
+        kubelet.read_foreign_files(
+            root,
+            &[kubelet.flags_before.clone(), kubelet.flags_after.clone()].concat(),
+        );
+        kubelet
+    }
+
+    /// Reads the files that `flags` name, so that `effective` can be pure.
+    pub fn read_foreign_files(&mut self, root: &Root, flags: &[Flag]) {
+        for Flag { name, value } in flags {
+            let mut files = match name.as_str() {
+                flag::CONFIG if value != paths::KUBELET_CONFIG => vec![root.of(value)],
+                flag::CONFIG_DIR if !value.is_empty() => {
+                    disk::files_under(&root.of(value)).unwrap_or_default()
+                }
+                _ => continue,
+            };
+            files.retain(|file| {
+                name == flag::CONFIG || file.extension().is_some_and(|it| it == "conf")
+            });
+            let with_text = |file: PathBuf| disk::read(&file).ok()?.map(|text| (file, text));
+            self.foreign_files.insert(
+                value.clone(),
+                files.into_iter().filter_map(with_text).collect(),
+            );
         }
     }
 
@@ -69,17 +134,20 @@ impl Kubelet {
         self.version.as_ref().map_err(Clone::clone)
     }
 
+    pub fn unit(&self) -> Option<&Unit> {
+        self.unit.as_ref().ok()?.as_ref()
+    }
+
     pub fn process(&self) -> Option<&Process> {
-        self.unit.as_ref()?.process.as_ref()
+        self.unit()?.process.as_ref()
+    }
+
+    pub fn invocation(&self) -> Option<String> {
+        self.unit().map(|unit| unit.invocation.clone())
     }
 
     pub fn is_active(&self) -> bool {
-        self.unit.as_ref().is_some_and(|unit| unit.active)
-    }
-
-    /// Whether the unit has kubeadm's drop-in, or something like it.
-    pub fn reads_env_file(&self) -> bool {
-        self.unit.as_ref().and_then(words_around_env_file).is_some()
+        self.unit().is_some_and(Unit::is_active)
     }
 
     /// The value that the unit gives a flag, if the env file does not.
@@ -87,62 +155,189 @@ impl Kubelet {
         flag::last(&self.flags_after, name).or_else(|| flag::last(&self.flags_before, name))
     }
 
+    /// Where the unit has its flag of this name whose value holds `part`.
+    pub fn origin_of(&self, name: &str, part: &str) -> Option<String> {
+        let is_it = |flag: &Flag| flag.name == name && flag.value.contains(part);
+        self.flags_before
+            .iter()
+            .chain(&self.flags_after)
+            .find(|flag| is_it(flag))?;
+        let file = self.flag_files.iter().find(|(flag, _)| is_it(flag));
+        Some(file.map_or(THE_UNIT.to_owned(), |(_, file)| file.display().to_string()))
+    }
+
+    pub fn launch(&self, files: &Files) -> Launch {
+        let own = if self.wiring == Wiring::SelfContained {
+            Vec::new()
+        } else {
+            files.flags()
+        };
+        let flags = [self.flags_before.clone(), own, self.flags_after.clone()].concat();
+        let named = [flag::CONFIG, flag::CONFIG_DIR].map(|name| flag::last(&flags, name));
+        let foreign = named
+            .into_iter()
+            .filter_map(|path| self.foreign_files.get(path?));
+        let reads_ours = named[0] == Some(paths::KUBELET_CONFIG);
+        Launch {
+            own_config: if reads_ours {
+                files.config.clone()
+            } else {
+                None
+            },
+            foreign_files: foreign.flatten().cloned().collect(),
+            flags,
+        }
+    }
+
     /// What the kubelet would run with, given these files. One that does not parse counts as empty.
     pub fn effective(&self, files: &Files) -> Effective {
-        let own = envfile::parse(files.env.as_deref().unwrap_or_default());
-        let flags = [self.flags_before.clone(), own, self.flags_after.clone()].concat();
-        let mut config =
-            yaml::to_json(files.config.as_deref().unwrap_or_default()).unwrap_or_default();
-        drop_ins(&flags).for_each(|drop_in| json_patch::merge(&mut config, &drop_in));
+        let Launch {
+            flags,
+            own_config,
+            foreign_files,
+        } = self.launch(files);
+        let mut config = serde_json::json!({});
+        let texts = own_config
+            .iter()
+            .chain(foreign_files.iter().map(|(_, text)| text));
+        for layer in texts.flat_map(|text| yaml::to_json(text)) {
+            json_patch::merge(&mut config, &layer);
+        }
         Effective { flags, config }
     }
 
-    /// Why the kubelet would exit on these flags. It parses them all before it acts on `--version`.
-    pub async fn flag_errors(&self, flags: &[Flag]) -> Vec<String> {
-        let mut flags = flags.to_vec();
-        let mut errors = Vec::new();
-        while !flags.is_empty() {
-            let args = flags
-                .iter()
-                .map(Flag::to_string)
-                .chain(["--version".to_owned()]);
-            let output = command::run(&mut command::new(&self.binary, args), QUICK).await;
-            let Some(output) = output.ok().filter(|output| !output.success) else {
-                break;
-            };
-            let error = fatal_line(&output.stderr).unwrap_or(output.stderr);
-            let named = |flag: &Flag| {
-                error
-                    .split([' ', '"'])
-                    .any(|word| word.strip_prefix("--") == Some(&flag.name))
-            };
-            let count = flags.len();
-            flags.retain(|flag| !named(flag));
-            errors.push(error);
-            if flags.len() == count {
-                break;
+    /// The drop-in that this host lacks, if it has the kubelet's package without kubeadm's.
+    pub fn missing_drop_in(&self) -> Option<String> {
+        if self.wiring != Wiring::NeedsDropIn {
+            return None;
+        }
+        let words = self
+            .unit()
+            .and_then(|unit| unit.command.get(1..))
+            .unwrap_or_default();
+        let quoted = |word: &String| format!(" {}", envfile::quote_word(word).replace('%', "%%"));
+        Some(format!(
+            "# Written by `nodereg join`, in place of the drop-in that the kubeadm package installs.\n\
+             [Service]\n\
+             Environment=\"KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig={bootstrap} --kubeconfig={kubeconfig}\"\n\
+             Environment=\"KUBELET_CONFIG_ARGS=--config={config}\"\n\
+             EnvironmentFile=-{env_file}\n\
+             EnvironmentFile=-/etc/sysconfig/kubelet\n\
+             EnvironmentFile=-/etc/default/kubelet\n\
+             ExecStart=\n\
+             ExecStart={binary} $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS{own} ${variable} {EXTRA_ARGS}\n",
+            bootstrap = paths::BOOTSTRAP_KUBECONFIG,
+            kubeconfig = paths::KUBECONFIG,
+            config = paths::KUBELET_CONFIG,
+            env_file = paths::ENV_FILE,
+            binary = self.binary.display(),
+            own = join(kept_words(words).iter().map(quoted), ""),
+            variable = envfile::VARIABLE,
+        ))
+    }
+}
+
+/// What kubeadm's drop-in, and so nodereg's, puts in front of the env file's flags.
+fn kubeadms_flags() -> Vec<Flag> {
+    vec![
+        Flag::new(flag::BOOTSTRAP_KUBECONFIG, paths::BOOTSTRAP_KUBECONFIG),
+        Flag::new(flag::KUBECONFIG, paths::KUBECONFIG),
+        Flag::new(flag::CONFIG, paths::KUBELET_CONFIG),
+    ]
+}
+
+/// The unit's own arguments, which the drop-in repeats.
+fn kept_words(words: &[String]) -> Vec<String> {
+    words
+        .iter()
+        .filter(|word| *word != EXTRA_ARGS)
+        .cloned()
+        .collect()
+}
+
+/// The unit's environment, as systemd builds it: a file beats any `Environment=` line.
+struct Variables {
+    values: BTreeMap<String, String>,
+    files: BTreeMap<String, PathBuf>,
+}
+
+impl Variables {
+    fn of(root: &Root, unit: &Unit) -> Self {
+        let mut variables = Self {
+            values: unit.environment.clone(),
+            files: BTreeMap::new(),
+        };
+        unit.environment_files
+            .iter()
+            .for_each(|file| variables.read(root, file));
+        variables.values.remove(envfile::VARIABLE);
+        variables
+    }
+
+    fn read(&mut self, root: &Root, file: &Path) {
+        let text = disk::read(root.of(file)).ok().flatten().unwrap_or_default();
+        for (name, value) in envfile::variables(&text) {
+            self.files.insert(name.clone(), file.to_owned());
+            self.values.insert(name, value);
+        }
+    }
+
+    fn expand(&self, words: &[String]) -> Vec<Flag> {
+        let mut expanded = Vec::new();
+        for word in words {
+            match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+                Some(name) => expanded.extend(self.words_of(name)),
+                None => expanded.push(
+                    self.values
+                        .iter()
+                        .fold(word.clone(), |word, (name, value)| {
+                            word.replace(&format!("${{{name}}}"), value)
+                        }),
+                ),
             }
         }
-        errors
+        flag::parse_words(&expanded)
+    }
+
+    fn words_of(&self, name: &str) -> Vec<String> {
+        envfile::split_words(self.values.get(name).map_or("", String::as_str))
+    }
+
+    fn flag_files(&self, words: &[String]) -> Vec<(Flag, PathBuf)> {
+        let names = words
+            .iter()
+            .map(String::as_str)
+            .chain([EXTRA_ARGS])
+            .filter_map(|word| word.strip_prefix('$'));
+        let mut found = Vec::new();
+        for (name, file) in names.filter_map(|name| self.files.get_key_value(name)) {
+            found.extend(
+                flag::parse_words(&self.words_of(name))
+                    .into_iter()
+                    .map(|flag| (flag, file.clone())),
+            );
+        }
+        found
     }
 }
 
-pub fn read_files() -> Result<Files> {
+/// The program that the unit starts, unless that is a wrapper.
+pub fn binary_of(unit: Option<&Unit>) -> PathBuf {
+    let program = unit
+        .and_then(|unit| unit.command.first())
+        .map(PathBuf::from);
+    program
+        .filter(|program| program.ends_with("kubelet"))
+        .or_else(|| command::find_all("kubelet").next())
+        .unwrap_or_else(|| "kubelet".into())
+}
+
+pub fn read_files(root: &Root) -> Result<Files> {
     let mut files = Files::default();
     for file in KubeletFile::ALL {
-        files.set(file, disk::read(file.path())?.as_deref());
+        files.set(file, disk::read(root.of(file.path()))?.as_deref());
     }
     Ok(files)
-}
-
-/// How much longer to wait until the kubelet's directory has been quiet for a second.
-pub fn time_to_quiet() -> Option<Duration> {
-    let paths = KubeletFile::ALL
-        .map(KubeletFile::path)
-        .into_iter()
-        .chain([paths::KUBELET_DIR]);
-    let ages = paths.filter_map(|path| disk::modified(path)?.elapsed().ok());
-    QUIET.checked_sub(ages.min()?)
 }
 
 pub async fn version_of(binary: &Path) -> Result<Version> {
@@ -155,163 +350,5 @@ pub async fn version_of(binary: &Path) -> Result<Version> {
     })
 }
 
-fn words_around_env_file(unit: &Unit) -> Option<(&[String], &[String])> {
-    let words = unit.command.get(1..)?;
-    let position = words
-        .iter()
-        .position(|word| word.strip_prefix('$') == Some(envfile::VARIABLE))?;
-    Some((words.get(..position)?, words.get(position + 1..)?))
-}
-
-/// As systemd builds it: a file beats any `Environment=` line.
-fn environment(unit: Option<&Unit>) -> BTreeMap<String, String> {
-    let mut environment = unit
-        .map(|unit| unit.environment.clone())
-        .unwrap_or_default();
-    let mut files = unit
-        .map(|unit| unit.environment_files.clone())
-        .unwrap_or_default();
-    if unit.and_then(words_around_env_file).is_none() {
-        files.extend(EXTRA_ARGS_FILES.map(PathBuf::from));
-    }
-    for file in files
-        .iter()
-        .filter(|file| *file != Path::new(paths::ENV_FILE))
-    {
-        environment.extend(envfile::variables(
-            &disk::read(file).ok().flatten().unwrap_or_default(),
-        ));
-    }
-    environment
-}
-
-fn expand(words: &[String], environment: &BTreeMap<String, String>) -> Vec<Flag> {
-    let expand_word =
-        |word: &String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
-            Some(name) => envfile::split_words(environment.get(name).map_or("", String::as_str)),
-            None => vec![
-                environment
-                    .iter()
-                    .fold(word.clone(), |word, (name, value)| {
-                        word.replace(&format!("${{{name}}}"), value)
-                    }),
-            ],
-        };
-    flag::parse_words(&words.iter().flat_map(expand_word).collect::<Vec<_>>())
-}
-
-fn drop_ins(flags: &[Flag]) -> impl Iterator<Item = Value> {
-    let files = flag::last(flags, "config-dir")
-        .and_then(|directory| disk::files_under(Path::new(directory)).ok());
-    let is_drop_in = |file: &PathBuf| {
-        file.extension()
-            .is_some_and(|extension| extension == "conf")
-    };
-    files
-        .into_iter()
-        .flatten()
-        .filter(is_drop_in)
-        .filter_map(|file| yaml::to_json(&disk::read(file).ok()??).ok())
-}
-
-/// The reason that a kubelet gave for exiting, without klog's prefix and quoting.
-pub fn fatal_line(log: &str) -> Option<String> {
-    let has_level = |line: &str, level: char| {
-        line.strip_prefix(level)
-            .and_then(|rest| rest.get(..4))
-            .is_some_and(|date| date.parse::<u16>().is_ok())
-    };
-    let announces_exit = |line: &&str| {
-        has_level(line, 'F')
-            || line.contains("command failed")
-            || ["panic: ", "Error: "]
-                .iter()
-                .any(|start| line.starts_with(start))
-    };
-    let line = log
-        .lines()
-        .rfind(announces_exit)
-        .or_else(|| log.lines().rfind(|line| has_level(line, 'E')))
-        .or_else(|| log.lines().last())?;
-    let message = line
-        .split_once("] ")
-        .filter(|_| has_level(line, 'E') || has_level(line, 'F'))
-        .map_or(line, |split| split.1);
-    let quoted = message
-        .strip_prefix("\"command failed\" err=")
-        .and_then(|quoted| serde_json::from_str(quoted).ok());
-    // A configuration error is followed by a dump of the whole configuration.
-    let reason: String = quoted.unwrap_or_else(|| message.to_owned());
-    Some(
-        reason
-            .split(", path: &TypeMeta")
-            .next()
-            .unwrap_or_default()
-            .chars()
-            .take(600)
-            .collect(),
-    )
-}
-
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_fatal_line_is_the_one_that_announces_the_exit() {
-        let log = "I1225 1 a.go:1] starting\nE1225 1 run.go:72] \"command failed\" err=\"bad \\\"x\\\"\"\nE1225 1 b.go:1] late";
-        assert_eq!(fatal_line(log).unwrap(), "bad \"x\"");
-        assert_eq!(
-            fatal_line("E1225 1 k.go:1] \"No manager\"\nI1225 1 a.go:1] bye").unwrap(),
-            "\"No manager\""
-        );
-        assert_eq!(
-            fatal_line("panic: boom\n\ngoroutine 1 [running]:").unwrap(),
-            "panic: boom"
-        );
-        assert_eq!(fatal_line(""), None);
-    }
-
-    #[test]
-    fn expands_variables_as_systemd_does() {
-        let environment = [
-            ("A".to_owned(), "--a='1 2' --b".to_owned()),
-            ("N".to_owned(), "x y".to_owned()),
-        ]
-        .into();
-        let flags = expand(
-            &["$A", "$UNSET", "--n=${N}"].map(String::from),
-            &environment,
-        );
-        assert_eq!(
-            flags,
-            [
-                Flag::new("a", "1 2"),
-                Flag::new("b", "true"),
-                Flag::new("n", "x y")
-            ]
-        );
-    }
-
-    #[test]
-    fn drop_ins_merge_over_the_file_in_order() {
-        let directory = tempfile::tempdir().unwrap();
-        for (name, text) in [
-            ("2.conf", "maxPods: 2"),
-            ("1.conf", "maxPods: 1\nfeatureGates: {B: true}"),
-            ("3.txt", "maxPods: 3"),
-        ] {
-            std::fs::write(directory.path().join(name), text).unwrap();
-        }
-        let mut kubelet = crate::host::Host::sample("1.34.3").kubelet;
-        kubelet.flags_after = vec![Flag::new("config-dir", directory.path().to_str().unwrap())];
-        let effective = kubelet.effective(&Files {
-            config: Some("featureGates: {A: true}".into()),
-            ..Files::default()
-        });
-        assert_eq!(
-            effective.config,
-            serde_json::json!({"maxPods": 2, "featureGates": {"A": true, "B": true}})
-        );
-    }
-}
+mod tests;

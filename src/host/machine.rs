@@ -1,6 +1,6 @@
 //! The machine's identity and size, read where and how the kubelet reads them.
 
-use nix::sys::utsname::uname;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::model::spec::Identity;
 
@@ -30,16 +30,12 @@ pub struct Machine {
 
 impl Machine {
     pub fn observe() -> Self {
-        let names = uname().ok();
         Self {
-            hostname: names
-                .map(|names| names.nodename().to_string_lossy().into_owned())
-                .unwrap_or_default(),
+            hostname: System::host_name().unwrap_or_default(),
             identity: identity(),
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
-            kernel: names.map_or(UNKNOWN.to_owned(), |names| {
-                names.release().to_string_lossy().into_owned()
-            }),
+            kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
+            // sysinfo composes a name of its own, and the kubelet reports PRETTY_NAME.
             os_image: first_readable(&OS_RELEASE)
                 .as_deref()
                 .map_or(UNKNOWN, pretty_name)
@@ -50,11 +46,12 @@ impl Machine {
                 "powerpc64" => "ppc64le",
                 same => same,
             },
-            swap_bytes: meminfo("SwapTotal"),
+            swap_bytes: memory().map_or(0, |system| system.total_swap()),
         }
     }
 }
 
+/// sysinfo reads the UUID from DMI alone, where the kubelet goes on to other sources.
 pub fn identity() -> Identity {
     Identity {
         machine_id: id(&MACHINE_ID),
@@ -62,21 +59,9 @@ pub fn identity() -> Identity {
     }
 }
 
-/// A size in bytes. Containers with lxcfs limit this file, and not the system call.
-pub(super) fn meminfo(field: &str) -> u64 {
-    let table = first_readable(&["/proc/meminfo"]).unwrap_or_default();
-    let kibibytes = |line: &str| {
-        line.strip_prefix(field)?
-            .strip_prefix(':')?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    };
-    table
-        .lines()
-        .find_map(kibibytes)
-        .map_or(0, |kibibytes: u64| kibibytes.saturating_mul(1024))
+pub(super) fn memory() -> Option<System> {
+    System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()))
+        .ok()
 }
 
 fn id(paths: &[&str]) -> String {

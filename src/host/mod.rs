@@ -5,19 +5,19 @@ pub mod command;
 pub mod cri;
 pub mod kubeadm;
 pub mod kubelet;
+pub mod kubelet_log;
 pub mod lock;
 pub mod machine;
 pub mod network;
 pub mod probes;
-pub mod state;
+pub mod system;
 pub mod systemd;
 pub mod upgrade;
+pub mod usage;
+pub mod verdict;
 
-use crate::disk;
 use crate::error::{Error, Result};
 use crate::model::endpoint::CriSocket;
-use crate::model::paths;
-use crate::model::version::Version;
 use kubelet::Kubelet;
 use machine::Machine;
 use network::Address;
@@ -30,19 +30,6 @@ pub struct Host {
     /// Those of the well-known runtime sockets on which something listens.
     pub live_sockets: Vec<CriSocket>,
     pub runs_resolved: bool,
-}
-
-impl Host {
-    /// Asks the installed kubelet for its version, unless one is given.
-    pub async fn observe(kubelet_version: Option<Version>) -> Self {
-        Self {
-            kubelet: Kubelet::observe(kubelet_version).await,
-            machine: Machine::observe(),
-            addresses: network::addresses(),
-            live_sockets: cri::live_sockets(),
-            runs_resolved: disk::exists(paths::RESOLVED_CONF),
-        }
-    }
 }
 
 pub fn is_root() -> bool {
@@ -59,6 +46,11 @@ pub fn require_root() -> Result<()> {
 #[cfg(any(test, fuzzing))]
 impl Host {
     pub fn sample(kubelet_version: &str) -> Self {
+        let unit = systemd::Unit {
+            enabled: true,
+            ..Default::default()
+        };
+        let nowhere = crate::disk::Root("/nonexistent".into());
         Self {
             machine: Machine {
                 hostname: "host".into(),
@@ -74,17 +66,12 @@ impl Host {
                 net: ipnet::IpNet::new_assert([192, 0, 2, 5].into(), 24),
                 short_lived: false,
             }],
-            kubelet: Kubelet {
-                binary: "/usr/bin/kubelet".into(),
-                version: kubelet_version.parse(),
-                unit: Some(systemd::Unit {
-                    enabled: true,
-                    ..Default::default()
-                }),
-                flags_before: Vec::new(),
-                flags_after: Vec::new(),
-                environment: Default::default(),
-            },
+            kubelet: Kubelet::new(
+                &nowhere,
+                "/usr/bin/kubelet".into(),
+                kubelet_version.parse(),
+                Ok(Some(unit)),
+            ),
             live_sockets: vec![CriSocket::default()],
             runs_resolved: false,
         }

@@ -1,4 +1,7 @@
 //! This host's IP addresses.
+//!
+//! sysinfo gives them as a set. Their order tells a primary address from one that was added, and
+//! the kubelet takes the first, so they come from `getifaddrs`.
 
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -71,7 +74,11 @@ fn short_lived_address(line: &str) -> Option<IpAddr> {
     let mut columns = line.split_whitespace();
     let address = Ipv6Addr::from(u128::from_str_radix(columns.next()?, 16).ok()?);
     let flags = u8::from_str_radix(columns.nth(3)?, 16).ok()?;
-    (flags & SHORT_LIVED_FLAGS != 0).then_some(address.into())
+    if flags & SHORT_LIVED_FLAGS == 0 {
+        None
+    } else {
+        Some(address.into())
+    }
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ impl Probes {
         Self {
             missing_programs: PROGRAMS
                 .into_iter()
-                .filter(|program| command::find(program).is_none())
+                .filter(|program| command::find_all(program).next().is_none())
                 .collect(),
             busy_ports: effective.ports().filter(|port| is_busy(*port)).collect(),
             active_swap: swaps

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::disk;
+use crate::disk::{self, Root};
 
-const BACKUPS: &str = "/etc/kubernetes/tmp";
+pub const BACKUPS: &str = "/etc/kubernetes/tmp";
 const PREFIX: &str = "kubeadm-kubelet-config";
 /// kubeadm writes within milliseconds of its backup. A much later write is somebody's edit.
 const WINDOW: Duration = Duration::from_secs(30);
@@ -20,8 +20,11 @@ impl Upgrade {
         self.age_of(path).is_some_and(|age| age <= WINDOW)
     }
 
-    pub fn is_over(&self) -> bool {
-        self.time.elapsed().is_ok_and(|age| age > WINDOW)
+    /// A time in the future means that the clock has been set back since.
+    pub fn is_over(&self, now: SystemTime) -> bool {
+        now.duration_since(self.time)
+            .unwrap_or_else(|ahead| ahead.duration())
+            > WINDOW
     }
 
     pub fn precedes(&self, path: impl AsRef<Path>) -> bool {
@@ -33,7 +36,7 @@ impl Upgrade {
     }
 }
 
-pub fn latest() -> Option<Upgrade> {
+pub fn latest(root: &Root) -> Option<Upgrade> {
     let upgrade = |entry: std::fs::DirEntry| {
         let name = entry
             .file_name()
@@ -45,7 +48,7 @@ pub fn latest() -> Option<Upgrade> {
             time: disk::modified(entry.path().join("config.yaml"))?,
         })
     };
-    std::fs::read_dir(BACKUPS)
+    std::fs::read_dir(root.of(BACKUPS))
         .ok()?
         .flatten()
         .filter_map(upgrade)

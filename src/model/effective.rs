@@ -1,5 +1,6 @@
 //! What a kubelet makes of its whole command line and configuration.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -45,6 +46,15 @@ pub const PROVIDER_ID: Setting = setting("provider-id", "providerID", "");
 pub const REGISTER_NODE: Setting = setting("register-node", "registerNode", "true");
 pub const PORT: Setting = setting("port", "port", "10250");
 const READ_ONLY_PORT: Setting = setting("read-only-port", "readOnlyPort", "0");
+pub const EVICTION_HARD: Setting = setting("eviction-hard", "evictionHard", "");
+pub const EVICTION_SOFT: Setting = setting("eviction-soft", "evictionSoft", "");
+pub const KUBE_RESERVED: Setting = setting("kube-reserved", "kubeReserved", "");
+pub const SYSTEM_RESERVED: Setting = setting("system-reserved", "systemReserved", "");
+pub const RESERVED_CPUS: Setting = setting("reserved-cpus", "reservedSystemCPUs", "");
+pub const CGROUP_ROOT: Setting = setting("cgroup-root", "cgroupRoot", "");
+pub const SERVER_TLS_BOOTSTRAP: Setting =
+    setting("rotate-server-certificates", "serverTLSBootstrap", "false");
+pub const TLS_CERT_FILE: Setting = setting("tls-cert-file", "tlsCertFile", "");
 pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
 pub const RUNTIME_ENDPOINT: Setting =
     setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
@@ -73,6 +83,31 @@ impl Effective {
 
     pub fn boolean(&self, setting: Setting) -> Option<bool> {
         flag::parse_bool(&self.text(setting))
+    }
+
+    /// A setting of several keys, or `None` if it is not set. A flag replaces the whole field.
+    pub fn map(&self, setting: Setting) -> Option<BTreeMap<String, String>> {
+        if self.flag(setting.flag).is_some() {
+            let items = flag::values(&self.flags, setting.flag).flat_map(super::split_list);
+            let pairs = items.filter_map(|item| item.split_once(['=', '<']));
+            return Some(
+                pairs
+                    .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+                    .collect(),
+            );
+        }
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
+        let fields = self.config[setting.field].as_object()?;
+        Some(
+            fields
+                .iter()
+                .map(|(key, value)| (key.clone(), text(value)))
+                .collect(),
+        )
     }
 
     /// `None` where the port is turned off.
@@ -107,8 +142,23 @@ impl Effective {
         self.flag("cert-dir").unwrap_or(paths::CERT_DIR).into()
     }
 
+    pub fn root_dir(&self) -> PathBuf {
+        self.flag("root-dir").unwrap_or(paths::KUBELET_DIR).into()
+    }
+
     pub fn uses_external_cloud(&self) -> bool {
         self.flag("cloud-provider") == Some("external")
+    }
+}
+
+/// Whether a field only spells out that it is not set, as each kubeadm release does for some.
+pub fn is_unset(field: &str, value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text == "0s",
+        // An empty `evictionHard` turns the default thresholds off.
+        Value::Object(fields) => fields.is_empty() && field != EVICTION_HARD.field,
+        _ => false,
     }
 }
 

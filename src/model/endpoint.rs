@@ -17,6 +17,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn of_url(url: &http::Uri) -> Self {
+        let default_port = if url.scheme_str() == Some("http") {
+            80
+        } else {
+            443
+        };
         let host = url
             .host()
             .unwrap_or_default()
@@ -24,7 +29,7 @@ impl Endpoint {
             .to_ascii_lowercase();
         Self {
             host,
-            port: url.port_u16().unwrap_or(443),
+            port: url.port_u16().unwrap_or(default_port),
         }
     }
 

@@ -9,6 +9,9 @@ use super::flag::{self, Flag};
 
 pub const VARIABLE: &str = "KUBELET_KUBEADM_ARGS";
 
+/// Linux starts no program with a variable above 128 KiB: neither the kubelet nor the guard.
+pub const MAX_BYTES: usize = 100 << 10;
+
 /// What a backslash escapes inside double quotes, in an env file as in a shell.
 const SPECIAL: [char; 4] = ['"', '\\', '$', '`'];
 
@@ -27,7 +30,17 @@ pub fn parse(text: &str) -> Vec<Flag> {
     ))
 }
 
-fn quote_word(word: &str) -> String {
+/// What a value of `kubeletExtraArgs` becomes under kubeadm, where systemd removes its quotes and
+/// backslashes. `None` where it would be split, or would swallow the flags that follow.
+pub fn unquote(value: &str) -> Option<String> {
+    match split_words(&format!("={value} next")).as_slice() {
+        [word, next] if next == "next" => word.strip_prefix('=').map(str::to_owned),
+        _ => None,
+    }
+}
+
+/// The reverse of `unquote`.
+pub fn quote_word(word: &str) -> String {
     if word.contains(|c: char| c.is_ascii_whitespace() || "\"'\\".contains(c)) {
         format!("\"{}\"", escape(word, &['"', '\\']))
     } else {
@@ -147,6 +160,23 @@ mod tests {
         assert_eq!(split_words(&read["A"]), ["--x=a b", "--y"]);
     }
 
+    #[test]
+    fn a_value_loses_its_quotes_unless_that_would_break_it() {
+        for (value, delivered) in [
+            ("\"a b\"", Some("a b")),
+            ("a\\ b", Some("a b")),
+            ("a\\\\b", Some("a\\b")),
+            (r#"{"k":"v"}"#, Some("{k:v}")),
+            ("$X%n", Some("$X%n")),
+            ("a ", Some("a")),
+            ("a b", None),
+            ("it's", None),
+            ("a\\", None),
+        ] {
+            assert_eq!(unquote(value).as_deref(), delivered, "{value}");
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::model::seeded())]
 
@@ -156,6 +186,9 @@ mod tests {
             let text = format(&flags);
             prop_assert_eq!(text.lines().count(), 1);
             prop_assert_eq!(parse(&text), flags);
+            for value in values {
+                prop_assert_eq!(unquote(&quote_word(&value)), Some(value));
+            }
         }
     }
 }

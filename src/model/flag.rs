@@ -8,6 +8,10 @@ use serde_json::Value;
 
 use super::version::Version;
 
+pub const BOOTSTRAP_KUBECONFIG: &str = "bootstrap-kubeconfig";
+pub const CONFIG: &str = "config";
+pub const CONFIG_DIR: &str = "config-dir";
+pub const KUBECONFIG: &str = "kubeconfig";
 pub const FEATURE_GATES: &str = "feature-gates";
 pub const HOSTNAME_OVERRIDE: &str = "hostname-override";
 pub const NODE_IP: &str = "node-ip";
@@ -16,7 +20,7 @@ pub const PAUSE_IMAGE: &str = "pod-infra-container-image";
 pub const RUNTIME_ENDPOINT: &str = "container-runtime-endpoint";
 pub const TAINTS: &str = "register-with-taints";
 
-/// The first minor that refuses each flag.
+/// The first minor that refuses each flag, for when there is no kubelet to ask.
 #[rustfmt::skip]
 const REMOVED: &[(u64, &[&str])] = &[
     (24, &["network-plugin", "network-plugin-mtu", "cni-conf-dir", "cni-bin-dir", "cni-cache-dir",

@@ -7,10 +7,13 @@ pub mod flag;
 pub mod gates;
 pub mod kubeadm;
 pub mod label;
+pub mod limits;
 pub mod name;
 pub mod paths;
 pub mod profile;
+pub mod quantity;
 pub mod secret;
+pub mod selector;
 pub mod spec;
 pub mod taint;
 pub mod version;
@@ -42,6 +45,20 @@ pub fn join<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) ->
         .map(|item| item.to_string())
         .collect::<Vec<_>>()
         .join(separator)
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of<T: ToString>(items: &[T]) -> String {
+    const SHOWN: usize = 5;
+    let shown = join(items.iter().take(SHOWN).map(T::to_string), ", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+pub fn shortened(text: &str, max_chars: usize) -> String {
+    text.chars().take(max_chars).collect()
 }
 
 /// The non-empty items of a comma-separated list.

@@ -12,6 +12,9 @@ pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CA_CERT: &str = "/etc/kubernetes/pki/ca.crt";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
+/// Under /etc and in no package, so that the kubelet keeps running when nodereg is removed.
+pub const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-nodereg-kubeadm.conf";
+
 pub const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 
 pub const CONFIG_DIR: &str = "/etc/nodereg";

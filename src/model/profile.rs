@@ -16,7 +16,7 @@ pub const TOLERATION_FLAGS: [&str; 2] = [
     "default-unreachable-toleration-seconds",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Profile {
     Default,
     MediumUpdateAverageReaction,
@@ -127,12 +127,18 @@ impl Accepted {
         Self::default().offer(local, published).unwrap_or_default()
     }
 
-    /// Takes the profile that is now asked for, unless that is a prohibited jump.
-    pub fn follow(&mut self, local: Option<Profile>, published: &Published) -> Option<Prohibited> {
+    /// Takes the profile that is now asked for, unless that is a prohibited jump from `applied`,
+    /// which is the one that the kubelet has been given.
+    pub fn follow(
+        &mut self,
+        applied: Option<Profile>,
+        local: Option<Profile>,
+        published: &Published,
+    ) -> Option<Prohibited> {
         let offer = self.offer(local, published)?;
         // The API server has checked each step within one object, also those that this node slept through.
         let same_object = matches!(offer.source, Source::Object(_)) && offer.source == self.source;
-        if same_object || !is_jump(self.profile, offer.profile) {
+        if same_object || !is_jump(applied, offer.profile) {
             *self = offer;
             return None;
         }
@@ -143,10 +149,19 @@ impl Accepted {
             _ => None,
         };
         Some(Prohibited {
-            from: self.profile,
+            from: applied,
             to: offer.profile,
             object,
         })
+    }
+
+    /// The profile to give a kubelet that has `applied`. One that has missed a step makes it first.
+    pub fn next_step(&self, applied: Option<Profile>) -> Option<Profile> {
+        if is_jump(applied, self.profile) {
+            Some(Profile::MediumUpdateAverageReaction)
+        } else {
+            self.profile
+        }
     }
 
     fn offer(&self, local: Option<Profile>, published: &Published) -> Option<Self> {
@@ -172,8 +187,6 @@ fn is_jump(from: Option<Profile>, to: Option<Profile>) -> bool {
 }
 
 impl Prohibited {
-    pub const REASON: &str = "ActionProhibited";
-
     pub fn to_error(&self) -> Error {
         let name = |profile: Option<Profile>| {
             profile.map_or("Default (unset)".to_owned(), |profile| profile.to_string())
@@ -219,7 +232,7 @@ mod tests {
             .flat_map(|from| [None, DEFAULT, MEDIUM, LOW].map(|to| (from, to)))
         {
             let mut accepted = Accepted::first(None, &object("old", from));
-            let refused = accepted.follow(None, &object("new", to));
+            let refused = accepted.follow(accepted.profile, None, &object("new", to));
             let jump = jumps.contains(&(from, to));
             assert_eq!(
                 refused.is_some_and(|refused| refused.object.is_some()),
@@ -234,7 +247,10 @@ mod tests {
     fn a_node_that_was_offline_catches_up_within_one_object() {
         let mut accepted = Accepted::first(None, &object("a", DEFAULT));
         assert_eq!(
-            (accepted.follow(None, &object("a", LOW)), accepted.profile),
+            (
+                accepted.follow(accepted.profile, None, &object("a", LOW)),
+                accepted.profile
+            ),
             (None, LOW)
         );
     }
@@ -244,7 +260,10 @@ mod tests {
         let mut accepted = Accepted::first(None, &object("a", LOW));
         for published in [Published::Absent, Published::Unknown] {
             assert_eq!(
-                (accepted.follow(None, &published), accepted.profile),
+                (
+                    accepted.follow(accepted.profile, None, &published),
+                    accepted.profile
+                ),
                 (None, LOW)
             );
         }
@@ -254,11 +273,17 @@ mod tests {
     fn the_local_profile_wins_and_its_removal_is_judged_as_a_local_edit() {
         let cluster = object("a", DEFAULT);
         let mut accepted = Accepted::first(LOW, &cluster);
-        assert_eq!(accepted.follow(None, &Published::Unknown), None);
+        assert_eq!(
+            accepted.follow(accepted.profile, None, &Published::Unknown),
+            None
+        );
         for published in [&cluster, &Published::Absent] {
             assert_eq!(
                 (
-                    accepted.follow(None, published).unwrap().object,
+                    accepted
+                        .follow(accepted.profile, None, published)
+                        .unwrap()
+                        .object,
                     accepted.profile
                 ),
                 (None, LOW)
@@ -266,11 +291,26 @@ mod tests {
         }
         assert_eq!(
             (
-                accepted.follow(MEDIUM, &cluster),
-                accepted.follow(None, &cluster),
+                accepted.follow(accepted.profile, MEDIUM, &cluster),
+                accepted.follow(accepted.profile, None, &cluster),
                 accepted.profile
             ),
             (None, None, DEFAULT)
+        );
+    }
+
+    #[test]
+    fn two_edits_make_no_jump_while_the_first_is_not_applied() {
+        let mut local = Accepted::first(DEFAULT, &Published::Absent);
+        assert_eq!(local.follow(DEFAULT, MEDIUM, &Published::Absent), None);
+        assert!(local.follow(DEFAULT, LOW, &Published::Absent).is_some());
+        assert_eq!(local.next_step(DEFAULT), MEDIUM);
+
+        let mut published = Accepted::first(None, &object("a", DEFAULT));
+        assert_eq!(published.follow(DEFAULT, None, &object("a", LOW)), None);
+        assert_eq!(
+            [published.next_step(DEFAULT), published.next_step(MEDIUM)],
+            [MEDIUM, LOW]
         );
     }
 }

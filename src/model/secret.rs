@@ -60,22 +60,6 @@ impl FromStr for Token {
     }
 }
 
-/// Hides whatever looks like a token: the last defence, for one that was pasted into the wrong place.
-pub fn redact(text: &str) -> String {
-    let separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
-    let hide = |piece: &str| {
-        let word = piece.trim_end_matches(separator).trim_matches(['.', '-']);
-        match word
-            .get(ID_LENGTH + 1..)
-            .filter(|_| split_token(&word.to_ascii_lowercase()).is_some())
-        {
-            Some(secret) => piece.replace(secret, "<hidden>"),
-            None => piece.to_owned(),
-        }
-    };
-    text.split_inclusive(separator).map(hide).collect()
-}
-
 pub fn is_certificate_key(text: &str) -> bool {
     is_256_bits(text)
 }
@@ -127,19 +111,5 @@ mod tests {
         assert!(
             !format!("{:?}", "abcdef.0123456789abcdef".parse::<Token>().unwrap()).contains("0123")
         );
-    }
-
-    #[test]
-    fn redacts_tokens_and_leaves_names() {
-        assert_eq!(
-            redact("bad 'abcdef.0123456789abcdef'."),
-            "bad 'abcdef.<hidden>'."
-        );
-        assert_eq!(
-            redact("token:abcdef.0123456789abcdef."),
-            "token:abcdef.<hidden>."
-        );
-        let name = "worker.abcdefghijklmnop.example.com é";
-        assert_eq!(redact(name), name);
     }
 }

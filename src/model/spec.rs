@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::endpoint::CriSocket;
+use super::envfile;
 use super::flag::Flag;
 use super::kubeadm::Conventions;
 use super::label::Labels;
@@ -24,7 +25,7 @@ pub struct Identity {
 }
 
 /// What the cluster gives every node. It changes only at a join or a `kubeadm upgrade`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Base {
     pub config: Value,
@@ -55,7 +56,7 @@ impl NodeSpec {
     /// A control plane's kubelet is left alone.
     pub fn with_profile(self, profile: Option<Profile>) -> Self {
         Self {
-            latency_profile: profile.filter(|_| !self.control_plane),
+            latency_profile: if self.control_plane { None } else { profile },
             ..self
         }
     }
@@ -119,6 +120,11 @@ impl Files {
         }
     }
 
+    /// The flags of the env file.
+    pub fn flags(&self) -> Vec<Flag> {
+        envfile::parse(self.env.as_deref().unwrap_or_default())
+    }
+
     /// These files, with `fallback`'s in place of any that do not exist.
     pub fn or(&self, fallback: &Self) -> Self {
         let mut files = Self::default();
@@ -137,11 +143,16 @@ impl Files {
     }
 }
 
-#[cfg(test)]
 impl NodeSpec {
+    #[cfg(test)]
     pub fn sample() -> Self {
+        Self::named("host".parse().unwrap())
+    }
+
+    /// A worker with no settings of its own.
+    pub fn named(name: NodeName) -> Self {
         Self {
-            name: "host".parse().unwrap(),
+            name,
             control_plane: false,
             cri_socket: CriSocket::default(),
             taints: Vec::new(),

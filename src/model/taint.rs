@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1 as core;
 use super::name::{NodeName, check_key, check_value};
 use crate::error::{Error, Result};
 
+/// An admin sets this one, on a machine that has been shut down.
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,9 +71,8 @@ impl Taint {
 
     /// Whether a controller adds and removes it by itself, as the node's condition changes.
     pub fn is_automatic(&self) -> bool {
-        ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"]
-            .iter()
-            .any(|prefix| self.key.starts_with(prefix))
+        let prefixes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+        self.key != OUT_OF_SERVICE && prefixes.iter().any(|prefix| self.key.starts_with(prefix))
     }
 
     pub fn from_api(taint: &core::Taint) -> Result<Self> {
@@ -165,6 +166,17 @@ mod tests {
             parse_list("a=:noschedule,a:NoSchedule,").unwrap(),
             ["a:NoSchedule".parse().unwrap()]
         );
+    }
+
+    #[test]
+    fn out_of_service_is_an_admins_taint() {
+        let is_automatic = |name: &str| {
+            format!("node.kubernetes.io/{name}:NoExecute")
+                .parse::<Taint>()
+                .unwrap()
+                .is_automatic()
+        };
+        assert!(is_automatic("unreachable") && !is_automatic("out-of-service"));
     }
 
     proptest! {

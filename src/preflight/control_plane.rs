@@ -21,23 +21,23 @@ fn kubeadm(facts: &Facts) -> Vec<Finding> {
     let Some(control_plane) = &facts.control_plane else {
         return Vec::new();
     };
-    Vec::from_iter(match (&control_plane.kubeadm, &facts.server) {
+    Vec::from_iter(match (&control_plane.kubeadm, facts.cluster_version()) {
         (Err(error), _) => Some(Finding::new(
             Fatal,
             name,
             format!("a control plane needs kubeadm: {}", error.message),
             "install the cluster's version of it",
         )),
-        (Ok(own), Some(server)) if own.minor() != server.version.minor() => {
+        (Ok(own), Some(cluster)) if own.minor() != cluster.minor() => {
             let problem = format!(
                 "kubeadm {own} does not match the control plane, {}",
-                server.version
+                cluster
             );
             Some(Finding::new(
                 Error,
                 name,
                 problem,
-                format!("install kubeadm 1.{}", server.version.minor()),
+                format!("install kubeadm 1.{}", cluster.minor()),
             ))
         }
         (Ok(_), _) => None,

@@ -4,14 +4,12 @@ use std::net::IpAddr;
 
 use super::Level::{Error, Fatal, Warning};
 use super::{Check, Facts, Finding};
-use crate::host::kubelet::Kubelet;
+use crate::host::kubelet::{Kubelet, Wiring};
 use crate::model::effective::RESOLV_CONF;
-use crate::model::gates::Gates;
+
 use crate::model::{flag, join, label, paths, taint};
 
-pub const CHECKS: &[Check] = &[
-    version, service, flags, extra_args, ports, resolver, node_ip,
-];
+pub const CHECKS: &[Check] = &[version, service, extra_args, ports, resolver, node_ip];
 
 fn version(facts: &Facts) -> Vec<Finding> {
     let name = "KubeletVersion";
@@ -19,8 +17,8 @@ fn version(facts: &Facts) -> Vec<Finding> {
         .host
         .kubelet
         .version()
-        .and_then(|kubelet| match &facts.server {
-            Some(server) => kubelet.check_skew(&server.version).map(|()| kubelet),
+        .and_then(|kubelet| match facts.cluster_version() {
+            Some(cluster) => kubelet.check_skew(cluster).map(|()| kubelet),
             None => Ok(kubelet),
         });
     Vec::from_iter(match skew {
@@ -36,44 +34,22 @@ fn service(facts: &Facts) -> Vec<Finding> {
 }
 
 pub fn unusable_unit(kubelet: &Kubelet) -> Vec<Finding> {
+    let name = "Service-kubelet";
     let (level, problem, fix) = match &kubelet.unit {
-        None => (
+        Err(error) => return vec![Finding::of(Fatal, name, error)],
+        Ok(None) => (
             Fatal,
             "systemd has no kubelet.service, or it is masked",
             "install the kubelet's package",
         ),
-        Some(unit) if unit.command.len() > 1 && !kubelet.reads_env_file() => (
-            Error,
-            "the kubelet's ExecStart= does not read the env file, and replacing it would lose the flags that it has",
-            "move those flags to KUBELET_EXTRA_ARGS in /etc/default/kubelet, and leave ExecStart= bare",
-        ),
-        Some(unit) if !unit.enabled => (
+        Ok(Some(unit)) if !unit.enabled => (
             Warning,
             "the kubelet will not start at boot",
             "systemctl enable kubelet",
         ),
-        Some(_) => return Vec::new(),
+        Ok(Some(_)) => return Vec::new(),
     };
-    vec![Finding::new(level, "Service-kubelet", problem, fix)]
-}
-
-fn flags(facts: &Facts) -> Vec<Finding> {
-    refused_flags(&facts.flag_errors)
-}
-
-pub fn refused_flags(errors: &[String]) -> Vec<Finding> {
-    let fix = "correct the flag in kubeletExtraArgs or KUBELET_EXTRA_ARGS";
-    errors
-        .iter()
-        .map(|error| {
-            Finding::new(
-                Error,
-                "KubeletFlags",
-                format!("the kubelet would exit: {error}"),
-                fix,
-            )
-        })
-        .collect()
+    vec![Finding::new(level, name, problem, fix)]
 }
 
 /// nodereg does not edit the admin's own flags, so it can only say what they would do.
@@ -91,7 +67,9 @@ fn extra_args(facts: &Facts) -> Vec<Finding> {
                 .filter(|taint| !forced.contains(taint)),
             ", ",
         );
-        if !lost.is_empty() && !facts.spec.control_plane {
+        // nodereg itself creates the Node of a control plane, and of a self-contained unit.
+        if !lost.is_empty() && !facts.spec.control_plane && kubelet.wiring != Wiring::SelfContained
+        {
             problems.push(format!(
                 "its --register-with-taints replaces the node's taints, and loses {lost}"
             ));
@@ -108,36 +86,14 @@ fn extra_args(facts: &Facts) -> Vec<Finding> {
     let fix = "edit KUBELET_EXTRA_ARGS in /etc/default/kubelet or /etc/sysconfig/kubelet";
     let finding =
         |problem: &String| Finding::new(Error, NAME, format!("KUBELET_EXTRA_ARGS: {problem}"), fix);
-    let mut findings: Vec<Finding> = problems.iter().map(finding).collect();
-    let (gates, extra) = (
-        facts.effective.gates(),
-        Gates::of_flags(&kubelet.flags_after),
-    );
-    for (gate, error) in kubelet
-        .version()
-        .iter()
-        .flat_map(|version| gates.refused(version))
-    {
-        findings.push(if extra.0.contains_key(gate) {
-            finding(&error.message)
-        } else {
-            Finding::new(
-                Error,
-                NAME,
-                error.message,
-                "remove it from the kubelet's unit, or from its --config-dir",
-            )
-        });
-    }
-    findings
+    problems.iter().map(finding).collect()
 }
 
 fn ports(facts: &Facts) -> Vec<Finding> {
-    let busy = facts
-        .probes
-        .busy_ports
-        .iter()
-        .filter(|_| !facts.kubelet_holds_ports);
+    if facts.kubelet_holds_ports {
+        return Vec::new();
+    }
+    let busy = facts.probes.busy_ports.iter();
     let finding = |port: &u16| {
         Finding::new(
             Error,

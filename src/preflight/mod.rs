@@ -2,19 +2,23 @@
 
 mod cluster;
 mod control_plane;
+pub mod drain;
 mod kubelet;
+pub mod pods;
 pub mod profile;
+pub mod settings;
 mod system;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Node;
-use serde::Serialize;
 
 pub use control_plane::ControlPlaneFacts;
-pub use kubelet::{refused_flags, unusable_resolver, unusable_unit};
+pub use kubelet::{unusable_resolver, unusable_unit};
+pub use system::unusable_runtime;
 
+use crate::api::{Finding, Level};
 use crate::cluster::Server;
 use crate::cluster::proxy::ProxySettings;
 use crate::error::{Error, Result};
@@ -24,6 +28,7 @@ use crate::host::probes::Probes;
 use crate::model::effective::{Effective, Setting};
 use crate::model::endpoint::Endpoint;
 use crate::model::spec::NodeSpec;
+use crate::model::version::Version;
 use crate::model::{flag, join};
 
 #[derive(Clone, Debug)]
@@ -39,7 +44,8 @@ pub struct Facts {
     pub kubelet_holds_ports: bool,
     pub probes: Probes,
     pub runtime: Result<Runtime, Failure>,
-    pub flag_errors: Vec<String>,
+    /// The version that `kubeadm-config` names, which is ahead of the servers during an upgrade.
+    pub target_version: Option<Version>,
     pub name_resolves: bool,
     pub endpoint: Option<Endpoint>,
     pub proxy: ProxySettings,
@@ -53,6 +59,24 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The version that this host must suit. A control plane that joins during an upgrade is one
+    /// minor ahead of the running servers.
+    fn cluster_version(&self) -> Option<&Version> {
+        let running = &self.server.as_ref()?.version;
+        let is_ahead = |target: &Version| {
+            target.minor() == running.minor() + 1
+                && self
+                    .host
+                    .kubelet
+                    .version()
+                    .is_ok_and(|kubelet| kubelet.minor() == target.minor())
+        };
+        match &self.target_version {
+            Some(target) if self.spec.control_plane && is_ahead(target) => Some(target),
+            _ => Some(running),
+        }
+    }
+
     /// A conflict with a setting is certain only if the setting is.
     fn level_for(&self, setting: Setting) -> Level {
         let own = self.spec.overrides.contains_key(setting.field)
@@ -61,65 +85,6 @@ impl Facts {
             Level::Warning
         } else {
             Level::Error
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Warning,
-    Error,
-    /// An error that cannot be ignored.
-    #[serde(rename = "error")]
-    Fatal,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Finding {
-    pub name: String,
-    pub level: Level,
-    pub message: String,
-    pub fix: String,
-}
-
-impl Finding {
-    pub fn new(level: Level, name: impl Display, message: impl Display, fix: impl Display) -> Self {
-        Self {
-            name: name.to_string(),
-            level,
-            message: crate::model::secret::redact(&message.to_string()),
-            fix: fix.to_string(),
-        }
-    }
-
-    pub fn of(level: Level, name: &str, error: &Error) -> Self {
-        Self::new(
-            level,
-            name,
-            &error.message,
-            error.fix.as_deref().unwrap_or_default(),
-        )
-    }
-
-    pub fn blocks(&self) -> bool {
-        self.level != Level::Warning
-    }
-}
-
-impl Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "[{} {}]: {}",
-            if self.blocks() { "ERROR" } else { "WARNING" },
-            self.name,
-            self.message
-        )?;
-        if self.fix.is_empty() {
-            Ok(())
-        } else {
-            write!(f, "\n  fix: {}", self.fix)
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::Level::{Error, Warning};
 use super::{Check, Facts, Finding, path_check};
-use crate::host::cri::Failure;
+use crate::host::cri::{Failure, Runtime};
 use crate::host::probes::{IPV4_FORWARDING, IPV6_FORWARDING};
 use crate::model::effective::{CGROUP_DRIVER, FAIL_CGROUP_V1, FAIL_SWAP_ON};
+use crate::model::endpoint::CriSocket;
 use crate::model::gates::CGROUP_DRIVER_FROM_CRI;
 use crate::model::join;
 
@@ -31,37 +32,50 @@ fn runtime(facts: &Facts) -> Vec<Finding> {
             "choose one with --cri-socket or nodeRegistration.criSocket",
         );
     }
-    let read_its_log = "restart the runtime, and read its log: journalctl -u containerd (or crio)";
+    if let Some(finding) = unusable_runtime(socket, &facts.runtime) {
+        return vec![finding];
+    }
     match &facts.runtime {
-        Err(failure) => error(
-            format!("{socket}: {failure}"),
-            match failure {
-                Failure::Absent => {
-                    "start it (systemctl start containerd), or name its socket with --cri-socket"
-                }
-                Failure::CriDisabled => {
-                    "remove \"cri\" from disabled_plugins in /etc/containerd/config.toml, and restart containerd"
-                }
-                Failure::Silent | Failure::Other(_) => read_its_log,
-            },
-        ),
-        Ok(runtime) => match &runtime.not_ready {
-            Some(reason) => error(
-                format!("{socket}: the runtime is not ready: {reason}"),
-                read_its_log,
-            ),
-            None if is_strict(facts) && !runtime.tells_its_driver => vec![Finding::new(
+        Ok(Runtime {
+            name,
+            version,
+            tells_its_driver: false,
+            ..
+        }) if is_strict(facts) => {
+            let problem = format!(
+                "{name} {version} lacks the CRI call RuntimeConfig, which later kubelets will need"
+            );
+            vec![Finding::new(
                 Warning,
                 "ContainerRuntimeVersion",
-                format!(
-                    "{} {} lacks the CRI call RuntimeConfig, which later kubelets will need",
-                    runtime.name, runtime.version
-                ),
+                problem,
                 "upgrade the runtime",
-            )],
-            None => Vec::new(),
-        },
+            )]
+        }
+        _ => Vec::new(),
     }
+}
+
+pub fn unusable_runtime(socket: &CriSocket, runtime: &Result<Runtime, Failure>) -> Option<Finding> {
+    let problem = match runtime {
+        Err(failure) => failure.to_string(),
+        Ok(runtime) => format!("the runtime is not ready: {}", runtime.not_ready.as_ref()?),
+    };
+    let fix = match runtime {
+        Err(Failure::Absent) => {
+            "start it (systemctl start containerd), or name its socket with --cri-socket"
+        }
+        Err(Failure::CriDisabled) => {
+            "remove \"cri\" from disabled_plugins in /etc/containerd/config.toml, and restart containerd"
+        }
+        _ => "restart the runtime, and read its log: journalctl -u containerd (or crio)",
+    };
+    Some(Finding::new(
+        Error,
+        "CRI",
+        format!("{socket}: {problem}"),
+        fix,
+    ))
 }
 
 fn cgroup_driver(facts: &Facts) -> Vec<Finding> {

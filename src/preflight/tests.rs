@@ -26,7 +26,7 @@ fn healthy() -> Facts {
             tells_its_driver: true,
             ..Runtime::default()
         }),
-        flag_errors: Vec::new(),
+        target_version: None,
         name_resolves: true,
         endpoint: "192.0.2.1:6443".parse().ok(),
         proxy: ProxySettings::default(),
@@ -75,7 +75,7 @@ fn every_finding_comes_in_one_pass() {
     let findings = found(|facts| {
         facts.runtime = Err(Failure::CriDisabled);
         facts.host.kubelet.version = "1.35.0-alpha.1".parse();
-        facts.host.kubelet.unit = None;
+        facts.host.kubelet.unit = Ok(None);
         facts.probes = Probes {
             missing_programs: vec!["mount"],
             busy_ports: vec![10250],
@@ -83,14 +83,14 @@ fn every_finding_comes_in_one_pass() {
             missing_controllers: vec!["memory"],
             ..Probes::default()
         };
-        facts.flag_errors = vec!["unknown flag: --x".into()];
+
         facts.foreign_ca = Some("/etc/kubernetes/pki/ca.crt".into());
     });
     assert_eq!(
         findings,
         "Error CRI, Error SystemVerification, Error FileExisting-mount, \
          Error FileContent--proc-sys-net-ipv4-ip_forward, Error KubeletVersion, Fatal Service-kubelet, \
-         Error KubeletFlags, Error Port-10250, Error ResolvConf, Error FileAvailable--etc-kubernetes-pki-ca.crt"
+         Error Port-10250, Error ResolvConf, Error FileAvailable--etc-kubernetes-pki-ca.crt"
     );
 }
 
@@ -238,21 +238,21 @@ fn extra_args_that_undo_the_configuration_are_errors() {
 }
 
 #[test]
-fn a_refused_gate_is_blamed_on_extra_args_only_if_they_set_it() {
-    let gate = Flag::new("feature-gates", "NodeSwap=false");
-    for (flags_after, fix) in [
-        (vec![gate.clone()], "KUBELET_EXTRA_ARGS"),
-        (Vec::new(), "--config-dir"),
-    ] {
-        let mut facts = healthy();
-        facts.effective.flags.push(gate.clone());
-        facts.host.kubelet.flags_after = flags_after;
-        let findings = run(&facts);
-        assert!(
-            matches!(&findings[..], [only] if only.fix.contains(fix)),
-            "{findings:?}"
-        );
-    }
+fn during_an_upgrade_only_a_control_plane_may_be_a_minor_ahead() {
+    let ahead = |control_plane, target: &str| {
+        found(|facts| {
+            facts.server.as_mut().unwrap().version = "1.33.4".parse().unwrap();
+            (facts.spec.control_plane, facts.target_version) = (control_plane, target.parse().ok());
+        })
+    };
+    assert_eq!(
+        [
+            ahead(true, "1.34.3"),
+            ahead(true, "1.33.4"),
+            ahead(false, "1.34.3")
+        ],
+        ["", "Error KubeletVersion", "Error KubeletVersion"]
+    );
 }
 
 #[test]

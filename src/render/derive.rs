@@ -1,6 +1,6 @@
 //! The reverse of rendering: from the files of a node that kubeadm joined to the configuration behind them.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::config::{Agent, Config, ControlPlane, Join, Registration};
 use crate::error::{Error, Result};
@@ -8,7 +8,7 @@ use crate::model::flag::{self, Flag};
 use crate::model::kubeadm::Conventions;
 use crate::model::spec::{Base, Files};
 use crate::model::taint::{self, Taint};
-use crate::model::{envfile, label, paths};
+use crate::model::{effective, label, paths};
 use crate::yaml;
 
 const OWN_PLACE: [&str; 5] = [
@@ -32,7 +32,7 @@ pub fn derive(
         read(&files.config, paths::KUBELET_CONFIG)?,
         read(&files.instance, paths::INSTANCE_CONFIG)?,
     );
-    let flags = envfile::parse(files.env.as_deref().unwrap_or_default());
+    let flags = files.flags();
     let last = |name: &str| flag::last(&flags, name).filter(|value| !value.is_empty());
     let in_env_file = |error: Error| error.at(paths::ENV_FILE);
 
@@ -96,7 +96,7 @@ fn take_own_settings(config: &mut Value, cluster: &Value) -> Map<String, Value> 
     fields.retain(|key, value| {
         let shared = &cluster[key];
         // Each kubeadm release spells out another set of unset fields.
-        let is_unset = shared.is_null() && [json!("0s"), json!({}), Value::Null].contains(value);
+        let is_unset = shared.is_null() && effective::is_unset(key, value);
         if value == shared || is_unset || key == "containerRuntimeEndpoint" {
             return true;
         } else if value.is_object() && shared.is_object() {
@@ -116,7 +116,9 @@ mod tests {
     use crate::error::Warnings;
     use crate::host::Host;
     use crate::model::spec::KubeletFile;
-    use crate::render::{Fit, Unresolved, node_spec, render};
+    use crate::render::meaning::Meaning;
+    use crate::render::{Unresolved, node_spec, render};
+    use serde_json::json;
 
     #[test]
     fn rendering_what_was_derived_means_the_same() {
@@ -142,13 +144,13 @@ mod tests {
         assert_eq!(base.config["maxPods"], 5);
 
         let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());
-        let spec = node_spec(&config, Vec::new(), &host, None, Unresolved::Fail, warnings).unwrap();
-        let fit = Fit::new(&host, &spec.name).unwrap();
-        let again = render(&spec, &base, &fit, warnings).unwrap().files;
+        let spec = node_spec(&config, &host, None, Unresolved::Fail, warnings).unwrap();
+        let meaning = Meaning::new(&host, &spec.name).unwrap();
+        let again = render(&spec, &base, &host, warnings).unwrap().files;
         assert!(
             [KubeletFile::Env, KubeletFile::Config]
                 .into_iter()
-                .all(|file| crate::plan::same(&fit, file, &files, &again)),
+                .all(|file| meaning.same(file, &files, &again)),
             "{again:?}"
         );
     }

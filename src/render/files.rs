@@ -2,10 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{Fit, patch};
+use super::{Unresolved, node_spec, patch};
+use crate::cluster::settings::Settings;
+use crate::config::Config;
 use crate::error::{Error, Result, Warnings};
+use crate::host::Host;
 use crate::model::flag::{self, Flag};
-use crate::model::gates::Gates;
+use crate::model::name::NodeName;
+use crate::model::version::Version;
+
 use crate::model::label::{self, Labels};
 use crate::model::profile::REPORT_FREQUENCY;
 use crate::model::spec::{Base, Files, NodeSpec};
@@ -16,12 +21,8 @@ use crate::yaml;
 #[derive(Clone, Debug)]
 pub struct Rendered {
     pub files: Files,
-    pub flags: Vec<Flag>,
     /// Every taint that the Node should start with, whichever way it travels.
     pub taints: Vec<Taint>,
-    /// A gate that this node's own configuration sets, and that the files leave out because the
-    /// kubelet would exit on it. One that comes from the cluster is only a warning.
-    pub refused_gate: Option<Error>,
 }
 
 /// How a node's taints reach its Node object.
@@ -47,49 +48,85 @@ impl TaintRoute {
 pub fn render(
     spec: &NodeSpec,
     base: &Base,
-    fit: &Fit,
+    host: &Host,
     warnings: &mut Warnings,
 ) -> Result<Rendered> {
     let config = kubelet_config(spec, base)?;
     let taints = all_taints(spec, &config)?;
-    let mut flags = built_in_flags(spec, base, fit);
+    let mut flags = built_in_flags(spec, base, host.kubelet.version()?);
     if TaintRoute::of(spec) == TaintRoute::KubeletFlag && !spec.taints.is_empty() {
         flags.push(Flag::new(flag::TAINTS, join(&taints, ",")));
     }
     flags.extend(label_flag(spec, warnings));
     flags.extend(spec.args.iter().cloned());
-
-    let refused_gate = own_refused_gate(&config, &flags, base, fit);
-    let flags = fit.flags(flags, warnings);
+    let env = envfile::format(&flags);
+    if env.len() > envfile::MAX_BYTES {
+        let problem = format!(
+            "the kubelet's flags take {} KiB, and the env file may have {} KiB",
+            env.len() >> 10,
+            envfile::MAX_BYTES >> 10
+        );
+        return Err(
+            Error::config(problem).fix("use fewer or shorter labels, taints and kubeletExtraArgs")
+        );
+    }
     let files = Files {
         instance: Some(format!(
             "containerRuntimeEndpoint: {}\n",
             json!(spec.cri_socket)
         )),
-        env: Some(envfile::format(&flags)),
-        config: Some(yaml::to_string(&fit.config(config, &flags, warnings))),
+        env: Some(env),
+        config: Some(yaml::to_string(&config)),
     };
     Ok(Rendered {
-        files,
-        flags,
+        files: with_name_flag(files, host, &spec.name),
         taints,
-        refused_gate,
     })
 }
 
-fn built_in_flags(spec: &NodeSpec, base: &Base, fit: &Fit) -> Vec<Flag> {
-    let conventions = &base.conventions;
-    let socket = conventions
-        .socket_in_flag
-        .then(|| Flag::new(flag::RUNTIME_ENDPOINT, spec.cri_socket.to_string()));
-    let pause = conventions
-        .pause_image
-        .as_ref()
-        .map(|image| Flag::new(flag::PAUSE_IMAGE, image));
-    let wanted = |flag: &Flag| {
-        flag.removed_in(&fit.kubelet).is_none() && flag::last(&spec.args, &flag.name).is_none()
-    };
-    socket.into_iter().chain(pause).filter(wanted).collect()
+/// With no cluster to ask, the defaults of the kubelet's own kubeadm stand in for its settings.
+pub fn without_a_cluster(
+    config: &Config,
+    host: &Host,
+    warnings: &mut Warnings,
+) -> Result<(NodeSpec, Base, Rendered)> {
+    let mut spec = node_spec(config, host, None, Unresolved::Warn, warnings)?;
+    let base = super::base(&Settings::default(), host.kubelet.version()?);
+    patch::drop_inapplicable_patches(&mut spec, &base, warnings);
+    let rendered = render(&spec, &base, host, warnings)?;
+    Ok((spec, base, rendered))
+}
+
+/// Adds the node's name where the kubelet, left to itself, would take another.
+pub fn with_name_flag(mut files: Files, host: &Host, name: &NodeName) -> Files {
+    let own_choice = host
+        .kubelet
+        .unit_flag(flag::HOSTNAME_OVERRIDE)
+        .unwrap_or(&host.machine.hostname);
+    let mut flags = files.flags();
+    let has_flag = flag::last(&flags, flag::HOSTNAME_OVERRIDE).is_some();
+    if files.env.is_some() && !has_flag && !name.is_default_for(own_choice) {
+        flags.insert(0, Flag::new(flag::HOSTNAME_OVERRIDE, name.as_str()));
+        files.env = Some(envfile::format(&flags));
+    }
+    files
+}
+
+fn built_in_flags(spec: &NodeSpec, base: &Base, kubelet: &Version) -> Vec<Flag> {
+    let mut flags = Vec::new();
+    if base.conventions.socket_in_flag {
+        flags.push(Flag::new(
+            flag::RUNTIME_ENDPOINT,
+            spec.cri_socket.to_string(),
+        ));
+    }
+    if let Some(image) = &base.conventions.pause_image {
+        flags.push(Flag::new(flag::PAUSE_IMAGE, image));
+    }
+    flags.retain(|flag| {
+        flag.removed_in(kubelet).is_none() && flag::last(&spec.args, &flag.name).is_none()
+    });
+    flags
 }
 
 fn label_flag(spec: &NodeSpec, warnings: &mut Warnings) -> Option<Flag> {
@@ -101,7 +138,10 @@ fn label_flag(spec: &NodeSpec, warnings: &mut Warnings) -> Option<Flag> {
     refused
         .iter()
         .for_each(|(key, value)| warnings.add(label::refusal(&spec.name, key, value)));
-    (!allowed.is_empty()).then(|| Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
+    if allowed.is_empty() {
+        return None;
+    }
+    Some(Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
 }
 
 /// The flag replaces the configuration's `registerWithTaints`, so it has to carry those too.
@@ -119,24 +159,10 @@ fn all_taints(spec: &NodeSpec, config: &Value) -> Result<Vec<Taint>> {
         .map_err(|error| error.at("registerWithTaints"))
 }
 
-fn own_refused_gate(config: &Value, flags: &[Flag], base: &Base, fit: &Fit) -> Option<Error> {
-    let (inherited, by_flag) = (Gates::of_config(&base.config), Gates::of_flags(flags));
-    // The kubelet judges the flag's gates alone, before it reads its file.
-    by_flag.check(&fit.kubelet).err().or_else(|| {
-        let merged = Gates::of_config(config).overridden_by(by_flag);
-        let mut refused = merged.refused(&fit.kubelet).into_iter();
-        refused
-            .find(|(gate, _)| inherited.0.get(*gate) != merged.0.get(*gate))
-            .map(|(_, error)| error)
-    })
-}
-
 fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
     let mut config = base.config.clone();
-    if let Some(path) = spec
-        .resolv_conf
-        .as_ref()
-        .filter(|_| config["resolvConf"].is_null())
+    if let Some(path) = &spec.resolv_conf
+        && config["resolvConf"].is_null()
     {
         json_patch::merge(&mut config, &json!({"resolvConf": path}));
     }

@@ -3,17 +3,19 @@
 mod base;
 mod derive;
 mod files;
-mod fit;
+pub mod marks;
+pub mod meaning;
 mod node;
 mod node_info;
 mod node_ip;
+pub mod objection;
 mod patch;
+pub mod remedy;
 mod spec;
 
 pub use base::base;
 pub use derive::derive;
-pub use files::{Rendered, render};
-pub use fit::Fit;
+pub use files::{Rendered, render, with_name_flag, without_a_cluster};
 pub use node::{NodeFacts, node};
 pub use node_info::node_info;
 pub use patch::drop_inapplicable_patches;

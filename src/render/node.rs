@@ -9,11 +9,11 @@ use serde_json::{Map, Value, json};
 use crate::cluster::nodes;
 use crate::error::{Context, Result};
 use crate::host::capacity::Capacity;
-use crate::model::effective::{self, Effective, Setting};
+use crate::model::effective::{self, Effective};
 use crate::model::label::{self, Labels};
 use crate::model::spec::NodeSpec;
 use crate::model::taint::{self, Effect, Taint};
-use crate::model::{flag, join};
+use crate::model::{flag, join, limits, quantity};
 
 pub struct NodeFacts {
     pub info: NodeSystemInfo,
@@ -40,6 +40,12 @@ pub fn node(
         .map(Into::into)
         .zip([&name, os, os, arch, arch].map(Clone::clone))
         .collect();
+    labels.extend(
+        spec.labels
+            .clone()
+            .into_iter()
+            .filter(|(key, _)| label::node_may_set(key)),
+    );
     labels.extend(label::of_flags(&effective.flags)?);
     if spec.control_plane {
         labels.extend(label::CONTROL_PLANE.map(|key| (key.to_owned(), String::new())));
@@ -101,30 +107,20 @@ pub fn node(
 }
 
 fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
-    let number = |setting: Setting| {
-        effective
-            .text(setting)
-            .parse::<u64>()
-            .ok()
-            .filter(|number| *number > 0)
-    };
-    let by_cores =
-        number(effective::PODS_PER_CORE).map(|per_core| per_core.saturating_mul(capacity.cpus));
-    let pods = number(effective::MAX_PODS)
-        .into_iter()
-        .chain(by_cores)
-        .min()
-        .unwrap_or_default();
+    let pods = limits::max_pods(effective, capacity.cpus);
     let fixed = [
         ("cpu", capacity.cpus.to_string()),
-        ("memory", binary_quantity(capacity.memory_bytes)),
-        ("ephemeral-storage", binary_quantity(capacity.storage_bytes)),
+        ("memory", quantity::of_bytes(capacity.memory_bytes)),
+        (
+            "ephemeral-storage",
+            quantity::of_bytes(capacity.storage_bytes),
+        ),
         ("pods", pods.to_string()),
     ];
     let huge = capacity.huge_pages.iter().map(|(size, count)| {
         (
-            format!("hugepages-{}", binary_quantity(*size)),
-            binary_quantity(size * count),
+            format!("hugepages-{}", quantity::of_bytes(*size)),
+            quantity::of_bytes(size * count),
         )
     });
     fixed
@@ -133,22 +129,6 @@ fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
         .chain(huge)
         .map(|(name, amount)| (name, amount.into()))
         .collect()
-}
-
-/// Kubernetes' canonical form: the largest unit that divides it.
-fn binary_quantity(bytes: u64) -> String {
-    let units = [
-        ("Ti", 1 << 40),
-        ("Gi", 1 << 30),
-        ("Mi", 1 << 20),
-        ("Ki", 1 << 10),
-    ];
-    let unit = units
-        .into_iter()
-        .find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size));
-    unit.map_or(bytes.to_string(), |(suffix, size)| {
-        format!("{}{suffix}", bytes / size)
-    })
 }
 
 #[cfg(test)]

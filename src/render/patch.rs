@@ -1,6 +1,6 @@
 //! Applies kubeadm's three kinds of patch to a kubelet configuration.
 
-use json_patch::PatchOperation;
+use json_patch::{AddOperation, PatchOperation, ReplaceOperation};
 use serde_json::{Value, json};
 
 use crate::error::{Error, Result, Warnings};
@@ -47,7 +47,8 @@ fn json_patched(mut config: Value, body: &Value) -> Result<Value> {
                 .fix("write a list of {op, path, value}")
         })?;
     for (operation, number) in operations.iter().zip(1..) {
-        let problem = match json_patch::patch_unsafe(&mut config, std::slice::from_ref(operation)) {
+        let step = [as_kubeadm_reads(operation, &config)];
+        let problem = match json_patch::patch_unsafe(&mut config, &step) {
             Err(error) => format!("{} at {}", error.kind, error.path),
             Ok(())
                 if matches!(operation, PatchOperation::Copy(_))
@@ -62,6 +63,18 @@ fn json_patched(mut config: Value, body: &Value) -> Result<Value> {
         )));
     }
     Ok(config)
+}
+
+/// kubeadm lets `replace` set a field that is not there.
+fn as_kubeadm_reads(operation: &PatchOperation, config: &Value) -> PatchOperation {
+    match operation.clone() {
+        PatchOperation::Replace(ReplaceOperation { path, value })
+            if config.pointer(path.as_str()).is_none() =>
+        {
+            PatchOperation::Add(AddOperation { path, value })
+        }
+        other => other,
+    }
 }
 
 /// No list in a KubeletConfiguration has a merge key, so only `$patch` sets this apart from a merge patch.

@@ -8,7 +8,7 @@ use crate::model::endpoint::CriSocket;
 use crate::model::flag::{self, Flag};
 use crate::model::label::{self, Labels};
 use crate::model::name::NodeName;
-use crate::model::spec::{NodeSpec, Patch};
+use crate::model::spec::NodeSpec;
 use crate::model::taint::{self, Taint};
 use crate::model::{join, paths};
 
@@ -23,7 +23,7 @@ pub enum Unresolved {
 /// What `current` chose stays chosen, unless the configuration says otherwise.
 pub fn node_spec(
     config: &Config,
-    patches: Vec<Patch>,
+
     host: &Host,
     current: Option<&NodeSpec>,
     unresolved: Unresolved,
@@ -56,8 +56,12 @@ pub fn node_spec(
             Some(spec) => spec.resolv_conf.clone(),
             None => host.runs_resolved.then(|| paths::RESOLVED_CONF.to_owned()),
         },
-        latency_profile: config.agent.latency_profile.filter(|_| !control_plane),
-        patches,
+        latency_profile: if control_plane {
+            None
+        } else {
+            config.agent.latency_profile
+        },
+        patches: config.patches.clone(),
         overrides: config.agent.kubelet.clone(),
     })
 }

@@ -7,13 +7,12 @@ use crate::error::{Result, Warnings};
 use crate::host::Host;
 use crate::model::flag::Flag;
 use crate::model::join;
-use crate::model::spec::{Files, NodeSpec, Patch, PatchKind};
+use crate::model::spec::{NodeSpec, Patch, PatchKind};
 use crate::yaml;
 
 fn spec_on(host: &Host, config: &Config, current: Option<&NodeSpec>) -> NodeSpec {
     node_spec(
         config,
-        Vec::new(),
         host,
         current,
         Unresolved::Fail,
@@ -38,7 +37,7 @@ fn rendered(
     render(
         spec,
         &base,
-        &Fit::new(&Host::sample(kubelet), &spec.name)?,
+        &Host::sample(kubelet),
         &mut Warnings::default(),
     )
 }
@@ -53,7 +52,8 @@ fn built_in_flags_follow_the_clusters_kubeadm_and_fit_the_kubelet() {
         join(
             rendered(&NodeSpec::sample(), kubelet, cluster, json!({}))
                 .unwrap()
-                .flags,
+                .files
+                .flags(),
             " ",
         )
     };
@@ -142,32 +142,6 @@ fn patches_apply_in_order_under_the_nodes_own_settings() {
 }
 
 #[test]
-fn a_refused_gate_is_an_error_only_when_the_node_itself_sets_it() {
-    let locked = json!({"featureGates": {"DisableNodeKubeProxyVersion": false, "Other": true}});
-    let inherited = rendered(&NodeSpec::sample(), "1.36.0", "1.36.0", locked.clone()).unwrap();
-    assert_eq!(
-        (
-            config_of(&inherited)["featureGates"].clone(),
-            inherited.refused_gate
-        ),
-        (json!({"Other": true}), None)
-    );
-
-    let spec = NodeSpec {
-        overrides: locked.as_object().unwrap().clone(),
-        ..NodeSpec::sample()
-    };
-    assert!(
-        rendered(&spec, "1.36.0", "1.36.0", json!({}))
-            .unwrap()
-            .refused_gate
-            .unwrap()
-            .message
-            .contains("locked")
-    );
-}
-
-#[test]
 fn the_taint_flag_keeps_the_taints_of_the_configuration() {
     let spec = NodeSpec {
         taints: vec!["a:NoSchedule".parse().unwrap()],
@@ -176,7 +150,8 @@ fn the_taint_flag_keeps_the_taints_of_the_configuration() {
     let inherited = json!({"registerWithTaints": [{"key": "b", "effect": "NoExecute"}]});
     let flags = rendered(&spec, "1.35.0", "1.35.0", inherited)
         .unwrap()
-        .flags;
+        .files
+        .flags();
     assert_eq!(
         flags,
         [Flag::new(
@@ -227,27 +202,19 @@ fn the_name_outlives_the_host_name_and_yields_to_the_unit() {
 }
 
 #[test]
-fn fitting_edits_only_what_the_kubelet_would_exit_on() {
-    let files = Files {
-        env: Some(
-            "KUBELET_KUBEADM_ARGS=--cloud-config=/a --feature-gates=NodeSwap=false,A=true -v 2"
-                .into(),
-        ),
-        config: Some("# mine\nmaxPods: 1".into()),
-        instance: None,
-    };
-    let fit = |kubelet, name: &str| {
-        Fit::new(&Host::sample(kubelet), &name.parse().unwrap())
-            .unwrap()
-            .files(&files, &mut Warnings::default())
-    };
-    assert_eq!(fit("1.33.4", "host"), files);
-    let env = "KUBELET_KUBEADM_ARGS=\"--hostname-override=old --feature-gates=A=true --v=2\"\n";
-    assert_eq!(
-        fit("1.34.3", "old"),
-        Files {
-            env: Some(env.into()),
-            ..files.clone()
-        }
-    );
+fn flags_on_which_no_program_could_start_are_refused() {
+    let labels = (0..1500)
+        .map(|n| (format!("example.com/label-number-{n}"), "v".repeat(63)))
+        .collect();
+    let error = rendered(
+        &NodeSpec {
+            labels,
+            ..NodeSpec::sample()
+        },
+        "1.34.3",
+        "1.34.3",
+        json!({}),
+    )
+    .unwrap_err();
+    assert!(error.message.contains("KiB"), "{error}");
 }

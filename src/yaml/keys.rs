@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use super::Node;
 use crate::error::{Error, Result, Warnings};
 
+/// The parser puts this in place of a quoted `"<<"`, which is an ordinary key and merges nothing.
+pub const QUOTED_MERGE: &str = "\0<<";
+
 /// A repeated key warns and the later value wins, as in kubeadm.
 pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
     let entries = match node {
@@ -56,6 +59,11 @@ pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
                 .into_iter()
                 .filter(|(key, _)| positions.insert(key.clone(), 0).is_none()),
         );
+    }
+    for (key, _) in &mut resolved {
+        if key == QUOTED_MERGE {
+            *key = "<<".to_owned();
+        }
     }
     Ok(Node::Map(resolved))
 }

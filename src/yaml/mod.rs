@@ -3,12 +3,14 @@
 mod emit;
 mod keys;
 mod parse;
+mod stream;
 
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, Warnings};
 pub use emit::to_string;
 pub use parse::documents;
+pub use stream::{Part, for_each_part};
 
 /// A document as it was typed, with aliases and merge keys resolved.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,7 +122,7 @@ mod tests {
         leaf.prop_recursive(3, 16, 4, |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-                prop::collection::btree_map("y|[ -;]{0,4}", inner, 0..4)
+                prop::collection::btree_map("y|<<|[ -;]{0,4}", inner, 0..4)
                     .prop_map(|map| map.into_iter().collect()),
             ]
         })

@@ -3,6 +3,7 @@
 //! serde_yaml gives a scalar's exact text only when asked for a string, and shapes only when asked for
 //! anything. So each document is read twice: for its shape, then for the text of its numbers and booleans.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
@@ -27,7 +28,7 @@ const TOO_MANY_ALIASES: &str = "the YAML's aliases expand to too much data";
 
 /// Every document that is not empty.
 pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &*unindent_markers(text.trim_start_matches('\u{feff}'));
     if bracket_depth(text) > MAX_BRACKET_DEPTH {
         return Err(Error::config(TOO_DEEP));
     }
@@ -51,6 +52,25 @@ pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
         }
     }
     Ok(documents)
+}
+
+/// A template may indent a whole file, and YAML takes `---` for a marker only in the first column.
+fn unindent_markers(text: &str) -> Cow<'_, str> {
+    let is_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let first = text.lines().find(is_content).unwrap_or_default().trim_end();
+    if first == "---" || first.trim_start_matches(' ') != "---" {
+        return Cow::Borrowed(text);
+    }
+    let lines = text.split_inclusive('\n');
+    lines
+        .map(|line| {
+            if line.trim_end() == first {
+                line.trim_start()
+            } else {
+                line
+            }
+        })
+        .collect()
 }
 
 /// An estimate: brackets in strings count too, unless they are inside a word, as in a colour code.
@@ -178,8 +198,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
         let mut entries = Vec::new();
-        while let Some(key) = map.next_key::<String>()? {
-            self.spend(key.len())?;
+        while let Some(key) = map.next_key_seed(Key(self))? {
             if key.starts_with(NO_BREAK_SPACE) {
                 return Err(de::Error::custom("a key starts with a no-break space"));
             }
@@ -192,6 +211,36 @@ impl<'de> Visitor<'de> for Shape<'_> {
         Err(de::Error::custom(
             "a tag such as !vault must be resolved before nodereg reads the file",
         ))
+    }
+}
+
+/// Reads a mapping's key as text, and tells a merge key from a quoted `"<<"`.
+struct Key<'a>(Shape<'a>);
+
+impl<'de> DeserializeSeed<'de> for Key<'_> {
+    type Value = String;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<String, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Key<'_> {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+        self.0.spend(text.len()).map(|()| text.to_owned())
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<String, E> {
+        Ok(match self.0.visit_borrowed_str(text)? {
+            Node::Quoted(_) if text == "<<" => keys::QUOTED_MERGE.to_owned(),
+            _ => text.to_owned(),
+        })
     }
 }
 
@@ -270,6 +319,22 @@ mod tests {
             read(text).unwrap()[0].to_json()["c"],
             json!({"x": 3, "y": 1, "z": 2})
         );
+    }
+
+    #[test]
+    fn a_quoted_merge_key_is_a_key() {
+        let read = read("a: {\"<<\": 1}\nb: {'<<': {x: 1}, <<: {z: 2}}").unwrap();
+        assert_eq!(
+            read[0].to_json(),
+            json!({"a": {"<<": 1}, "b": {"<<": {"x": 1}, "z": 2}})
+        );
+    }
+
+    #[test]
+    fn a_file_may_be_indented_with_its_markers() {
+        let read = read("\n  ---\n  a: |\n    ---\n  ---\n  b: 1\n").unwrap();
+        let documents: Vec<_> = read.iter().map(Node::to_json).collect();
+        assert_eq!(documents, [json!({"a": "---\n"}), json!({"b": 1})]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod explain;
 mod fleet;
 mod idle;
 mod join;
+mod nodes;
 #[expect(
     dead_code,
     unused_imports,
@@ -22,11 +23,12 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 4] = [
+    let parts: [(_, &dyn Fn()); 5] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),
+        ("nodes", &|| nodes::run(&cluster)),
     ];
     for (name, run) in parts {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {

@@ -29,7 +29,7 @@ fn host(cluster: &Cluster) -> Host {
     );
     host.sh("systemctl daemon-reload");
     host.wait_ready();
-    host.after_a_pass();
+    host.restart_daemon();
     host
 }
 

@@ -1,23 +1,15 @@
 use serde_json::Value;
 
-use crate::{Run, case, nodereg};
+use crate::{Run, case, run};
 
 fn render(file: &str, flags: &[&str]) -> Run {
-    nodereg(
-        &[
-            &[
-                "render",
-                "-o",
-                "json",
-                "--kubelet-version",
-                "1.34.3",
-                "--config",
-                file,
-            ],
-            flags,
-        ]
-        .concat(),
-    )
+    render_in("", file, flags)
+}
+
+fn render_in(directory: &str, file: &str, flags: &[&str]) -> Run {
+    let command = ["render", "-o", "json", "--kubelet-version", "1.34.3"];
+    let args = [&command[..], &["--config", file], flags].concat();
+    run(&args, directory, "")
 }
 
 fn render_bytes(bytes: &[u8]) -> Run {
@@ -36,11 +28,21 @@ fn strings(list: &Value) -> Vec<&str> {
 
 #[test]
 fn every_join_case_gives_its_expected_result() {
-    let cases: Vec<Value> = serde_json::from_str(&case("join/expected.json")).unwrap();
-    assert!(cases.len() > 20);
+    assert_cases_hold("join", 20);
+}
+
+#[test]
+fn every_form_found_in_real_files_means_what_it_does_to_kubeadm() {
+    assert_cases_hold("real-files", 10);
+}
+
+fn assert_cases_hold(set: &str, at_least: usize) {
+    let cases: Vec<Value> = serde_json::from_str(&case(&format!("{set}/expected.json"))).unwrap();
+    assert!(cases.len() >= at_least);
     for expected in &cases {
         let file = expected["file"].as_str().unwrap();
-        let run = render(&format!("tests/cases/join/{file}"), &[]);
+        // Patch directories are relative to the case's folder.
+        let run = render_in(&format!("tests/cases/{set}"), file, &[]);
         for text in [
             strings(&expected["errorMentions"]),
             strings(&expected["warningMentions"]),
@@ -66,6 +68,7 @@ fn every_join_case_gives_its_expected_result() {
             run.assert_refused(file);
             continue;
         }
+        assert_eq!(run.code, 0, "{file}: {}", run.stderr);
         let result = run.json();
         let flags = strings(&result["flags"]);
         let has = |name: &&str| {
@@ -116,7 +119,7 @@ fn flags_win_over_the_file() {
     let flags = [
         "--node-name=other",
         "--cri-socket=/run/other.sock",
-        "--feature-gates=A=true",
+        "--feature-gates=QOSReserved=true",
         "--control-plane",
     ];
     let result = render("tests/cases/join/08-worker-taints.yaml", &flags).json();
@@ -124,7 +127,7 @@ fn flags_win_over_the_file() {
         (&result["nodeName"], &result["criSocket"]),
         (&"other".into(), &"unix:///run/other.sock".into())
     );
-    assert!(strings(&result["flags"]).contains(&"--feature-gates=A=true"));
+    assert!(strings(&result["flags"]).contains(&"--feature-gates=QOSReserved=true"));
     assert_eq!(strings(&result["taints"]).len(), 3);
     assert!(!result["envFile"].as_str().unwrap().contains("taints"));
 }

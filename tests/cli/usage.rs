@@ -32,6 +32,12 @@ fn takes_the_flags_of_kubeadm_join() {
 }
 
 #[test]
+fn phases_other_than_preflight_may_be_skipped_too() {
+    let run = with(&["--skip-phases=preflight,control-plane-prepare/download-certs"]);
+    assert_eq!(run.code, 0, "{}", run.stderr);
+}
+
+#[test]
 fn what_has_no_effect_is_refused_or_named() {
     with(&["--rootfs=/host"]).assert_refused("--rootfs");
     with(&["--skip-phases=preflight,kubelet-start"]).assert_refused("kubelet-start");

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::support::{Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, STATE, eventually, join_config};
+use crate::support::{
+    Cluster, ENV_FILE, FATAL, FATAL_SETTING, FATAL_WORDS, KUBELET_CONFIG, STATE, eventually,
+    join_config,
+};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -53,19 +56,26 @@ fn it_restarts_only_for_a_change_of_meaning_and_rolls_back_a_fatal_one() {
         .says("kubectl drain");
     host.set("kubelet: {resolvConf: /nonexistent}");
     host.run("nodereg apply").exits(3).says("ResolvConf");
+    host.set("kubelet: {imageGCHighThresholdPercent: 150}");
+    host.assert_writes_nothing(|| host.run("nodereg apply"))
+        .exits(2)
+        .says("imageGCHighThresholdPercent");
+    host.run("nodereg check")
+        .exits(3)
+        .prints("[ERROR ChangeRefused]");
     assert_eq!(host.kubelet_pid(), pid);
 
     host.set(FATAL);
     host.run("nodereg apply")
         .exits(5)
-        .says("imageGCHighThresholdPercent")
+        .says(FATAL_WORDS)
         .says("rolled back");
     assert_eq!(host.configz()["maxPods"], 42);
     assert!(
         host.status()["lastRollback"]["reason"]
             .as_str()
             .unwrap()
-            .contains("imageGCHighThresholdPercent")
+            .contains(FATAL_WORDS)
     );
     assert_eq!(
         (
@@ -88,13 +98,13 @@ fn a_killed_apply_is_finished_or_undone_and_a_second_one_waits() {
     };
 
     host.set(FATAL);
-    kill_once(&format!("grep -q 'Percent: 150' {KUBELET_CONFIG}"));
+    kill_once(&format!("grep -q '{FATAL_SETTING}' {KUBELET_CONFIG}"));
     host.set("");
     host.run("nodereg apply")
         .succeeds()
         .says("undoing a change that was interrupted");
     host.wait_healthy();
-    assert!(!host.read(KUBELET_CONFIG).contains("150"));
+    assert!(!host.read(KUBELET_CONFIG).contains(FATAL_SETTING));
 
     host.configure(join_config(
         "nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: '43'}]}",
@@ -148,7 +158,10 @@ fn status_and_check_name_what_is_wrong_on_a_joined_node() {
         "rm {ENV_FILE}; echo 'maxPods: -1' >>{KUBELET_CONFIG}; systemctl restart kubelet"
     ));
     eventually("check names the fatal line", || {
-        host.run("nodereg check").stdout.contains("maxPods")
+        let findings = host.run("nodereg check").stdout;
+        findings
+            .lines()
+            .any(|line| line.contains("KubeletDown") && line.contains("maxPods"))
     });
     host.run("nodereg check")
         .exits(3)

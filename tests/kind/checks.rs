@@ -22,7 +22,7 @@ fn every_fault_is_reported_in_one_pass() {
     let host = cluster.host_at("1.29.4");
     let registration = json!({
         "name": cluster.control_plane.name,
-        "kubeletExtraArgs": [{"name": "no-such-flag", "value": "1"}],
+        "kubeletExtraArgs": [{"name": "max-pods", "value": "plenty"}],
     });
     host.configure(
         join_config(&format!("nodeRegistration: {registration}"))

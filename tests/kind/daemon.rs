@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    CURRENT, Cluster, ENV_FILE, FATAL, KUBELET_CONFIG, METRICS, eventually, join_config,
-    undisturbed,
+    CURRENT, Cluster, ENV_FILE, FATAL, FATAL_WORDS, KUBELET_CONFIG, METRICS, eventually,
+    join_config, undisturbed,
 };
 
 #[test]
@@ -55,7 +55,7 @@ fn marks_follow_the_configuration_and_refusals_are_reported_once() {
         host.wait_event("InvalidConfiguration")
             .contains("test.yaml")
     );
-    host.after_a_pass();
+    host.restart_daemon();
     host.wait_status("the status line names the file", |status| {
         status.contains("test.yaml")
     });
@@ -122,18 +122,25 @@ fn files_are_restored_edits_are_reported_and_restarts_wait() {
             .unwrap()
             .contains("+maxPods: 44")
     );
-    host.assert_writes_nothing(|| host.after_a_pass());
+    host.assert_writes_nothing(|| {
+        host.after_a_pass();
+        host.restart_daemon();
+    });
     assert_eq!(
         (host.read(KUBELET_CONFIG), host.kubelet_pid()),
         (config, pid)
     );
 
-    // Without its credentials the node may be in the middle of a reset.
-    host.sh(&format!("rm /etc/kubernetes/kubelet.conf {ENV_FILE}"));
+    // A stopped kubelet without its credentials may be in the middle of a reset.
+    let kubeconfig = "/etc/kubernetes/kubelet.conf";
+    host.sh(&format!(
+        "systemctl stop kubelet; rm {kubeconfig} {ENV_FILE}"
+    ));
     host.wait_status("the loss is reported", |status| {
         status.contains("is missing")
     });
-    assert!(!host.exists(ENV_FILE));
+    host.after_a_pass();
+    assert!(!host.exists(kubeconfig) && !host.exists(ENV_FILE));
 }
 
 #[test]
@@ -157,15 +164,13 @@ fn automatic_restarts_roll_back_once_and_never_revive_a_deleted_node() {
     assert_eq!(host.configz()["maxPods"], 45);
 
     automatic("0s", FATAL);
-    assert!(
-        host.wait_event("RolledBack")
-            .contains("imageGCHighThresholdPercent")
-    );
+    assert!(host.wait_event("RolledBack").contains(FATAL_WORDS));
     host.wait_healthy();
     let pid = host.kubelet_pid();
     automatic("0s", &format!("{FATAL}\nlabels: {{pool: a}}"));
     host.wait_label("pool", "a");
     host.after_a_pass();
+    host.restart_daemon();
     assert_eq!(
         (host.kubelet_pid(), host.events("RolledBack").len()),
         (pid, 1)

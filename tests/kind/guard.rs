@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, ENV_FILE, KUBELET_CONFIG, join_config};
+use crate::support::{Cluster, ENV_FILE, KUBELET_CONFIG, eventually, join_config};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -84,9 +84,16 @@ fn what_kubeadm_upgrade_writes_is_the_new_base_under_the_nodes_settings() {
 
     host.after_a_pass();
     upgrade(1003);
-    crate::support::eventually("the daemon has put the settings back", || {
+    eventually("the daemon has put the settings back", || {
         host.read(KUBELET_CONFIG).contains("maxPods: 47")
     });
+    eventually("a restart is pending", || {
+        !host.status()["pending"].is_null()
+    });
+    assert_eq!(in_force(), [47, 1002]);
+    host.restart_kubelet();
+    eventually("nothing is pending", || host.status()["pending"].is_null());
+    assert_eq!(in_force(), [47, 1003]);
     assert_eq!(host.join("-o json").succeeds().json()["changed"], false);
     assert!(host.events("Drift").is_empty());
     host.set("");

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
-use crate::support::{Cluster, agent_config, eventually, join_config};
+use crate::support::{Cluster, FATAL, FATAL_WORDS, agent_config, eventually, join_config};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -111,20 +111,18 @@ fn a_host_of_another_cluster_is_refused() {
 #[ignore = "needs Docker"]
 fn a_dying_kubelet_is_quoted_and_a_corrected_join_succeeds() {
     let host = Cluster::shared().host();
-    host.write(
-        "/root/join.yaml",
-        agent_config("kubelet: {featureGates: {NoSuchGate: true}}"),
-    );
+    host.write("/root/join.yaml", agent_config(FATAL));
 
-    let fatal = "unrecognized feature gate: NoSuchGate";
-    host.join("--config /root/join.yaml").exits(5).says(fatal);
+    host.join("--config /root/join.yaml")
+        .exits(5)
+        .says(FATAL_WORDS);
 
     let told = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap()
         .as_secs_f64();
     let journal = host.sh(&format!(
-        "journalctl --unit kubelet --output short-unix | grep '{fatal}'"
+        "journalctl --unit kubelet --output short-unix | grep '{FATAL_WORDS}'"
     ));
     let died: f64 = journal.split(' ').next().unwrap().parse().unwrap();
     assert!(

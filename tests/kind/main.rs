@@ -3,6 +3,7 @@
 
 mod adopt;
 mod apply;
+mod callers;
 mod certificate;
 mod checks;
 mod control_plane;
@@ -14,11 +15,14 @@ mod guard;
 mod identity;
 mod join;
 mod kubelet_settings;
+mod moves;
 mod node_ip;
 mod packages;
 mod profiles;
+mod proof;
 mod proxy;
 mod registration;
+mod safety;
 mod soak;
 mod support;
 mod unattended;

@@ -2,9 +2,14 @@
 
 use crate::support::{Cluster, Host, package};
 
+const REPORT: &str = "nodereg.io/report";
+
 fn assert_unnoticed(host: &Host, steps: &[&dyn Fn()]) {
     let snapshot = || {
-        let node = host.node();
+        let mut node = host.node();
+        // The daemon's report on itself is the one annotation that may change.
+        let annotations = node["metadata"]["annotations"].as_object_mut();
+        annotations.expect("a map").remove(REPORT);
         let marks = [
             &node["metadata"]["labels"],
             &node["metadata"]["annotations"],
@@ -74,6 +79,7 @@ fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
         );
         host.sh("systemctl enable --now nodereg");
         host.wait_status("the daemon idles", |status| status.starts_with("Idle"));
+        assert!(host.node()["metadata"]["annotations"][REPORT].is_null());
         assert_eq!(
             host.sh("rpm --query --queryformat '%{VERSION}' nodereg"),
             version

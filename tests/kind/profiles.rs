@@ -63,11 +63,15 @@ fn assert_the_api_server_refuses_jumps(cluster: &Cluster) {
 fn workers_follow_each_lawful_step_and_refuse_each_jump() {
     let cluster = Cluster::own("1.34.3");
     let first = cluster.managed_host(AUTOMATIC);
+    first.wait_ready();
     assert_eq!(first.status()["problems"], json!([]));
 
     // Neither the missing resource nor a changed ConfigMap moves the daemon.
     cluster.kubectl("-n kube-system get configmap kubelet-config -o yaml | sed 's/^    kind: KubeletConfiguration/&\\n    maxPods: 49/' | kubectl replace -f -");
+    let published = cluster.get("-n kube-system configmap kubelet-config")["data"].take();
+    assert!(published.to_string().contains("maxPods: 49"), "{published}");
     first.after_a_pass();
+    first.restart_daemon();
     assert!(!first.read(KUBELET_CONFIG).contains("maxPods") && first.status()["pending"].is_null());
 
     // The CRD's rules are tried before nodes may read it. The daemon then notices by itself.
@@ -126,6 +130,7 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
             status.contains("prohibited")
         });
         host.after_a_pass();
+        host.restart_daemon();
         assert_runs(host, LOW, "1m0s");
     }
     let uid = object["metadata"]["uid"].as_str().unwrap();

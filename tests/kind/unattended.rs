@@ -55,8 +55,9 @@ fn it_waits_for_what_is_missing_survives_a_reboot_and_stays_out_after_a_reset() 
 
     host.write("/run/nodereg/token", token.value());
     host.sh("kubeadm reset --force");
-    host.after_a_pass();
     host.wait_status("it has left", |status| status.contains("has left"));
+    host.restart_daemon();
+    host.wait_status("it stays out", |status| status.contains("has left"));
     host.assert_writes_nothing(|| host.sh("nodereg guard"));
     assert!(!host.exists(KUBELET_CONFIG) && host.kubelet_pid() == 0);
 

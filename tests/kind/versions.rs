@@ -92,6 +92,7 @@ fn assert_drop_in_for_kubeadm(version: &'static str, gate_is_on_by_default: bool
     };
 
     assert_same_outcome_as_kubeadm(&host);
+    crate::callers::assert_knows_every_field(&host);
     host.run_pod();
     assert_info_is_the_kubelets(&host, &kube_proxy_version(gate_is_on_by_default));
 

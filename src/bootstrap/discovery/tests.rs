@@ -2,7 +2,6 @@ use serde_json::json;
 
 use super::*;
 use crate::cluster::mock::{Mock, Reply, new_ca};
-use crate::cluster::pki::CaBundle;
 
 const HEADER: &str = "eyJhbGciOiJIUzI1NiIsImtpZCI6ImFiY2RlZiJ9";
 const SECRET: &str = "0123456789abcdef";
@@ -161,4 +160,39 @@ async fn a_ca_that_was_appended_to_the_pinned_one_vouches_for_nothing() {
         discover_from(&mock, &pinned).await,
         "invalid peer certificate",
     );
+}
+
+#[tokio::test]
+async fn a_remembered_file_leads_to_its_server_by_its_ca_or_by_its_pins() {
+    let mock = Mock::serve_with(|ca| {
+        [(); 3]
+            .map(|()| cluster_info("https://published:6443", ca, SECRET))
+            .into()
+    });
+    let remembered = async |ca: Option<String>, pins: Vec<CaPin>| {
+        let file = DiscoveryFile::Remembered {
+            path: "/gone".into(),
+            server: mock.endpoint.url(),
+            ca,
+            pins,
+        };
+        discover(
+            &Discovery {
+                file: Some(file),
+                ..Discovery::default()
+            },
+            Some(&token()),
+        )
+        .await
+    };
+    let by_ca = remembered(Some(mock.ca.pem.clone()), Vec::new()).await;
+    assert!(remembered(None, Vec::new()).await.is_err() && mock.requests().is_empty());
+    for access in [by_ca, remembered(None, mock.ca.pins.clone()).await] {
+        let access = access.unwrap();
+        assert_eq!(
+            (access.server_url(), access.ca()),
+            (mock.endpoint.url(), Some(&mock.ca))
+        );
+    }
+    assert_eq!(published_ca(&mock.api()).await.unwrap(), mock.ca);
 }

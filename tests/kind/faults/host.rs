@@ -108,14 +108,16 @@ fn a_runtime_that_cannot_serve_the_kubelet_is_named() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn awkward_values_arrive_exactly_and_fatal_flags_are_left_out() {
+fn awkward_values_arrive_whole_and_fatal_flags_are_left_out() {
     let host = Cluster::shared().host();
+    // Under kubeadm this value would be split, so its quotes are not removed.
     let awkward = r#"a  b"c\d$HOME 'e' ${PATH} %n `f` é\"#;
     // 8, 9 and 10
     let args = json!([
         {"name": "node-labels", "value": "node-role.kubernetes.io/worker=,example.com/pool=batch"},
         {"name": "container-runtime", "value": "remote"},
         {"name": "provider-id", "value": awkward},
+        {"name": "max-pods", "value": "'50'"},
     ]);
     host.configure(join_config(&format!(
         "nodeRegistration: {{kubeletExtraArgs: {args}}}"
@@ -126,11 +128,13 @@ fn awkward_values_arrive_exactly_and_fatal_flags_are_left_out() {
             "kubectl label node {} node-role.kubernetes.io/worker=",
             host.name
         ))
-        .says("--container-runtime is left out");
+        .says("--container-runtime is left out")
+        .says("passed whole");
 
     let args = host.kubelet_args();
     assert!(
-        args.contains(&format!("--provider-id={awkward}")),
+        args.contains(&format!("--provider-id={awkward}"))
+            && args.contains(&"--max-pods=50".into()),
         "{args:?}"
     );
     assert!(

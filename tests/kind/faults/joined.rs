@@ -75,6 +75,7 @@ fn lost_flags_a_deleted_node_and_changed_marks_are_mended_or_named() {
         "taint node {} b:NoSchedule a:NoSchedule-",
         host.name
     ));
+    host.wait_ready();
     assert_eq!(host.status()["problems"], json!([]));
 
     // A kubelet that registers by itself brings the labels, and they must become nodereg's again.

@@ -112,7 +112,7 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
 
     host.sh(&format!("systemctl stop nodereg; rm {ENV_FILE}"));
     while_read_only(&host, "/var/lib/kubelet", || {
-        host.after_a_pass();
+        host.restart_daemon();
         host.wait_status("it names the disk", |status| {
             status.contains("Read-only file system")
         });
@@ -126,7 +126,7 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
         "{METRICS}\nrestart: {{policy: Automatic, spread: 0s}}\nkubelet: {{maxPods: 54}}"
     ));
     while_read_only(&host, "/var/lib/kubelet", || {
-        host.after_a_pass();
+        host.restart_daemon();
         assert!(
             host.wait_event("RestartHeld")
                 .contains("Read-only file system")

@@ -1,7 +1,9 @@
 //! SIGKILL at each write, at each logged step and at random. No file may be torn, and the next run must finish.
 
 use super::{assert_converged, tainted_host};
-use crate::support::{CURRENT, Cluster, ENV_FILE, FATAL, Host, KUBELET_CONFIG, STATE, eventually};
+use crate::support::{
+    CURRENT, Cluster, ENV_FILE, FATAL, FATAL_SETTING, Host, KUBELET_CONFIG, STATE, eventually,
+};
 
 const RANDOM_KILLS: usize = 50;
 
@@ -14,9 +16,9 @@ fn kill_at(host: &Host, step: &str, nth: usize, command: &str) -> bool {
 }
 
 /// Seconds within `span`, mostly early: the writes come first, and the rest is spent waiting for the kubelet.
-fn instants(span: f64, skew: i32) -> impl Iterator<Item = f64> {
+fn instants(count: usize, span: f64, skew: i32) -> impl Iterator<Item = f64> {
     let mut random = fastrand::Rng::with_seed(6);
-    (0..RANDOM_KILLS).map(move |_| 0.01 + span * random.f64().powi(skew))
+    (0..count).map(move |_| 0.01 + span * random.f64().powi(skew))
 }
 
 fn kill_after(host: &Host, seconds: f64, command: &str) -> bool {
@@ -98,11 +100,16 @@ fn a_join_killed_at_any_write_or_step_is_finished_by_the_next() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_join_killed_at_a_random_instant_is_finished_by_the_next() {
+    kill_joins_at_random(RANDOM_KILLS);
+}
+
+/// Kills this many joins at seeded instants, and asserts that the next join finishes each.
+pub fn kill_joins_at_random(count: usize) {
     let host = tainted_host();
     let span = host.join("").succeeds().elapsed.as_secs_f64();
     host.wipe();
     let mut kills = 0;
-    for instant in instants(span, 2) {
+    for instant in instants(count, span, 2) {
         kills += usize::from(kill_after(
             &host,
             instant,
@@ -110,7 +117,7 @@ fn a_join_killed_at_a_random_instant_is_finished_by_the_next() {
         ));
         assert_next_join_finishes(&host);
     }
-    assert!(kills > RANDOM_KILLS / 2, "only {kills} kills came in time");
+    assert!(kills * 2 >= count, "only {kills} kills came in time");
 }
 
 #[test]
@@ -135,17 +142,22 @@ fn an_apply_killed_at_any_write_or_step_is_finished_by_the_next() {
 #[test]
 #[ignore = "needs Docker"]
 fn an_apply_killed_at_a_random_instant_is_finished_by_the_next() {
+    kill_applies_at_random(RANDOM_KILLS);
+}
+
+/// Kills this many applies at seeded instants, and asserts that the next apply finishes each.
+pub fn kill_applies_at_random(count: usize) {
     let host = tainted_host();
     host.join("").succeeds();
     change(&host, 0);
     let span = host.run("nodereg apply").succeeds().elapsed.as_secs_f64();
     let mut kills = 0;
-    for (round, instant) in (1..).zip(instants(span, 4)) {
+    for (round, instant) in (1..).zip(instants(count, span, 4)) {
         change(&host, round);
         kills += usize::from(kill_after(&host, instant, "nodereg apply"));
         assert_next_apply_finishes(&host, round);
     }
-    assert!(kills > RANDOM_KILLS / 2, "only {kills} kills came in time");
+    assert!(kills * 2 >= count, "only {kills} kills came in time");
 }
 
 #[test]
@@ -155,12 +167,12 @@ fn the_guard_undoes_a_fatal_change_that_nobody_lives_to_roll_back() {
     host.sh("systemctl stop nodereg");
     host.set(FATAL);
     host.sh(&format!(
-        "nodereg apply & until grep -q 'Percent: 150' {KUBELET_CONFIG}; do :; done; kill -9 $!"
+        "nodereg apply & until grep -q '{FATAL_SETTING}' {KUBELET_CONFIG}; do :; done; kill -9 $!"
     ));
 
     host.restart_kubelet();
 
-    assert_eq!(host.configz()["imageGCHighThresholdPercent"], 100);
+    assert_eq!(host.configz()["containerLogMaxSize"], "10Mi");
     eventually("the journal is closed", || {
         host.read_yaml(STATE)["journal"].is_null()
     });

@@ -4,8 +4,12 @@ mod api_server;
 mod disks;
 mod install;
 mod kills;
+mod outages;
+mod release;
 mod restarts;
 mod scheduler;
+
+pub use kills::{kill_applies_at_random, kill_joins_at_random};
 
 use crate::support::{Cluster, Host, TAINTED, join_config};
 

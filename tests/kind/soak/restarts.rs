@@ -1,6 +1,8 @@
 //! Restarts that must not happen, and what a rollback must come back to.
 
-use crate::support::{Cluster, FATAL, Host, KUBELET_CONFIG, agent_config, eventually, join_config};
+use crate::support::{
+    Cluster, FATAL, FATAL_WORDS, Host, KUBELET_CONFIG, agent_config, eventually, join_config,
+};
 
 /// Edits config.yaml as an admin would, and waits until the kubelet has run on that long enough to count.
 fn run_on_edit(host: &Host, edit: &str) {
@@ -43,9 +45,10 @@ fn the_daemon_repeats_no_join_that_killed_the_kubelet_until_the_setting_changes(
     let starts = || host.sh("journalctl -u nodereg | grep -c 'starting the kubelet'");
 
     host.wait_status("it quotes the kubelet", |status| {
-        status.contains("imageGCHighThresholdPercent")
+        status.contains(FATAL_WORDS)
     });
     host.after_a_pass();
+    host.restart_daemon();
     assert_eq!((starts().as_str(), host.kubelet_pid()), ("1", 0));
 
     host.configure(join_config(&discovery));

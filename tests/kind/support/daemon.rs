@@ -58,7 +58,12 @@ impl Cluster {
 impl Host {
     #[track_caller]
     pub fn install_deb(&self, version: &'static str) {
-        self.write("/tmp/nodereg.deb", package("deb", version));
+        self.install_deb_file(&package("deb", version));
+    }
+
+    #[track_caller]
+    pub fn install_deb_file(&self, deb: &[u8]) {
+        self.write("/tmp/nodereg.deb", deb);
         // Images meant for containers forbid starting services, which a real host does not.
         self.sh(
             "rm -f /usr/sbin/policy-rc.d; dpkg --install /tmp/nodereg.deb; rm /tmp/nodereg.deb",
@@ -144,8 +149,22 @@ impl Host {
     }
 
     /// Waits for a pass that began after this call, to show that something has not happened.
+    /// A running daemon keeps its process and its memory; a stopped one is started.
     #[track_caller]
     pub fn after_a_pass(&self) {
+        let finished = || {
+            let log = self.sh("journalctl --quiet --output cat --unit nodereg");
+            log.matches("finished the pass that a reload asked for")
+                .count()
+        };
+        let before = finished();
+        self.sh("systemctl start nodereg; systemctl reload nodereg");
+        eventually("a pass has ended", || finished() > before);
+    }
+
+    /// Restarts the daemon and waits for its first pass, to show what outlives its memory.
+    #[track_caller]
+    pub fn restart_daemon(&self) {
         self.sh("systemctl restart nodereg");
         self.wait_status("a pass has ended", |status| {
             !["Starting", "Stopped", "Applying a change"].contains(&status)

@@ -24,8 +24,13 @@ pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const STATE: &str = "/var/lib/nodereg/state.json";
 
-/// A setting that parses, and on which the kubelet exits.
-pub const FATAL: &str = "kubelet: {imageGCHighThresholdPercent: 150}";
+/// The kubelet accepts this setting when asked. In a real start it exits before it serves or registers.
+pub const FATAL: &str = "kubelet: {containerLogMaxSize: lots}";
+/// This shows in the kubelet's file once [`FATAL`] is written.
+pub const FATAL_SETTING: &str = "containerLogMaxSize: lots";
+/// This is part of the kubelet's last line when it exits on [`FATAL`].
+pub const FATAL_WORDS: &str = "failed to parse container log max size";
+
 pub const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
 
 /// How soon a fault must be named.

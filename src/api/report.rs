@@ -1,0 +1,48 @@
+//! What a node says about itself, in the annotation `nodereg.io/report`.
+//!
+//! Readers must take it as untrusted text: a node can write anything there.
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// These two keep the annotation to a few kilobytes.
+pub const MAX_PROBLEMS: usize = 10;
+pub const MAX_MESSAGE_CHARS: usize = 300;
+
+/// The reasons of the condition `RegistrationProblem` while it is not `True`.
+pub const ALL_IS_WELL: &str = "AllIsWell";
+pub const DAEMON_STOPPED: &str = "DaemonStopped";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The version of nodereg.
+    pub version: String,
+    /// A report from before the last boot may be stale.
+    #[serde(rename = "bootID")]
+    pub boot_id: Option<String>,
+    /// Digests of the kubelet's settings: those in place, and those that wait for a restart.
+    pub applied: Option<String>,
+    pub pending: Option<String>,
+    #[serde(default)]
+    pub drift: Vec<String>,
+    pub last_rollback: Option<LastRollback>,
+    pub certificate_expiry: Option<Timestamp>,
+    #[serde(default)]
+    pub problems: Vec<ReportedProblem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastRollback {
+    pub time: Timestamp,
+    pub reason: String,
+}
+
+/// Its fields are text, because a later release may know more reasons.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReportedProblem {
+    pub reason: String,
+    pub level: String,
+    pub message: String,
+}

@@ -1,0 +1,105 @@
+//! Reaches the cluster: with the node's own credential where that works, or else by discovery.
+
+use crate::bootstrap::credential::Credential;
+use crate::bootstrap::discovery;
+use crate::cluster::kubeconfig::Access;
+use crate::cluster::pki::CaBundle;
+use crate::cluster::settings::Settings;
+use crate::cluster::{Api, Server};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::model::paths;
+use crate::model::secret::NEW_TOKEN_FIX;
+
+#[derive(Clone)]
+pub struct Connection {
+    pub access: Access,
+    pub ca: CaBundle,
+    pub api: Api,
+    pub server: Server,
+    pub settings: Settings,
+    /// Whether `access` is the node's own credential, and not a bootstrap one.
+    pub is_node: bool,
+}
+
+impl Connection {
+    /// One attempt.
+    pub async fn open(config: &Config, credential: &Result<Credential>) -> Result<Self> {
+        let (discovery, token) = (&config.join.discovery, config.token());
+        let has_token = matches!(token, Ok(Some(_))) || discovery.tls_bootstrap_token.is_some();
+        let unusable = match credential {
+            Ok(credential) => match Self::over(credential.access.clone(), true).await {
+                Err(error) if error.status == Some(401) => error
+                    .at("the node's client certificate is refused")
+                    .fix(NEW_TOKEN_FIX),
+                // A node that was away during a CA rotation trusts only the old CA.
+                Err(error) if is_untrusted(&error) && has_token && discovery.names_a_cluster() => {
+                    error
+                }
+                opened => return opened,
+            },
+            Err(error) => error.clone(),
+        };
+        let can_bootstrap = matches!(token, Ok(Some(_))) || discovery.file.is_some();
+        if !can_bootstrap && crate::disk::exists(paths::KUBECONFIG) {
+            return Err(unusable);
+        }
+        let access = discovery::discover(discovery, token?.as_ref()).await?;
+        Self::over(access, false)
+            .await
+            .map_err(|error| match error.status {
+                Some(401) => error
+                    .at("the bootstrap credential is refused")
+                    .fix(NEW_TOKEN_FIX),
+                _ => error,
+            })
+    }
+
+    pub async fn over(access: Access, is_node: bool) -> Result<Self> {
+        let ca = access
+            .ca()
+            .cloned()
+            .ok_or_else(|| Error::other(format!("{} names no CA", paths::KUBECONFIG)))?;
+        let api = Api::new(&access)?;
+        let (server, settings) = tokio::try_join!(api.server(), Settings::fetch(&api))?;
+        Ok(Self {
+            access,
+            ca,
+            api,
+            server,
+            settings,
+            is_node,
+        })
+    }
+}
+
+/// A certificate that is out of date is transient: the cause is a clock, and not the CA.
+fn is_untrusted(error: &Error) -> bool {
+    !error.transient && error.message.contains("invalid peer certificate")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::kubeconfig::Trust;
+    use crate::cluster::mock::{Mock, Reply, new_ca};
+    use crate::cluster::pki::Certificate;
+
+    #[tokio::test]
+    async fn a_stale_ca_leads_to_discovery_only_with_a_token() {
+        let mock = Mock::serve((0..4).map(|_| Reply::Hang).collect());
+        let stale = new_ca();
+        let credential = Ok(Credential {
+            certificate: Certificate::parse(&stale.pem).unwrap(),
+            access: Access::anonymous(&mock.endpoint.url(), Trust::Ca(stale)).unwrap(),
+        });
+        let mut config = Config::default();
+        config.join.discovery.endpoint = Some(mock.endpoint.clone());
+        let error = Connection::open(&config, &credential).await.err().unwrap();
+        assert!(is_untrusted(&error), "{error}");
+
+        config.join.discovery.token = Some("abcdef.0123456789abcdef".parse().unwrap());
+        let error = Connection::open(&config, &credential).await.err().unwrap();
+        assert!(error.message.contains("no CA hash"), "{error}");
+    }
+}

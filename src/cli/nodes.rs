@@ -1,0 +1,153 @@
+//! `nodereg nodes`: its flags and its table.
+
+use std::path::PathBuf;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::args::Format;
+use super::output::Printer;
+use crate::commands::nodes::{self, ReportState, Row};
+use crate::error::Result;
+
+const COLUMNS: &str = "NAME STATUS KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
+const WIDE_COLUMNS: &str = "LAST-ROLLBACK MESSAGE";
+const NOTHING: &str = "-";
+
+#[derive(clap::Args)]
+pub struct NodesFlags {
+    /// An admin's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Only the Nodes with these labels, as for kubectl
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+}
+
+pub async fn run(flags: NodesFlags, printer: &Printer) -> Result<()> {
+    let rows = nodes::list(
+        flags.kubeconfig.as_deref(),
+        flags.context.as_deref(),
+        flags.selector.as_deref(),
+    )
+    .await?;
+    printer.either(&rows, || {
+        table(&rows, printer.0 == Format::Wide, Timestamp::now())
+    })
+}
+
+fn table(rows: &[Row], wide: bool, now: Timestamp) -> String {
+    let header = if wide {
+        format!("{COLUMNS} {WIDE_COLUMNS}")
+    } else {
+        COLUMNS.to_owned()
+    };
+    let mut lines = vec![header.split(' ').map(str::to_owned).collect::<Vec<_>>()];
+    let mut widths = vec![0; header.split(' ').count()];
+    lines.extend(rows.iter().map(|row| cells(row, now)));
+    for line in &lines {
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.len().max(*width);
+        }
+    }
+    let mut table = String::new();
+    for line in &lines {
+        let padded = line
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"));
+        table += padded.collect::<Vec<_>>().join("  ").trim_end();
+        table.push('\n');
+    }
+    table
+}
+
+/// One for each column, the wide ones included.
+fn cells(row: &Row, now: Timestamp) -> Vec<String> {
+    let version = row.nodereg_version.clone().unwrap_or_default();
+    let nodereg = match row.report {
+        ReportState::None => "none".to_owned(),
+        ReportState::Damaged => "damaged".to_owned(),
+        ReportState::Ok if row.stale => format!("{version}(stale)"),
+        ReportState::Ok => version,
+    };
+    let skew = row
+        .skew_supported
+        .map(|supported| if supported { "ok" } else { "unsupported" });
+    let answer = |yes: bool| match row.report {
+        ReportState::Ok if yes => "yes".to_owned(),
+        ReportState::Ok => "no".to_owned(),
+        ReportState::None | ReportState::Damaged => String::new(),
+    };
+    let cells = [
+        row.name.clone(),
+        row.status.clone(),
+        row.kubelet_version.clone().unwrap_or_default(),
+        skew.unwrap_or_default().to_owned(),
+        nodereg,
+        answer(row.pending),
+        answer(!row.drift.is_empty()),
+        row.certificate_expiry
+            .map(|expiry| life(expiry, now))
+            .unwrap_or_default(),
+        row.problems.join(","),
+        row.last_rollback
+            .map(|time| format!("{time:.0}"))
+            .unwrap_or_default(),
+        row.message.clone().unwrap_or_default(),
+    ];
+    cells
+        .map(|cell| {
+            if cell.is_empty() {
+                NOTHING.to_owned()
+            } else {
+                cell
+            }
+        })
+        .into()
+}
+
+fn life(expiry: Timestamp, now: Timestamp) -> String {
+    let left = expiry.duration_since(now);
+    match left.as_hours() {
+        _ if expiry <= now => "expired".to_owned(),
+        0 => format!("{}m", left.as_mins()),
+        hours @ ..48 => format!("{hours}h"),
+        hours => format!("{}d", hours / 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_column_has_a_word_and_wide_adds_the_message() {
+        let rows = [Row {
+            name: "a".into(),
+            status: "Ready".into(),
+            pool: None,
+            pending: true,
+            problems: vec!["KubeletDown".into(), "Drift".into()],
+            message: Some("it is stopped".into()),
+            kubelet_version: None,
+            skew_supported: None,
+            nodereg_version: Some("0.2.0".into()),
+            drift: Vec::new(),
+            certificate_expiry: "1970-01-31T00:00:00Z".parse().ok(),
+            last_rollback: None,
+            stale: true,
+            report: ReportState::Ok,
+        }];
+        let words = |wide| {
+            Vec::from_iter(table(&rows, wide, Timestamp::UNIX_EPOCH).split_whitespace()).join(" ")
+        };
+        assert_eq!(
+            words(false),
+            format!("{COLUMNS} a Ready - - 0.2.0(stale) yes no 30d KubeletDown,Drift")
+        );
+        assert!(words(true).ends_with("KubeletDown,Drift - it is stopped"));
+    }
+}

@@ -1,0 +1,307 @@
+//! A client whose every call has a deadline, and whose errors name the cause and the fix.
+
+use std::cell::Cell;
+use std::fmt::Debug;
+use std::rc::Rc;
+use std::time::Duration;
+
+use http::header::DATE;
+use http::{Request, Response, StatusCode};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::jiff::{SignedDuration, Timestamp, fmt::rfc2822};
+use kube::Resource;
+use kube::api::ListParams;
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::kubeconfig::Access;
+use super::proxy::ProxySettings;
+use super::retry;
+use super::transport::{self, DEADLINE, Failure};
+use crate::error::{Error, Result, root_cause};
+use crate::model::endpoint::Endpoint;
+use crate::model::version::Version;
+
+/// A call that takes this long is announced, so that no wait is silent.
+const SLOW: Duration = Duration::from_secs(2);
+const PAGE_SIZE: u32 = 500;
+const PAGE_PATIENCE: Duration = Duration::from_secs(30);
+
+const UNREACHABLE_FIX: &str =
+    "check the address and port, that the API server runs, and any firewall on the way";
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    /// The server and any proxy, for messages.
+    route: String,
+    announced_slowness: Rc<Cell<bool>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub version: Version,
+    /// How far this host's clock is ahead of the server's.
+    pub clock_skew: Option<SignedDuration>,
+}
+
+pub enum Download {
+    Content(Vec<u8>),
+    MovedTo(String),
+}
+
+impl Api {
+    pub fn new(access: &Access) -> Result<Self> {
+        Self::through(access, &ProxySettings::of_this_process())
+    }
+
+    /// A proxy that the kubeconfig names wins over `proxies`.
+    pub fn through(access: &Access, proxies: &ProxySettings) -> Result<Self> {
+        let endpoint = Endpoint::of_url(&access.server);
+        let proxy = match &access.proxy_url {
+            Some(url) => Some(url.clone()),
+            None if access.server.scheme_str() == Some("https") => proxies.proxy_for(&endpoint)?,
+            None => None,
+        };
+        let route = match &proxy {
+            Some(proxy) => format!("{endpoint} through the proxy {}", Endpoint::of_url(proxy)),
+            None => endpoint.to_string(),
+        };
+        match transport::client(access, proxy.as_ref()) {
+            Ok(client) => Ok(Self::over(client, route)),
+            Err(error) => Err(Error::other(format!(
+                "cannot set up a client for {route}: {}",
+                root_cause(&*error)
+            ))),
+        }
+    }
+
+    pub fn over(client: kube::Client, route: String) -> Self {
+        Self {
+            client,
+            route,
+            announced_slowness: Rc::default(),
+        }
+    }
+
+    /// The objects of one kind, in every namespace if it has any.
+    pub fn all<K: Resource<DynamicType = ()>>(&self) -> kube::Api<K> {
+        kube::Api::all(self.client.clone())
+    }
+
+    pub fn within<K>(&self, namespace: &str) -> kube::Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        kube::Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// Every request goes through here.
+    pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        self.in_time(request)
+            .await?
+            .map_err(|error| self.describe(&error))
+    }
+
+    /// `None` if there is no such object.
+    pub async fn find<T>(
+        &self,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<Option<T>> {
+        match self.call(request).await {
+            Err(error) if error.status == Some(404) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Hands `each` every object of a list of any length, with one page in memory at a time.
+    pub async fn for_each<K: Resource + Clone + Debug + DeserializeOwned>(
+        &self,
+        objects: &kube::Api<K>,
+        params: ListParams,
+        mut each: impl FnMut(K) -> Result<()>,
+    ) -> Result<()> {
+        let step = format!("listing {}", objects.resource_url());
+        let advise = |error: Error| match error.status {
+            Some(403) => error.fix("use a credential that may list these objects"),
+            Some(410) => {
+                error.fix("the list expired while it was being read; run the command again")
+            }
+            _ => error,
+        };
+        let mut params = params.limit(PAGE_SIZE);
+        loop {
+            let page = retry(&step, PAGE_PATIENCE, async || {
+                self.call(objects.list(&params)).await
+            })
+            .await
+            .map_err(advise)?;
+            page.items.into_iter().try_for_each(&mut each)?;
+            let next = page.metadata.continue_.filter(|next| !next.is_empty());
+            if next.is_none() {
+                return Ok(());
+            } else if next == params.continue_token {
+                let error = Error::cluster("the server sent the same page twice").at(step);
+                return Err(error.fix("check any proxy in front of the API server"));
+            }
+            params.continue_token = next;
+        }
+    }
+
+    /// The content of a path that is no object, such as `/readyz`.
+    pub async fn fetch(&self, path: &str) -> Result<Vec<u8>> {
+        Ok(self.call(self.get(path)).await?.into_body())
+    }
+
+    pub async fn download(&self, path: &str) -> Result<Download> {
+        let error = match self.in_time(self.get(path)).await? {
+            Ok(response) => return Ok(Download::Content(response.into_body())),
+            Err(error) => error,
+        };
+        match failure_of(&error) {
+            Some(Failure::Refused {
+                status,
+                location: Some(location),
+                ..
+            }) if status.is_redirection() => Ok(Download::MovedTo(location.clone())),
+            _ => Err(self.describe(&error)),
+        }
+    }
+
+    pub async fn server(&self) -> Result<Server> {
+        let response = self.call(self.get("/version")).await?;
+        let date = response
+            .headers()
+            .get(DATE)
+            .and_then(|date| rfc2822::parse(date.to_str().ok()?).ok());
+        let info: Value = serde_json::from_slice(response.body())
+            .map_err(|error| self.describe(&kube::Error::SerdeError(error)))?;
+        let version = info["gitVersion"].as_str().unwrap_or_default().parse();
+        Ok(Server {
+            version: version
+                .map_err(|error: Error| Error::cluster(error.message).at(&self.route))?,
+            clock_skew: date.map(|date| Timestamp::now().duration_since(date.timestamp())),
+        })
+    }
+
+    async fn get(&self, path: &str) -> kube::Result<Response<Vec<u8>>> {
+        let request = Request::get(path)
+            .body(Body::empty())
+            .map_err(kube::Error::HttpError)?;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        Ok(Response::from_parts(
+            head,
+            body.collect_bytes().await?.into(),
+        ))
+    }
+
+    pub(super) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        if let Ok(result) = tokio::time::timeout(SLOW, &mut work).await {
+            return Ok(result);
+        }
+        if !self.announced_slowness.replace(true) {
+            tracing::warn!("{}", self.silence(SLOW));
+        }
+        tokio::time::timeout(DEADLINE - SLOW, work)
+            .await
+            .map_err(|_| self.silence(DEADLINE))
+    }
+
+    fn silence(&self, limit: Duration) -> Error {
+        Error::cluster(format!("no answer from {} within {limit:?}", self.route))
+            .fix(UNREACHABLE_FIX)
+            .transient()
+    }
+
+    pub(super) fn describe(&self, error: &kube::Error) -> Error {
+        match (failure_of(error), error) {
+            (Some(Failure::Silent), _) => self.silence(DEADLINE),
+            (
+                Some(Failure::Refused {
+                    status,
+                    message,
+                    retry_after,
+                    ..
+                }),
+                _,
+            ) => Error {
+                retry_after: *retry_after,
+                ..self.refusal(*status, message.as_deref())
+            },
+            (_, kube::Error::Api(status)) => {
+                let code =
+                    StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+                self.refusal(code, Some(&status.message))
+            }
+            (_, kube::Error::SerdeError(error)) => Error::cluster(format!(
+                "{} does not answer like an API server: {error}",
+                self.route
+            ))
+            .fix("check the address and port")
+            .transient(),
+            _ => self.unreachable(&root_cause(error)),
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, message: Option<&str>) -> Error {
+        let detail = message
+            .map(|message| format!(": {message}"))
+            .unwrap_or_default();
+        let error = Error::cluster(format!("{} answered {status}{detail}", self.route));
+        let error = Error {
+            status: Some(status.as_u16()),
+            ..error
+        };
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            return error
+                .fix("the API server is overloaded or unwell; check the control plane")
+                .transient();
+        }
+        error
+    }
+
+    fn unreachable(&self, cause: &str) -> Error {
+        let mentions =
+            |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
+        let because = |cause: &str| Error::cluster(format!("cannot reach {}: {cause}", self.route));
+        let error = because(cause);
+        if mentions(&["causedasendentity"]) {
+            because("its certificate is marked CA:TRUE, which Go accepts from a server and nodereg does not")
+                .fix("issue the server a certificate with CA:FALSE")
+        } else if mentions(&["invalid peer certificate"]) && mentions(&["unsupported"]) {
+            error.fix("the server's certificate has a version, key or signature that nodereg does not support; issue it an X.509 v3 one with RSA or ECDSA, and SHA-2")
+        } else if mentions(&["not valid yet", "expired"]) {
+            error
+                .fix("check this host's clock (timedatectl), then the server certificate's dates")
+                .transient()
+        } else if mentions(&["not valid for name"]) {
+            error.fix("use an address that the server's certificate names, or add this one to apiServer.certSANs")
+        } else if mentions(&["invalid peer certificate"]) {
+            error.fix("the server's certificate is not from the trusted CA: check the address, and any proxy that opens TLS")
+        } else if self.route.contains("proxy ") {
+            error
+                .fix("check the proxy, or add the server to NO_PROXY")
+                .transient()
+        } else if mentions(&["lookup address"]) {
+            error.fix("check the name, and this host's DNS").transient()
+        } else {
+            error.fix(UNREACHABLE_FIX).transient()
+        }
+    }
+}
+
+fn failure_of(error: &kube::Error) -> Option<&Failure> {
+    match error {
+        kube::Error::Service(error) => error.downcast_ref(),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests;

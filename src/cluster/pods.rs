@@ -1,0 +1,143 @@
+//! The pods of one node, with only what the kubelet's admission looks at.
+
+use std::collections::BTreeMap;
+
+use kube::Resource;
+use kube::api::ListParams;
+use kube::core::ObjectMeta;
+use serde::Deserialize;
+
+use super::Api;
+use crate::error::Result;
+use crate::model::label::Labels;
+use crate::model::name::NodeName;
+use crate::model::quantity::{self, Milli};
+use crate::model::selector::{self, Affinity};
+
+type Amounts = BTreeMap<String, String>;
+
+/// k8s-openapi's own type would add a megabyte to the binary.
+#[derive(Clone, Debug, Default, Resource, Deserialize)]
+#[resource(inherit = k8s_openapi::api::core::v1::Pod)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: ObjectMeta,
+    spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_selector: Labels,
+    affinity: Affinities,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Resources,
+    overhead: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinities {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<Affinity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Resources,
+    restart_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub phase: String,
+    /// Set when the kubelet itself has rejected or evicted the pod.
+    pub reason: String,
+}
+
+/// Oldest first, which is the order in which a kubelet admits them as it starts.
+pub async fn of_node(api: &Api, node: &NodeName) -> Result<Vec<Pod>> {
+    let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let mut pods = api.call(api.all::<Pod>().list(&params)).await?.items;
+    pods.sort_by_key(|pod| pod.metadata.creation_timestamp.clone());
+    Ok(pods)
+}
+
+impl Pod {
+    pub fn name(&self) -> String {
+        let part = |text: &Option<String>| text.clone().unwrap_or_default();
+        format!(
+            "{}/{}",
+            part(&self.metadata.namespace),
+            part(&self.metadata.name)
+        )
+    }
+
+    /// Whether it has neither finished nor been told to.
+    pub fn is_live(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
+    }
+
+    pub fn selects(&self, node: &NodeName, labels: &Labels) -> bool {
+        let affinity = self.spec.affinity.node_affinity.required.as_ref();
+        selector::selects(
+            &self.spec.node_selector,
+            affinity,
+            &node.to_string(),
+            labels,
+        )
+    }
+
+    /// The most that it asks for at any time. A sidecar runs beside all that starts after it.
+    pub fn request(&self, resource: &str) -> Milli {
+        let amount =
+            |amounts: &Amounts| amounts.get(resource).and_then(|text| quantity::parse(text));
+        let request =
+            |container: &Container| amount(&container.resources.requests).unwrap_or_default();
+        let (mut sidecars, mut peak) = (0, 0);
+        for container in &self.spec.init_containers {
+            peak = peak.max(sidecars + request(container));
+            if container.restart_policy == "Always" {
+                sidecars += request(container);
+            }
+        }
+        let running = sidecars + self.spec.containers.iter().map(request).sum::<Milli>();
+        amount(&self.spec.resources.requests).unwrap_or(peak.max(running))
+            + amount(&self.spec.overhead).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_counts_sidecars_init_containers_and_overhead() {
+        let asks = |cpu: &str, policy: &str| json!({"resources": {"requests": {"cpu": cpu}}, "restartPolicy": policy});
+        let request = |init: &str| {
+            let spec = json!({"initContainers": [asks("1", "Always"), asks(init, "")], "containers": [asks("2", "")], "overhead": {"cpu": "100m"}});
+            serde_json::from_value::<Pod>(json!({"spec": spec}))
+                .unwrap()
+                .request("cpu")
+        };
+        assert_eq!([request("1"), request("5")], [3100, 6100]);
+    }
+}

@@ -1,0 +1,162 @@
+//! Creates the Node in the kubelet's place, and sets a control plane's marks.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::PostParams;
+use serde_json::{Map, Value, json};
+
+use super::{Api, nodes};
+use crate::error::Result;
+use crate::model::label;
+use crate::model::name::NodeName;
+use crate::model::taint::Taint;
+
+/// Well inside the node controller's grace period of 40 s or more.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// A Node that appeared meanwhile is no failure: the checks after it judge that one.
+pub async fn create(api: &Api, node: &Node) -> Result<()> {
+    match api
+        .call(api.all::<Node>().create(&PostParams::default(), node))
+        .await
+    {
+        Err(error) if error.status != Some(409) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Keeps a Node that nodereg created from turning unreachable, until the kubelet reports. Never returns.
+pub async fn keep_alive<T>(api: &Api, name: &NodeName) -> T {
+    let beat = async || {
+        let node = nodes::get(api, name).await?;
+        if !nodes::awaits_kubelet(&node) {
+            return Ok(());
+        }
+        let since =
+            nodes::readiness(&node).and_then(|waiting| waiting.last_transition_time.as_ref());
+        let since = since.map_or_else(Timestamp::now, |time| time.0);
+        // The version makes sure that a report from the kubelet is never overwritten.
+        let metadata = json!({"resourceVersion": node.metadata.resource_version});
+        let status = json!({"conditions": [nodes::awaiting_kubelet(since, Timestamp::now())]});
+        nodes::patch_status(api, name, json!({"metadata": metadata, "status": status}))
+            .await
+            .map(drop)
+    };
+    loop {
+        tokio::time::sleep(HEARTBEAT).await;
+        if let Err(error) = beat().await {
+            tracing::debug!("heartbeat: {error}");
+        }
+    }
+}
+
+/// One attempt, with an admin's credential. A conflict is transient: read the Node again and repeat.
+pub async fn mark_control_plane(admin: &Api, name: &NodeName, taints: &[Taint]) -> Result<bool> {
+    let Some(patch) = control_plane_patch(&nodes::get(admin, name).await?, taints) else {
+        return Ok(false);
+    };
+    nodes::patch(admin, name, patch)
+        .await
+        .map(|_| true)
+        .map_err(|error| {
+            if error.status == Some(409) {
+                error.transient()
+            } else {
+                error
+            }
+        })
+}
+
+/// The list of taints is replaced whole, so the patch is tied to the version that it was made from.
+fn control_plane_patch(node: &Node, wanted: &[Taint]) -> Option<Value> {
+    let has_label = |key: &&str| {
+        node.metadata
+            .labels
+            .as_ref()
+            .is_some_and(|labels| labels.contains_key(*key))
+    };
+    let labels: Map<String, Value> = label::CONTROL_PLANE
+        .into_iter()
+        .filter(|key| !has_label(key))
+        .map(|key| (key.into(), "".into()))
+        .collect();
+    let live = nodes::taints(node);
+    let missing: Vec<&Taint> = wanted
+        .iter()
+        .filter(|taint| !live.contains(taint))
+        .collect();
+    let mut taints = node
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.taints.clone())
+        .unwrap_or_default();
+    taints.retain(|theirs| {
+        !missing
+            .iter()
+            .any(|ours| ours.key == theirs.key && ours.effect.to_string() == theirs.effect)
+    });
+    taints.extend(missing.iter().map(|taint| taint.to_api()));
+    if labels.is_empty() && missing.is_empty() {
+        return None;
+    }
+    let metadata = json!({"resourceVersion": node.metadata.resource_version, "labels": labels});
+    Some(json!({"metadata": metadata, "spec": {"taints": taints}}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    fn node(taints: Value) -> Value {
+        json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": taints}})
+    }
+
+    #[test]
+    fn marking_keeps_other_taints_and_adds_each_of_its_own_once() {
+        let theirs =
+            json!({"key": "theirs", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"});
+        let mut marked =
+            node(json!([theirs, {"key": "a", "value": "old", "effect": "NoSchedule"}]));
+        let wanted = ["a=new:NoSchedule".parse().unwrap()];
+        let patch =
+            control_plane_patch(&serde_json::from_value(marked.clone()).unwrap(), &wanted).unwrap();
+        assert_eq!(
+            patch["spec"]["taints"],
+            json!([theirs, {"key": "a", "value": "new", "effect": "NoSchedule"}])
+        );
+        assert_eq!(patch["metadata"]["resourceVersion"], "7");
+        json_patch::merge(&mut marked, &patch);
+        assert_eq!(
+            control_plane_patch(&serde_json::from_value(marked).unwrap(), &wanted),
+            None
+        );
+    }
+
+    #[tokio::test]
+    async fn a_concurrent_change_makes_it_read_again() {
+        let replies = [
+            (200, node(json!([]))),
+            (409, json!({})),
+            (200, node(json!([]))),
+            (200, node(json!([]))),
+        ];
+        let mock = Mock::serve(
+            replies
+                .map(|(status, body)| Reply::json(status, body))
+                .into(),
+        );
+        let (api, name) = (mock.api(), "a".parse().unwrap());
+        let mark = async || mark_control_plane(&api, &name, &[Taint::control_plane()]).await;
+        assert_eq!(
+            crate::cluster::retry("marking", Duration::from_secs(30), mark).await,
+            Ok(true)
+        );
+        assert_eq!(
+            crate::model::join(mock.requests().iter().map(|head| &head[..3]), " "),
+            "GET PAT GET PAT"
+        );
+    }
+}

@@ -1,0 +1,184 @@
+//! The cluster of the user's own kubeconfig, found as kubectl finds it.
+
+use std::path::{Path, PathBuf};
+
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use super::Api;
+use super::kubeconfig::{Access, Trust};
+use super::pki::CaBundle;
+use crate::error::{Error, Result};
+
+/// The cluster and the context's namespace. `None` if no kubeconfig is named or found.
+pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<(Api, String)>> {
+    let paths = file.map_or_else(default_paths, |file| vec![file.to_owned()]);
+    if paths.is_empty() && context.is_none() {
+        return Ok(None);
+    }
+    let (access, namespace) = access(&paths, context).await?;
+    Ok(Some((Api::new(&access)?, namespace)))
+}
+
+/// As for kubectl, a file of `KUBECONFIG` that does not exist is passed over.
+fn default_paths() -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> =
+        match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+            Some(list) => std::env::split_paths(&list).collect(),
+            None => std::env::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .collect(),
+        };
+    paths.retain(|path| path.exists());
+    paths
+}
+
+/// The way to the context's cluster, and the context's namespace.
+async fn access(paths: &[PathBuf], context: Option<&str>) -> Result<(Access, String)> {
+    let mut kubeconfig = Kubeconfig::default();
+    for path in paths {
+        let merged = Kubeconfig::read_from(path).and_then(|next| kubeconfig.merge(next));
+        kubeconfig = merged.map_err(|error| unusable(&error).at(path.display()))?;
+    }
+    let options = KubeConfigOptions {
+        context: context.map(str::to_owned),
+        ..Default::default()
+    };
+    let chosen = context.or(kubeconfig.current_context.as_deref());
+    let entry = kubeconfig
+        .contexts
+        .iter()
+        .find(|entry| Some(entry.name.as_str()) == chosen);
+    let cluster = entry
+        .and_then(|entry| entry.context.as_ref())
+        .map(|context| &context.cluster);
+    // A proxy from the environment is left to `Api`, which follows Go's rules as kubectl does.
+    let names_proxy = (kubeconfig
+        .clusters
+        .iter()
+        .filter(|entry| Some(&entry.name) == cluster))
+    .any(|entry| {
+        entry
+            .cluster
+            .as_ref()
+            .is_some_and(|cluster| cluster.proxy_url.is_some())
+    });
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+        .await
+        .map_err(|error| unusable(&error))?;
+    let trust = match config.root_cert {
+        Some(certificates) => Trust::Ca(
+            CaBundle::of_certificates(certificates.iter())
+                .map_err(|error| error.at("the kubeconfig's CA"))?,
+        ),
+        None if config.accept_invalid_certs => Trust::Anyone,
+        None => Trust::System,
+    };
+    let access = Access {
+        user: config.auth_info,
+        proxy_url: if names_proxy { config.proxy_url } else { None },
+        tls_server_name: config.tls_server_name,
+        server: config.cluster_url,
+        trust,
+    };
+    Ok((access, config.default_namespace))
+}
+
+fn unusable(error: &KubeconfigError) -> Error {
+    match error {
+        // The parser quotes the text around the fault, which may be a key.
+        KubeconfigError::Parse(_) => {
+            Error::config("not a valid kubeconfig").fix("check it with `kubectl config view`")
+        }
+        _ => Error::config(format!("cannot use the kubeconfig: {error}")).fix(
+            "check --kubeconfig and --context; `kubectl config get-contexts` lists the choices",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    #[tokio::test]
+    async fn kubeconfigs_are_merged_and_the_context_chooses() {
+        let mock = Mock::serve(vec![Reply::json(200, json!({"gitVersion": "v1.33.4"}))]);
+        let directory = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: String| {
+            std::fs::write(directory.path().join(name), text).unwrap();
+            directory.path().join(name)
+        };
+        write("ca.pem", mock.ca.pem.clone());
+        let cluster = json!({"server": mock.endpoint.url(), "certificate-authority": "ca.pem"});
+        let first =
+            json!({"current-context": "gone", "clusters": [{"name": "c", "cluster": cluster}]});
+        let second = json!({
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u", "namespace": "shop"}}],
+            "users": [{"name": "u", "user": {"token": "sesame"}}],
+        });
+        let paths = [
+            write("first", first.to_string()),
+            write("second", second.to_string()),
+        ];
+        let (found, namespace) = access(&paths, Some("x")).await.unwrap();
+        assert_eq!(
+            Api::new(&found)
+                .unwrap()
+                .server()
+                .await
+                .unwrap()
+                .version
+                .minor(),
+            33
+        );
+        assert!(namespace == "shop" && mock.requests()[0].contains("Bearer sesame"));
+        assert!(
+            access(&paths, None)
+                .await
+                .unwrap_err()
+                .message
+                .contains("gone")
+        );
+
+        let broken = access(
+            &[write("broken", "users: [{user: {token: sesame".into())],
+            None,
+        )
+        .await
+        .unwrap_err();
+        assert!(
+            broken.message.ends_with("broken: not a valid kubeconfig"),
+            "{broken}"
+        );
+    }
+
+    #[tokio::test]
+    async fn an_oidc_user_and_a_server_without_tls_work_as_with_kubectl() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let provider = json!({"name": "oidc", "config": {"id-token": "sesame", "client-id": "a"}});
+        let kubeconfig = json!({
+            "current-context": "x",
+            "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "users": [{"name": "u", "user": {"auth-provider": provider}}],
+        });
+        let heard = std::thread::spawn(move || {
+            let ((mut client, _), mut request) = (listener.accept().unwrap(), [0; 1024]);
+            let length = client.read(&mut request).unwrap();
+            client
+                .write_all(b"HTTP/1.0 200 OK\r\n\r\n{\"gitVersion\": \"v1.33.4\"}")
+                .unwrap();
+            String::from_utf8_lossy(&request[..length]).into_owned()
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let (api, _) = connect(Some(file.path()), None).await.unwrap().unwrap();
+        assert_eq!(api.server().await.unwrap().version.minor(), 33);
+        assert!(heard.join().unwrap().contains("Bearer sesame"));
+    }
+}

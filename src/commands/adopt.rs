@@ -1,0 +1,261 @@
+//! `nodereg adopt`: takes over a node that kubeadm joined or initialised, and restarts nothing.
+
+use k8s_openapi::api::core::v1::Node;
+
+use crate::bootstrap::connection::Connection;
+use crate::bootstrap::credential::Credential;
+use crate::cluster::{Api, nodes, retry, retry_if_busy};
+use crate::config::{Config, Input, Timeout};
+use crate::disk::{self, Root};
+use crate::error::{Error, Result, Warnings};
+use crate::host::lock::Lock;
+use crate::host::system::{System, ThisHost};
+use crate::host::{self, kubelet, machine, upgrade};
+use crate::model::endpoint::Endpoint;
+use crate::model::name::NodeName;
+use crate::model::paths;
+use crate::model::profile::{Accepted, Source};
+use crate::model::spec::{Identity, NodeSpec};
+use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
+use crate::render::{self, Unresolved, marks, meaning};
+use crate::state::{Applied, Cluster, Membership, State};
+
+pub struct Adoption {
+    state: State,
+    /// The derived configuration.
+    text: String,
+    connection: Connection,
+}
+
+pub async fn adopt(input: &Input, dry_run: bool) -> Result<Outcome> {
+    host::require_root()?;
+    let (root, system) = (Root::of_this_host(), ThisHost::default());
+    let is_joined = disk::exists(paths::KUBECONFIG);
+    let lock = if dry_run || !is_joined {
+        None
+    } else {
+        Some(Lock::acquire(&root).await?)
+    };
+    if let Some(state) = Membership::load(&root)?
+        .state()
+        .filter(|state| state.joined)
+    {
+        return vouch_for_the_machine(state.clone(), dry_run).await;
+    }
+    let adoption = if is_joined {
+        Adoption::prepare(input, &Config::default(), &system).await?
+    } else {
+        None
+    };
+    let not_joined = || {
+        Error::other("there is nothing to adopt: kubeadm has not joined this host")
+            .fix("run `nodereg join`")
+    };
+    adoption
+        .ok_or_else(not_joined)?
+        .finish(input, &system, lock)
+        .await
+}
+
+/// Adopting again is how an admin says that changed IDs are still those of the same machine.
+async fn vouch_for_the_machine(mut state: State, dry_run: bool) -> Result<Outcome> {
+    let changed = std::mem::replace(&mut state.machine, machine::identity()) != state.machine;
+    let node_name = state.require_applied()?.spec.name.clone();
+    if changed {
+        let api = Api::new(&Credential::of_this_host()?.unexpired()?.access)?;
+        let node = retry_if_busy(async || nodes::find(&api, &node_name).await).await?;
+        refuse_if_taken(&node_name, node.as_ref(), &state.machine)?;
+    }
+    if !dry_run {
+        state.save(&Root::of_this_host())?;
+    }
+    Ok(Outcome {
+        changed,
+        node_name,
+        dry_run,
+        restarted: false,
+        diff: String::new(),
+        unproved: Vec::new(),
+    })
+}
+
+fn refuse_if_taken(name: &NodeName, node: Option<&Node>, machine: &Identity) -> Result<()> {
+    if !node
+        .is_some_and(|node| nodes::is_ready(node) && nodes::shows_another_machine(node, machine))
+    {
+        return Ok(());
+    }
+    Err(Error::check(format!("Node {name} is Ready with another machine's IDs, so this disk looks cloned"))
+        .fix("on a clone, run `nodereg reset` and join under its own name; on the same machine, restart the kubelet first"))
+}
+
+impl Adoption {
+    /// `None` unless kubeadm has joined this host. `given` may hold a token, for when the certificate is no good.
+    pub async fn prepare(input: &Input, given: &Config, system: &ThisHost) -> Result<Option<Self>> {
+        let root = Root::of_this_host();
+        let observed = kubelet::read_files(&root)?;
+        if observed.config.is_none() {
+            return Ok(None);
+        }
+        let credential = Credential::of_this_host();
+        let usable = credential.clone().and_then(Credential::unexpired);
+        let open = retry(
+            "reaching the cluster",
+            given.join.timeout(Timeout::ApiCall),
+            async || Connection::open(given, &usable).await,
+        );
+        let (host, connection) = tokio::join!(system.host(), open);
+        let connection = connection?;
+        let cluster_config = render::base(&connection.settings, &connection.server.version).config;
+        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"));
+
+        let spec_of = |config: &Config| {
+            render::node_spec(
+                config,
+                &host,
+                None,
+                Unresolved::Fail,
+                &mut Warnings::default(),
+            )
+        };
+        let by_files = || Ok(spec_of(&render::derive(&observed, &cluster_config, None)?.0)?.name);
+        let name: Result<NodeName> = credential
+            .as_ref()
+            .ok()
+            .and_then(|held| held.certificate.node.clone())
+            .map_or_else(by_files, Ok);
+        // Without a certificate, files that no Node vouches for are what a failed join has left.
+        let Ok(name) = name else { return Ok(None) };
+        let node: Option<Node> =
+            retry_if_busy(async || nodes::find(&connection.api, &name).await).await?;
+        if credential.is_err()
+            && node.as_ref().and_then(nodes::identity).as_ref() != Some(&host.machine.identity)
+        {
+            return Ok(None);
+        }
+        refuse_if_taken(&name, node.as_ref(), &host.machine.identity)?;
+
+        let taints = is_control_plane.then(|| {
+            node.as_ref().map_or_else(
+                || vec![crate::model::taint::Taint::control_plane()],
+                nodes::lasting_taints,
+            )
+        });
+        let (mut derived, base) = render::derive(&observed, &cluster_config, taints)?;
+        if !name.is_default_for(&host.machine.hostname) {
+            derived.join.registration.name = Some(name);
+        }
+        // A node that nodereg managed before runs a profile's values, and those are not its own settings.
+        let profile = node.as_ref().and_then(marks::applied_profile);
+        if profile.is_some() {
+            derived.agent.kubelet.retain(|field, _| {
+                !["nodeStatusUpdateFrequency", "nodeStatusReportFrequency"]
+                    .contains(&field.as_str())
+            });
+        }
+        // The file has the resolver that it needs already.
+        let spec = NodeSpec {
+            resolv_conf: None,
+            ..spec_of(&derived)?
+        }
+        .with_profile(profile);
+        let taints = render::render(&spec, &base, &host, &mut Warnings::default())?.taints;
+
+        // A control plane's kubelet may talk to its own API server, which is no way back in when both are down.
+        let shared = if is_control_plane {
+            connection.settings.control_plane_endpoint()
+        } else {
+            None
+        };
+        let endpoint = shared.and_then(|text| {
+            text.parse()
+                .or_else(|_| format!("{text}:6443").parse())
+                .ok()
+        });
+        let endpoint: Endpoint =
+            endpoint.unwrap_or_else(|| Endpoint::of_url(&connection.access.server));
+        derived.join.discovery.endpoint = Some(endpoint.clone());
+        derived.join.discovery.pins.clone_from(&connection.ca.pins);
+        derived
+            .join
+            .ca_cert_path
+            .clone_from(&given.join.ca_cert_path);
+        let cluster = Cluster {
+            server: endpoint.url(),
+            ca_pins: connection.ca.pins.clone(),
+            ca_cert_path: derived.join.ca_cert_path(),
+        };
+        let state = State {
+            joined: true,
+            profile: Accepted {
+                profile,
+                source: Source::None,
+            },
+            registered_taints: taints,
+            applied: Some(Applied {
+                spec,
+                files: observed,
+                kubelet: host.kubelet.version.clone().ok(),
+            }),
+            seen_upgrade: upgrade::latest(&root).map(|upgrade| upgrade.name),
+            config_folders: vec![input.drop_in_folder()],
+            node_uid: node.as_ref().and_then(|node| node.metadata.uid.clone()),
+            ..State::new(host.machine.identity.clone(), cluster, base)
+        };
+        let text = input.adopted_text(derived)?;
+        Ok(Some(Self {
+            state,
+            text,
+            connection,
+        }))
+    }
+
+    /// Without the lock, this is a dry run.
+    pub async fn finish(
+        self,
+        input: &Input,
+        system: &ThisHost,
+        lock: Option<Lock>,
+    ) -> Result<Outcome> {
+        let (path, dry_run) = (input.adopted_path(), lock.is_none());
+        let diff = meaning::diff(
+            &path.to_string_lossy(),
+            disk::read(&path)?.as_deref(),
+            Some(&self.text),
+        );
+        if !dry_run {
+            if matches!(Membership::load(&Root::of_this_host())?, Membership::Left) {
+                disk::remove(input.saved_path())?;
+            }
+            disk::write(&path, &self.text, disk::PUBLIC)?;
+            tracing::info!("saved this node's settings as {}", path.display());
+        }
+        let show = |decision: &Decision| {
+            decision.warnings.log();
+            Ok(())
+        };
+        // A bootstrap credential may not mark the Node.
+        let cluster = if self.connection.is_node {
+            pass::Cluster::Through(self.connection.api)
+        } else {
+            pass::Cluster::Offline
+        };
+        let intent = Intent {
+            state: Some(self.state),
+            dry_run,
+            show: &show,
+            ..Intent::new(Caller::Adopt, None)
+        };
+        let outcome = pass::run(&Context::new(system, cluster), &intent, lock)
+            .await?
+            .outcome(dry_run)?;
+        if !dry_run {
+            tracing::info!("adopted Node {}", outcome.node_name);
+        }
+        Ok(Outcome {
+            changed: true,
+            diff: outcome.diff + &diff,
+            ..outcome
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! `nodereg check`: every check of a join, with no change.
+
+use std::time::Duration;
+
+use super::join::Options;
+use super::join::checks::Checks;
+use super::join::membership::Start;
+use super::status;
+use crate::api::{Finding, Level, Reason};
+use crate::bootstrap::connection::Connection;
+use crate::cluster::node_config;
+use crate::config::Input;
+use crate::disk::{self, Root};
+use crate::error::{Error, Kind, Result};
+use crate::host::system::ThisHost;
+use crate::model::paths;
+use crate::model::profile::{NodeConfig, Published};
+use crate::pass::status::Status;
+use crate::state::Membership;
+use crate::{host, preflight, yaml};
+
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// How the command should exit, if not with success.
+    pub failure: Option<Kind>,
+}
+
+pub async fn check(input: &Input) -> Result<Report> {
+    let membership = if host::is_root() {
+        Membership::load(&Root::of_this_host())?
+    } else {
+        Membership::Never
+    };
+    let (start, system) = (
+        Start::of(input, membership, Options::default()).await?,
+        ThisHost::default(),
+    );
+    let config = &start.config;
+    let checks = Checks::make(&start, &system, Duration::ZERO).await?;
+    checks.warnings.log();
+
+    let mut findings = Vec::new();
+    if !host::is_root() {
+        findings.push(Finding::new(
+            Level::Error,
+            "IsPrivilegedUser",
+            "a join needs root, and some checks do too",
+            "run it with sudo",
+        ));
+        preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
+    }
+    findings.extend(start.other_cluster.clone());
+    findings.extend(checks.findings(config));
+    let mut cluster_failure = None;
+    match &checks.connection {
+        Err(error)
+            if error.kind == Kind::Config
+                && (!config.join.discovery.names_a_cluster()
+                    || matches!(config.token(), Ok(None))) =>
+        {
+            findings.push(Finding::of(
+                Level::Warning,
+                "Discovery",
+                &error.clone().at("the cluster was not checked"),
+            ));
+        }
+        Err(error) => cluster_failure = Some(error),
+        Ok(_) => {}
+    }
+    if start.joined().is_some() {
+        let mut diagnosed = diagnosis(input, &system).await?;
+        // A stopped runtime is named both as kubeadm names it and as the node's problem.
+        let is_repeat = |problem: &Finding| {
+            problem.name != Reason::RuntimeDown.to_string()
+                && findings
+                    .iter()
+                    .any(|finding| finding.message == problem.message)
+        };
+        diagnosed.retain(|problem| !is_repeat(problem));
+
+        findings.extend(diagnosed);
+    }
+    if let Ok(connection) = &checks.connection {
+        findings.extend(static_pods(connection).await);
+    }
+    let failure = findings
+        .iter()
+        .any(Finding::blocks)
+        .then_some(Kind::Check)
+        .or(cluster_failure.map(|error| error.kind));
+    let is_news = |error: &&Error| {
+        !findings
+            .iter()
+            .any(|finding| error.message.ends_with(&finding.message))
+    };
+    let unreachable = cluster_failure
+        .filter(is_news)
+        .map(|error| Finding::of(Level::Error, "Discovery", error));
+    findings.extend(unreachable);
+    Ok(Report { findings, failure })
+}
+
+/// On a control plane, the settings that disagree with the cluster's latency profile.
+async fn static_pods(connection: &Connection) -> Vec<Finding> {
+    let manifest =
+        |component: &str| yaml::to_json(&disk::read(paths::manifest(component)).ok()??).ok();
+    if manifest("kube-apiserver").is_none() {
+        return Vec::new();
+    }
+    match node_config::fetch(&connection.api).await {
+        Ok(Published::Object(NodeConfig {
+            profile: Some(profile),
+            ..
+        })) => preflight::profile::disagreements(profile, &connection.server.version, manifest),
+        Ok(_) => Vec::new(),
+        Err(error) => vec![Finding::of(Level::Warning, "LatencyProfile", &error)],
+    }
+}
+
+/// What only a joined node can have wrong.
+async fn diagnosis(input: &Input, system: &ThisHost) -> Result<Vec<Finding>> {
+    let Status {
+        node, mut problems, ..
+    } = status::status(input, system).await?;
+    // The checks of a join have found these two already.
+    problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
+    let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();
+    if node.is_some_and(|node| node.pending.is_some()) {
+        findings.push(Finding::new(
+            Level::Warning,
+            "RestartPending",
+            "a change waits for a kubelet restart",
+            "run `nodereg apply`",
+        ));
+    }
+    Ok(findings)
+}

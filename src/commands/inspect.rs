@@ -1,0 +1,175 @@
+//! `nodereg render` and `nodereg info`: answers that need neither root nor a cluster.
+
+use k8s_openapi::api::core::v1::NodeSystemInfo;
+use serde::Serialize;
+
+use crate::config::{Input, Memory, kubelet_fields};
+use crate::disk::Root;
+use crate::error::{Error, Kind, Result, Warnings};
+use crate::host::machine::PRODUCT_UUID;
+use crate::host::system::{System, ThisHost, WhichKubelet};
+use crate::host::{self, Host, cri, kubelet};
+use crate::model::effective::RUNTIME_ENDPOINT;
+use crate::model::endpoint::CriSocket;
+use crate::model::gates::Gates;
+use crate::model::name::NodeName;
+use crate::model::spec::{Files, NodeSpec};
+use crate::model::taint::Taint;
+use crate::pass::vet::vet;
+use crate::preflight::settings;
+use crate::render::remedy::Leniency;
+use crate::render::{self, Rendered};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rendering {
+    pub node_name: NodeName,
+    pub control_plane: bool,
+    pub cri_socket: CriSocket,
+    pub flags: Vec<String>,
+    pub taints: Vec<Taint>,
+    pub env_file: String,
+    pub kubelet_config: String,
+    pub instance_config: String,
+}
+
+async fn without_a_cluster(
+    input: &Input,
+    system: &ThisHost,
+    host: &Host,
+    warnings: &mut Warnings,
+) -> Result<(NodeSpec, Rendered)> {
+    let loaded = input.load(&Memory::Nothing)?;
+    warnings.extend(&loaded.warnings);
+    let (spec, base, rendered) = render::without_a_cluster(&loaded.config, host, warnings)?;
+    let vetted = vet(
+        system,
+        &host.kubelet,
+        rendered.files,
+        Leniency::Strict {
+            cluster: &base.config,
+        },
+    )
+    .await;
+    match vetted.refusal {
+        // The files may be meant for a host with another unit.
+        Some(refusal) if refusal.error.kind == Kind::Check => warnings.add(refusal.error.message),
+        Some(refusal) => return Err(refusal.error),
+        None => {}
+    }
+    vetted
+        .remedies
+        .iter()
+        .for_each(|remedy| warnings.add(remedy));
+    for field in settings::patched_fields(&spec)
+        .iter()
+        .filter(|field| !kubelet_fields::is_known(field) && *field != RUNTIME_ENDPOINT.field)
+    {
+        warnings.add(format!(
+            "a patch sets {field}: {}",
+            kubelet_fields::warning_for_unknown(field)
+        ));
+    }
+    for problem in settings::surprises(&spec, &base, &vetted.files, &host.kubelet) {
+        warnings.add(problem);
+    }
+    Ok((
+        spec,
+        Rendered {
+            files: vetted.files,
+            ..rendered
+        },
+    ))
+}
+
+pub async fn render(input: &Input, kubelet: WhichKubelet) -> Result<Rendering> {
+    let system = ThisHost::with(kubelet);
+    let host = system.host().await;
+    let unknown = |error: Error| {
+        error
+            .of_kind(Kind::Config)
+            .fix("give --kubelet or --kubelet-version")
+    };
+    if let Some(warning) = host.kubelet.version().map_err(unknown)?.untested_warning() {
+        tracing::warn!("{warning}");
+    }
+    let mut warnings = Warnings::default();
+    let (spec, rendered) = without_a_cluster(input, &system, &host, &mut warnings).await?;
+    warnings.log();
+    Ok(Rendering {
+        node_name: spec.name,
+        control_plane: spec.control_plane,
+        cri_socket: spec.cri_socket,
+        flags: rendered
+            .files
+            .flags()
+            .iter()
+            .map(ToString::to_string)
+            .collect(),
+        taints: rendered.taints,
+        env_file: rendered.files.env.unwrap_or_default(),
+        kubelet_config: rendered.files.config.unwrap_or_default(),
+        instance_config: rendered.files.instance.unwrap_or_default(),
+    })
+}
+
+/// Follows the kubelet's files where it has some, and otherwise the configuration.
+pub async fn info(
+    input: &Input,
+    kubelet: WhichKubelet,
+    gates: Gates,
+    socket: Option<CriSocket>,
+) -> Result<NodeSystemInfo> {
+    let system = ThisHost::with(kubelet);
+    let host = system.host().await;
+    let mut warnings = Warnings::default();
+    let mut files = kubelet::read_files(&Root::of_this_host())
+        .inspect_err(|error| warnings.add(&error.message))
+        .unwrap_or_default();
+    match host.kubelet.version() {
+        Err(error) => warnings.add(&error.message),
+        Ok(version) => {
+            gates.check(version)?;
+            version
+                .untested_warning()
+                .into_iter()
+                .for_each(|warning| warnings.add(warning));
+            if files.config.is_none() || input.has_file() {
+                files = match without_a_cluster(input, &system, &host, &mut Warnings::default())
+                    .await
+                {
+                    Err(error) if !input.has_file() => {
+                        warnings.add(format!(
+                            "the configuration is not taken into account: {}",
+                            error.message
+                        ));
+                        Files::default()
+                    }
+                    rendered => rendered?.1.files,
+                };
+            }
+        }
+    }
+    let effective = host.kubelet.effective(&files);
+    let socket = socket
+        .or_else(|| effective.text(RUNTIME_ENDPOINT).parse().ok())
+        .or_else(|| host.live_sockets.first().cloned())
+        .unwrap_or_default();
+    let runtime = cri::probe(&socket).await.inspect_err(|failure| {
+        warnings.add(format!(
+            "cannot learn the runtime's version: {socket}: {failure}"
+        ))
+    });
+    if !host::is_root() && crate::disk::exists(PRODUCT_UUID) {
+        warnings.add("only root may read the system UUID, so the machine ID stands in for it");
+    }
+    if host.machine.identity.machine_id.is_empty() {
+        warnings.add("this host has no machine ID");
+    }
+    warnings.log();
+    Ok(render::node_info(
+        &host,
+        runtime.as_ref().ok(),
+        &effective.gates().overridden_by(gates),
+    ))
+}

@@ -1,0 +1,197 @@
+//! Gives the node its own credential, and the state that the pass starts from.
+
+use std::path::{Path, PathBuf};
+
+use super::Options;
+use super::checks::Checked;
+use super::membership::Start;
+use crate::bootstrap::certificate;
+use crate::bootstrap::connection::Connection;
+use crate::bootstrap::credential::{self, Credential};
+use crate::cluster::Api;
+use crate::cluster::kubeconfig::Access;
+use crate::cluster::pki::CaBundle;
+use crate::config::Timeout;
+use crate::disk::{self, Root};
+use crate::error::{Error, Result};
+use crate::host::system::{System, ThisHost};
+use crate::host::systemd::Action;
+use crate::host::upgrade;
+use crate::model::paths;
+use crate::state::{Cluster, State};
+
+pub struct Enrolment {
+    pub state: State,
+    pub api: Api,
+    pub new_credential: bool,
+    /// Files for the pass to write, with its journal and its proof.
+    pub cluster_files: Vec<(PathBuf, String)>,
+    pub has_written: bool,
+}
+
+impl Enrolment {
+    pub fn plan(start: &Start, checked: &Checked, options: Options) -> Result<Self> {
+        let (root, connection) = (Root::of_this_host(), &checked.connection);
+        let held = Credential::load(&root, start.joined());
+        let is_for_another = held
+            .as_ref()
+            .is_ok_and(|held| held.certificate.node.as_ref() != Some(&checked.spec.name));
+        let new_credential = !connection.is_node || is_for_another;
+        let cluster = Cluster {
+            server: connection.access.server_url(),
+            ca_pins: connection.ca.pins.clone(),
+            ca_cert_path: start.config.join.ca_cert_path(),
+        };
+        let mut state = match start.membership.state().cloned() {
+            Some(state) if state.joined => State {
+                cluster: Cluster {
+                    ca_cert_path: cluster.ca_cert_path,
+                    ..state.cluster
+                },
+                ..state
+            },
+            Some(state) => State {
+                cluster,
+                base: checked.base.clone(),
+                ..state
+            },
+            None => State::new(
+                checked.host.machine.identity.clone(),
+                cluster,
+                checked.base.clone(),
+            ),
+        };
+        if !state.joined {
+            state.unattended = options.unattended;
+            state.seen_upgrade = upgrade::latest(&root).map(|upgrade| upgrade.name);
+        }
+
+        let mut cluster_files = Vec::new();
+        let new_ca = new_ca(start, checked);
+        if let Some(new) = new_ca
+            && let Some(text) = disk::read(&state.cluster.ca_cert_path)?
+        {
+            let trusted = extended(CaBundle::parse(&text).ok().as_ref(), new)?;
+            cluster_files.push((state.cluster.ca_cert_path.clone(), trusted.pem));
+        }
+        if let Ok(held) = held
+            && !new_credential
+        {
+            let own = held.access.require_ca()?;
+            let ca = extended(Some(own), new_ca.unwrap_or(own))?;
+            let server = start
+                .moves_to
+                .as_ref()
+                .map_or(held.access.server_url(), |endpoint| endpoint.url());
+            if ca != *own || server != held.access.server_url() {
+                cluster_files.push((paths::KUBECONFIG.into(), held.kubelet_conf(&server, &ca)?));
+            }
+        }
+        Ok(Self {
+            state,
+            api: connection.api.clone(),
+            new_credential,
+            cluster_files,
+            has_written: false,
+        })
+    }
+
+    pub async fn carry_out(
+        &mut self,
+        start: &Start,
+        checked: &Checked,
+        system: &ThisHost,
+    ) -> Result<()> {
+        let (name, cert_dir, config) = (
+            &checked.spec.name,
+            checked.effective.cert_dir(),
+            &start.config,
+        );
+        let mut connection = checked.connection.clone();
+        let mut issued = None;
+        if self.new_credential {
+            // A certificate that cannot be stored would be issued again with every attempt.
+            for path in [
+                Path::new(paths::STATE_FILE),
+                Path::new(paths::KUBECONFIG),
+                &cert_dir.join(credential::CURRENT),
+            ] {
+                disk::check_writable(path)?;
+            }
+            if connection.is_node {
+                connection = Connection::open(
+                    config,
+                    &Err(Error::config(format!(
+                        "the certificate on this host is not for {name}"
+                    ))),
+                )
+                .await?;
+            }
+            issued = Some(
+                certificate::request(
+                    &connection.api,
+                    name,
+                    config.join.timeout(Timeout::TlsBootstrap),
+                )
+                .await?,
+            );
+            tracing::info!("received a client certificate for {name}");
+            // A later run could not tell that the kubelet still has the old one.
+            if self.state.joined {
+                self.state.stale_invocation = checked.host.kubelet.invocation();
+            }
+        }
+        self.state.begin(&Root::of_this_host())?;
+        let ca_path = &self.state.cluster.ca_cert_path;
+        if !disk::exists(ca_path) {
+            disk::write(ca_path, &connection.ca.pem, disk::PUBLIC)?;
+            self.has_written = true;
+        }
+        if let Some(pem) = &issued {
+            // A kubelet that is waiting for a credential would register with whatever flags it has now.
+            if !self.state.joined && checked.host.kubelet.is_active() {
+                system.control(Action::Stop).await?;
+            }
+            // A joined node keeps its route, which may be a local API server or a local load balancer.
+            let own = if self.state.joined {
+                Access::load(paths::KUBECONFIG).ok().flatten()
+            } else {
+                None
+            };
+            let ca = extended(own.as_ref().and_then(Access::ca), &connection.ca)?;
+            let mut route = own.unwrap_or_else(|| connection.access.clone());
+            if let Some(endpoint) = &start.moves_to {
+                route = route.at(&endpoint.url())?;
+            }
+            let stored = Credential::store(&route, &ca, &cert_dir, pem)?;
+            self.api = Api::new(&Access {
+                user: stored.access.user,
+                ..connection.access
+            })?;
+            self.has_written = true;
+        }
+        // A kubeadm join that failed leaves its token here.
+        self.has_written |= disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;
+        Ok(())
+    }
+}
+
+/// The CAs that a joined worker should come to trust. A control plane's are kubeadm's business.
+fn new_ca<'a>(start: &'a Start, checked: &'a Checked) -> Option<&'a CaBundle> {
+    if start.joined().is_none() || checked.spec.control_plane {
+        None
+    } else if checked.connection.is_node {
+        start.new_ca.as_ref()
+    } else {
+        Some(&checked.connection.ca)
+    }
+}
+
+/// No CA is dropped: the cluster may still use it. A bundle that has them all keeps its text.
+fn extended(own: Option<&CaBundle>, new: &CaBundle) -> Result<CaBundle> {
+    match own {
+        None => Ok(new.clone()),
+        Some(own) if new.pins.iter().all(|pin| own.pins.contains(pin)) => Ok(own.clone()),
+        Some(own) => own.extended_by(new),
+    }
+}

@@ -1,0 +1,336 @@
+//! `nodereg nodes`: what every Node says about itself. None of it is trusted.
+
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::api::report::{DAEMON_STOPPED, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
+use crate::api::{CONDITION, REPORT};
+use crate::cluster::{Api, retry_if_busy, user};
+use crate::error::{Error, Result, redact};
+use crate::model::shortened;
+use crate::model::version::Version;
+
+const MAX_NAME_CHARS: usize = 253;
+const MAX_WORD_CHARS: usize = 40;
+const MAX_PATH_CHARS: usize = 100;
+const MAX_DRIFTED_FILES: usize = 10;
+
+/// Every text in it is short, printable ASCII.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub name: String,
+    /// As kubectl shows it.
+    pub status: String,
+    pub pool: Option<String>,
+    pub pending: bool,
+    pub problems: Vec<String>,
+    /// The first problem, in words.
+    pub message: Option<String>,
+    pub kubelet_version: Option<String>,
+    pub skew_supported: Option<bool>,
+    pub nodereg_version: Option<String>,
+    pub drift: Vec<String>,
+    pub certificate_expiry: Option<Timestamp>,
+    pub last_rollback: Option<Timestamp>,
+    /// Whether the node may have changed since it wrote its report.
+    pub stale: bool,
+    pub report: ReportState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ReportState {
+    None,
+    Damaged,
+    Ok,
+}
+
+pub async fn list(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+    selector: Option<&str>,
+) -> Result<Vec<Row>> {
+    let (api, _) = user::connect(kubeconfig, context).await?.ok_or_else(|| {
+        Error::config("there is no kubeconfig")
+            .fix("give an admin's with --kubeconfig, or set KUBECONFIG")
+    })?;
+    rows(&api, selector).await
+}
+
+async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
+    let control_plane = retry_if_busy(async || api.server().await).await?.version;
+    let params = ListParams {
+        label_selector: selector.map(str::to_owned),
+        ..ListParams::default()
+    };
+    let mut rows = Vec::new();
+    let nodes = api.all();
+    let listed = api.for_each(&nodes, params, |node: SlimNode| {
+        rows.push(node.row(&control_plane));
+        Ok(())
+    });
+    listed.await.map_err(|error| match error.status {
+        Some(400) if selector.is_some() => Error::config(error.message).fix("check --selector"),
+        _ => error,
+    })?;
+    Ok(rows)
+}
+
+/// Most of a Node is its images and managed fields, which this skips without decoding them.
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = Node)]
+#[serde(default)]
+struct SlimNode {
+    #[serde(deserialize_with = "name_and_annotations")]
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    node_info: Info,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    kubelet_version: String,
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+fn name_and_annotations<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    struct Slim {
+        name: Option<String>,
+        annotations: Option<std::collections::BTreeMap<String, String>>,
+    }
+    let Slim { name, annotations } = Slim::deserialize(deserializer)?;
+    Ok(ObjectMeta {
+        name,
+        annotations,
+        ..ObjectMeta::default()
+    })
+}
+
+impl SlimNode {
+    fn row(&self, control_plane: &Version) -> Row {
+        let kubelet = &self.status.node_info.kubelet_version;
+        let readiness = match self.readiness() {
+            Some(true) => "Ready",
+            Some(false) => "NotReady",
+            None => "Unknown",
+        };
+        let cordon = if self.spec.unschedulable {
+            ",SchedulingDisabled"
+        } else {
+            ""
+        };
+        let bare = Row {
+            name: printable(
+                self.metadata.name.as_deref().unwrap_or_default(),
+                MAX_NAME_CHARS,
+            ),
+            status: format!("{readiness}{cordon}"),
+            pool: None,
+            pending: false,
+            problems: Vec::new(),
+            message: None,
+            kubelet_version: if kubelet.is_empty() {
+                None
+            } else {
+                Some(word(kubelet))
+            },
+            skew_supported: kubelet
+                .parse()
+                .ok()
+                .map(|kubelet: Version| kubelet.check_skew(control_plane).is_ok()),
+            nodereg_version: None,
+            drift: Vec::new(),
+            certificate_expiry: None,
+            last_rollback: None,
+            stale: false,
+            report: ReportState::None,
+        };
+        let Some(text) = self
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(REPORT))
+        else {
+            return bare;
+        };
+        let Ok(report) = serde_json::from_str::<Report>(text) else {
+            return Row {
+                report: ReportState::Damaged,
+                ..bare
+            };
+        };
+        let problems = report.problems.iter().take(MAX_PROBLEMS);
+        let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
+        Row {
+            stale: self.may_have_outlived(&report),
+            pending: report.pending.is_some(),
+            problems: problems.map(|problem| word(&problem.reason)).collect(),
+            message: report
+                .problems
+                .first()
+                .map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
+            nodereg_version: Some(word(&report.version)),
+            drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
+            certificate_expiry: report.certificate_expiry,
+            last_rollback: report.last_rollback.map(|rollback| rollback.time),
+            report: ReportState::Ok,
+            ..bare
+        }
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == kind)
+    }
+
+    /// `None` while the kubelet does not report.
+    fn readiness(&self) -> Option<bool> {
+        match self.condition("Ready")?.status.as_str() {
+            "True" => Some(true),
+            "False" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn may_have_outlived(&self, report: &Report) -> bool {
+        let boot = &self.status.node_info.boot_id;
+        let has_rebooted =
+            !boot.is_empty() && report.boot_id.as_ref().is_some_and(|then| then != boot);
+        let has_stopped = self
+            .condition(CONDITION)
+            .is_some_and(|own| own.status == "Unknown" || own.reason == DAEMON_STOPPED);
+        self.readiness().is_none() || has_rebooted || has_stopped
+    }
+}
+
+/// Only ASCII has a known width, and cannot steer a terminal or turn the text around.
+fn printable(text: &str, max_chars: usize) -> String {
+    let plain = |c: char| {
+        if c.is_ascii_graphic() || c == ' ' {
+            c
+        } else {
+            '?'
+        }
+    };
+    let text: String = shortened(text, max_chars)
+        .replace('…', "...")
+        .chars()
+        .map(plain)
+        .collect();
+    redact(&text)
+}
+
+/// It has no space, so it cannot pose as two columns.
+fn word(text: &str) -> String {
+    printable(text, MAX_WORD_CHARS).replace(' ', "?")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    fn node(report: Option<&str>) -> Value {
+        json!({
+            "metadata": {"name": "a", "annotations": report.map(|report| json!({REPORT: report}))},
+            "status": {
+                "conditions": [{"type": "Ready", "status": "True"}, {"type": CONDITION, "status": "False"}],
+                "nodeInfo": {"kubeletVersion": "v1.29.4", "bootID": "1"},
+            },
+        })
+    }
+
+    fn row(node: Value) -> Row {
+        serde_json::from_value::<SlimNode>(node)
+            .unwrap()
+            .row(&Version::newest())
+    }
+
+    #[tokio::test]
+    async fn every_page_is_listed_whatever_the_reports_hold() {
+        let deep = "[".repeat(100_000);
+        let pending = r#"{"version": "1", "pending": "abc"}"#;
+        let mock = Mock::serve(vec![
+            Reply::json(200, json!({"gitVersion": "v1.34.3"})),
+            Reply::json(
+                200,
+                json!({"metadata": {"continue": "x"}, "items": [node(None), node(Some(&deep))]}),
+            ),
+            Reply::json(200, json!({"metadata": {}, "items": [node(Some(pending))]})),
+        ]);
+        let rows = rows(&mock.api(), Some("gpu")).await.unwrap();
+        let states = Vec::from_iter(rows.iter().map(|row| row.report));
+        assert_eq!(
+            states,
+            [ReportState::None, ReportState::Damaged, ReportState::Ok]
+        );
+        assert!(rows[2].pending && rows[0].skew_supported == Some(false));
+        assert!(
+            mock.requests()[2].contains("/api/v1/nodes?")
+                && mock.requests()[2].contains("labelSelector=gpu")
+        );
+    }
+
+    #[test]
+    fn a_report_is_stale_after_silence_a_reboot_or_the_daemons_end() {
+        let fresh = node(Some(r#"{"version": "1", "bootID": "1"}"#));
+        assert!(!row(fresh.clone()).stale);
+        for field in [
+            "conditions/0/status",
+            "conditions/1/status",
+            "nodeInfo/bootID",
+        ] {
+            let mut node = fresh.clone();
+            *node.pointer_mut(&format!("/status/{field}")).unwrap() = "Unknown".into();
+            assert!(row(node).stale, "{field}");
+        }
+    }
+
+    #[test]
+    fn a_reports_text_is_made_short_and_printable() {
+        let text = "\u{1b}[2J\u{9b}\n\u{202e} x".repeat(500);
+        let problems = vec![json!({"reason": text, "message": text}); 20];
+        let report = json!({"version": text, "drift": [text], "problems": problems});
+        let shown = json!(row(node(Some(&report.to_string())))).to_string();
+        assert!(
+            shown.is_ascii() && !shown.contains('\\') && shown.len() < 1500,
+            "{shown}"
+        );
+    }
+}

@@ -1,0 +1,238 @@
+//! `nodereg reset`: leaves the cluster. It removes single files by name, so it never enters a volume.
+
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::api::core::v1::Node;
+use serde::Serialize;
+
+use crate::bootstrap::credential::{self, Credential};
+use crate::cluster::{Api, nodes, retry_if_busy};
+use crate::config::Input;
+use crate::disk::{self, Root};
+use crate::error::{Error, Result};
+use crate::host::lock::Lock;
+use crate::host::system::{System, ThisHost};
+use crate::host::systemd::{Action, Unit};
+use crate::host::{self, kubeadm, kubelet, machine};
+use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
+use crate::model::name::NodeName;
+use crate::model::paths;
+use crate::model::spec::KubeletFile;
+use crate::render::meaning;
+use crate::state::State;
+
+/// A kubelet exits on these if it comes back with another policy, which is one reason to reset.
+const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reset {
+    pub changed: bool,
+    pub node_name: Option<NodeName>,
+    pub control_plane: bool,
+    pub dry_run: bool,
+    pub removed: Vec<PathBuf>,
+    /// What an admin has left to do.
+    pub commands: Vec<String>,
+    pub diff: String,
+    #[serde(skip)]
+    cri_socket: String,
+    #[serde(skip)]
+    node_exists: Result<bool>,
+}
+
+/// `confirm` is asked once it is known what would go.
+pub async fn reset(
+    input: &Input,
+    dry_run: bool,
+    confirm: impl FnOnce(&Reset) -> Result<()>,
+) -> Result<Reset> {
+    host::require_root()?;
+    let preview = Reset {
+        dry_run,
+        ..Reset::plan(input).await?
+    };
+    if dry_run || !preview.changed {
+        return Ok(preview);
+    }
+    confirm(&preview)?;
+    let _lock = Lock::acquire(&Root::of_this_host()).await?;
+    let reset = Reset::plan(input).await?;
+    if reset.control_plane && kubeadm::Kubeadm::find().is_err() {
+        return Err(
+            Error::check("a control plane is reset by kubeadm, which is not installed")
+                .fix("install it, so that the etcd member is removed"),
+        );
+    }
+    // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
+    match &reset.node_exists {
+        _ if !reset.control_plane || !disk::exists(paths::manifest("etcd")) => {}
+        Ok(true) => {}
+        Ok(false) => {
+            return Err(Error::check(
+                "the Node has been deleted, so kubeadm could not remove this host's etcd member",
+            )
+            .fix("run `nodereg join` to register it again, then reset, and delete the Node last"));
+        }
+        Err(error) => tracing::warn!(
+            "{}; if the cluster lives on, remove this host's etcd member with `etcdctl member remove`",
+            error.message
+        ),
+    }
+    let has_unit = Unit::observe().await?.is_some();
+    // First, so that the daemon and the guard restore nothing.
+    disk::remove(paths::MEMBER_MARKER)?;
+    if reset.control_plane {
+        tracing::info!("kubeadm is removing the etcd member and the control plane");
+        let socket =
+            (!reset.cri_socket.is_empty()).then(|| format!("--cri-socket={}", reset.cri_socket));
+        kubeadm::run(
+            &["reset", "--force"]
+                .into_iter()
+                .chain(socket.as_deref())
+                .collect::<Vec<_>>(),
+            None,
+        )
+        .await?;
+    }
+    if has_unit {
+        Action::Stop.run().await?;
+        tracing::info!("stopped the kubelet");
+    }
+    reset
+        .removed
+        .iter()
+        .try_for_each(|path| disk::remove(path).map(drop))?;
+    if reset
+        .removed
+        .iter()
+        .any(|path| path == Path::new(paths::DROP_IN))
+    {
+        Action::Reload.run().await?;
+    }
+    State::leave(&Root::of_this_host()).map(|()| reset)
+}
+
+impl Reset {
+    async fn plan(input: &Input) -> Result<Self> {
+        let state = State::last_known(&Root::of_this_host())?;
+        let applied = state.as_ref().and_then(|state| state.applied.as_ref());
+        let files = kubelet::read_files(&Root::of_this_host())?.or(&applied
+            .map(|applied| applied.files.clone())
+            .unwrap_or_default());
+        let effective = ThisHost::default().host().await.kubelet.effective(&files);
+        // A copy of another machine's disk must not speak for that machine's Node or etcd member.
+        let node_name = applied
+            .map(|applied| applied.spec.name.clone())
+            .or_else(|| Credential::of_this_host().ok()?.certificate.node);
+        let node = find_node(node_name.as_ref()).await;
+        let owners = [
+            state.as_ref().map(|state| state.machine.clone()),
+            node.iter().flatten().find_map(nodes::identity),
+        ];
+        let is_copy = owners
+            .into_iter()
+            .flatten()
+            .any(|owner| owner != machine::identity());
+        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"))
+            || disk::exists(paths::manifest("etcd"));
+        if is_copy && is_control_plane {
+            tracing::warn!(
+                "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
+                paths::MANIFESTS
+            );
+        }
+
+        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| {
+            state.cluster.ca_cert_path.clone()
+        });
+        let readable: Vec<PathBuf> = KubeletFile::ALL
+            .into_iter()
+            .rev()
+            .map(|file| file.path().into())
+            .chain([
+                input.saved_path(),
+                input.adopted_path(),
+                paths::DROP_IN.into(),
+            ])
+            .collect();
+        let others = other_files(&effective, ca);
+        let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
+        let mut diff = String::new();
+        for path in readable.iter().filter(exists) {
+            diff += &meaning::diff(&path.to_string_lossy(), disk::read(path)?.as_deref(), None);
+        }
+        // These may hold a key, so only their names are shown.
+        diff.extend(
+            others
+                .iter()
+                .filter(exists)
+                .map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
+        );
+
+        let has_joined = disk::exists(paths::KUBECONFIG)
+            || disk::exists(paths::MEMBER_MARKER)
+            || state.is_some()
+            || files.config.is_some();
+        let commands = node_name.iter().filter(|_| !is_copy).flat_map(|name| {
+            [
+                format!("kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"),
+                format!("kubectl delete node {name}"),
+            ]
+        });
+        Ok(Self {
+            changed: has_joined,
+            commands: commands.collect(),
+            node_name,
+            control_plane: is_control_plane && !is_copy,
+            dry_run: false,
+            removed: readable
+                .iter()
+                .chain(&others)
+                .filter(exists)
+                .filter(|_| has_joined)
+                .cloned()
+                .collect(),
+            diff: if has_joined { diff } else { String::new() },
+            node_exists: node.map(|node| node.is_some()),
+            cri_socket: effective.text(RUNTIME_ENDPOINT),
+        })
+    }
+}
+
+/// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
+async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
+    let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
+    let api = credential::admin().or_else(|_| Api::new(&Credential::of_this_host()?.access))?;
+    retry_if_busy(async || nodes::find(&api, name).await).await
+}
+
+fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
+    let in_cert_dir = std::fs::read_dir(effective.cert_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_kubelets = |name: &str| {
+        name.starts_with("kubelet-client")
+            || name.starts_with("kubelet-server")
+            || disk::is_temporary(name)
+            || ["kubelet.crt", "kubelet.key"].contains(&name)
+    };
+    let root = effective.root_dir();
+    let mut files: Vec<PathBuf> = [
+        paths::KUBECONFIG,
+        paths::BOOTSTRAP_KUBECONFIG,
+        paths::LAST_GOOD_CONFIG,
+    ]
+    .map(Into::into)
+    .into();
+    files.extend(
+        in_cert_dir
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
+            .map(|entry| entry.path()),
+    );
+    files.extend(CHECKPOINTS.map(|name| root.join(name)));
+    files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
+    files.push(ca);
+    files
+}

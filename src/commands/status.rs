@@ -1,0 +1,39 @@
+//! `nodereg status`: what the pass observes and decides, printed.
+
+use crate::api::{Level, Problem, Reason};
+use crate::config::Input;
+use crate::disk::Root;
+use crate::error::Result;
+use crate::host::system::ThisHost;
+use crate::host::{self, machine};
+use crate::pass::status::Status;
+use crate::pass::{self, Caller, Cluster, Context, Intent};
+use crate::state::Membership;
+
+pub async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
+    host::require_root()?;
+    let membership = Membership::load(&Root::of_this_host())?;
+    let state = membership.state();
+    let loaded = input.load(&pass::memory_of(state));
+    let copy = state.and_then(|state| state.refuse_a_copy(&machine::identity()).err());
+    if copy.is_some() || state.is_none_or(|state| !state.joined) {
+        let invalid = loaded
+            .err()
+            .map(|error| Problem::of(Level::Error, Reason::InvalidConfiguration, &error));
+        let mut status = Status::unjoined(&membership, invalid);
+        status
+            .problems
+            .extend(copy.map(|error| Problem::of(Level::Error, Reason::Cloned, &error)));
+        return Ok(status);
+    }
+    let intent = Intent::new(Caller::Status, Some(loaded.as_ref()));
+    let pass = pass::run(&Context::new(system, Cluster::OwnCredential), &intent, None).await?;
+    let policy = intent
+        .config()
+        .and_then(|config| config.agent.restart_policy);
+    Ok(Status::of(
+        &pass.observed,
+        &pass.decision,
+        policy.unwrap_or_default(),
+    ))
+}

@@ -1,0 +1,106 @@
+//! Nothing announces that the kubelet or its runtime has stopped, so the daemon feels for both.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::api::Reason;
+use crate::host::cri::{self, Failure};
+use crate::host::system::System;
+use crate::host::systemd::Process;
+use crate::model::endpoint::CriSocket;
+use crate::pass::Observed;
+
+const POLL: Duration = Duration::from_secs(10);
+/// An ordinary restart is over well within this.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// What the last pass saw.
+pub struct Pulse {
+    process: Option<Process>,
+    healthz: Option<SocketAddr>,
+    socket: CriSocket,
+    was_healthy: bool,
+    was_listening: bool,
+}
+
+impl Pulse {
+    pub fn of(observed: &Observed) -> Option<Self> {
+        let vitals = observed.vitals.as_ref()?;
+        Some(Self {
+            process: observed.host.kubelet.process().cloned(),
+            healthz: vitals.effective.healthz(),
+            socket: observed.baseline.state.spec()?.cri_socket.clone(),
+            was_healthy: vitals.is_healthy,
+            was_listening: vitals.runtime != Err(Failure::Absent),
+        })
+    }
+
+    /// Ends once a pass would see something else. It starts no process.
+    pub async fn change(&self, system: &impl System) {
+        loop {
+            sleep(POLL).await;
+            let has_ended = self
+                .process
+                .as_ref()
+                .is_some_and(|process| !system.is_alive(process));
+            let health_differs =
+                self.healthz.is_some() && system.is_healthy(self.healthz).await != self.was_healthy;
+            if has_ended
+                || health_differs
+                || cri::is_listening(&self.socket).await != self.was_listening
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Since when each problem that may pass by itself has been there.
+#[derive(Default)]
+pub struct Grace(BTreeMap<Reason, Instant>);
+
+impl Grace {
+    pub fn lasting(&self) -> BTreeSet<Reason> {
+        self.0
+            .iter()
+            .filter(|(_, since)| since.elapsed() >= GRACE)
+            .map(|(reason, _)| *reason)
+            .collect()
+    }
+
+    /// Returns the time until one of `present`, which the pass did not take for lasting, is.
+    pub fn note(
+        &mut self,
+        present: &BTreeSet<Reason>,
+        lasting: &BTreeSet<Reason>,
+    ) -> Option<Duration> {
+        self.0.retain(|reason, _| present.contains(reason));
+        let left = |reason: &Reason| {
+            GRACE.saturating_sub(self.0.entry(*reason).or_insert_with(Instant::now).elapsed())
+        };
+        present.difference(lasting).map(left).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_problem_lasts_only_if_it_stays() {
+        let (mut grace, down, none) = (
+            Grace::default(),
+            [Reason::KubeletDown].into(),
+            BTreeSet::new(),
+        );
+        assert_eq!(grace.note(&down, &none), Some(GRACE));
+        sleep(GRACE).await;
+        assert_eq!(grace.lasting(), down);
+        grace.note(&none, &down);
+        grace.note(&down, &none);
+        assert_eq!(grace.lasting(), none);
+    }
+}

@@ -1,0 +1,319 @@
+//! Reads manifests and dumps, one item at a time.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
+use serde_json::{Map, Value};
+
+use super::objects::{LABEL_MAPS, Objects};
+use crate::error::{Error, Result, Warnings};
+use crate::{config, yaml};
+
+const MAX_BYTES: u64 = 2 << 30;
+
+/// The fields that are not strings. Any other unquoted scalar keeps its exact text.
+const TYPED_FIELDS: [&str; 6] = [
+    "hostNetwork",
+    "manualSelector",
+    "maxSkew",
+    "minDomains",
+    "tolerationSeconds",
+    "unschedulable",
+];
+
+/// `-` is stdin.
+pub fn read(path: &Path) -> Result<Objects> {
+    let is_stdin = path == Path::new("-");
+    let name = if is_stdin {
+        "stdin".to_owned()
+    } else {
+        path.display().to_string()
+    };
+    let mut bytes = Vec::new();
+    let mut fill = |source: &mut dyn Read| source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    let filled = match is_stdin {
+        true => fill(&mut std::io::stdin()),
+        false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
+    };
+    filled.map_err(|error| {
+        Error::config(format!("cannot read {name}: {error}")).fix("give -f a file, or - for stdin")
+    })?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::config("larger than 2 GiB")
+            .at(name)
+            .fix("dump the Nodes and one namespace's pods"));
+    }
+    let mut objects = config::decode(&bytes)
+        .and_then(|text| parse(&text))
+        .map_err(|error| error.at(&name))?;
+    let warnings = std::mem::take(&mut objects.warnings);
+    warnings
+        .iter()
+        .for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
+    Ok(objects)
+}
+
+pub fn parse(text: &str) -> Result<Objects> {
+    if text.trim().is_empty() {
+        return Err(Error::config("is empty").fix("check the command that was to write it"));
+    }
+    if is_json(text) {
+        from_json(text)
+    } else {
+        from_yaml(text)
+    }
+}
+
+/// A text is JSON if it keeps JSON's syntax, even where it is cut short. YAML would not do for
+/// both: it is slower, and refuses the run of objects that `jq` prints.
+fn is_json(text: &str) -> bool {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values
+        .find_map(Result::err)
+        .is_none_or(|error| error.is_eof())
+}
+
+fn from_json(text: &str) -> Result<Objects> {
+    let invalid = |error| {
+        Error::config(format!("not valid JSON: {error}")).fix("check that the dump is complete")
+    };
+    let mut objects = Objects::default();
+    for document in serde_json::Deserializer::from_str(text).into_iter() {
+        let JsonDocument(read) = document.map_err(invalid)?;
+        objects.append(read?);
+    }
+    Ok(objects)
+}
+
+fn from_yaml(text: &str) -> Result<Objects> {
+    let (mut objects, mut items) = (Objects::default(), Items::default());
+    let mut warnings = Warnings::default();
+    yaml::for_each_part(text, &mut warnings, |part| {
+        match part {
+            yaml::Part::Item(item) => items.push(to_json(&item, false), None),
+            yaml::Part::Rest(rest) => {
+                let items = std::mem::take(&mut items);
+                objects.append(match to_json(&rest, false) {
+                    Value::Object(rest) => items.finish(rest)?,
+                    Value::Array(entries) => items.finish_array(entries)?,
+                    scalar => items.finish_array(vec![scalar])?,
+                });
+            }
+        }
+        Ok(())
+    })?;
+    objects.warnings.extend(&warnings);
+    Ok(objects)
+}
+
+/// The items of a list as they go by. Its own kind may come after them.
+#[derive(Default)]
+struct Items {
+    objects: Objects,
+    kindless: Vec<Value>,
+    failure: Option<Error>,
+}
+
+impl Items {
+    fn push(&mut self, item: Value, list_kind: Option<&str>) {
+        if list_kind.is_none() && item["kind"].is_null() {
+            self.kindless.push(slimmed(item));
+        } else if self.failure.is_none() {
+            let implied = list_kind.and_then(|kind| kind.strip_suffix("List"));
+            self.failure = self.objects.add(item, implied.unwrap_or_default()).err();
+        }
+    }
+
+    /// `rest` is the document without the items that were pushed.
+    fn finish(mut self, mut rest: Map<String, Value>) -> Result<Objects> {
+        self.failure.map_or(Ok(()), Err)?;
+        rest.entry("items").or_insert(self.kindless.into());
+        self.objects.add(rest.into(), "").map(|()| self.objects)
+    }
+
+    /// Ends a document that is a bare list. `rest` are the entries that were not pushed.
+    fn finish_array(mut self, rest: Vec<Value>) -> Result<Objects> {
+        self.kindless.extend(rest);
+        self.finish(Map::from_iter([("kind".to_owned(), "List".into())]))
+    }
+}
+
+/// Drops the bulk of an item that has to wait for its list's kind.
+fn slimmed(mut item: Value) -> Value {
+    let bulk = [
+        "managedFields",
+        "annotations",
+        "containers",
+        "initContainers",
+        "volumes",
+    ];
+    for (name, part) in item.as_object_mut().into_iter().flatten() {
+        if let Value::Object(fields) = part {
+            fields.retain(|field, _| {
+                if name == "status" {
+                    field == "phase"
+                } else {
+                    !bulk.contains(&field.as_str())
+                }
+            });
+        }
+    }
+    item
+}
+
+struct JsonDocument(Result<Objects>);
+
+impl<'de> Deserialize<'de> for JsonDocument {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor).map(Self)
+    }
+}
+
+struct DocumentVisitor;
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Result<Objects>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
+        let mut items = Items::default();
+        ItemsVisitor(&mut items, Some("List")).visit_seq(seq)?;
+        Ok(items.finish_array(Vec::new()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut items, mut rest) = (Items::default(), Map::new());
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                map.next_value_seed(ItemsVisitor(
+                    &mut items,
+                    rest.get("kind").and_then(Value::as_str),
+                ))?;
+            } else {
+                rest.insert(key, map.next_value()?);
+            }
+        }
+        Ok(items.finish(rest))
+    }
+}
+
+/// Holds the list's kind, if that is known yet.
+struct ItemsVisitor<'a>(&'a mut Items, Option<&'a str>);
+
+impl<'de> DeserializeSeed<'de> for ItemsVisitor<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for ItemsVisitor<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of objects")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
+        while let Some(item) = seq.next_element()? {
+            self.0.push(item, self.1);
+        }
+        Ok(())
+    }
+}
+
+fn to_json(node: &yaml::Node, in_labels: bool) -> Value {
+    match node {
+        yaml::Node::Null => Value::Null,
+        yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.as_str().into(),
+        yaml::Node::List(items) => items.iter().map(|item| to_json(item, false)).collect(),
+        yaml::Node::Map(entries) => {
+            let value =
+                |key: &str, node: &yaml::Node| match !in_labels && TYPED_FIELDS.contains(&key) {
+                    true => node.to_json(),
+                    false => to_json(node, LABEL_MAPS.contains(&key)),
+                };
+            entries
+                .iter()
+                .map(|(key, node)| (key.clone(), value(key, node)))
+                .collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yaml_may_hold_several_lists_and_objects() {
+        let text = "# dump\napiVersion: v1\nitems:\n- metadata:\n    name: a\n    annotations:\n      note: |\n        \
+                    - x\n\n        items:\n  spec: {nodeName: n}\n  status: {phase: Failed}\n# gap\n-\n  metadata: {name: b}\n  spec: {}\n\
+                    kind: PodList\n---\n---\nkind: List\nitems:\n  - {kind: Node, metadata: {name: n}}\n--- # last\n\
+                    kind: Pod\nmetadata: {name: c}\nspec: {}";
+        for text in [text.to_owned(), text.replace('\n', "\r\n")] {
+            let read = parse(&text).unwrap();
+            assert_eq!(
+                (read.nodes.len(), read.bound.len(), read.unbound.len()),
+                (1, 1, 2)
+            );
+        }
+        let error = parse("kind: List\nitems:\n- {kind: Secret}\n- a: ]\n").unwrap_err();
+        assert!(error.message.contains("line 4"), "{error}");
+    }
+
+    #[test]
+    fn only_what_keeps_the_syntax_of_json_is_json() {
+        let node = r#"{"kind": "Node", "metadata": {"name": "n"}}"#;
+        assert_eq!(
+            parse(&format!("{node}\n---\n{node}")).unwrap().nodes.len(),
+            2
+        );
+        let error = parse(&format!("[{node},")).unwrap_err();
+        assert!(error.message.starts_with("not valid JSON"), "{error}");
+    }
+
+    #[test]
+    fn json_may_be_a_typed_list_an_array_or_a_stream() {
+        let item = r#"{"metadata": {"name": "a", "creationTimestamp": null}, "spec": {"tolerations": null}}"#;
+        let pod = r#"{"kind": "Pod", "metadata": {"uid": "1"}, "spec": {}}"#;
+        let text = format!(
+            r#"{{"kind": "PodList", "items": [{item}]}} {{"items": [{item}], "kind": "PodList"}} [{pod}] {pod}
+               {{"kind": "List", "items": null}}"#
+        );
+        let stored: Vec<bool> = parse(&text)
+            .unwrap()
+            .unbound
+            .iter()
+            .map(|pod| pod.stored)
+            .collect();
+        assert_eq!(stored, [false, false, true, true]);
+    }
+
+    #[test]
+    fn unquoted_labels_keep_their_text_and_custom_kinds_are_skipped() {
+        let text = "{kind: Node, metadata: {name: 007, labels: {a: 1.10, b: no, c: , maxSkew: 1}}, spec: {unschedulable: yes}}\n\
+                    ---\n{apiVersion: example.com/v1, kind: Node, spec: 5}";
+        let nodes = parse(text).unwrap().nodes;
+        assert_eq!(
+            (nodes.len(), nodes[0].name.as_str(), nodes[0].cordoned),
+            (1, "007", true)
+        );
+        assert_eq!(
+            Vec::from_iter(nodes[0].labels.values()),
+            ["1.10", "no", "", "1"]
+        );
+    }
+}

@@ -1,0 +1,162 @@
+//! The cluster of the user's kubeconfig. It is only read.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use serde_json::{Value, json};
+
+use super::objects::Objects;
+use super::placement::Rules;
+use crate::cluster::{Api, user};
+use crate::error::Result;
+use crate::model::flag;
+use crate::model::gates::Gates;
+use crate::model::version::Version;
+
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+const UNBOUND: &str = "status.phase=Pending,spec.nodeName=";
+
+pub struct Live {
+    api: Api,
+    pub version: Version,
+    /// The context's.
+    pub namespace: String,
+}
+
+impl Live {
+    /// `None` if no kubeconfig is named or found.
+    pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<Self>> {
+        let Some((api, namespace)) = user::connect(file, context).await? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            version: api.server().await?.version,
+            api,
+            namespace,
+        }))
+    }
+
+    pub async fn nodes(&self, objects: &mut Objects) -> Result<()> {
+        let nodes = kube::Api::<DynamicObject>::all_with(
+            self.api.client(),
+            &ApiResource::erase::<Node>(&()),
+        );
+        self.api
+            .for_each(&nodes, ListParams::default(), |node| {
+                objects.add(json!(node), "Node")
+            })
+            .await
+    }
+
+    /// The Pending pods that have no node, in one namespace or in all.
+    pub async fn pending(&self, namespace: Option<&str>, objects: &mut Objects) -> Result<()> {
+        let add = |pod: Value| match pod["metadata"]["deletionTimestamp"] {
+            Value::Null => objects.add(pod, "Pod"),
+            _ => Ok(()),
+        };
+        self.for_each_pod(namespace, UNBOUND, add).await
+    }
+
+    /// Spread counts within a namespace, so no other's pods are fetched.
+    pub async fn bound(&self, namespaces: BTreeSet<&str>, objects: &mut Objects) -> Result<()> {
+        for namespace in namespaces {
+            let add = |pod: Value| match pod["spec"]["nodeName"].as_str() {
+                None | Some("") => Ok(()),
+                Some(_) => objects.add(pod, "Pod"),
+            };
+            self.for_each_pod(Some(namespace), UNFINISHED, add).await?;
+        }
+        Ok(())
+    }
+
+    async fn for_each_pod(
+        &self,
+        namespace: Option<&str>,
+        fields: &str,
+        mut each: impl FnMut(Value) -> Result<()>,
+    ) -> Result<()> {
+        let params = ListParams::default().fields(fields);
+        self.api
+            .for_each(&self.pods(namespace), params, |pod| each(json!(pod)))
+            .await
+    }
+
+    /// Untyped, so that a pod from the cluster is read exactly as one from a file.
+    fn pods(&self, namespace: Option<&str>) -> kube::Api<DynamicObject> {
+        let (client, pods) = (self.api.client(), ApiResource::erase::<Pod>(&()));
+        match namespace {
+            Some(namespace) => kube::Api::namespaced_with(client, namespace, &pods),
+            None => kube::Api::all_with(client, &pods),
+        }
+    }
+
+    /// The API server's departures from its version's defaults. `None` if the user may not see them.
+    pub async fn gates(&self) -> Option<Gates> {
+        let metrics = self.api.fetch("/metrics").await.unwrap_or_default();
+        let mut gates = gates_of_metrics(&String::from_utf8_lossy(&metrics));
+        if gates.0.is_empty() {
+            let params = ListParams::default().labels("component=kube-apiserver");
+            let pods = self
+                .api
+                .call(self.pods(Some("kube-system")).list(&params))
+                .await
+                .ok()?;
+            gates = Gates::of_flags(&flag::of_pod(&pods.items.first()?.data));
+        }
+        let states = Rules::GATES.map(|gate| (gate.to_owned(), gates.enabled(gate, &self.version)));
+        let departs =
+            |(gate, on): &(String, bool)| *on != Gates::default().enabled(gate, &self.version);
+        Some(Gates(states.into_iter().filter(departs).collect()))
+    }
+}
+
+fn gates_of_metrics(metrics: &str) -> Gates {
+    let gate = |line: &str| {
+        let (labels, value) = line
+            .strip_prefix("kubernetes_feature_enabled{")?
+            .split_once("} ")?;
+        let name = labels
+            .split(',')
+            .find_map(|label| label.strip_prefix("name="))?;
+        Some((name.trim_matches('"').to_owned(), value.trim() == "1"))
+    };
+    Gates(metrics.lines().filter_map(gate).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+    use crate::model::gates::{MATCH_LABEL_KEYS, SELECTOR_MERGE};
+
+    async fn gates(replies: Vec<Reply>) -> Option<String> {
+        let api = Mock::serve(replies).api();
+        let live = Live {
+            api,
+            version: "1.34.3".parse().unwrap(),
+            namespace: String::new(),
+        };
+        live.gates().await.map(|gates| gates.to_string())
+    }
+
+    #[tokio::test]
+    async fn gates_come_from_the_metrics_or_else_the_static_pod() {
+        let off = Some(format!("{SELECTOR_MERGE}=false"));
+        let line = |gate, value| {
+            format!("kubernetes_feature_enabled{{name=\"{gate}\",stage=\"BETA\"}} {value}\n")
+        };
+        let metrics = line(MATCH_LABEL_KEYS, 1) + &line(SELECTOR_MERGE, 0);
+        assert_eq!(gates(vec![Reply::Text(200, metrics)]).await, off);
+
+        let forbidden = || Reply::json(403, json!({}));
+        let command = [
+            "kube-apiserver".to_owned(),
+            format!("--feature-gates=Other=true,{SELECTOR_MERGE}=false"),
+        ];
+        let pods = json!({"metadata": {}, "items": [{"metadata": {}, "spec": {"containers": [{"command": command}]}}]});
+        assert_eq!(gates(vec![forbidden(), Reply::json(200, pods)]).await, off);
+        assert_eq!(gates(vec![forbidden(), forbidden()]).await, None);
+    }
+}

@@ -1,0 +1,321 @@
+//! What the API server does to a new pod's placement fields: it defaults, merges, then validates them.
+
+use std::collections::{HashMap, HashSet};
+
+use super::objects::{Constraint, Pod, Toleration};
+use super::{Reason, Refusal};
+use crate::error::{Error, Result};
+use crate::model::gates::{Gates, MATCH_LABEL_KEYS, SELECTOR_MERGE, TOLERATION_COMPARISON};
+use crate::model::label::Labels;
+use crate::model::name::{check_key, check_value};
+use crate::model::selector::Affinity;
+use crate::model::selector::{Requirement, Selector};
+use crate::model::taint::Effect;
+use crate::model::version::Version;
+
+/// The `NoExecute` taints that a new pod tolerates for a while.
+pub const NODE_FAILURES: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
+
+const AFFINITY_VALUES_CHECKED_FROM: u64 = 33;
+
+/// What differs between clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    match_label_keys: bool,
+    selector_merge: bool,
+    toleration_comparison: bool,
+    checks_affinity_values: bool,
+}
+
+impl Rules {
+    pub const GATES: [&str; 3] = [MATCH_LABEL_KEYS, SELECTOR_MERGE, TOLERATION_COMPARISON];
+
+    pub fn new(version: &Version, gates: &Gates) -> Self {
+        let [match_label_keys, merge, toleration_comparison] =
+            Self::GATES.map(|gate| gates.enabled(gate, version));
+        Self {
+            match_label_keys,
+            selector_merge: match_label_keys && merge,
+            toleration_comparison,
+            checks_affinity_values: version.minor() >= AFFINITY_VALUES_CHECKED_FROM,
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match (self.match_label_keys, self.selector_merge) {
+            (false, _) => "matchLabelKeys are dropped",
+            (true, false) => "the scheduler applies matchLabelKeys",
+            (true, true) => "the API server merges matchLabelKeys into the selector",
+        }
+    }
+}
+
+/// Makes `pod` what the scheduler would see.
+pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
+    if !rules.match_label_keys {
+        pod.constraints
+            .iter_mut()
+            .for_each(|constraint| constraint.match_label_keys.clear());
+    }
+    if pod.stored {
+        return Ok(());
+    }
+    for key in NODE_FAILURES {
+        if !pod
+            .tolerations
+            .iter()
+            .any(|toleration| toleration.covers(key, Effect::NoExecute))
+        {
+            pod.tolerations
+                .push(Toleration::exists(key, Effect::NoExecute));
+        }
+    }
+    for constraint in pod.constraints.iter_mut().filter(|_| rules.selector_merge) {
+        let merged = constraint.key_requirements(&pod.labels);
+        if let Some(selector) = &mut constraint.label_selector {
+            selector.match_expressions.extend(merged);
+        }
+    }
+    validate(pod, rules).map_err(|error| Refusal {
+        reason: Reason::Invalid,
+        cause: format!("the API server would refuse the pod: {}", error.message),
+        fix: error.fix.unwrap_or_default(),
+    })
+}
+
+fn require(holds: bool, problem: impl std::fmt::Display, fix: &str) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::config(problem).fix(fix))
+    }
+}
+
+fn each<T>(field: &str, items: &[T], mut check: impl FnMut(&T) -> Result<()>) -> Result<()> {
+    let mut numbered = items.iter().enumerate();
+    numbered.try_for_each(|(index, item)| {
+        check(item).map_err(|error| error.at(format!("{field}[{index}]")))
+    })
+}
+
+fn validate(pod: &Pod, rules: Rules) -> Result<()> {
+    labels("metadata.labels", &pod.labels)?;
+    labels("spec.nodeSelector", &pod.node_selector)?;
+    each("spec.tolerations", &pod.tolerations, |it| {
+        toleration(it, rules)
+    })?;
+    pod.affinity
+        .iter()
+        .try_for_each(|it| affinity(it, rules))
+        .map_err(|error| error.at("required node affinity"))?;
+    let mut seen = HashSet::new();
+    each("spec.topologySpreadConstraints", &pod.constraints, |it| {
+        constraint(it, rules)?;
+        let unique = seen.insert((it.topology_key.clone(), it.is_hard()));
+        require(
+            unique,
+            "an earlier constraint has the same topologyKey and whenUnsatisfiable",
+            "keep one of them",
+        )
+    })
+}
+
+fn labels(field: &str, labels: &Labels) -> Result<()> {
+    let checked = labels
+        .iter()
+        .try_for_each(|(key, value)| check_key(key).and_then(|()| check_value(value)));
+    checked.map_err(|error| error.at(field))
+}
+
+fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
+    let Toleration {
+        key,
+        operator,
+        value,
+        effect,
+        toleration_seconds,
+    } = toleration;
+    if key.is_empty() {
+        require(
+            operator == "Exists",
+            "the key is empty",
+            "give a key, or use operator: Exists",
+        )?;
+    } else {
+        check_key(key)?;
+    }
+    match operator.as_str() {
+        "" | "Equal" => check_value(value)?,
+        "Exists" => require(
+            value.is_empty(),
+            "operator Exists takes no value",
+            "remove the value, or use Equal",
+        )?,
+        "Gt" | "Lt" if rules.toleration_comparison => {
+            let canonical = value
+                .parse::<i64>()
+                .is_ok_and(|number| number.to_string() == *value);
+            require(
+                canonical,
+                format_args!("{value:?} is not an integer"),
+                "write one, with no leading zero",
+            )?;
+        }
+        "Gt" | "Lt" => {
+            let problem =
+                format!("operator {operator} needs the feature gate {TOLERATION_COMPARISON}");
+            return Err(Error::config(problem).fix("use Equal or Exists"));
+        }
+        _ => {
+            return Err(Error::config(format!("{operator:?} is not an operator"))
+                .fix("use Equal or Exists"));
+        }
+    }
+    require(
+        ["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect.as_str()),
+        format_args!("{effect:?} is not a taint effect"),
+        "use NoSchedule, PreferNoSchedule or NoExecute",
+    )?;
+    require(
+        toleration_seconds.is_none() || effect == "NoExecute",
+        "tolerationSeconds needs effect: NoExecute",
+        "set that effect, or remove tolerationSeconds",
+    )
+}
+
+fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
+    require(
+        !affinity.terms.is_empty(),
+        "nodeSelectorTerms is empty",
+        "add a term, or remove the affinity",
+    )?;
+    each("nodeSelectorTerms", &affinity.terms, |term| {
+        each("matchExpressions", &term.match_expressions, |it| {
+            requirement(it, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])?;
+            it.values
+                .iter()
+                .filter(|_| rules.checks_affinity_values)
+                .try_for_each(|value| check_value(value))
+        })?;
+        each("matchFields", &term.match_fields, |it| {
+            requirement(it, &["In", "NotIn"])?;
+            let one_name = it.key == "metadata.name" && it.values.len() == 1;
+            require(
+                one_name,
+                "only metadata.name can be matched, with one value",
+                "write a term for each name",
+            )
+        })
+    })
+}
+
+fn requirement(requirement: &Requirement, operators: &[&str]) -> Result<()> {
+    let Requirement {
+        key,
+        operator,
+        values,
+    } = requirement;
+    check_key(key)?;
+    if !operators.contains(&operator.as_str()) {
+        let error = Error::config(format!("{operator:?} is not an operator here"));
+        return Err(error.fix(format!("use one of {}", operators.join(", "))));
+    }
+    let (holds, fix) = match operator.as_str() {
+        "In" | "NotIn" => (!values.is_empty(), "give at least one value"),
+        "Gt" | "Lt" => (values.len() == 1, "give exactly one value"),
+        _ => (values.is_empty(), "remove the values"),
+    };
+    require(
+        holds,
+        format_args!("operator {operator} has the wrong number of values"),
+        fix,
+    )
+}
+
+fn constraint(constraint: &Constraint, rules: Rules) -> Result<()> {
+    require(
+        constraint.max_skew > 0,
+        "maxSkew is missing or below 1",
+        "set it to 1 or more",
+    )?;
+    require(
+        !constraint.topology_key.is_empty(),
+        "topologyKey is missing",
+        "name a node label",
+    )?;
+    require(
+        constraint.is_hard() || constraint.when_unsatisfiable == "ScheduleAnyway",
+        format_args!("whenUnsatisfiable is {:?}", constraint.when_unsatisfiable),
+        "use DoNotSchedule or ScheduleAnyway",
+    )?;
+    if let Some(domains) = constraint.min_domains {
+        require(domains > 0, "minDomains is below 1", "set it to 1 or more")?;
+        require(
+            constraint.is_hard(),
+            "minDomains needs DoNotSchedule",
+            "remove minDomains",
+        )?;
+    }
+    for policy in [
+        &constraint.node_affinity_policy,
+        &constraint.node_taints_policy,
+    ]
+    .into_iter()
+    .flatten()
+    {
+        let known = policy == "Honor" || policy == "Ignore";
+        require(
+            known,
+            format_args!("{policy:?} is not a node policy"),
+            "use Honor or Ignore",
+        )?;
+    }
+    let keys = &constraint.match_label_keys;
+    let Some(selector) = &constraint.label_selector else {
+        return require(
+            keys.is_empty(),
+            "matchLabelKeys needs a labelSelector",
+            "add one; {} will do",
+        );
+    };
+    match_label_keys(keys, selector, rules)?;
+    labels("labelSelector.matchLabels", &selector.match_labels)?;
+    each(
+        "labelSelector.matchExpressions",
+        &selector.match_expressions,
+        |it| {
+            requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"])?;
+            it.values.iter().try_for_each(|value| check_value(value))
+        },
+    )
+}
+
+/// Under the merge, `selector` is the merged one, so a listed key may occur in it once.
+fn match_label_keys(keys: &[String], selector: &Selector, rules: Rules) -> Result<()> {
+    let mut uses: HashMap<&String, usize> = HashMap::new();
+    for key in selector
+        .match_labels
+        .keys()
+        .chain(selector.match_expressions.iter().map(|it| &it.key))
+    {
+        *uses.entry(key).or_default() += 1;
+    }
+    let (allowed, problem) = match rules.selector_merge {
+        true => (
+            1,
+            "occurs more than once in labelSelector after matchLabelKeys is merged into it",
+        ),
+        false => (0, "is in both matchLabelKeys and labelSelector"),
+    };
+    each("matchLabelKeys", keys, |key| {
+        check_key(key)?;
+        require(
+            uses.get(key).is_none_or(|uses| *uses <= allowed),
+            format_args!("{key} {problem}"),
+            "list the key once in matchLabelKeys, and remove it from labelSelector",
+        )
+    })
+}

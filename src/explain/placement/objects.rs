@@ -1,0 +1,168 @@
+//! The parts of Nodes and Pods that placement depends on.
+//!
+//! Operators and policies stay text: a wrong one makes one pod `invalid`, and the input is still good.
+
+use serde::Deserialize;
+
+use crate::model::label::Labels;
+use crate::model::selector::{Affinity, Requirement, Selector};
+use crate::model::taint::{Effect, Taint};
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    /// It exists only as a configuration.
+    pub planned: bool,
+}
+
+/// A `generateName` ends in a dash, which no real name does. Many objects may share one.
+pub fn is_unnamed(name: &str) -> bool {
+    name.is_empty() || name.ends_with('-')
+}
+
+/// A pod that has a node.
+#[derive(Clone, Debug, Default)]
+pub struct BoundPod {
+    pub namespace: String,
+    pub name: String,
+    pub node: String,
+    pub labels: Labels,
+    /// It is terminating or has finished, so spread does not count it.
+    pub leaving: bool,
+}
+
+/// A pod that is looking for a node.
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    /// `Pod`, or the kind of the workload whose template this is.
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    /// An API server has already defaulted, merged and validated it.
+    pub stored: bool,
+    /// Its controller replaces the required affinity with the name of the one node that it is for.
+    pub per_node: bool,
+    pub host_network: bool,
+    pub tolerations: Vec<Toleration>,
+    pub node_selector: Labels,
+    pub affinity: Option<Affinity>,
+    pub constraints: Vec<Constraint>,
+    pub scheduling_gates: Vec<SchedulingGate>,
+    pub scheduler: String,
+}
+
+impl Pod {
+    pub(super) fn hard_constraints(&self) -> impl Iterator<Item = &Constraint> {
+        self.constraints
+            .iter()
+            .filter(|constraint| constraint.is_hard())
+    }
+
+    /// Whether other nodes and their pods bear on the verdict.
+    pub fn depends_on_others(&self) -> bool {
+        self.hard_constraints().next().is_some()
+    }
+
+    pub fn depends_on_gates(&self) -> bool {
+        self.constraints
+            .iter()
+            .any(|constraint| !constraint.match_label_keys.is_empty())
+            || self.tolerations.iter().any(Toleration::compares)
+    }
+
+    pub(super) fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.matches(taint))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a toleration")]
+pub struct Toleration {
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub(super) fn exists(key: &str, effect: Effect) -> Self {
+        Self {
+            key: key.into(),
+            operator: "Exists".into(),
+            effect: effect.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn compares(&self) -> bool {
+        self.operator == "Gt" || self.operator == "Lt"
+    }
+
+    /// Whether the key and effect apply, whatever the value.
+    pub(super) fn covers(&self, key: &str, effect: Effect) -> bool {
+        (self.key.is_empty() || self.key == key)
+            && (self.effect.is_empty() || self.effect == effect.to_string())
+    }
+
+    fn matches(&self, taint: &Taint) -> bool {
+        let numbers = || {
+            taint
+                .value
+                .parse::<i64>()
+                .ok()
+                .zip(self.value.parse::<i64>().ok())
+        };
+        self.covers(&taint.key, taint.effect)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "" | "Equal" => self.value == taint.value,
+                "Gt" => numbers().is_some_and(|(tainted, limit)| tainted > limit),
+                "Lt" => numbers().is_some_and(|(tainted, limit)| tainted < limit),
+                _ => false,
+            }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(
+    default,
+    rename_all = "camelCase",
+    expecting = "a topology spread constraint"
+)]
+pub struct Constraint {
+    pub max_skew: i32,
+    pub topology_key: String,
+    pub when_unsatisfiable: String,
+    pub label_selector: Option<Selector>,
+    pub match_label_keys: Vec<String>,
+    pub min_domains: Option<i32>,
+    pub node_affinity_policy: Option<String>,
+    pub node_taints_policy: Option<String>,
+}
+
+impl Constraint {
+    pub(super) fn is_hard(&self) -> bool {
+        self.when_unsatisfiable == "DoNotSchedule"
+    }
+
+    /// The pod's own value for each listed key that it has, in list order.
+    pub(super) fn key_requirements(&self, labels: &Labels) -> Vec<Requirement> {
+        self.match_label_keys
+            .iter()
+            .filter_map(|key| Some(Requirement::equals(key, labels.get(key)?)))
+            .collect()
+    }
+}

@@ -1,0 +1,328 @@
+//! `DoNotSchedule` topology spread, counted as the scheduler counts it.
+//!
+//! Pods are found through an index of their labels, and pods that ask the same question share the answer.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use super::objects::{BoundPod, Constraint, Node, Pod, Toleration};
+use super::{Reason, Refusal, filters};
+use crate::model::join;
+use crate::model::label::Labels;
+use crate::model::selector::Affinity;
+use crate::model::selector::Requirement;
+
+/// Spread by host name has a domain for each node, and no one reads thousands in every message.
+const MAX_LISTED_DOMAINS: usize = 50;
+/// A topology is as large as the cluster, so only so many are kept.
+const MAX_TOPOLOGIES: usize = 256;
+
+/// All that decides which nodes take part in a constraint.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Scope {
+    key: String,
+    required_keys: Vec<String>,
+    affinity: Option<(Labels, Option<Affinity>, bool)>,
+    tolerations: Option<Vec<Toleration>>,
+}
+
+struct Topology<'a> {
+    /// Of each node that takes part.
+    domain_of: HashMap<&'a str, &'a str>,
+    domains: BTreeSet<&'a str>,
+}
+
+struct Tally {
+    domains: usize,
+    here: usize,
+    least: usize,
+    listing: String,
+}
+
+/// A namespace's pods: all of them, those with a key, or those with a key and value.
+type Shelf<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
+
+pub struct Census<'a> {
+    node: &'a Node,
+    others: &'a [Node],
+    index: HashMap<Shelf<'a>, Vec<&'a BoundPod>>,
+    topologies: HashMap<Scope, Rc<Topology<'a>>>,
+    tallies: HashMap<(Scope, String, Vec<Requirement>), Rc<Tally>>,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(node: &'a Node, others: &'a [Node], bound: &'a [BoundPod]) -> Self {
+        let mut index: HashMap<Shelf<'a>, Vec<&BoundPod>> = HashMap::new();
+        for pod in bound.iter().filter(|pod| !pod.leaving) {
+            index
+                .entry((&pod.namespace, None, None))
+                .or_default()
+                .push(pod);
+            for (key, value) in &pod.labels {
+                index
+                    .entry((&pod.namespace, Some(key), None))
+                    .or_default()
+                    .push(pod);
+                index
+                    .entry((&pod.namespace, Some(key), Some(value)))
+                    .or_default()
+                    .push(pod);
+            }
+        }
+        Self {
+            node,
+            others,
+            index,
+            topologies: HashMap::new(),
+            tallies: HashMap::new(),
+        }
+    }
+
+    pub(super) fn check(&mut self, pod: &Pod) -> Result<(), Refusal> {
+        pod.hard_constraints()
+            .try_for_each(|constraint| self.check_one(pod, constraint))
+    }
+
+    fn check_one(&mut self, pod: &Pod, constraint: &Constraint) -> Result<(), Refusal> {
+        let (node, key) = (self.node, &constraint.topology_key);
+        let Some(domain) = node.labels.get(key) else {
+            let command = format!("kubectl label node {} {key}=VALUE", node.name);
+            return Err(Refusal {
+                reason: Reason::MissingTopologyKey,
+                cause: format!(
+                    "{} has no label {key}, over which the pod must spread",
+                    node.name
+                ),
+                fix: format!("{} to give it that label", filters::on_node(node, &command)),
+            });
+        };
+        let selector = effective_selector(pod, constraint);
+        // The scheduler counts no pod for an empty selector, as for an absent one.
+        if selector.is_empty() {
+            return Ok(());
+        }
+        let tally = self.tally(pod, constraint, &selector, domain);
+        let number = |field: i32| usize::try_from(field).unwrap_or_default();
+        let min_domains = constraint.min_domains.map_or(1, number);
+        let least = if tally.domains < min_domains {
+            0
+        } else {
+            tally.least
+        };
+        let own = usize::from(selector.iter().all(|it| it.matches(&pod.labels)));
+        let skew = (tally.here + own).saturating_sub(least);
+        if skew <= number(constraint.max_skew) {
+            return Ok(());
+        }
+        let (floor, remedy) = if tally.domains < min_domains {
+            let floor = format!(
+                "0, as minDomains is {min_domains} and there are {}",
+                tally.domains
+            );
+            (floor, "add nodes in more domains, lower minDomains")
+        } else if constraint.node_taints_policy.as_deref() == Some("Honor") {
+            (least.to_string(), "let the emptiest domain take pods")
+        } else {
+            let remedy =
+                "let the emptiest domain take pods (if it is tainted, set nodeTaintsPolicy: Honor)";
+            (least.to_string(), remedy)
+        };
+        Err(Refusal {
+            reason: Reason::Spread,
+            cause: format!(
+                "the skew over {key} would be {skew}, above maxSkew {}: {domain:?} would hold {} against a \
+                 minimum of {floor}\nselector: {}\npods by domain: {}",
+                constraint.max_skew,
+                tally.here + own,
+                join(&selector, ","),
+                tally.listing,
+            ),
+            fix: format!(
+                "{remedy}, raise maxSkew to {skew}, or use whenUnsatisfiable: ScheduleAnyway{}",
+                revision_hint(pod, &selector)
+            ),
+        })
+    }
+
+    fn tally(
+        &mut self,
+        pod: &Pod,
+        constraint: &Constraint,
+        selector: &[Requirement],
+        here: &str,
+    ) -> Rc<Tally> {
+        let scope = Scope {
+            key: constraint.topology_key.clone(),
+            required_keys: pod
+                .hard_constraints()
+                .map(|it| it.topology_key.clone())
+                .collect(),
+            affinity: (constraint.node_affinity_policy.as_deref() != Some("Ignore")).then(|| {
+                (
+                    pod.node_selector.clone(),
+                    pod.affinity.clone(),
+                    pod.per_node,
+                )
+            }),
+            tolerations: (constraint.node_taints_policy.as_deref() == Some("Honor"))
+                .then(|| pod.tolerations.clone()),
+        };
+        let question = (scope, pod.namespace.clone(), selector.to_vec());
+        if let Some(tally) = self.tallies.get(&question) {
+            return tally.clone();
+        }
+        let topology = self.topology(pod, &question.0);
+        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        for bound in self
+            .shortlist(&pod.namespace, selector)
+            .into_iter()
+            .flatten()
+        {
+            if selector.iter().all(|it| it.matches(&bound.labels))
+                && let Some(domain) = topology.domain_of.get(bound.node.as_str())
+            {
+                *counts.entry(domain).or_default() += 1;
+            }
+        }
+        let all_occupied = counts.len() == topology.domains.len();
+        let tally = Rc::new(Tally {
+            domains: topology.domains.len(),
+            here: counts.get(here).copied().unwrap_or_default(),
+            least: counts
+                .values()
+                .copied()
+                .min()
+                .filter(|_| all_occupied)
+                .unwrap_or_default(),
+            listing: listing(&topology.domains, &counts, here),
+        });
+        self.tallies.insert(question, tally.clone());
+        tally
+    }
+
+    fn topology(&mut self, pod: &Pod, scope: &Scope) -> Rc<Topology<'a>> {
+        if let Some(topology) = self.topologies.get(scope) {
+            return topology.clone();
+        }
+        let takes_part = |node: &&Node| {
+            let suits = || {
+                if pod.per_node {
+                    node.name == self.node.name
+                } else {
+                    filters::suits(pod, node)
+                }
+            };
+            scope
+                .required_keys
+                .iter()
+                .all(|key| node.labels.contains_key(key))
+                && (scope.affinity.is_none() || suits())
+                && (scope.tolerations.is_none() || filters::untolerated(pod, node).next().is_none())
+        };
+        let domain_of: HashMap<&str, &str> =
+            (self.others.iter().chain([self.node]).filter(takes_part))
+                .filter_map(|node| {
+                    Some((node.name.as_str(), node.labels.get(&scope.key)?.as_str()))
+                })
+                .collect();
+        let topology = Rc::new(Topology {
+            domains: domain_of.values().copied().collect(),
+            domain_of,
+        });
+        if self.topologies.len() >= MAX_TOPOLOGIES {
+            self.topologies.clear();
+        }
+        self.topologies.insert(scope.clone(), topology.clone());
+        topology
+    }
+
+    /// The fewest pods among which all matches must be. No pod is in two of the slices.
+    fn shortlist<'s>(
+        &'s self,
+        namespace: &'s str,
+        selector: &'s [Requirement],
+    ) -> Vec<&'s [&'s BoundPod]> {
+        let shelf = |key, value| {
+            self.index
+                .get(&(namespace, key, value))
+                .map_or(&[][..], Vec::as_slice)
+        };
+        let narrowed = selector.iter().filter_map(|it| match it.operator.as_str() {
+            "In" => {
+                let values: BTreeSet<&str> = it.values.iter().map(String::as_str).collect();
+                Some(
+                    values
+                        .into_iter()
+                        .map(|value| shelf(Some(it.key.as_str()), Some(value)))
+                        .collect(),
+                )
+            }
+            "Exists" => Some(vec![shelf(Some(it.key.as_str()), None)]),
+            _ => None,
+        });
+        let size =
+            |slices: &Vec<&[&BoundPod]>| slices.iter().map(|slice| slice.len()).sum::<usize>();
+        narrowed
+            .min_by_key(size)
+            .unwrap_or_else(|| vec![shelf(None, None)])
+    }
+}
+
+/// The scheduler applies the keys on top of any merge, for the sake of pods that were stored without one.
+fn effective_selector(pod: &Pod, constraint: &Constraint) -> Vec<Requirement> {
+    let Some(selector) = &constraint.label_selector else {
+        return Vec::new();
+    };
+    let mut requirements = [
+        selector.requirements(),
+        constraint.key_requirements(&pod.labels),
+    ]
+    .concat();
+    let mut seen = HashSet::new();
+    requirements.retain(|requirement| seen.insert(requirement.clone()));
+    requirements
+}
+
+/// Every domain by name; or, of very many, the node's own and the emptiest.
+fn listing(domains: &BTreeSet<&str>, counts: &BTreeMap<&str, usize>, here: &str) -> String {
+    let entry = |domain: &str| {
+        let name = if domain.is_empty() { "\"\"" } else { domain };
+        format!("{name}={}", counts.get(domain).unwrap_or(&0))
+    };
+    if domains.len() <= MAX_LISTED_DOMAINS {
+        return join(domains.iter().copied().map(entry), ", ");
+    }
+    let mut occupied: Vec<&str> = counts.keys().copied().collect();
+    occupied.sort_by_key(|domain| counts.get(domain));
+    let empty = domains
+        .iter()
+        .copied()
+        .filter(|domain| !counts.contains_key(domain));
+    let rest = empty.chain(occupied).filter(|domain| *domain != here);
+    let listed = join(
+        [here]
+            .into_iter()
+            .chain(rest)
+            .take(MAX_LISTED_DOMAINS)
+            .map(entry),
+        ", ",
+    );
+    format!(
+        "{listed}, and {} more that hold no fewer than the last",
+        domains.len() - MAX_LISTED_DOMAINS
+    )
+}
+
+fn revision_hint(pod: &Pod, selector: &[Requirement]) -> String {
+    let key = super::workload::TEMPLATE_HASH;
+    let listed = pod
+        .constraints
+        .iter()
+        .any(|it| it.match_label_keys.iter().any(|listed| listed == key));
+    if listed || !pod.labels.contains_key(key) || selector.iter().any(|it| it.key == key) {
+        return String::new();
+    }
+    format!(
+        "; matchLabelKeys: [{key}], where the cluster honours it, leaves other revisions out of the count"
+    )
+}

@@ -1,0 +1,189 @@
+//! What the pass asks of the machine, apart from files. A unit test supplies a machine of its own.
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http_body_util::Empty;
+use hyper::body::Bytes;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use k8s_openapi::jiff::Timestamp;
+
+use super::cri::{self, Failure, Runtime};
+use super::kubelet::{self, Kubelet, Launch};
+use super::machine::Machine;
+use super::systemd::{self, Action, Process, Unit};
+use super::usage::Usage;
+use super::verdict::{self, Verdict};
+use super::{Host, kubelet_log, network};
+use crate::disk::{self, Root};
+use crate::error::Result;
+use crate::model::effective::Effective;
+use crate::model::endpoint::CriSocket;
+use crate::model::version::Version;
+use crate::model::{paths, sha256};
+
+const HEALTHZ_LIMIT: Duration = Duration::from_secs(2);
+const REMEMBERED_VERDICTS: usize = 8;
+
+pub trait System {
+    fn now(&self) -> Timestamp;
+    async fn host(&self) -> Host;
+    /// The kubelet's unit, or `None` if systemd has none.
+    async fn unit(&self) -> Result<Option<Unit>>;
+    async fn control(&self, action: Action) -> Result<()>;
+    fn is_alive(&self, process: &Process) -> bool;
+    /// With healthz turned off, a live process counts as healthy.
+    async fn is_healthy(&self, healthz: Option<SocketAddr>) -> bool;
+    /// Why the kubelet ended: in the given start of its unit, or else the last time that it failed.
+    async fn cause_of_exit(&self, invocation: Option<&str>) -> Option<String>;
+    async fn verdict(&self, kubelet: &Kubelet, launch: &Launch) -> Verdict;
+    async fn runtime(&self, socket: &CriSocket) -> Result<Runtime, Failure>;
+    async fn usage(&self, effective: &Effective, socket: &CriSocket) -> Usage;
+}
+
+/// The real machine. A run of the kubelet is slow, so its answers are remembered for as long as
+/// its binary stays the same.
+#[derive(Default)]
+pub struct ThisHost {
+    pub kubelet: WhichKubelet,
+    version: RefCell<Option<(String, Version)>>,
+    verdicts: RefCell<Vec<(String, Verdict)>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum WhichKubelet {
+    #[default]
+    Installed,
+    At(PathBuf),
+    /// There is no binary to ask, so tables stand in for it.
+    OfVersion(Version),
+}
+
+impl ThisHost {
+    pub fn with(kubelet: WhichKubelet) -> Self {
+        Self {
+            kubelet,
+            ..Self::default()
+        }
+    }
+
+    /// Everything but the kubelet's version, for a caller that has other work to start first.
+    pub async fn host_assuming(&self, version: Version) -> Host {
+        let (unit, live_sockets, runs_resolved) =
+            tokio::join!(Unit::observe(), cri::live_sockets(), runs_resolved());
+        let binary = match &self.kubelet {
+            WhichKubelet::At(binary) => binary.clone(),
+            _ => kubelet::binary_of(unit.as_ref().ok().and_then(Option::as_ref)),
+        };
+        Host {
+            kubelet: Kubelet::new(&Root::of_this_host(), binary, Ok(version), unit),
+            machine: Machine::observe(),
+            addresses: network::addresses(),
+            live_sockets,
+            runs_resolved,
+        }
+    }
+
+    pub async fn version_of(&self, binary: &Path) -> Result<Version> {
+        if let WhichKubelet::OfVersion(version) = &self.kubelet {
+            return Ok(version.clone());
+        }
+        let identity = identity_of(binary);
+        if let Some((known, version)) = self.version.borrow().clone()
+            && known == identity
+        {
+            return Ok(version);
+        }
+        let version = kubelet::version_of(binary).await?;
+        self.version.replace(Some((identity, version.clone())));
+        Ok(version)
+    }
+}
+
+impl System for ThisHost {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn host(&self) -> Host {
+        let mut host = self.host_assuming(Version::newest()).await;
+        host.kubelet.version = self.version_of(&host.kubelet.binary).await;
+        host
+    }
+
+    async fn unit(&self) -> Result<Option<Unit>> {
+        Unit::observe().await
+    }
+
+    async fn control(&self, action: Action) -> Result<()> {
+        action.run().await
+    }
+
+    fn is_alive(&self, process: &Process) -> bool {
+        process.is_alive()
+    }
+
+    async fn is_healthy(&self, healthz: Option<SocketAddr>) -> bool {
+        let Some(address) = healthz else { return true };
+        let Ok(url) = format!("http://{address}/healthz").parse() else {
+            return false;
+        };
+        let client = Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build_http::<Empty<Bytes>>();
+        let answer = tokio::time::timeout(HEALTHZ_LIMIT, client.get(url)).await;
+        matches!(answer, Ok(Ok(response)) if response.status() == http::StatusCode::OK)
+    }
+
+    async fn cause_of_exit(&self, invocation: Option<&str>) -> Option<String> {
+        kubelet_log::cause_of_exit(invocation).await
+    }
+
+    async fn verdict(&self, kubelet: &Kubelet, launch: &Launch) -> Verdict {
+        if matches!(self.kubelet, WhichKubelet::OfVersion(_)) {
+            return Verdict::Unknown;
+        }
+        let question = sha256(format!("{} {launch:?}", identity_of(&kubelet.binary)).as_bytes());
+        if let Some((_, verdict)) = self
+            .verdicts
+            .borrow()
+            .iter()
+            .find(|(asked, _)| *asked == question)
+        {
+            return verdict.clone();
+        }
+        let verdict = verdict::ask(&kubelet.binary, launch).await;
+        // A refusal may be about a file or directory that is there the next time.
+        if verdict.holds_for_good() {
+            let mut verdicts = self.verdicts.borrow_mut();
+            verdicts.insert(0, (question, verdict.clone()));
+            verdicts.truncate(REMEMBERED_VERDICTS);
+        }
+        verdict
+    }
+
+    async fn runtime(&self, socket: &CriSocket) -> Result<Runtime, Failure> {
+        cri::probe(socket).await
+    }
+
+    async fn usage(&self, effective: &Effective, socket: &CriSocket) -> Usage {
+        Usage::observe(effective, cri::image_directory(socket).await.as_deref())
+    }
+}
+
+/// Changes whenever the file is replaced or rewritten.
+fn identity_of(binary: &Path) -> String {
+    let identity = binary
+        .metadata()
+        .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+    format!("{} {:?}", binary.display(), identity.ok())
+}
+
+/// The service leaves its file behind when it is stopped.
+async fn runs_resolved() -> bool {
+    disk::exists(paths::RESOLVED_CONF) && systemd::is_active("systemd-resolved.service").await
+}

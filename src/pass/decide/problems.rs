@@ -1,0 +1,391 @@
+//! What is wrong with a joined node, each with its fix.
+
+use std::path::Path;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::SignedDuration;
+
+use super::{Decision, is_taken, restart};
+use crate::api::Level::{Error, Warning};
+use crate::api::report::Report;
+use crate::api::{Problem, REPORT, Reason};
+use crate::cluster::nodes;
+use crate::model::paths;
+use crate::model::spec::{KubeletFile, NodeSpec};
+use crate::pass::observe::{Observed, Vitals};
+use crate::pass::{Intent, Upkeep};
+use crate::preflight::{self, settings};
+use crate::render::marks::{Marks, Rules};
+use crate::state::State;
+
+/// A new Node is not Ready for a moment, and that is no problem.
+const SETTLING: SignedDuration = SignedDuration::from_secs(10);
+/// How often the daemon looks at a problem that may go without a trigger.
+const RECHECK: Duration = Duration::from_secs(20);
+
+pub(super) fn diagnose(
+    observed: &Observed,
+    intent: &Intent<'_>,
+    label_loss: Option<Problem>,
+    decision: &mut Decision,
+) {
+    decision.drift = drift(observed, decision);
+    let (Some(spec), Some(vitals)) = (decision.state.spec(), &observed.vitals) else {
+        return;
+    };
+    let mut problems = of_settings(observed, decision);
+    problems.extend(label_loss);
+    let mut again_in = decision.again_in;
+    let missing = of_files(observed, decision);
+    match observed.baseline.unsettled {
+        Some(wait) if intent.upkeep().is_some() => {
+            again_in = again_in.or(missing.first().map(|_| wait))
+        }
+        _ => problems.extend(missing),
+    }
+    problems.extend(of_certificate(observed));
+    problems.extend(of_host(observed, spec, vitals));
+    problems.extend(of_cluster(observed, &decision.state, spec));
+    problems.extend(
+        intent
+            .upkeep()
+            .into_iter()
+            .flat_map(|upkeep| upkeep.problems.clone()),
+    );
+
+    decision.fleeting = problems
+        .iter()
+        .map(|problem| problem.name)
+        .filter(|reason| reason.may_pass_by_itself())
+        .collect();
+    let is_waiting = !decision.fleeting.is_empty()
+        || !decision.marks.held.is_empty()
+        || observed.node().is_some_and(|node| !nodes::is_ready(node));
+    if is_waiting || decision.state.fallback.is_some() {
+        again_in = again_in.or(Some(RECHECK));
+    }
+    if let Some(upkeep) = intent.upkeep() {
+        problems.retain(|problem| has_lasted(problem.name, upkeep, observed.node()));
+    }
+    problems.sort_by_key(|problem| (!problem.blocks(), problem.name));
+    problems.dedup();
+    (decision.problems, decision.again_in) = (problems, again_in);
+}
+
+/// An ordinary restart raises nothing. What a daemon has reported before this one started has lasted.
+fn has_lasted(reason: Reason, upkeep: &Upkeep, node: Option<&Node>) -> bool {
+    let report = node.and_then(|node| node.metadata.annotations.as_ref()?.get(REPORT));
+    let report = report.and_then(|text| serde_json::from_str::<Report>(text).ok());
+    let is_reported = report.is_some_and(|report| {
+        report
+            .problems
+            .iter()
+            .any(|it| it.reason == reason.to_string())
+    });
+    !reason.may_pass_by_itself() || upkeep.lasting.contains(&reason) || is_reported
+}
+
+pub(super) fn drift(observed: &Observed, decision: &Decision) -> Vec<KubeletFile> {
+    let Ok(applied) = decision.state.require_applied() else {
+        return Vec::new();
+    };
+    let has_drifted = |file: &KubeletFile| {
+        !observed
+            .meaning
+            .same(*file, &decision.quiet.files, &applied.files)
+    };
+    KubeletFile::ALL.into_iter().filter(has_drifted).collect()
+}
+
+fn of_settings(observed: &Observed, decision: &Decision) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut remedies = observed.baseline.remedies.clone();
+    match &observed.wanted {
+        Err(error) => problems.push(Problem::of(Error, Reason::InvalidConfiguration, error)),
+        Ok(wanted) => {
+            match restart::acceptable(observed)
+                .err()
+                .or(wanted.refusal.clone().map(|refusal| refusal.error))
+            {
+                Some(error) => problems.push(Problem::of(Error, Reason::ChangeRefused, &error)),
+                None if decision.pending.is_some() => {
+                    problems.extend(restart::pod_losses(observed, wanted))
+                }
+                None => {}
+            }
+            remedies.retain(|remedy| !wanted.remedies.contains(remedy));
+            remedies.extend(wanted.remedies.iter().cloned());
+            problems.extend(settings::surprises(
+                &wanted.spec,
+                &decision.state.base,
+                &wanted.files,
+                &observed.host.kubelet,
+            ));
+        }
+    }
+    let fix = "correct or remove it where it is set";
+    problems.extend(
+        remedies
+            .iter()
+            .map(|remedy| Problem::new(Warning, Reason::SettingLeftOut, remedy, fix)),
+    );
+    problems.extend(
+        observed
+            .prohibited
+            .iter()
+            .map(|jump| Problem::of(Warning, Reason::ActionProhibited, &jump.to_error())),
+    );
+    problems
+}
+
+fn of_files(observed: &Observed, decision: &Decision) -> Vec<Problem> {
+    let missing = |path: &Path, fix: &str| {
+        Problem::new(
+            Error,
+            Reason::FileMissing,
+            format!("{} is missing", path.display()),
+            fix,
+        )
+    };
+    let mut problems = Vec::new();
+    for file in &decision.drift {
+        problems.push(match decision.quiet.files.get(*file) {
+            None => missing(Path::new(file.path()), "run `nodereg apply`"),
+            Some(_) => Problem::new(
+                Warning,
+                Reason::Drift,
+                format!("{} was edited by someone else", file.path()),
+                "move the edit into /etc/nodereg to keep it; `nodereg apply` undoes it",
+            ),
+        });
+    }
+    let copies = decision.state.cluster_files.clone().unwrap_or_default();
+    for (path, copy) in [
+        (Path::new(paths::KUBECONFIG), copies.kubeconfig),
+        (&decision.state.cluster.ca_cert_path, copies.ca),
+    ] {
+        if decision.quiet.other(path).is_none() {
+            let can_restore = copy.is_some() && observed.credential.is_ok();
+            problems.push(missing(
+                path,
+                if can_restore {
+                    "run `nodereg apply`"
+                } else {
+                    "run `nodereg join` with a fresh token"
+                },
+            ));
+        }
+    }
+    problems
+}
+
+fn of_certificate(observed: &Observed) -> Option<Problem> {
+    let certificate = match observed.credential.clone().and_then(|own| own.unexpired()) {
+        Ok(own) => own.certificate,
+        Err(error) => return Some(Problem::of(Error, Reason::CertificateUnusable, &error)),
+    };
+    if observed.now < certificate.overdue_from() {
+        return None;
+    }
+    let problem = format!(
+        "the client certificate expires at {}, and the kubelet has not renewed it",
+        certificate.not_after
+    );
+    Some(Problem::new(
+        Warning,
+        Reason::CertificateExpiring,
+        problem,
+        "check that the kubelet runs, and look for pending requests: kubectl get csr",
+    ))
+}
+
+fn of_host(observed: &Observed, spec: &NodeSpec, vitals: &Vitals) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    if let Some(downtime) = &vitals.downtime {
+        problems.push(Problem::new(
+            Error,
+            Reason::KubeletDown,
+            downtime,
+            "see `systemctl status kubelet` and `journalctl -u kubelet`",
+        ));
+    }
+    if let Some(finding) = preflight::unusable_runtime(&spec.cri_socket, &vitals.runtime) {
+        problems.push(Problem::new(
+            Error,
+            Reason::RuntimeDown,
+            finding.message,
+            finding.fix,
+        ));
+    }
+    let state = match &vitals.serving_certificate {
+        None if vitals.requests_serving_certificate => Some("is still pending".to_owned()),
+        Some(certificate) if certificate.has_expired(observed.now) => {
+            Some(format!("expired at {}", certificate.not_after))
+        }
+        _ => None,
+    };
+    if let Some(state) = state {
+        let fix = if vitals.requests_serving_certificate {
+            "find this node's request with `kubectl get csr`, and run `kubectl certificate approve` on it"
+        } else {
+            "replace the kubelet's tlsCertFile"
+        };
+        problems.push(Problem::new(
+            Error,
+            Reason::ServingCertificate,
+            format!("the kubelet's serving certificate {state}, so logs and exec fail"),
+            fix,
+        ));
+    }
+    problems
+}
+
+fn of_cluster(observed: &Observed, state: &State, spec: &NodeSpec) -> Vec<Problem> {
+    let has_credential = observed
+        .credential
+        .clone()
+        .and_then(|own| own.unexpired())
+        .is_ok();
+    let snapshot = match &observed.cluster {
+        Some(Ok(snapshot)) => snapshot,
+        Some(Err(error)) if has_credential => {
+            return vec![Problem::of(Error, Reason::Unreachable, error)];
+        }
+        _ => return Vec::new(),
+    };
+    let (name, mut problems) = (&spec.name, Vec::new());
+    if let Err(error) = observed
+        .meaning
+        .kubelet
+        .check_skew(&snapshot.server.version)
+    {
+        problems.push(Problem::of(Error, Reason::VersionSkew, &error));
+    }
+    if let Err(error) = &snapshot.node_config {
+        problems.push(Problem::of(
+            Warning,
+            Reason::NodeConfigUnreadable,
+            &error.clone().at("cannot read the NodeConfig"),
+        ));
+    }
+    match &snapshot.node {
+        None => problems.push(Problem::new(
+            Error,
+            Reason::NodeDeleted,
+            format!("Node {name} has been deleted"),
+            "run `nodereg join` to register it again, or `nodereg reset` to leave",
+        )),
+        Some(_) if is_taken(observed) => problems.push(Problem::new(
+            Error,
+            Reason::NodeTaken,
+            format!("Node {name} shows another machine's IDs"),
+            "run `nodereg reset` on the machine that is not meant to have it",
+        )),
+        Some(node) => {
+            problems.extend(of_node_status(observed, node));
+            problems.extend(for_admins(observed, state, spec, node));
+        }
+    }
+    problems
+}
+
+fn of_node_status(observed: &Observed, node: &Node) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let Some(ready) = nodes::readiness(node) else {
+        return problems;
+    };
+    let is_recent = ready
+        .last_transition_time
+        .as_ref()
+        .is_some_and(|since| observed.now.duration_since(since.0).abs() < SETTLING);
+    if ready.status != "True" && !is_recent {
+        let reason = ready
+            .message
+            .as_deref()
+            .unwrap_or("the kubelet gives no reason");
+        let fix = if reason.contains("NetworkReady=false") {
+            "install the network plugin, or check its pod on this node and /etc/cni/net.d"
+        } else {
+            "read the kubelet's log: journalctl -u kubelet"
+        };
+        problems.push(Problem::new(
+            Error,
+            Reason::NodeNotReady,
+            format!("the Node is not Ready: {reason}"),
+            fix,
+        ));
+    }
+    if nodes::internal_ips(node).is_empty() {
+        let is_external = observed
+            .vitals
+            .as_ref()
+            .is_some_and(|vitals| vitals.effective.uses_external_cloud());
+        let fix = if is_external {
+            "check that the cloud controller runs, or set nodeIP"
+        } else {
+            "set nodeIP, or node-ip, to an address of this host"
+        };
+        problems.push(Problem::new(
+            Error,
+            Reason::NoInternalIP,
+            "the Node has no InternalIP",
+            fix,
+        ));
+    }
+    problems
+}
+
+/// What the node's own credential cannot put right.
+fn for_admins(observed: &Observed, state: &State, spec: &NodeSpec, node: &Node) -> Vec<Problem> {
+    let name = &spec.name;
+    let marked = observed.wanted.as_ref().map_or(spec, |wanted| &wanted.spec);
+    let refused = Marks::plan(node, marked, &state.base, &Rules::default()).refused;
+    let mut problems: Vec<Problem> = refused
+        .iter()
+        .map(|refusal| Problem::new(Warning, Reason::MarkRefused, refusal, ""))
+        .collect();
+    if spec.control_plane
+        && node.metadata.uid != state.node_uid
+        && !nodes::has_control_plane_role(node)
+    {
+        let problem = format!(
+            "the kubelet has registered Node {name} again, without the labels and taints of a control plane"
+        );
+        problems.push(Problem::new(
+            Error,
+            Reason::MarksMissing,
+            problem,
+            "run `nodereg join` on it",
+        ));
+    }
+    // A taint that was registered and is now gone was removed on purpose.
+    let (live, registered) = (nodes::taints(node), &state.registered_taints);
+    let wanted = observed
+        .wanted
+        .as_ref()
+        .map_or(registered, |wanted| &wanted.taints);
+    for taint in wanted
+        .iter()
+        .filter(|taint| !live.contains(taint) && !registered.contains(taint))
+    {
+        problems.push(Problem::new(
+            Warning,
+            Reason::TaintRefused,
+            format!("a node may not add the taint {taint} to itself"),
+            taint.add_command(name),
+        ));
+    }
+    for taint in registered
+        .iter()
+        .filter(|taint| live.contains(taint) && !wanted.iter().any(|other| other.same_slot(taint)))
+    {
+        problems.push(Problem::new(
+            Warning,
+            Reason::TaintRefused,
+            format!("a node may not remove the taint {taint} from itself"),
+            format!("kubectl taint node {name} {taint}-"),
+        ));
+    }
+    problems
+}

@@ -1,0 +1,220 @@
+//! A change that needs a restart, and its undoing.
+
+use super::prove::{Failure, Proof};
+use super::{remember_cluster_files, write};
+use crate::api::Reason;
+use crate::bootstrap::serving;
+use crate::config::Timeout;
+use crate::error::{Error, Kind, Result};
+use crate::host::kubelet::Wiring;
+use crate::host::system::System;
+use crate::host::systemd::Action;
+use crate::model::effective::{SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE};
+use crate::model::{envfile, join, paths};
+use crate::pass::decide::Change;
+use crate::pass::disk_image::DiskImage;
+use crate::pass::{Context, Intent, Observed};
+use crate::state::{self, Journal, Notice, State};
+
+/// `meanwhile` runs while the new kubelet is watched. Returns what went unproved, and its result.
+pub async fn make<T>(
+    context: &Context<'_, impl System>,
+    intent: &Intent<'_>,
+    observed: &Observed,
+    present: &DiskImage,
+    change: &Change,
+    state: &mut State,
+    meanwhile: impl Future<Output = T>,
+) -> Result<(Vec<String>, T)> {
+    let (root, system) = (&context.root, context.system);
+    let proof = Proof::new(
+        context,
+        observed,
+        change,
+        intent.timeout(Timeout::KubeletHealth),
+    );
+    write::prepare(root, observed, present, &change.disk, false)?;
+    let journal = Journal {
+        previous: change.previous.files.clone(),
+        next: change.next.clone(),
+        restart: true,
+        others: change.previous.journal_of_others(&change.disk),
+        invocation: observed.host.kubelet.invocation(),
+        digest: Some(change.digest.clone()),
+    };
+    state.journal = Some(journal.clone());
+    state.save(root)?;
+    if let Err(error) = put_in_place(context, observed, present, change).await {
+        // If this fails too the journal stays, and the next run takes it from there.
+        drop(
+            restore(context, change, state)
+                .await
+                .and_then(|()| close_journal(context, state)),
+        );
+        return Err(error);
+    }
+
+    tracing::info!("starting the kubelet");
+    let (proved, result) = match proof.of_a_restart(meanwhile).await {
+        Ok(proved) => proved,
+        Err(Failure::Harm(cause)) => {
+            return Err(roll_back(context, &proof, change, state, &cause).await);
+        }
+        Err(Failure::Stopped) => return Err(stand_down(context, &journal, state)),
+    };
+    if state.joined {
+        let files = join(
+            present
+                .changed_files(&change.disk)
+                .iter()
+                .map(|file| file.path()),
+            " and ",
+        );
+        let what = if files.is_empty() {
+            "its files".to_owned()
+        } else {
+            format!("the new {files}")
+        };
+        state.announce(Notice::new(
+            system.now(),
+            Reason::Applied,
+            format!("restarted the kubelet, which is healthy with {what}"),
+        ));
+    }
+    if !proved.unproved.is_empty() {
+        tracing::warn!(
+            "the change stands, but without the API server these are not proved: {}",
+            proved.unproved.join("; ")
+        );
+    }
+    state.set_applied(system.now(), change.next.clone());
+    state.proved_invocation = Some(proved.invocation);
+    (state.interruptions, state.fallback) = (None, None);
+    if let Some(rollback) = &mut state.last_rollback {
+        rollback.change = None;
+    }
+    remember_cluster_files(state, &DiskImage::read(root, state)?);
+    close_journal(context, state)?;
+    Ok((proved.unproved, result))
+}
+
+async fn put_in_place(
+    context: &Context<'_, impl System>,
+    observed: &Observed,
+    present: &DiskImage,
+    change: &Change,
+) -> Result<()> {
+    let (new, system) = (&change.new, context.system);
+    // A kubelet that requests its serving certificate asks for the new address by itself.
+    let signs_its_own =
+        new.boolean(SERVER_TLS_BOOTSTRAP) != Some(true) && new.text(TLS_CERT_FILE).is_empty();
+    let has_moved = observed.baseline.state.joined
+        && !new.node_ips().is_empty()
+        && new.node_ips() != change.old.node_ips();
+    if signs_its_own && has_moved {
+        serving::provide(
+            &context.root.of(new.cert_dir()),
+            &change.next.spec.name,
+            &new.node_ips(),
+        )?;
+    }
+    write::replace(&context.root, present, &change.disk)?;
+    let kubelet = &observed.host.kubelet;
+    let adds_drop_in = kubelet.wiring == Wiring::NeedsDropIn;
+    if adds_drop_in || kubelet.unit().is_some_and(|unit| unit.needs_reload) {
+        system.control(Action::Reload).await?;
+    }
+    if adds_drop_in && system.host().await.kubelet.wiring != Wiring::ReadsEnvFile {
+        return Err(Error::other(format!(
+            "another drop-in overrides the ExecStart= of {}",
+            paths::DROP_IN
+        ))
+        .fix(format!(
+            "see `systemctl cat kubelet`, and add ${} to that command",
+            envfile::VARIABLE
+        )));
+    }
+    Ok(())
+}
+
+async fn roll_back(
+    context: &Context<'_, impl System>,
+    proof: &Proof<'_, impl System>,
+    change: &Change,
+    state: &mut State,
+    cause: &str,
+) -> Error {
+    state.note_rollback(context.system.now(), &change.digest, cause);
+    tracing::warn!("{cause}; rolling back");
+    let undo = async {
+        restore(context, change, state).await?;
+        if let Some(applied) = &mut state.applied
+            && state.fallback.take().is_some()
+        {
+            applied.files = change.previous.files.clone();
+        }
+        // The record comes before the restart, so that a crash cannot make the daemon try it again.
+        state.save(&context.root)?;
+        let done = if change.previous.files.config.is_none() {
+            context.system.control(Action::Stop).await?;
+            "removed its new files and stopped it".to_owned()
+        } else {
+            match proof.of_a_rollback().await {
+                Ok(()) => "restored the last good files and restarted it".to_owned(),
+                Err(Failure::Stopped) => {
+                    "restored the last good files; someone has stopped the kubelet since".to_owned()
+                }
+                Err(Failure::Harm(cause)) => format!(
+                    "restored the last good files, but they fail as well, so the node is down: {cause}"
+                ),
+            }
+        };
+        close_journal(context, state).map(|()| done)
+    };
+    match undo.await {
+        Err(error) => error.at(format!("{cause}; and the rollback failed")),
+        Ok(done) => Error::new(Kind::RolledBack, format!("{cause}\n  rolled back: {done}"))
+            .fix("correct the setting that it names, then run this again; its log is in `journalctl -u kubelet`"),
+    }
+}
+
+async fn restore(context: &Context<'_, impl System>, change: &Change, state: &State) -> Result<()> {
+    let present = DiskImage::read(&context.root, state)?;
+    let mut previous = DiskImage {
+        files: change.previous.files.clone(),
+        others: present.others.clone(),
+    };
+    for path in change.previous.changed_others(&change.disk) {
+        previous.set_other(path, change.previous.other(path).map(str::to_owned));
+    }
+    write::replace(&context.root, &present, &previous)?;
+    if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
+        context.system.control(Action::Reload).await?;
+    }
+    Ok(())
+}
+
+/// Someone has stopped the kubelet, or reset the node. That says nothing about the change, and the
+/// kubelet stays as they left it.
+fn stand_down(context: &Context<'_, impl System>, journal: &Journal, state: &mut State) -> Error {
+    let root = &context.root;
+    if !state::is_member(root) {
+        return Error::other(
+            "the node was reset and its kubelet stopped while the change was being proved",
+        );
+    }
+    let undone = DiskImage::read(root, state)
+        .and_then(|present| write::replace(root, &present, &present.without_writes_of(journal)));
+    match undone.and_then(|()| close_journal(context, state)) {
+        Err(error) => error,
+        Ok(()) => Error::other(
+            "someone stopped the kubelet before the change was proved, so it is undone",
+        )
+        .fix("run this again when the kubelet may run"),
+    }
+}
+
+fn close_journal(context: &Context<'_, impl System>, state: &mut State) -> Result<()> {
+    state.journal = None;
+    state.save(&context.root)
+}

@@ -1,0 +1,107 @@
+//! Who asks for a pass, and so what it may do.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Decision;
+use crate::api::{Problem, Reason};
+use crate::bootstrap::control_plane::Delegate;
+use crate::config::{Config, Input, Loaded, Timeout};
+use crate::error::{Error, Result};
+use crate::state::State;
+
+pub struct Intent<'a> {
+    pub caller: Caller<'a>,
+    /// The configuration, or why it cannot be read. The guard and `adopt` go by the state alone.
+    pub loaded: Option<Result<&'a Loaded, &'a Error>>,
+    /// A state to start from in place of the stored one.
+    pub state: Option<State>,
+    pub dry_run: bool,
+    /// Is given the decision before anything is written.
+    pub show: &'a dyn Fn(&Decision) -> Result<()>,
+}
+
+pub enum Caller<'a> {
+    Join(Joining<'a>),
+    Apply,
+    /// `status` and `check`, which never execute.
+    Status,
+    Daemon(Upkeep),
+    /// Without the lock or a readable state, the guard mends the files and records nothing.
+    Guard {
+        keeps_state: bool,
+    },
+    Adopt,
+}
+
+/// What the bootstrap hands to the pass.
+pub struct Joining<'a> {
+    /// Where the configuration is saved, once the join has been proved.
+    pub input: &'a Input,
+    pub new_credential: bool,
+    /// New texts for `kubelet.conf` and the CA.
+    pub cluster_files: Vec<(PathBuf, String)>,
+    /// The API server's new address.
+    pub moved_to: Option<String>,
+    /// For a control plane that has yet to join.
+    pub delegate: Option<Delegate<'a>>,
+}
+
+/// What the daemon remembers from its earlier passes.
+#[derive(Default)]
+pub struct Upkeep {
+    /// The digest of a change whose time in `restart.spread` has come.
+    pub due: Option<String>,
+    /// Labels and annotations that someone keeps changing back, and that are left alone for now.
+    pub contested: BTreeSet<String>,
+    /// The problems that have lasted longer than an ordinary restart.
+    pub lasting: BTreeSet<Reason>,
+    /// Problems that only the daemon knows of.
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Intent<'a> {
+    pub fn new(caller: Caller<'a>, loaded: Option<Result<&'a Loaded, &'a Error>>) -> Self {
+        Self {
+            dry_run: matches!(caller, Caller::Status),
+            caller,
+            loaded,
+            state: None,
+            show: &|_| Ok(()),
+        }
+    }
+
+    pub fn config(&self) -> Option<&'a Config> {
+        Some(&self.loaded?.ok()?.config)
+    }
+
+    pub fn timeout(&self, which: Timeout) -> Duration {
+        self.config()
+            .unwrap_or(&Config::default())
+            .join
+            .timeout(which)
+    }
+
+    pub fn joining(&self) -> Option<&Joining<'a>> {
+        match &self.caller {
+            Caller::Join(joining) => Some(joining),
+            _ => None,
+        }
+    }
+
+    pub fn upkeep(&self) -> Option<&Upkeep> {
+        match &self.caller {
+            Caller::Daemon(upkeep) => Some(upkeep),
+            _ => None,
+        }
+    }
+
+    pub fn is_guard(&self) -> bool {
+        matches!(self.caller, Caller::Guard { .. })
+    }
+
+    pub fn keeps_state(&self) -> bool {
+        !matches!(self.caller, Caller::Guard { keeps_state: false })
+    }
+}

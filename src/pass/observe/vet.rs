@@ -1,0 +1,73 @@
+//! Asks the kubelet about a set of files until it accepts them, or nothing more can be left out.
+
+use crate::host::kubelet::Kubelet;
+use crate::host::system::System;
+use crate::host::verdict::Verdict;
+use crate::model::spec::Files;
+use crate::render::objection;
+use crate::render::remedy::{self, Leniency, Refusal};
+
+/// A kubelet names one fault at a time. This is more than the gates that five minors remove.
+const MAX_REMEDIES: usize = 50;
+
+#[derive(Clone, Debug)]
+pub struct Vetted {
+    pub files: Files,
+    /// What was left out or mended.
+    pub remedies: Vec<String>,
+    /// Fields that the kubelet does not know, and passes over.
+    pub ignored: Vec<String>,
+    pub refusal: Option<Refusal>,
+}
+
+pub async fn vet(
+    system: &impl System,
+    kubelet: &Kubelet,
+    files: Files,
+    leniency: Leniency<'_>,
+) -> Vetted {
+    let mut vetted = Vetted {
+        files,
+        remedies: Vec::new(),
+        ignored: Vec::new(),
+        refusal: None,
+    };
+    loop {
+        let effective = kubelet.effective(&vetted.files);
+        let objection = match system
+            .verdict(kubelet, &kubelet.launch(&vetted.files))
+            .await
+        {
+            Verdict::Exits(reason) => Some(objection::parse(&reason, &effective)),
+            Verdict::Accepts { ignored } => {
+                vetted.ignored = ignored;
+                None
+            }
+            Verdict::Unknown => kubelet
+                .version()
+                .ok()
+                .and_then(|version| objection::by_tables(&effective, version)),
+        };
+        let Some(objection) = objection.or_else(|| objection::late(&effective)) else {
+            return vetted;
+        };
+        match remedy::apply(&vetted.files, &objection, kubelet, leniency) {
+            Ok((files, remedy)) if vetted.remedies.len() < MAX_REMEDIES => {
+                vetted.files = files;
+                vetted.remedies.push(remedy);
+            }
+            Ok(_) => {
+                return Vetted {
+                    refusal: Some(remedy::refuse(&objection)),
+                    ..vetted
+                };
+            }
+            Err(refusal) => {
+                return Vetted {
+                    refusal: Some(refusal),
+                    ..vetted
+                };
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! From the configuration to the files that should be on disk.
+
+use super::Scene;
+use super::vet::vet;
+use crate::config::{self, JoinedNode, Memory, kubelet_fields};
+use crate::error::{Result, Warnings};
+use crate::host::system::System;
+use crate::model::effective::Effective;
+use crate::model::profile::{Accepted, Prohibited};
+use crate::model::spec::{Files, NodeSpec};
+use crate::model::taint::Taint;
+use crate::pass::Caller;
+use crate::preflight::settings;
+use crate::render;
+use crate::render::remedy::{Leniency, Refusal};
+use crate::state::State;
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub spec: NodeSpec,
+    pub files: Files,
+    pub effective: Effective,
+    pub taints: Vec<Taint>,
+    /// What was left out or mended for the kubelet's sake.
+    pub remedies: Vec<String>,
+    pub refusal: Option<Refusal>,
+}
+
+impl Wanted {
+    pub(super) async fn of(
+        scene: &Scene<'_, impl System>,
+        mut spec: NodeSpec,
+        state: &State,
+        warnings: &mut Warnings,
+    ) -> Result<Self> {
+        let mut profile = state.profile.profile;
+        if let Some(applied) = state.spec() {
+            profile = state.profile.next_step(applied.latency_profile);
+            if !matches!(scene.intent.caller, Caller::Apply) {
+                keep_applied_quotes(&mut spec, applied, warnings);
+            }
+        }
+        if scene.intent.loaded.is_some() {
+            spec = spec.with_profile(profile);
+        }
+        let rendered = render::render(&spec, &state.base, scene.host, warnings)?;
+        let leniency = Leniency::Strict {
+            cluster: &state.base.config,
+        };
+        let vetted = vet(
+            scene.context.system,
+            &scene.host.kubelet,
+            rendered.files,
+            leniency,
+        )
+        .await;
+        let patched = settings::patched_fields(&spec);
+        for field in vetted
+            .ignored
+            .iter()
+            .filter(|field| patched.contains(*field))
+        {
+            warnings.add(format!(
+                "a patch sets {field}: {}",
+                kubelet_fields::warning_for_unknown(field)
+            ));
+        }
+        Ok(Self {
+            effective: scene.host.kubelet.effective(&vetted.files),
+            spec,
+            files: vetted.files,
+            taints: rendered.taints,
+            remedies: vetted.remedies,
+            refusal: vetted.refusal,
+        })
+    }
+}
+
+/// A node may run with quotes in a flag's value that kubeadm would have removed. The value may be
+/// its provider ID, so only an explicit `apply` changes it.
+fn keep_applied_quotes(spec: &mut NodeSpec, applied: &NodeSpec, warnings: &mut Warnings) {
+    for flag in spec
+        .args
+        .iter_mut()
+        .filter(|flag| !applied.args.contains(flag))
+    {
+        if let Some(old) = applied
+            .args
+            .iter()
+            .find(|old| config::is_quoting_correction(old, flag))
+        {
+            warnings.add(format!(
+                "--{} keeps the quotes in its value until `nodereg apply` removes them",
+                flag.name
+            ));
+            flag.clone_from(old);
+        }
+    }
+}
+
+/// Notes the latency profile that is now asked for, or says why it may not be taken.
+pub(super) fn follow_profile(
+    scene: &Scene<'_, impl System>,
+    state: &mut State,
+) -> Option<Prohibited> {
+    let config = scene.intent.config()?;
+    let local = config.agent.latency_profile;
+    let published = scene
+        .snapshot
+        .and_then(|snapshot| snapshot.node_config.clone().ok())
+        .unwrap_or_default();
+    match state
+        .spec()
+        .map(|spec| (spec.control_plane, spec.latency_profile))
+    {
+        Some((true, _)) => None,
+        Some((false, applied)) => state.profile.follow(applied, local, &published),
+        None if config.join.control_plane.is_some() => None,
+        None => {
+            state.profile = Accepted::first(local, &published);
+            None
+        }
+    }
+}
+
+/// What the configuration may rely on from earlier passes.
+pub fn memory_of(state: Option<&State>) -> Memory {
+    let Some((state, spec)) = state.zip(state.and_then(State::spec)) else {
+        return Memory::Nothing;
+    };
+    Memory::Joined(JoinedNode {
+        folders: state.config_folders.clone(),
+        patches: spec.patches.clone(),
+        server: state.cluster.server.clone(),
+        ca: state
+            .cluster_files
+            .as_ref()
+            .and_then(|files| files.ca.clone()),
+        pins: state.cluster.ca_pins.clone(),
+    })
+}

@@ -1,0 +1,58 @@
+//! Patches the Node's labels and annotations.
+
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+
+use super::Published;
+use crate::api::PREFIX;
+use crate::cluster::{Api, nodes};
+use crate::error::Result;
+use crate::model::spec::{Base, NodeSpec};
+use crate::render::marks::{Marks, Rules};
+
+const MAX_CONFLICTS: usize = 8;
+
+/// Plans and patches, again whenever another writer gets in between.
+pub async fn keep(
+    api: &Api,
+    node: &Node,
+    spec: &NodeSpec,
+    base: &Base,
+    rules: &Rules,
+    warns: bool,
+) -> Result<Published> {
+    let (mut node, mut conflicts) = (node.clone(), 0);
+    let marks = loop {
+        let marks = Marks::plan(&node, spec, base, rules);
+        if marks.is_empty() {
+            break marks;
+        }
+        let metadata = json!({"resourceVersion": node.metadata.resource_version, "labels": marks.labels, "annotations": marks.annotations});
+        match nodes::patch(api, &spec.name, json!({"metadata": metadata})).await {
+            Err(error) if error.status == Some(409) && conflicts < MAX_CONFLICTS => {
+                node = nodes::get(api, &spec.name).await?
+            }
+            Err(error) if error.status == Some(409) => return Err(error.transient()),
+            Err(error) => return Err(error),
+            Ok(_) => {
+                tracing::info!("updated the labels and annotations of Node {}", spec.name);
+                break marks;
+            }
+        }
+        conflicts += 1;
+    };
+    if warns {
+        marks
+            .refused
+            .iter()
+            .for_each(|refusal| tracing::warn!("{refusal}"));
+    }
+    let marked = !marks.is_empty();
+    let changes = marks
+        .labels
+        .into_iter()
+        .chain(marks.annotations)
+        .filter(|(key, _)| !key.starts_with(PREFIX))
+        .collect();
+    Ok(Published { marked, changes })
+}

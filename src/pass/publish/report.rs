@@ -1,0 +1,130 @@
+//! The condition `RegistrationProblem` and the annotation `nodereg.io/report`, written only on change.
+
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use crate::api::report::{
+    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report,
+    ReportedProblem,
+};
+use crate::api::{CONDITION, Problem, REPORT};
+use crate::cluster::{Api, nodes};
+use crate::error::Result;
+use crate::model::name::NodeName;
+use crate::model::shortened;
+use crate::pass::{Decision, Observed};
+
+/// Enough of a digest to tell the changes in a fleet apart.
+const DIGEST_CHARS: usize = 12;
+
+pub async fn keep(api: &Api, node: &Node, observed: &Observed, decision: &Decision) -> Result<()> {
+    let text = json!(report(observed, decision)).to_string();
+    let condition = match decision.problems.iter().find(|problem| problem.blocks()) {
+        Some(worst) => condition(
+            node,
+            "True",
+            &worst.name.to_string(),
+            &worst.with_fix(),
+            observed.now,
+        ),
+        None => condition(
+            node,
+            "False",
+            ALL_IS_WELL,
+            "nodereg finds no error on this node",
+            observed.now,
+        ),
+    };
+    let gist = |it: &NodeCondition| (it.status.clone(), it.reason.clone(), it.message.clone());
+    let has_report = node
+        .metadata
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(REPORT))
+        == Some(&text);
+    if has_report && nodes::condition(node, CONDITION).map(gist) == Some(gist(&condition)) {
+        return Ok(());
+    }
+    let patch =
+        json!({"metadata": {"annotations": {REPORT: text}}, "status": {"conditions": [condition]}});
+    nodes::patch_status(api, &observed.meaning.name, patch)
+        .await
+        .map(drop)
+}
+
+/// Says that nobody keeps the condition and the report current any more.
+pub async fn say_daemon_stopped(api: &Api, name: &NodeName, node: &Node) -> Result<()> {
+    let condition = condition(
+        node,
+        "Unknown",
+        DAEMON_STOPPED,
+        "the nodereg daemon has been stopped",
+        Timestamp::now(),
+    );
+    nodes::patch_status(api, name, json!({"status": {"conditions": [condition]}}))
+        .await
+        .map(drop)
+}
+
+fn condition(
+    node: &Node,
+    status: &str,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) -> NodeCondition {
+    let unchanged = nodes::condition(node, CONDITION).filter(|old| old.status == status);
+    NodeCondition {
+        type_: CONDITION.to_owned(),
+        status: status.to_owned(),
+        reason: Some(reason.to_owned()),
+        message: Some(shortened(message, MAX_MESSAGE_CHARS * 2)),
+        last_transition_time: unchanged
+            .and_then(|old| old.last_transition_time.clone())
+            .or(Some(Time(now))),
+        last_heartbeat_time: Some(Time(now)),
+    }
+}
+
+fn report(observed: &Observed, decision: &Decision) -> Report {
+    let state = &decision.state;
+    let reported = |problem: &Problem| ReportedProblem {
+        reason: problem.name.to_string(),
+        level: if problem.blocks() { "error" } else { "warning" }.to_owned(),
+        message: shortened(&problem.message, MAX_MESSAGE_CHARS),
+    };
+    Report {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        boot_id: Some(observed.host.machine.boot_id.clone()),
+        applied: state
+            .applied
+            .as_ref()
+            .map(|applied| shortened(&observed.meaning.digest(&applied.files), DIGEST_CHARS)),
+        pending: decision
+            .pending
+            .as_ref()
+            .map(|pending| shortened(&pending.digest, DIGEST_CHARS)),
+        drift: decision
+            .drift
+            .iter()
+            .map(|file| file.path().to_owned())
+            .collect(),
+        last_rollback: state.last_rollback.as_ref().map(|it| LastRollback {
+            time: it.time,
+            reason: shortened(&it.reason, MAX_MESSAGE_CHARS),
+        }),
+        certificate_expiry: observed
+            .credential
+            .as_ref()
+            .ok()
+            .map(|own| own.certificate.not_after),
+        problems: decision
+            .problems
+            .iter()
+            .take(MAX_PROBLEMS)
+            .map(reported)
+            .collect(),
+    }
+}

@@ -1,0 +1,220 @@
+//! `nodereg status`, which is also what the daemon's metrics and status line show.
+
+use k8s_openapi::api::core::v1::NodeSystemInfo;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Decision, Observed};
+use crate::api::Problem;
+use crate::cluster::nodes;
+use crate::config::RestartPolicy;
+use crate::model::name::NodeName;
+use crate::model::profile::Profile;
+use crate::model::spec::Identity;
+use crate::model::version::Version;
+use crate::render;
+use crate::state::Membership;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    NotJoined,
+    Joining,
+    Joined,
+    Left,
+    /// The state cannot be read. Only the daemon shows this; `status` fails with the reason.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub phase: Phase,
+    #[serde(flatten)]
+    pub node: Option<NodeStatus>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub node_name: NodeName,
+    pub control_plane: bool,
+    #[serde(flatten)]
+    pub machine: Identity,
+    pub server: String,
+    pub reachable: bool,
+    /// These four are unknown while the cluster is out of reach.
+    pub registered: Option<bool>,
+    pub ready: Option<bool>,
+    pub control_plane_version: Option<Version>,
+    pub skew_supported: Option<bool>,
+    pub kubelet_version: Version,
+    pub kubelet_healthy: bool,
+    /// The one that the kubelet has been given.
+    pub latency_profile: Option<Profile>,
+    pub certificate: Option<Certificate>,
+    pub pending: Option<Pending>,
+    pub drift: Vec<&'static str>,
+    pub last_rollback: Option<LastRollback>,
+    pub node_info: NodeSystemInfo,
+    pub node_info_differences: Vec<Difference>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Certificate {
+    pub not_after: Timestamp,
+    pub seconds_left: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    /// Empty when the files are in place and only the restart is missing.
+    pub diff: String,
+    pub restart_policy: RestartPolicy,
+    pub rolled_back: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LastRollback {
+    pub time: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub field: String,
+    pub host: Value,
+    pub node: Value,
+}
+
+impl Phase {
+    pub fn of(membership: &Membership) -> Self {
+        match membership {
+            Membership::Never => Self::NotJoined,
+            Membership::Left => Self::Left,
+            Membership::Member(state) if state.joined => Self::Joined,
+            Membership::Member(_) => Self::Joining,
+        }
+    }
+}
+
+impl Status {
+    pub fn unjoined(membership: &Membership, problem: Option<Problem>) -> Self {
+        Self {
+            phase: Phase::of(membership),
+            node: None,
+            problems: Vec::from_iter(problem),
+        }
+    }
+
+    pub fn of(observed: &Observed, decision: &Decision, restart_policy: RestartPolicy) -> Self {
+        Self {
+            phase: Phase::Joined,
+            node: NodeStatus::of(observed, decision, restart_policy),
+            problems: decision.problems.clone(),
+        }
+    }
+
+    /// One line, for `systemctl status`.
+    pub fn summary(&self) -> String {
+        let state = match (&self.node, self.phase) {
+            (Some(node), _) if node.pending.is_some() => {
+                format!(
+                    "Node {} is joined; a change waits for a kubelet restart",
+                    node.node_name
+                )
+            }
+            (Some(node), _) => format!("Node {} is joined", node.node_name),
+            (None, Phase::Joined) => "This node is joined".to_owned(),
+            (None, Phase::Joining) => "The join has not finished".to_owned(),
+            (None, Phase::Left) => "Idle: this node has left its cluster".to_owned(),
+            (None, Phase::NotJoined) => "Idle: this host has not joined through nodereg".to_owned(),
+            (None, Phase::Unknown) => "The state cannot be read".to_owned(),
+        };
+        let worst = self
+            .problems
+            .iter()
+            .find(|problem| problem.blocks())
+            .or(self.problems.first());
+        worst.map_or(state.clone(), |problem| {
+            format!("{state}; {}", problem.message.replace('\n', " "))
+        })
+    }
+}
+
+impl NodeStatus {
+    fn of(observed: &Observed, decision: &Decision, restart_policy: RestartPolicy) -> Option<Self> {
+        let (state, vitals, kubelet) = (
+            &decision.state,
+            observed.vitals.as_ref()?,
+            &observed.meaning.kubelet,
+        );
+        let (spec, snapshot, credential) = (
+            state.spec()?,
+            observed.snapshot(),
+            observed.credential.as_ref().ok(),
+        );
+        let node_info = render::node_info(
+            &observed.host,
+            vitals.runtime.as_ref().ok(),
+            &vitals.effective.gates(),
+        );
+        let not_after = credential.map(|own| own.certificate.not_after);
+        Some(Self {
+            node_name: spec.name.clone(),
+            control_plane: spec.control_plane,
+            machine: observed.host.machine.identity.clone(),
+            server: credential.map_or(state.cluster.server.clone(), |own| own.access.server_url()),
+            reachable: snapshot.is_some(),
+            registered: snapshot.map(|snapshot| snapshot.node.is_some()),
+            ready: snapshot.map(|snapshot| snapshot.node.as_ref().is_some_and(nodes::is_ready)),
+            control_plane_version: snapshot.map(|snapshot| snapshot.server.version.clone()),
+            skew_supported: snapshot
+                .map(|snapshot| kubelet.check_skew(&snapshot.server.version).is_ok()),
+            kubelet_version: kubelet.clone(),
+            kubelet_healthy: vitals.is_healthy,
+            latency_profile: spec.latency_profile,
+            certificate: not_after.map(|not_after| Certificate {
+                not_after,
+                seconds_left: not_after.duration_since(observed.now).as_secs(),
+            }),
+            pending: decision.pending.clone().map(|pending| Pending {
+                diff: pending.diff,
+                restart_policy,
+                rolled_back: pending.was_rolled_back,
+            }),
+            drift: decision.drift.iter().map(|file| file.path()).collect(),
+            last_rollback: state.last_rollback.clone().map(|it| LastRollback {
+                time: it.time,
+                reason: it.reason,
+            }),
+            node_info_differences: observed
+                .node()
+                .and_then(nodes::info)
+                .map(|reported| differences(&node_info, reported))
+                .unwrap_or_default(),
+            node_info,
+        })
+    }
+}
+
+fn differences(host: &NodeSystemInfo, node: &NodeSystemInfo) -> Vec<Difference> {
+    let (host, node) = (json!(host), json!(node));
+    let fields: std::collections::BTreeSet<&String> = [&host, &node]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|map| map.keys())
+        .collect();
+    let difference = |field: &String| Difference {
+        field: field.clone(),
+        host: host[field].clone(),
+        node: node[field].clone(),
+    };
+    fields
+        .into_iter()
+        .map(difference)
+        .filter(|difference| difference.host != difference.node)
+        .collect()
+}

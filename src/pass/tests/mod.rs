@@ -1,0 +1,1 @@
+//! The whole pass, under a temporary root.

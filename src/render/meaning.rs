@@ -1,0 +1,191 @@
+//! Compares files by what they mean to the installed kubelet, not by their text.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::error::Result;
+use crate::host::Host;
+use crate::model::flag::{self, Flag};
+use crate::model::gates::Gates;
+use crate::model::name::NodeName;
+use crate::model::spec::{Files, KubeletFile};
+use crate::model::version::Version;
+use crate::model::{envfile, join, label, sha256, taint};
+use crate::yaml;
+
+/// The kubelet acts on these only as it registers, so a restart would change nothing.
+const REGISTRATION_FLAGS: [&str; 2] = [flag::NODE_LABELS, flag::TAINTS];
+
+#[derive(Clone, Debug)]
+pub struct Meaning {
+    pub kubelet: Version,
+    pub name: NodeName,
+}
+
+impl Meaning {
+    pub fn new(host: &Host, name: &NodeName) -> Result<Self> {
+        Ok(Self {
+            kubelet: host.kubelet.version()?.clone(),
+            name: name.clone(),
+        })
+    }
+
+    pub fn same(&self, file: KubeletFile, a: &Files, b: &Files) -> bool {
+        a.get(file) == b.get(file) || self.of(file, a) == self.of(file, b)
+    }
+
+    pub fn needs_restart(&self, a: &Files, b: &Files) -> bool {
+        a != b && self.to_a_running_kubelet(a) != self.to_a_running_kubelet(b)
+    }
+
+    /// Tells one change that needs a restart from another.
+    pub fn digest(&self, files: &Files) -> String {
+        sha256(format!("{} {}", self.kubelet, self.to_a_running_kubelet(files)).as_bytes())
+    }
+
+    /// `wanted`, in the text of `present` wherever that already means the same.
+    pub fn keeping_text(&self, present: &Files, wanted: &Files) -> Files {
+        let names_the_node =
+            |files: &Files| flag::last(&files.flags(), flag::HOSTNAME_OVERRIDE).is_some();
+        let mut files = wanted.clone();
+        for file in KubeletFile::ALL {
+            let loses_the_name =
+                file == KubeletFile::Env && names_the_node(wanted) && !names_the_node(present);
+            if self.same(file, present, wanted) && !loses_the_name {
+                files.set(file, present.get(file));
+            }
+        }
+        files
+    }
+
+    /// `files` with the labels and taints of `wanted`, and nothing else of it.
+    pub fn with_registration_flags(&self, files: &Files, wanted: &Files) -> Files {
+        let mut flags = files.flags();
+        flags.retain(|flag| !is_for_registration(flag));
+        flags.extend(wanted.flags().into_iter().filter(is_for_registration));
+        let merged = Files {
+            env: Some(envfile::format(&flags)),
+            ..files.clone()
+        };
+        self.keeping_text(files, &merged)
+    }
+
+    /// The kubelet never reads instance-config.yaml.
+    fn to_a_running_kubelet(&self, files: &Files) -> Value {
+        let mut flags = self.of(KubeletFile::Env, files).unwrap_or_default();
+        if let Some(flags) = flags.as_object_mut() {
+            flags.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
+        }
+        json!([flags, self.of(KubeletFile::Config, files)])
+    }
+
+    fn of(&self, file: KubeletFile, files: &Files) -> Option<Value> {
+        let text = files.get(file)?;
+        Some(match file {
+            KubeletFile::Env => json!(canonical(&self.name, &envfile::parse(text))),
+            KubeletFile::Config | KubeletFile::Instance => {
+                yaml::to_json(text).unwrap_or_else(|_| text.into())
+            }
+        })
+    }
+}
+
+/// Whether a kubelet with this command line has every flag of `files` that matters to a running one.
+pub fn is_running_with(command_line: &[Flag], files: &Files) -> bool {
+    let matters = |flag: &Flag| !is_for_registration(flag) && flag.name != flag::HOSTNAME_OVERRIDE;
+    files
+        .flags()
+        .into_iter()
+        .filter(matters)
+        .all(|flag| command_line.contains(&flag))
+}
+
+fn is_for_registration(flag: &Flag) -> bool {
+    REGISTRATION_FLAGS.contains(&flag.name.as_str())
+}
+
+fn canonical(node: &NodeName, flags: &[Flag]) -> BTreeMap<String, Vec<String>> {
+    let mut by_name: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for flag in flags {
+        by_name
+            .entry(flag.name.clone())
+            .or_default()
+            .push(flag.value.clone());
+    }
+    by_name.retain(|name, values| {
+        let (all, last) = (values.join(","), values.last().map_or("", String::as_str));
+        let merged = match name.as_str() {
+            flag::HOSTNAME_OVERRIDE => {
+                Ok(if node.is_default_for(last) { "" } else { last }.to_owned())
+            }
+            flag::NODE_LABELS => label::parse_list(&all).map(|labels| label::format_list(&labels)),
+            flag::FEATURE_GATES => Gates::parse(&all).map(|gates| gates.to_string()),
+            flag::TAINTS => taint::parse_list(last).map(|taints| join(taints, ",")),
+            _ => return true,
+        };
+        *values = vec![merged.unwrap_or(all)];
+        *values != [""]
+    });
+    by_name
+}
+
+/// A unified diff, in which `None` is a file that does not exist.
+pub fn diff(path: &str, old: Option<&str>, new: Option<&str>) -> String {
+    let name = |text: Option<&str>| text.map_or("/dev/null", |_| path);
+    let lines = similar::TextDiff::from_lines(old.unwrap_or_default(), new.unwrap_or_default());
+    lines
+        .unified_diff()
+        .header(name(old), name(new))
+        .to_string()
+}
+
+pub fn diff_of_files(old: &Files, new: &Files) -> String {
+    KubeletFile::ALL
+        .map(|file| diff(file.path(), old.get(file), new.get(file)))
+        .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn meaning() -> Meaning {
+        Meaning::new(&Host::sample("1.34.3"), &"host".parse().unwrap()).unwrap()
+    }
+
+    fn files(flags: &str, config: &str) -> Files {
+        Files {
+            env: Some(format!("KUBELET_KUBEADM_ARGS={flags}")),
+            config: Some(config.into()),
+            instance: None,
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_only_spelt_differently_keeps_its_text() {
+        let present = files(
+            "-v 2 --feature-gates=B=true --feature-gates=A=true",
+            "# mine\n{b: 1, a: 2}",
+        );
+        let wanted = files("--feature-gates=A=true,B=true --v=2", "a: 2\nb: 1\n");
+        assert_eq!(meaning().keeping_text(&present, &wanted), present);
+        assert_eq!(meaning().digest(&present), meaning().digest(&wanted));
+    }
+
+    #[test]
+    fn labels_taints_and_the_name_are_written_without_a_restart() {
+        let present = files("--v=2", "a: 1");
+        for flag in [
+            "--node-labels=a=b",
+            "--register-with-taints=a:NoSchedule",
+            "--hostname-override=host",
+        ] {
+            let wanted = files(&format!("--v=2 {flag}"), "a: 1");
+            assert_eq!(meaning().keeping_text(&present, &wanted), wanted);
+            assert!(!meaning().needs_restart(&present, &wanted));
+        }
+        assert!(meaning().needs_restart(&present, &files("--v=3", "a: 1")));
+        assert!(meaning().needs_restart(&present, &files("--v=2", "a: 2")));
+    }
+}

@@ -1,0 +1,381 @@
+//! What to do about a setting that the kubelet would exit on: leave it out, mend it, or refuse.
+
+use serde_json::{Map, Value};
+
+use super::objection::{Fault, Objection, Setting};
+use crate::api::{Finding, Level, Reason};
+use crate::error::Error;
+use crate::host::kubelet::Kubelet;
+use crate::model::envfile;
+use crate::model::flag::{self, Flag};
+use crate::model::gates::Gates;
+use crate::model::spec::Files;
+use crate::yaml;
+
+/// Parts of the names of the flags and fields that decide who may reach the kubelet, and how.
+const SECURITY: [&str; 7] = [
+    "auth",
+    "tls",
+    "cert",
+    "clientca",
+    "kubeconfig",
+    "readonlyport",
+    "enabledebugginghandlers",
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Leniency<'a> {
+    /// Someone can still correct the input. `cluster` is the configuration that is not theirs.
+    Strict { cluster: &'a Value },
+    /// The kubelet must start. `proved` are the last files that worked.
+    Rescue { proved: &'a Files },
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub error: Error,
+    /// The check that fails, where an admin may overrule it.
+    pub check: Option<&'static str>,
+}
+
+impl Refusal {
+    pub fn finding(&self) -> Finding {
+        match self.check {
+            Some(check) => Finding::of(Level::Error, check, &self.error),
+            None => Finding::of(Level::Fatal, Reason::ChangeRefused.to_string(), &self.error),
+        }
+    }
+}
+
+/// The files without the cause of the objection, and a sentence that says what was done.
+pub fn apply(
+    files: &Files,
+    objection: &Objection,
+    kubelet: &Kubelet,
+    leniency: Leniency<'_>,
+) -> Result<(Files, String), Refusal> {
+    let Objection {
+        fault,
+        settings,
+        reason,
+    } = objection;
+    if let Some(first) = settings.first()
+        && let Some(source) = foreign_source(first, files, kubelet)
+    {
+        let error = Error::check(format!(
+            "the kubelet would exit on {first} in {source}: {reason}"
+        ));
+        return Err(Refusal {
+            error: error.fix("edit it there; nodereg does not write that file"),
+            check: Some("KubeletExtraArgs"),
+        });
+    }
+    let own = Settings::of(files);
+    if let Fault::WrongType { path, wanted } = fault
+        && let Some(mended) = own.mended(path, wanted)
+    {
+        return Ok((
+            mended.written_over(files),
+            format!(
+                "{} is mended: the kubelet needs the type {wanted}",
+                path.join(".")
+            ),
+        ));
+    }
+    let is_harmless = matches!(fault, Fault::Unknown | Fault::GateIsOff);
+    let mut candidates: Vec<&Setting> = settings
+        .iter()
+        .filter(|setting| own.get(setting).is_some())
+        .collect();
+    let mut proved = Settings::default();
+    match leniency {
+        _ if candidates.iter().any(|setting| is_security(setting)) => candidates.clear(),
+        _ if is_harmless => {}
+        Leniency::Strict { cluster } => candidates.retain(|setting| match setting {
+            Setting::Gate(name) => {
+                own.get(setting).as_ref() == Some(&cluster["featureGates"][name])
+            }
+            _ => false,
+        }),
+        Leniency::Rescue { proved: files } => {
+            proved = Settings::of(files);
+            candidates.sort_by_key(|setting| own.get(setting) == proved.get(setting));
+        }
+    }
+    let Some(setting) = candidates.first() else {
+        return Err(refuse(objection));
+    };
+    let mut remedied = own.without(setting);
+    // The value that worked before is a safer guess than the kubelet's default.
+    if let Setting::Field(name) = setting
+        && let Some(old) = proved.get(setting)
+        && own.get(setting).as_ref() != Some(&old)
+    {
+        remedied.config.insert(name.clone(), old);
+    }
+    Ok((
+        remedied.written_over(files),
+        format!("{setting} is left out: {reason}"),
+    ))
+}
+
+pub fn refuse(
+    Objection {
+        fault,
+        settings,
+        reason,
+    }: &Objection,
+) -> Refusal {
+    let subject = settings
+        .first()
+        .map_or("its settings".to_owned(), Setting::to_string);
+    let error = Error::config(format!("the kubelet would exit on {subject}: {reason}"));
+    if *fault == Fault::Unparsable {
+        return Refusal {
+            error: error.fix("correct the flag in kubeletExtraArgs"),
+            check: Some("KubeletFlags"),
+        };
+    }
+    let fix = "correct or remove it in this node's configuration or patches; if it comes from the cluster's kubelet-config, correct it there or override it under `kubelet`";
+    Refusal {
+        error: error.fix(fix),
+        check: None,
+    }
+}
+
+/// Whether going from one set of files to the other leaves every setting of security as it is.
+pub fn have_same_security(a: &Files, b: &Files) -> bool {
+    let of = |files: &Files| {
+        let Settings {
+            mut flags,
+            mut config,
+        } = Settings::of(files);
+        flags.retain(|flag| is_security(&Setting::Flag(flag.name.clone())));
+        config.retain(|name, _| is_security(&Setting::Field(name.clone())));
+        (flags, config)
+    };
+    of(a) == of(b)
+}
+
+fn is_security(setting: &Setting) -> bool {
+    let (Setting::Flag(name) | Setting::Field(name)) = setting else {
+        return false;
+    };
+    let name = name.replace('-', "").to_lowercase();
+    SECURITY.iter().any(|part| name.contains(part))
+}
+
+fn foreign_source(setting: &Setting, files: &Files, kubelet: &Kubelet) -> Option<String> {
+    let in_unit = match setting {
+        Setting::Flag(name) => kubelet.origin_of(name, ""),
+        Setting::Gate(name) => kubelet.origin_of(flag::FEATURE_GATES, &format!("{name}=")),
+        Setting::Field(_) => None,
+    };
+    let holds_it = |text: &String| {
+        Settings::of(&Files {
+            config: Some(text.clone()),
+            ..Files::default()
+        })
+        .get(setting)
+        .is_some()
+    };
+    let file = kubelet
+        .launch(files)
+        .foreign_files
+        .into_iter()
+        .rfind(|(_, text)| holds_it(text));
+    in_unit.or(file.map(|(path, _)| path.display().to_string()))
+}
+
+/// The content of the env file and of config.yaml.
+#[derive(Clone, Default)]
+struct Settings {
+    flags: Vec<Flag>,
+    config: Map<String, Value>,
+}
+
+impl Settings {
+    fn of(files: &Files) -> Self {
+        let config = files
+            .config
+            .as_deref()
+            .and_then(|text| yaml::to_json(text).ok());
+        Self {
+            flags: files.flags(),
+            config: config
+                .and_then(|config| config.as_object().cloned())
+                .unwrap_or_default(),
+        }
+    }
+
+    fn get(&self, setting: &Setting) -> Option<Value> {
+        match setting {
+            Setting::Flag(name) => flag::last(&self.flags, name).map(Value::from),
+            Setting::Field(name) => self.config.get(name).cloned(),
+            Setting::Gate(name) => match Gates::of_flags(&self.flags).0.get(name) {
+                Some(value) => Some((*value).into()),
+                None => self.config.get("featureGates")?.get(name).cloned(),
+            },
+        }
+    }
+
+    fn without(&self, setting: &Setting) -> Self {
+        let Self {
+            mut flags,
+            mut config,
+        } = self.clone();
+        match setting {
+            Setting::Flag(name) => flags.retain(|flag| flag.name != *name),
+            Setting::Field(name) => drop(config.remove(name)),
+            Setting::Gate(name) => {
+                flags.retain_mut(|flag| remove_gate(flag, name));
+                if let Some(Value::Object(gates)) = config.get_mut("featureGates") {
+                    gates.remove(name);
+                }
+            }
+        }
+        Self { flags, config }
+    }
+
+    fn mended(&self, path: &[String], wanted: &str) -> Option<Self> {
+        let (first, rest) = path.split_first()?;
+        let mut mended = self.clone();
+        convert(mended.config.get_mut(first)?, rest, wanted);
+        if mended.config == self.config {
+            None
+        } else {
+            Some(mended)
+        }
+    }
+
+    /// A file whose content has not changed keeps its text.
+    fn written_over(self, files: &Files) -> Files {
+        let (before, mut files) = (Self::of(files), files.clone());
+        if self.flags != before.flags {
+            files.env = Some(envfile::format(&self.flags));
+        }
+        if self.config != before.config {
+            files.config = Some(yaml::to_string(&self.config.into()));
+        }
+        files
+    }
+}
+
+/// Says whether anything is left of the flag.
+fn remove_gate(flag: &mut Flag, gate: &str) -> bool {
+    let mut gates = Gates::of_flags(std::slice::from_ref(flag));
+    if gates.0.remove(gate).is_none() {
+        return true;
+    }
+    flag.value = gates.to_string();
+    !gates.0.is_empty()
+}
+
+/// Go's path leaves out the keys of maps and the places in lists, so all of those are tried.
+fn convert(value: &mut Value, path: &[String], wanted: &str) {
+    let is_number = ["int", "uint", "float"]
+        .iter()
+        .any(|name| wanted.starts_with(name));
+    match (&mut *value, path.split_first()) {
+        (Value::Array(items), _) => items
+            .iter_mut()
+            .for_each(|item| convert(item, path, wanted)),
+        (Value::Object(fields), None) => fields
+            .values_mut()
+            .for_each(|field| convert(field, path, wanted)),
+        (Value::Object(fields), Some((name, rest))) => {
+            if let Some(field) = fields.get_mut(name) {
+                convert(field, rest, wanted);
+            }
+        }
+        (Value::Number(_) | Value::Bool(_), None) if wanted == "string" => {
+            *value = value.to_string().into()
+        }
+        (Value::String(text), None) if wanted == "[]string" => *value = vec![text.clone()].into(),
+        (Value::String(text), None) => match serde_json::from_str(&text.trim().to_lowercase()) {
+            Ok(parsed @ Value::Bool(_)) if wanted == "bool" => *value = parsed,
+            Ok(parsed @ Value::Number(_)) if is_number => *value = parsed,
+            _ => {}
+        },
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::host::Host;
+    use crate::render::objection;
+
+    fn files(flags: &str, config: &str) -> Files {
+        Files {
+            env: Some(format!("KUBELET_KUBEADM_ARGS={flags}")),
+            config: Some(config.into()),
+            instance: None,
+        }
+    }
+
+    fn remedied(files: &Files, reason: &str, leniency: Leniency<'_>) -> Option<Files> {
+        let kubelet = Host::sample("1.34.3").kubelet;
+        let objection = objection::parse(reason, &kubelet.effective(files));
+        apply(files, &objection, &kubelet, leniency)
+            .ok()
+            .map(|(files, _)| files)
+    }
+
+    const STRICT: Leniency<'_> = Leniency::Strict {
+        cluster: &Value::Null,
+    };
+
+    #[test]
+    fn an_unknown_gate_goes_and_the_rest_keeps_its_text() {
+        let given = files("--feature-gates=Gone=true,A=true", "# mine\nmaxPods: 1");
+        let left = remedied(&given, "unrecognized feature gate: Gone", STRICT).unwrap();
+        assert_eq!(
+            (left.flags(), left.config),
+            (vec![Flag::new("feature-gates", "A=true")], given.config)
+        );
+    }
+
+    #[test]
+    fn a_locked_gate_is_refused_only_when_the_node_itself_sets_it() {
+        let (given, reason) = (
+            files("", "featureGates: {Held: false}"),
+            "cannot set feature gate Held to false",
+        );
+        assert_eq!(remedied(&given, reason, STRICT), None);
+        let cluster = &json!({"featureGates": {"Held": false}});
+        assert!(remedied(&given, reason, Leniency::Strict { cluster }).is_some());
+    }
+
+    #[test]
+    fn a_number_for_text_is_mended() {
+        let reason = "cannot unmarshal number into Go struct field KubeletConfiguration.kubeReserved of type string";
+        let mended = remedied(&files("", "kubeReserved: {cpu: 1}"), reason, STRICT).unwrap();
+        assert_eq!(
+            Settings::of(&mended).config["kubeReserved"],
+            json!({"cpu": "1"})
+        );
+    }
+
+    #[test]
+    fn a_rescue_goes_back_to_the_proved_value_but_never_touches_security() {
+        let rescue = Leniency::Rescue {
+            proved: &files("", "maxPods: 5"),
+        };
+        let given = files("", "{maxPods: -1, tlsMinVersion: V9}");
+        let rescued = remedied(&given, "maxPods must not be negative", rescue).unwrap();
+        assert_eq!(Settings::of(&rescued).config["maxPods"], 5);
+        assert_eq!(remedied(&given, "unknown tls version \"V9\"", rescue), None);
+        assert_eq!(
+            remedied(
+                &files("--anonymous-auth2=false", ""),
+                "unknown flag: --anonymous-auth2",
+                rescue
+            ),
+            None
+        );
+    }
+}

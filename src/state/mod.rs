@@ -1,0 +1,292 @@
+//! What nodereg remembers about this node. It holds no secret.
+
+mod format;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::Reason;
+use crate::disk::{self, Root};
+use crate::error::{Context, Error, Result};
+use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
+use crate::model::profile::Accepted;
+use crate::model::spec::{Base, Identity, NodeSpec};
+pub use format::*;
+
+/// Raise it only with a migration from every earlier version, and a sample of each in
+/// `tests/cases/state`.
+pub const FORMAT_VERSION: u64 = 1;
+
+const MAX_OUTBOX: usize = 20;
+
+const UNFINISHED: &str = "this node's join has not finished";
+
+const MARKER_TEXT: &str = "nodereg manages this node for as long as this file exists.\n";
+
+#[derive(Clone, Debug)]
+pub enum Membership {
+    Never,
+    /// It was reset, by nodereg or by kubeadm.
+    Left,
+    Member(Box<State>),
+}
+
+impl Membership {
+    pub fn load(root: &Root) -> Result<Self> {
+        match disk::read(root.of(STATE_FILE))? {
+            None => Ok(Self::Never),
+            Some(_) if !is_member(root) => Ok(Self::Left),
+            Some(text) => Ok(Self::Member(Box::new(State::parse(&text)?))),
+        }
+    }
+
+    /// The state of a node that has completed a join.
+    pub fn joined(self) -> Result<State> {
+        let problem = match self {
+            Self::Member(state) if state.spec().is_some() => return Ok(*state),
+            Self::Member(_) => UNFINISHED,
+            Self::Left => "this node has left its cluster",
+            Self::Never => "nodereg does not manage this node",
+        };
+        Err(Error::other(problem)
+            .fix("run `nodereg join`, or `nodereg adopt` on a node that kubeadm joined"))
+    }
+
+    pub fn state(&self) -> Option<&State> {
+        match self {
+            Self::Member(state) => Some(state),
+            Self::Never | Self::Left => None,
+        }
+    }
+}
+
+/// False once the node has been reset, by nodereg or by kubeadm.
+pub fn is_member(root: &Root) -> bool {
+    disk::exists(root.of(MEMBER_MARKER))
+}
+
+impl State {
+    pub fn new(machine: Identity, cluster: Cluster, base: Base) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            joined: false,
+            node_uid: None,
+            machine,
+            cluster,
+            base,
+            applied: None,
+            journal: None,
+            registered_taints: Vec::new(),
+            unattended: false,
+            profile: Accepted::default(),
+            seen_upgrade: None,
+            stale_invocation: None,
+            proved_invocation: None,
+            last_rollback: None,
+            reported: BTreeSet::new(),
+            outbox: Vec::new(),
+            config_folders: Vec::new(),
+            cluster_files: None,
+            interruptions: None,
+            fallback: None,
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        refuse_if_newer(text)?;
+        serde_json::from_str(text).map_err(|error| {
+            Error::other(format!("{STATE_FILE} is damaged: {error}")).fix(
+                "remove it and run `nodereg adopt`, which rebuilds it; the kubelet is not affected",
+            )
+        })
+    }
+
+    /// Acting on a disk that was cloned from a joined machine would disturb that machine's Node.
+    pub fn refuse_a_copy(&self, now: &Identity) -> Result<()> {
+        let then = &self.machine;
+        if then == now {
+            return Ok(());
+        }
+        Err(Error::check(format!(
+            "this disk looks cloned: it joined with machine ID {} and system UUID {}, and now has {} and {}",
+            then.machine_id, then.system_uuid, now.machine_id, now.system_uuid
+        ))
+        .fix("on a clone, run `nodereg reset` and join under its own name; if it is the same machine, run `nodereg adopt`"))
+    }
+
+    /// Whatever can be read, for a reset, also after a node has left. Only a newer release's file
+    /// is an error.
+    pub fn last_known(root: &Root) -> Result<Option<Self>> {
+        let Ok(Some(text)) = disk::read(root.of(STATE_FILE)) else {
+            return Ok(None);
+        };
+        let state = Self::parse(&text);
+        if let Err(error) = &state
+            && is_member(root)
+        {
+            refuse_if_newer(&text)?;
+            tracing::warn!("{}; going by the kubelet's own files", error.message);
+        }
+        Ok(state.ok())
+    }
+
+    /// Leaves only the fact that the node has left, which keeps the daemon from joining again.
+    pub fn leave(root: &Root) -> Result<()> {
+        let text = format!("{{\"formatVersion\": {FORMAT_VERSION}, \"left\": true}}\n");
+        disk::write(root.of(STATE_FILE), &text, disk::PRIVATE)
+    }
+
+    /// The spec of a node that has completed a join.
+    pub fn spec(&self) -> Option<&NodeSpec> {
+        self.require_applied().ok().map(|applied| &applied.spec)
+    }
+
+    pub fn require_applied(&self) -> Result<&Applied> {
+        match &self.applied {
+            Some(applied) if self.joined => Ok(applied),
+            _ => Err(Error::other(UNFINISHED)),
+        }
+    }
+
+    pub fn set_applied(&mut self, time: Timestamp, next: Applied) {
+        let profile = next.spec.latency_profile;
+        if profile
+            != self
+                .applied
+                .as_ref()
+                .and_then(|applied| applied.spec.latency_profile)
+        {
+            let name = profile.map_or("unset".to_owned(), |profile| profile.to_string());
+            self.announce(Notice::new(
+                time,
+                Reason::LatencyProfileApplied,
+                format!("the kubelet's latency profile is now {name}"),
+            ));
+        }
+        self.applied = Some(next);
+    }
+
+    /// The last rollback, if it undid the change with this digest.
+    pub fn rollback_of(&self, digest: &str) -> Option<&Rollback> {
+        self.last_rollback
+            .as_ref()
+            .filter(|rollback| rollback.change.as_deref() == Some(digest))
+    }
+
+    /// Notes that a change was undone, so that the daemon does not try it again.
+    pub fn note_rollback(&mut self, time: Timestamp, digest: &str, reason: &str) {
+        self.last_rollback = Some(Rollback {
+            time,
+            reason: reason.to_owned(),
+            change: Some(digest.to_owned()),
+        });
+        if self.joined {
+            self.announce(Notice::new(
+                time,
+                Reason::RolledBack,
+                format!("a change was rolled back: {reason}"),
+            ));
+        }
+    }
+
+    /// Queues an Event. In a long outage the oldest give way.
+    pub fn announce(&mut self, notice: Notice) {
+        self.outbox
+            .drain(..self.outbox.len().saturating_sub(MAX_OUTBOX - 1));
+        self.outbox.push(notice);
+    }
+
+    /// Writes only what differs, so that an idle node's disk stays idle.
+    pub fn save(&self, root: &Root) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).context("cannot encode the state")? + "\n";
+        let path = root.of(STATE_FILE);
+        if disk::read(&path)?.as_ref() == Some(&text) {
+            return Ok(());
+        }
+        disk::write(path, &text, disk::PRIVATE)
+    }
+
+    /// Starts a membership. No crash in between can pair the marker with an earlier one's state.
+    pub fn begin(&self, root: &Root) -> Result<()> {
+        if !is_member(root) {
+            if disk::exists(root.of(STATE_FILE)) {
+                self.save(root)?;
+            }
+            disk::write(root.of(MEMBER_MARKER), MARKER_TEXT, disk::PUBLIC)?;
+        }
+        self.save(root)
+    }
+}
+
+impl Notice {
+    pub fn new(time: Timestamp, reason: Reason, message: impl Display) -> Self {
+        Self {
+            time,
+            warning: reason.is_warning(),
+            reason: reason.to_string(),
+            message: message.to_string(),
+        }
+    }
+}
+
+fn refuse_if_newer(text: &str) -> Result<()> {
+    let value: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    match value["formatVersion"].as_u64() {
+        Some(version) if version > FORMAT_VERSION => Err(Error::other(format!(
+            "{STATE_FILE} has format version {version}, from a newer nodereg; this one reads up to {FORMAT_VERSION}"
+        ))
+        .fix("install the newer nodereg again")),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Saved by a real node. A sample is never edited: each new format version adds its own.
+    const SAMPLES: [(u64, &str); 1] = [(1, include_str!("../../tests/cases/state/version-1.json"))];
+
+    /// Whether every value of `sample` is still there, at the same place.
+    fn holds(read: &serde_json::Value, sample: &serde_json::Value) -> bool {
+        match sample.as_object() {
+            Some(fields) => fields.iter().all(|(key, value)| holds(&read[key], value)),
+            None => read == sample,
+        }
+    }
+
+    #[test]
+    fn every_format_version_has_a_sample_that_opens_whole() {
+        assert!(
+            SAMPLES
+                .iter()
+                .map(|(version, _)| *version)
+                .eq(1..=FORMAT_VERSION)
+        );
+        for (version, text) in SAMPLES {
+            let state = State::parse(text).unwrap();
+            assert!(
+                state.spec().is_some() && state.journal.is_some() && state.last_rollback.is_some()
+            );
+            assert!(
+                holds(
+                    &serde_json::json!(state),
+                    &serde_json::from_str(text).unwrap()
+                ),
+                "version {version}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_newer_or_damaged_file_is_refused_with_the_way_out() {
+        let refusal = |text: &str| State::parse(text).unwrap_err().to_string();
+        assert!(
+            refusal(&format!("{{\"formatVersion\": {}}}", FORMAT_VERSION + 1))
+                .contains("newer nodereg")
+        );
+        assert!(refusal(&SAMPLES[0].1[..500]).contains("nodereg adopt"));
+    }
+}
