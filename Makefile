@@ -6,7 +6,7 @@ MAKEFLAGS += --no-print-directory
 # Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
 # This many kind tests run at a time. Most wait rather than compute, but the soak suite is busier.
-kind: THREADS ?= 5
+kind: THREADS ?= 4
 soak: THREADS ?= 3
 # How long each parser is fuzzed.
 FUZZ_SECONDS ?= 60

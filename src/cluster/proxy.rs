@@ -1,5 +1,6 @@
 //! `HTTPS_PROXY` and `NO_PROXY` by Go's rules, so that nodereg takes the route that the kubelet would.
 
+use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -14,9 +15,23 @@ pub struct ProxySettings {
     exceptions: String,
 }
 
+thread_local! {
+    static FALLBACK: RefCell<Option<ProxySettings>> = const { RefCell::new(None) };
+}
+
 impl ProxySettings {
     pub fn of_this_process() -> Self {
-        Self::of(|name| std::env::var(name).ok())
+        let own = Self::of(|name| std::env::var(name).ok());
+        if own.is_set() {
+            own
+        } else {
+            FALLBACK.with_borrow(Clone::clone).unwrap_or(own)
+        }
+    }
+
+    /// Makes these the settings of this process, unless its environment names a proxy.
+    pub fn use_as_fallback(self) {
+        FALLBACK.set(Some(self));
     }
 
     pub fn of(variable: impl Fn(&str) -> Option<String>) -> Self {

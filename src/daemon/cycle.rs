@@ -19,6 +19,7 @@ use super::vitals::{Grace, Pulse};
 use crate::api::{Level, Problem, Reason};
 use crate::bootstrap::certificate;
 use crate::bootstrap::credential::Credential;
+use crate::cluster::proxy::ProxySettings;
 use crate::cluster::{Backoff, Snapshot};
 use crate::commands::join;
 use crate::config::{Input, Loaded, RestartPolicy};
@@ -27,6 +28,7 @@ use crate::error::{Error, Kind, Result, Warnings};
 use crate::host::lock::Lock;
 use crate::host::system::ThisHost;
 use crate::model::sha256;
+use crate::model::version::Version;
 use crate::pass::status::{Phase, Status};
 use crate::pass::{self, Caller, Cluster, Context, Decision, EVENT_BURST, Intent, Pass, Upkeep};
 use crate::state::{Membership, State};
@@ -50,6 +52,8 @@ pub struct Daemon {
     due: Option<String>,
     /// Why the last attempt at the pending change was held back.
     held: Option<Problem>,
+    /// What the API server refused in the last pass, for the next one to report.
+    refused: Option<Problem>,
     /// A refused request for a certificate, and a digest of the input that it was made with.
     denied: Option<(String, Error)>,
     pulse: Option<Pulse>,
@@ -94,6 +98,7 @@ impl Daemon {
             queue: Queue::default(),
             due: None,
             held: None,
+            refused: None,
             denied: None,
             pulse: None,
             grace: Grace::default(),
@@ -123,7 +128,7 @@ impl Daemon {
 
     pub async fn say_stopped(&self) {
         if let Some(session) = &self.session {
-            session.say_stopped().await;
+            session.say(None).await;
         }
     }
 
@@ -132,6 +137,11 @@ impl Daemon {
         let mut notes = Notes::default();
         let outcome = self.turn(&mut notes).await;
         self.counts.passes += 1;
+        if let (Err(error), Some(session)) = (&outcome, &self.session) {
+            session
+                .say(Some(&Problem::of(Level::Error, Reason::PassFailed, error)))
+                .await;
+        }
         let status = outcome.unwrap_or_else(|error| {
             notes.ignore_triggers = true;
             self.fail(&error, Reason::PassFailed, &mut notes);
@@ -244,6 +254,7 @@ impl Daemon {
                 .problems
                 .push(Problem::of(Level::Error, Reason::JoinFailed, denial));
         } else {
+            self.borrow_the_kubelets_proxy().await;
             match join::join(
                 &self.configuration.input,
                 &self.system,
@@ -295,7 +306,7 @@ impl Daemon {
         };
         let (lasting, was_due) = (self.grace.lasting(), due.is_some());
         let mut problems = [notes.problems.clone(), self.contests.problems()].concat();
-        problems.extend(self.held.clone());
+        problems.extend(self.held.iter().chain(&self.refused).cloned());
         let upkeep = Upkeep {
             due,
             contested: self.contests.paused(),
@@ -341,14 +352,24 @@ impl Daemon {
         }
         // The decision lists the problems that were noted before it.
         notes.problems.clear();
+        let refused_before = self.refused.take();
         match published {
             Ok(published) => {
+                if refused_before.is_some() {
+                    notes.again_in(Duration::ZERO);
+                }
                 self.backoff.reset();
                 notes.again_in(self.contests.note(&published.changes));
             }
             Err(error) if error.disk_fault => self.fail(&error, Reason::PassFailed, notes),
             Err(error) if error.transient => self.fail(&error, Reason::Unreachable, notes),
-            Err(error) => self.fail(&error, Reason::RequestRefused, notes),
+            Err(error) => {
+                self.fail(&error, Reason::RequestRefused, notes);
+                self.refused = notes.problems.last().cloned();
+                notes
+                    .problems
+                    .retain(|problem| Some(problem) != refused_before.as_ref());
+            }
         }
         if decision.change.is_some() || self.due.is_some() || self.held != held_before {
             notes.again_in(Duration::ZERO);
@@ -414,6 +435,17 @@ impl Daemon {
         }
     }
 
+    /// Where the kubelet needs a proxy to reach the cluster, so does the daemon.
+    async fn borrow_the_kubelets_proxy(&self) {
+        let environment = self
+            .system
+            .host_assuming(Version::newest())
+            .await
+            .kubelet
+            .environment;
+        ProxySettings::of(|name| environment.get(name).cloned()).use_as_fallback();
+    }
+
     fn event_budget(&mut self) -> u32 {
         while self.events_refilled.elapsed() >= EVENT_REFILL {
             self.events_refilled += EVENT_REFILL;
@@ -434,13 +466,8 @@ impl Daemon {
             {
                 Some(session) => Ok(session),
                 None => {
-                    Session::open(
-                        &credential,
-                        &state.spec()?.name,
-                        &self.system,
-                        self.wake.clone(),
-                    )
-                    .await
+                    self.borrow_the_kubelets_proxy().await;
+                    Session::open(&credential, &state.spec()?.name, self.wake.clone())
                 }
             },
             Err(error) => Err(error),

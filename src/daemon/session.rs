@@ -11,13 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::Task;
-use crate::api::CONDITION;
+use crate::api::{CONDITION, Problem};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::node_config::NodeConfigWatch;
-use crate::cluster::proxy::ProxySettings;
+
 use crate::cluster::{Api, Backoff, Snapshot, Watch, nodes};
 use crate::error::Result;
-use crate::host::system::{System, ThisHost};
+
 use crate::model::name::NodeName;
 use crate::model::profile::Published;
 use crate::pass;
@@ -45,23 +45,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(
-        credential: &Credential,
-        name: &NodeName,
-        system: &ThisHost,
-        wake: Arc<Notify>,
-    ) -> Result<Self> {
-        // Where the kubelet needs a proxy to reach the cluster, so does the daemon.
-        let mut proxies = ProxySettings::of_this_process();
-        if !proxies.is_set() {
-            let environment = system.host().await.kubelet.environment;
-            proxies = ProxySettings::of(|name| environment.get(name).cloned());
-        }
+    pub fn open(credential: &Credential, name: &NodeName, wake: Arc<Notify>) -> Result<Self> {
         let snapshot = Shared::default();
-        let (api, node_config) = (
-            Api::through(&credential.access, &proxies)?,
-            Rc::new(RefCell::default()),
-        );
+        let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
         let followers = [
             Task::spawn(follow_node(
                 api.clone(),
@@ -96,7 +82,8 @@ impl Session {
         })
     }
 
-    pub async fn say_stopped(&self) {
+    /// Sets the condition to `problem`, or else to say that the daemon has stopped.
+    pub async fn say(&self, problem: Option<&Problem>) {
         let Some(Ok(Snapshot {
             node: Some(node), ..
         })) = self.snapshot()
@@ -104,7 +91,8 @@ impl Session {
             return;
         };
         if !nodes::shows_another_machine(&node, &crate::host::machine::identity())
-            && let Err(error) = pass::say_daemon_stopped(&self.api, &self.name, &node).await
+            && let Err(error) =
+                pass::say_without_a_pass(&self.api, &self.name, &node, problem).await
         {
             tracing::debug!("{error}");
         }

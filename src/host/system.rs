@@ -27,7 +27,7 @@ use crate::model::version::Version;
 use crate::model::{paths, sha256};
 
 const HEALTHZ_LIMIT: Duration = Duration::from_secs(2);
-const REMEMBERED_VERDICTS: usize = 8;
+const REMEMBERED_VERDICTS: usize = 64;
 
 pub trait System {
     fn now(&self) -> Timestamp;

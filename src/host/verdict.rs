@@ -9,8 +9,10 @@ use crate::model::flag::Flag;
 
 /// These come last, and so win over any of the user's. The kubelet validates all its settings, and
 /// then exits because it is to watch a lock file and has none. Should a later one go on, it finds
-/// no kubeconfig. The TLS files keep it from writing a certificate of its own.
-const STOPPERS: [&str; 6] = [
+/// no kubeconfig. The TLS files keep it from writing a certificate of its own, and the
+/// CA is left out because a joining host does not have it yet.
+const STOPPERS: [&str; 7] = [
+    "--client-ca-file=",
     "--tls-cert-file=/dev/null",
     "--tls-private-key-file=/dev/null",
     "--kubeconfig=/dev/null/none",

@@ -24,6 +24,8 @@ pub const SAVED_CONFIG: &str = "conf.d/zz-join.yaml";
 pub const ADOPTED_CONFIG: &str = "conf.d/00-adopted.yaml";
 pub const STATE_FILE: &str = "/var/lib/nodereg/state.json";
 pub const LOCK_FILE: &str = "/run/nodereg/lock";
+/// What a guard without the lock has left out, for the next pass to report.
+pub const GUARD_NOTES: &str = "/run/nodereg/left-out";
 /// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.
 pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
 pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";

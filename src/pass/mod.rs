@@ -18,7 +18,7 @@ pub use decide::Decision;
 pub use execute::Executed;
 pub use intent::{Caller, Intent, Joining, Upkeep};
 pub use observe::{Observed, memory_of, vet};
-pub use publish::{Published, say_daemon_stopped};
+pub use publish::{Published, say_without_a_pass};
 
 use crate::error::Result;
 use crate::host::lock::Lock;

@@ -78,6 +78,10 @@ pub fn for_the_daemon(
             .change
             .take_if(|change| *change != meaning.digest(&wanted.files));
     }
+    if baseline.awaits_upgrade {
+        decision.again_in = baseline.unsettled;
+        return;
+    }
     let applied = baseline.applied();
     let is_quiet = baseline.unsettled.is_none();
     if is_quiet && kubelet.is_active() {
@@ -178,6 +182,10 @@ pub fn restore_cluster_files(observed: &Observed, decision: &mut Decision) {
 }
 
 fn set_applied(observed: &Observed, decision: &mut Decision, spec: NodeSpec, files: Files) {
+    // A file that is only spelt differently is no reason to write the state.
+    let files = observed
+        .meaning
+        .keeping_text(&observed.baseline.applied(), &files);
     let kubelet = decision
         .state
         .applied

@@ -88,16 +88,17 @@ pub(super) fn files_in_use(observed: &Observed) -> Files {
 /// The wanted settings, unless the kubelet would exit on them or the pods would not survive them.
 pub(super) fn acceptable(observed: &Observed) -> Result<&Wanted> {
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
-    if let Some(refusal) = &wanted.refusal
-        && refusal.check.is_none()
-    {
-        return Err(refusal.error.clone());
-    }
+
     if let Some(spec) = observed.baseline.state.spec() {
         drain::refuse_if_disruptive(
             (spec, &observed.effective(&files_in_use(observed))),
             (&wanted.spec, &wanted.effective),
         )?;
+    }
+    if let Some(refusal) = &wanted.refusal
+        && refusal.check.is_none()
+    {
+        return Err(refusal.error.clone());
     }
     Ok(wanted)
 }

@@ -14,6 +14,7 @@ use super::disk_image::DiskImage;
 use super::{Caller, Context, Decision, Intent, Observed};
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
+use crate::disk;
 use crate::error::Result;
 use crate::host::system::System;
 use crate::model::paths;
@@ -115,7 +116,11 @@ fn write_quietly(
         write::replace(root, &observed.disk, &decision.quiet)?;
         state.journal = unfinished;
     }
-    state.save(root)
+    state.save(root)?;
+    if observed.baseline.guard_notes.is_some() {
+        disk::remove(root.of(paths::GUARD_NOTES))?;
+    }
+    Ok(())
 }
 
 /// Whatever fails, such as a write of the state to a full disk, the kubelet needs files to start on.
@@ -131,6 +136,12 @@ fn write_for_the_guard(
             Ok(()) => return Ok(()),
             Err(error) => tracing::warn!("{error}"),
         }
+    }
+    let notes = observed.baseline.remedies.join("\n");
+    if !notes.is_empty()
+        && let Err(error) = disk::write(context.root.of(paths::GUARD_NOTES), &notes, disk::PRIVATE)
+    {
+        tracing::warn!("{error}");
     }
     let mut target = decision.quiet.clone();
     if let Err(error) = write::back_up(&context.root, observed, &observed.disk, &target, true) {

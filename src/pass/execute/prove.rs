@@ -113,7 +113,8 @@ impl<'a, S: System> Proof<'a, S> {
         loop {
             let evidence = async {
                 tokio::try_join!(self.evidence(subject, since), async {
-                    Ok(meanwhile.as_mut().await)
+                    meanwhile.as_mut().await;
+                    Ok(())
                 })
             };
             let unproved = tokio::select! {

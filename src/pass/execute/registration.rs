@@ -83,6 +83,8 @@ pub async fn join(
             Error::cluster("the Node was deleted during the join").fix("run this again")
         })
     };
+    // Each future that this passes through would otherwise hold a copy of it on the stack.
+    let verify = Box::pin(verify);
     // A failure to verify undoes nothing, because a healthy kubelet's files are not to blame for it.
     let proved = async {
         match &decision.change {

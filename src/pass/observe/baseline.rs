@@ -1,6 +1,7 @@
 //! The node as it stands once what others have left is taken into account: an interrupted change,
 //! a new kubelet, or a `kubeadm upgrade`. All of it happens in memory.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -10,8 +11,10 @@ use super::vet::vet;
 use super::{Scene, upgrade};
 use crate::api::Reason;
 use crate::cluster::nodes;
+use crate::disk;
 use crate::error::Result;
 use crate::host::system::System;
+use crate::model::paths;
 use crate::model::spec::{Files, KubeletFile};
 use crate::pass::disk_image::DiskImage;
 use crate::render;
@@ -32,12 +35,16 @@ pub struct Baseline {
     pub is_stale: bool,
     /// What was left out of the files for the installed kubelet's sake.
     pub remedies: Vec<String>,
+    /// The same from an earlier guard that had no lock, a line each.
+    pub guard_notes: Option<String>,
     /// What was done about an interrupted change or an upgrade, for the log.
     pub news: Vec<String>,
     /// The backup of config.yaml is the only record of what `kubeadm upgrade` wrote.
     pub needs_backup_kept: bool,
     /// Another writer may still be at work for this long.
     pub unsettled: Option<Duration>,
+    /// An upgrade is to be taken in once that time is over.
+    pub awaits_upgrade: bool,
 }
 
 impl Baseline {
@@ -48,8 +55,10 @@ impl Baseline {
             read: Files::default(),
             is_stale: false,
             remedies: Vec::new(),
+            guard_notes: None,
             news: Vec::new(),
             needs_backup_kept: false,
+            awaits_upgrade: false,
             unsettled: running::time_to_quiet(scene),
         };
         if !stored.joined {
@@ -66,7 +75,15 @@ impl Baseline {
         if scene.intent.is_guard() {
             baseline.rescue_edits(scene).await;
         }
-        for remedy in baseline.remedies.clone() {
+        if scene.intent.keeps_state() {
+            baseline.guard_notes = disk::read(scene.context.root.of(paths::GUARD_NOTES))?;
+        }
+        let noted = baseline.guard_notes.iter().flat_map(|notes| notes.lines());
+        let to_report: BTreeSet<String> = noted
+            .map(str::to_owned)
+            .chain(baseline.remedies.clone())
+            .collect();
+        for remedy in to_report {
             baseline.announce(scene, Reason::SettingLeftOut, &remedy);
         }
         Ok(baseline)

@@ -1,6 +1,8 @@
 //! Takes what `kubeadm upgrade node` wrote as the new base, under the node's own settings. It is a
 //! change like any other: the kubelet is asked, the pods are held against it, and it can be undone.
 
+use std::time::Duration;
+
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::Value;
 
@@ -11,8 +13,10 @@ use crate::api::Reason;
 use crate::error::{Result, Warnings};
 use crate::host::system::System;
 use crate::host::upgrade::{self, Upgrade};
+use crate::model::endpoint::CriSocket;
 use crate::model::flag;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
+use crate::pass::Cluster;
 use crate::render::remedy::{Leniency, have_same_security};
 use crate::state::Fallback;
 use crate::{disk, render, yaml};
@@ -28,7 +32,12 @@ pub(super) async fn take_in(scene: &Scene<'_, impl System>, baseline: &mut Basel
         return Ok(());
     };
     // The daemon is woken by kubeadm's first write, and must let it finish.
+    // It also waits for the cluster's first answer, without which it knows no pods.
+    if matches!(scene.context.cluster, Cluster::Watched(None)) {
+        baseline.unsettled.get_or_insert(Duration::from_secs(1));
+    }
     if scene.intent.upkeep().is_some() && baseline.unsettled.is_some() {
+        baseline.awaits_upgrade = true;
         return Ok(());
     }
     let Some(config) = written_by(&upgrade, scene, baseline)? else {
@@ -51,7 +60,7 @@ pub(super) async fn take_in(scene: &Scene<'_, impl System>, baseline: &mut Basel
             .and(flag::last(&flags, flag::PAUSE_IMAGE).map(Into::into));
     }
 
-    let old = baseline.applied();
+    let (old, socket) = (baseline.applied(), spec.cri_socket.clone());
     let new = scene.meaning.keeping_text(
         &scene.disk.files,
         &acceptable_files(scene, baseline, spec).await?,
@@ -70,7 +79,7 @@ pub(super) async fn take_in(scene: &Scene<'_, impl System>, baseline: &mut Basel
             .fallback
             .take()
             .map_or(old, |earlier| earlier.files);
-        let tried = if scene.intent.is_guard() {
+        let tried = if is_a_fair_trial(scene, &socket).await {
             Some(scene.context.system.now())
         } else {
             None
@@ -174,6 +183,11 @@ async fn acceptable_files(
     Ok(rescued.files)
 }
 
+/// Whether the kubelet is about to start, and has its runtime. Without one, any kubelet exits.
+async fn is_a_fair_trial(scene: &Scene<'_, impl System>, socket: &CriSocket) -> bool {
+    scene.intent.is_guard() && scene.context.system.runtime(socket).await.is_ok()
+}
+
 /// Forgets the files from before an upgrade once the new ones have worked, and goes back to them if
 /// the kubelet exits on the new ones.
 pub(super) async fn end_trial(scene: &Scene<'_, impl System>, baseline: &mut Baseline) {
@@ -196,23 +210,28 @@ pub(super) async fn end_trial(scene: &Scene<'_, impl System>, baseline: &mut Bas
         }
         return;
     }
-    let Some(tried) = fallback.tried else {
+    if let Some(tried) = fallback.tried
+        && now.duration_since(tried).abs() > TRIAL
+    {
+        baseline.state.fallback = None;
+        return;
+    }
+    if !is_a_fair_trial(scene, &spec.cri_socket).await {
+        baseline.state.fallback = Some(Fallback {
+            tried: None,
+            ..fallback
+        });
+        return;
+    }
+    if fallback.tried.is_none() {
         baseline.state.fallback = Some(Fallback {
             tried: Some(now),
             ..fallback
         });
         return;
-    };
-    if now.duration_since(tried).abs() > TRIAL {
-        baseline.state.fallback = None;
-        return;
     }
     let has_exited = kubelet.unit().is_some_and(|unit| unit.restarts > 0);
-    // Without its runtime any kubelet exits.
-    if !has_exited
-        || !have_same_security(&fallback.files, &applied)
-        || system.runtime(&spec.cri_socket).await.is_err()
-    {
+    if !has_exited || !have_same_security(&fallback.files, &applied) {
         return;
     }
     let old = vet(

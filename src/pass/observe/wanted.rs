@@ -47,13 +47,21 @@ impl Wanted {
         let leniency = Leniency::Strict {
             cluster: &state.base.config,
         };
-        let vetted = vet(
-            scene.context.system,
-            &scene.host.kubelet,
-            rendered.files,
-            leniency,
-        )
-        .await;
+        // nodereg validates labels and taints itself. Asked without those, the kubelet's
+        // last answer still holds, and the daemon sets a label at once.
+        let mut asked = rendered.files.clone();
+        if scene.intent.upkeep().is_some() {
+            asked = scene
+                .meaning
+                .with_registration_flags(&asked, &Files::default());
+        }
+        let mut vetted = vet(scene.context.system, &scene.host.kubelet, asked, leniency).await;
+        if scene.intent.upkeep().is_some() {
+            let whole = scene
+                .meaning
+                .with_registration_flags(&vetted.files, &rendered.files);
+            vetted.files = scene.meaning.keeping_text(&rendered.files, &whole);
+        }
         let patched = settings::patched_fields(&spec);
         for field in vetted
             .ignored

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-pub use report::say_daemon_stopped;
+pub use report::say_without_a_pass;
 
 use super::decide::is_taken;
 use super::{Caller, Context, Decision, Executed, Intent, Observed};

@@ -37,14 +37,14 @@ pub async fn keep(api: &Api, node: &Node, observed: &Observed, decision: &Decisi
             observed.now,
         ),
     };
-    let gist = |it: &NodeCondition| (it.status.clone(), it.reason.clone(), it.message.clone());
+
     let has_report = node
         .metadata
         .annotations
         .as_ref()
         .and_then(|all| all.get(REPORT))
         == Some(&text);
-    if has_report && nodes::condition(node, CONDITION).map(gist) == Some(gist(&condition)) {
+    if has_report && shows(node, &condition) {
         return Ok(());
     }
     let patch =
@@ -54,18 +54,43 @@ pub async fn keep(api: &Api, node: &Node, observed: &Observed, decision: &Decisi
         .map(drop)
 }
 
-/// Says that nobody keeps the condition and the report current any more.
-pub async fn say_daemon_stopped(api: &Api, name: &NodeName, node: &Node) -> Result<()> {
-    let condition = condition(
-        node,
-        "Unknown",
-        DAEMON_STOPPED,
-        "the nodereg daemon has been stopped",
-        Timestamp::now(),
-    );
+/// For when no pass can speak for the node: the daemon has failed with `problem`, or is stopping.
+pub async fn say_without_a_pass(
+    api: &Api,
+    name: &NodeName,
+    node: &Node,
+    problem: Option<&Problem>,
+) -> Result<()> {
+    let now = Timestamp::now();
+    let condition = match problem {
+        Some(problem) => condition(
+            node,
+            "True",
+            &problem.name.to_string(),
+            &problem.with_fix(),
+            now,
+        ),
+        None => condition(
+            node,
+            "Unknown",
+            DAEMON_STOPPED,
+            "the nodereg daemon has been stopped",
+            now,
+        ),
+    };
+    if shows(node, &condition) {
+        return Ok(());
+    }
     nodes::patch_status(api, name, json!({"status": {"conditions": [condition]}}))
         .await
         .map(drop)
+}
+
+fn shows(node: &Node, wanted: &NodeCondition) -> bool {
+    nodes::condition(node, CONDITION).is_some_and(|shown| {
+        (&shown.status, &shown.reason, &shown.message)
+            == (&wanted.status, &wanted.reason, &wanted.message)
+    })
 }
 
 fn condition(

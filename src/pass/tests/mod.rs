@@ -1,1 +1,10 @@
 //! The whole pass, under a temporary root.
+
+mod apply;
+mod daemon;
+mod fake;
+mod guard;
+mod interruptions;
+mod join;
+mod property;
+mod upgrade;

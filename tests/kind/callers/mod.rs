@@ -21,14 +21,27 @@ fn link_as_kubeadm(host: &Container) {
 /// Asserts that nodereg, and not kubeadm, joined this host, and finds nothing amiss.
 #[track_caller]
 fn assert_settled(host: &Container) {
+    assert_settled_with(host, &[]);
+}
+
+/// Like [`assert_settled`], for a host that has exactly these problems.
+#[track_caller]
+fn assert_settled_with(host: &Container, problems: &[&str]) {
     let status = host.run("nodereg status -o json").succeeds().json();
+    let found = status["problems"]
+        .as_array()
+        .expect("a list")
+        .iter()
+        .map(|problem| &problem["name"]);
     let is_empty = |field: &str| status[field].as_array().is_some_and(Vec::is_empty);
     assert!(
         status["phase"] == "Joined"
             && status["registered"] == true
             && status["pending"].is_null()
             && is_empty("drift")
-            && is_empty("problems"),
+            && found
+                .map(|name| name.as_str())
+                .eq(problems.iter().map(|name| Some(*name))),
         "{}: {status:#}",
         host.name
     );

@@ -1,7 +1,7 @@
 //! Workers joined with the command lines, files and units of the tools that call `kubeadm join`.
 //! The tools themselves do not run. The hosts have no sudo, so `env` stands in for it.
 
-use super::{assert_settled, kubelet_unit, link_as_kubeadm};
+use super::{assert_settled, assert_settled_with, kubelet_unit, link_as_kubeadm};
 use crate::support::{Cluster, ENV_FILE, Host, agent_config, join_config, lasting_taints};
 
 const CANNOT_ARRIVE: &str = "[WARNING SettingsCannotArrive]";
@@ -72,6 +72,14 @@ fn cluster_api_by_cloud_init_and_after_it_a_reboot() {
         format!("openstack:///{name}")
     );
 
+    // The cloud controller gives the Node its address, and Cluster API removes its taint.
+    let status = format!(
+        r#"{{"status":{{"addresses":[{{"type":"InternalIP","address":"{}"}}]}}}}"#,
+        address(&host)
+    );
+    host.cluster.kubectl(&format!(
+        "patch node {name} --subresource status -p '{status}'"
+    ));
     host.cluster
         .kubectl(&format!("taint node {name} {UNINITIALIZED}-"));
     host.reboot();
@@ -123,7 +131,9 @@ ExecStart=/etc/kubeadm.sh
     );
 
     assert!(host.exists(SENTINEL));
-    assert_settled(&host);
+    host.wait_ready();
+    // No cloud controller runs here to give the Node its address.
+    assert_settled_with(&host, &["NoInternalIP"]);
     host.sh("rm /tmp/kubeadm.yml");
     host.assert_no_trace_of(&host.cluster.token);
 }
@@ -187,7 +197,8 @@ fn kubeone() {
             "{flag}: {args:?}\n{file}"
         );
     }
-    assert_settled(&host);
+    host.wait_ready();
+    assert_settled_with(&host, &["PartialEviction"]);
 }
 
 /// Kubespray's own unit and files. It starts the kubelet before the join.

@@ -65,7 +65,7 @@ fn assert_case_holds(host: &Host, expected: &Value) {
     host.write("/run/rendered.yaml", config);
     host.run(&format!(
         "kubelet {} --config /run/rendered.yaml --cert-dir /run/scratch --tls-cert-file /dev/null \
-            --tls-private-key-file /dev/null --exit-on-lock-contention",
+            --tls-private-key-file /dev/null --client-ca-file= --exit-on-lock-contention",
         flags.join(" ")
     ))
     .says("no lock file specified");
@@ -135,11 +135,15 @@ fn join_apply_and_check_leave_out_mend_or_refuse_before_any_write() {
     assert_refuses(&format!("nodereg join {}", host.cluster.token));
 
     let slips = kubelet(
-        "featureGates: {NoSuchGate: true}, kubeReserved: {pid: 100}, \
+        "featureGates: {NoSuchGate: true},  \
             crashLoopBackOff: {maxContainerRestartPeriod: 45s}",
     );
     host.configure(extra_arg("no-such-flag", "1") + &slips);
-    host.join("--wait-ready")
+    host.write(
+        "/etc/nodereg/patches/kubeletconfiguration.yaml",
+        "kubeReserved: {pid: 100}",
+    );
+    host.join("--wait-ready --patches /etc/nodereg/patches")
         .succeeds()
         .says(LEFT_OUT)
         .says("NoSuchGate")
