@@ -136,7 +136,8 @@ impl Daemon {
     pub async fn pass(&mut self) -> Option<Duration> {
         let mut notes = Notes::default();
         let outcome = self.turn(&mut notes).await;
-        self.counts.passes += 1;
+        // A turn that has only found that it must wait, or go on at once, is part of the next.
+        self.counts.passes += u64::from(!matches!(outcome, Ok(None)));
         if let (Err(error), Some(session)) = (&outcome, &self.session) {
             session
                 .say(Some(&Problem::of(Level::Error, Reason::PassFailed, error)))

@@ -80,9 +80,8 @@ fn write_quietly(
     let root = &context.root;
     remember_cluster_files(state, &decision.quiet);
     if matches!(intent.caller, Caller::Adopt) {
-        // Once the state is there the daemon acts, so it comes last. A repeat makes these writes again.
-        write::replace(root, &observed.disk, &decision.quiet)?;
-        return state.begin(root);
+        // There is no state yet to hold a journal. After a crash, a repeat makes these writes again.
+        return write::replace(root, &observed.disk, &decision.quiet);
     }
     if observed.disk != decision.quiet {
         write::prepare(

@@ -50,11 +50,20 @@ pub async fn publish(
     state: &State,
     mut lock: Option<Lock>,
 ) -> Result<Published> {
+    if matches!(intent.caller, Caller::Adopt) && executed.is_ok() && decision.refusal.is_none() {
+        return complete_adoption(context, observed, decision, state).await;
+    }
     let enrols = matches!(intent.caller, Caller::Join(_) | Caller::Adopt);
     if !enrols {
         // A slow API server must not keep the guard, or an admin's command, from the lock.
         lock = None;
     }
+    // What the decision announces has not happened if its writes have failed.
+    let state = if executed.is_err() && decision.change.is_none() {
+        &observed.stored
+    } else {
+        state
+    };
     let has_failed = decision.refusal.is_some() || (enrols && executed.is_err());
     let (Some(cluster), Some(spec), false) = (&observed.cluster, state.spec(), has_failed) else {
         return Ok(Published::default());
@@ -143,6 +152,34 @@ pub async fn publish(
         latest.save(&context.root)?;
     }
     told.and(published)
+}
+
+/// The state comes last: once it is there the daemon acts, and a repeat finds nothing to do.
+async fn complete_adoption(
+    context: &Context<'_, impl System>,
+    observed: &Observed,
+    decision: &Decision,
+    state: &State,
+) -> Result<Published> {
+    let mut published = Published::default();
+    if let Some(snapshot) = observed.cluster.clone().transpose()?
+        && let Some(node) = &snapshot.node
+    {
+        let spec = &state.require_applied()?.spec;
+        let mark = async || {
+            marks::keep(
+                &snapshot.api,
+                node,
+                spec,
+                &state.base,
+                &decision.marks,
+                true,
+            )
+            .await
+        };
+        published = retry_if_busy(mark).await?;
+    }
+    state.begin(&context.root).map(|()| published)
 }
 
 /// Posts the queued Events, and one for each standing problem that has had none.

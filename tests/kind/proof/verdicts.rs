@@ -166,6 +166,7 @@ fn join_apply_and_check_leave_out_mend_or_refuse_before_any_write() {
         .prints("containerLogMaxFiles");
 
     // What kubeadm itself writes, such as an empty `crashLoopBackOff`, draws no remark.
+    host.sh("rm /etc/nodereg/patches/*");
     host.configure(kubelet("maxPods: 41"));
     host.run("nodereg check")
         .succeeds()
