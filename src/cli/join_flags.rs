@@ -135,7 +135,11 @@ impl JoinFlags {
                 ignored_checks: self.ignore_preflight_errors.clone(),
                 ..Registration::default()
             },
-            control_plane: (self.control_plane == Some(true)).then(ControlPlane::default),
+            control_plane: if self.control_plane == Some(true) {
+                Some(ControlPlane::default())
+            } else {
+                None
+            },
             control_plane_flags: control_plane,
             skipped_phases: self.skip_phases.as_ref().map(phases).transpose()?,
             patches: parsed("--patches", self.patches.as_ref(), absolute)?,

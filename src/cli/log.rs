@@ -25,14 +25,20 @@ pub fn start(verbosity: u32, daemon: bool) {
         },
     );
     let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
-    let journal = under_systemd
-        .then(tracing_journald::layer)
-        .and_then(Result::ok)
-        .map(|layer| layer.with_field_prefix(Some("NODEREG".into())));
-    let terminal = journal.is_none().then(|| Terminal {
-        start: Instant::now(),
-        warned: (!daemon).then(Mutex::default),
-    });
+    let journal = if under_systemd {
+        tracing_journald::layer().ok()
+    } else {
+        None
+    };
+    let journal = journal.map(|layer| layer.with_field_prefix(Some("NODEREG".into())));
+    let mut terminal = None;
+    if journal.is_none() {
+        let warned = if daemon { None } else { Some(Mutex::default()) };
+        terminal = Some(Terminal {
+            start: Instant::now(),
+            warned,
+        });
+    }
     drop(
         tracing_subscriber::registry()
             .with(journal)

@@ -135,12 +135,11 @@ impl Adoption {
         }
         refuse_if_taken(&name, node.as_ref(), &host.machine.identity)?;
 
-        let taints = is_control_plane.then(|| {
-            node.as_ref().map_or_else(
-                || vec![crate::model::taint::Taint::control_plane()],
-                nodes::lasting_taints,
-            )
-        });
+        let taints = match &node {
+            _ if !is_control_plane => None,
+            Some(node) => Some(nodes::lasting_taints(node)),
+            None => Some(vec![crate::model::taint::Taint::control_plane()]),
+        };
         let (mut derived, base) = render::derive(&observed, &cluster_config, taints)?;
         if !name.is_default_for(&host.machine.hostname) {
             derived.join.registration.name = Some(name);

@@ -84,16 +84,12 @@ pub async fn reset(
     disk::remove(paths::MEMBER_MARKER)?;
     if reset.control_plane {
         tracing::info!("kubeadm is removing the etcd member and the control plane");
-        let socket =
-            (!reset.cri_socket.is_empty()).then(|| format!("--cri-socket={}", reset.cri_socket));
-        kubeadm::run(
-            &["reset", "--force"]
-                .into_iter()
-                .chain(socket.as_deref())
-                .collect::<Vec<_>>(),
-            None,
-        )
-        .await?;
+        let socket = format!("--cri-socket={}", reset.cri_socket);
+        let mut args = vec!["reset", "--force"];
+        if !reset.cri_socket.is_empty() {
+            args.push(&socket);
+        }
+        kubeadm::run(&args, None).await?;
     }
     if has_unit {
         Action::Stop.run().await?;
@@ -174,25 +170,27 @@ impl Reset {
             || disk::exists(paths::MEMBER_MARKER)
             || state.is_some()
             || files.config.is_some();
-        let commands = node_name.iter().filter(|_| !is_copy).flat_map(|name| {
-            [
-                format!("kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"),
-                format!("kubectl delete node {name}"),
-            ]
-        });
+        let mut commands = Vec::new();
+        if let Some(name) = &node_name
+            && !is_copy
+        {
+            commands.push(format!(
+                "kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"
+            ));
+            commands.push(format!("kubectl delete node {name}"));
+        }
+        let removed = readable.iter().chain(&others).filter(exists).cloned();
         Ok(Self {
             changed: has_joined,
-            commands: commands.collect(),
+            commands,
             node_name,
             control_plane: is_control_plane && !is_copy,
             dry_run: false,
-            removed: readable
-                .iter()
-                .chain(&others)
-                .filter(exists)
-                .filter(|_| has_joined)
-                .cloned()
-                .collect(),
+            removed: if has_joined {
+                removed.collect()
+            } else {
+                Vec::new()
+            },
             diff: if has_joined { diff } else { String::new() },
             node_exists: node.map(|node| node.is_some()),
             cri_socket: effective.text(RUNTIME_ENDPOINT),

@@ -32,7 +32,13 @@ pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
             field::home_of(super::join::SCHEMA, key)
                 .map(|home| format!("move it to {home} in a JoinConfiguration"))
         })
-        .or_else(|| kubelet_fields::is_known(key).then(|| format!("move it to kubelet.{key}")))
+        .or_else(|| {
+            if kubelet_fields::is_known(key) {
+                Some(format!("move it to kubelet.{key}"))
+            } else {
+                None
+            }
+        })
         .or_else(|| {
             field::closest(field::all_fields(SCHEMA), key)
                 .map(|known| format!("did you mean {known}?"))

@@ -101,9 +101,11 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
         ca_cert_path: top.get("caCertPath").with(ca_cert_path)?,
         discovery: read_discovery(&top.get("discovery"), &discovery)?,
         registration: read_registration(&top.get("nodeRegistration").section()?, list_shaped)?,
-        control_plane: (!control_plane.is_empty())
-            .then(|| read_control_plane(&control_plane))
-            .transpose()?,
+        control_plane: if control_plane.is_empty() {
+            None
+        } else {
+            Some(read_control_plane(&control_plane)?)
+        },
         skipped_phases: read_phases(&top.get("skipPhases"))?,
         patches: top.get("patches").section()?.get("directory").path()?,
         dry_run: top.get("dryRun").boolean()?,
@@ -205,9 +207,11 @@ fn read_registration(section: &Section<'_>, list_shaped: bool) -> Result<Registr
     let mut registration = Registration {
         name: section.get("name").mended()?,
         cri_socket: section.get("criSocket").mended()?,
-        taints: (!taints.is_empty())
-            .then(|| read_taints(&taints))
-            .transpose()?,
+        taints: if taints.is_empty() {
+            None
+        } else {
+            Some(read_taints(&taints)?)
+        },
         args: Vec::new(),
         ignored_checks: ignored
             .iter()

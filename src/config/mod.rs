@@ -241,16 +241,20 @@ impl Join {
 
     fn overridden_by(mut self, over: Self) -> Self {
         self.timeouts.extend(over.timeouts);
+        let layers = [self.control_plane, over.control_plane]
+            .into_iter()
+            .flatten();
+        let control_plane = match layers.reduce(ControlPlane::overridden_by) {
+            Some(merged) if !over.forced_worker => {
+                Some(merged.overridden_by(over.control_plane_flags.clone()))
+            }
+            _ => None,
+        };
         Self {
             ca_cert_path: over.ca_cert_path.or(self.ca_cert_path),
             discovery: self.discovery.overridden_by(over.discovery),
             registration: self.registration.overridden_by(over.registration),
-            control_plane: [self.control_plane, over.control_plane]
-                .into_iter()
-                .flatten()
-                .reduce(ControlPlane::overridden_by)
-                .filter(|_| !over.forced_worker)
-                .map(|merged| merged.overridden_by(over.control_plane_flags.clone())),
+            control_plane,
             control_plane_flags: over.control_plane_flags,
             forced_worker: over.forced_worker,
             skipped_phases: over.skipped_phases.or(self.skipped_phases),

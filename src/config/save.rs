@@ -35,7 +35,11 @@ impl Config {
     }
 
     pub(super) fn to_text_with(&self, header: &str, quoting: Quoting) -> String {
-        let agent = (self.agent != Agent::default()).then(|| self.agent.to_document());
+        let agent = if self.agent == Agent::default() {
+            None
+        } else {
+            Some(self.agent.to_document())
+        };
         let documents = [Some(self.join.to_document_with(quoting)), agent];
         format!(
             "{header}{}",

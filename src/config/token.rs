@@ -44,10 +44,10 @@ impl Config {
 
 fn read_token(path: &Path) -> Result<Option<Token>> {
     let text = read_text(path)?;
-    (!text.trim().is_empty())
-        .then(|| {
-            text.parse::<Token>()
-                .map_err(|error| error.at(path.display()))
-        })
-        .transpose()
+    if text.trim().is_empty() {
+        return Ok(None);
+    }
+    text.parse()
+        .map(Some)
+        .map_err(|error: Error| error.at(path.display()))
 }

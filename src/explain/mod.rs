@@ -156,7 +156,9 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
         );
     }
     let mut gates = Gates::default();
-    if let Some(live) = live.filter(|_| pods.iter().any(Pod::depends_on_gates)) {
+    if let Some(live) = live
+        && pods.iter().any(Pod::depends_on_gates)
+    {
         gates = live.gates().await.unwrap_or_else(|| {
             tracing::warn!("cannot read the API server's feature gates; give --feature-gates if any differ from the defaults");
             Gates::default()
@@ -164,11 +166,10 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
     }
     let gates = gates.overridden_by(request.gates.clone());
     // A version that is only assumed is no ground for refusing what the user says of the cluster.
-    let mut refused = gates
-        .refused(&version)
-        .into_iter()
-        .filter(|_| known.is_some());
-    if let Some((_, error)) = refused.find(|(gate, _)| request.gates.0.contains_key(*gate)) {
+    let mut refused = gates.refused(&version).into_iter();
+    if known.is_some()
+        && let Some((_, error)) = refused.find(|(gate, _)| request.gates.0.contains_key(*gate))
+    {
         return Err(error.at("--feature-gates"));
     }
     let rules = Rules::new(&version, &gates);

@@ -321,10 +321,8 @@ fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
             if !LABEL_MAPS.contains(&field.as_str()) {
                 warn_of_slips(value, warnings);
             }
-        } else if let Some(known) = JUDGED_FIELDS
-            .into_iter()
-            .find(is_close)
-            .filter(|_| field != "podAffinity")
+        } else if let Some(known) = JUDGED_FIELDS.into_iter().find(is_close)
+            && field != "podAffinity"
         {
             warnings.add(format!(
                 "the field {field} is ignored; did you mean {known}?"

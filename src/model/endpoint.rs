@@ -48,10 +48,11 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
         let bare = lower.trim_start_matches("https://").trim_end_matches('/');
-        let authority = bare
-            .parse::<http::uri::Authority>()
-            .ok()
-            .filter(|_| !bare.contains('@'));
+        let authority = if bare.contains('@') {
+            None
+        } else {
+            bare.parse::<http::uri::Authority>().ok()
+        };
         let endpoint = authority.and_then(|authority| {
             let host = authority.host().trim_matches(['[', ']']).to_owned();
             let valid = host.parse::<IpAddr>().is_ok()

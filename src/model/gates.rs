@@ -105,7 +105,10 @@ impl Gates {
     }
 
     pub fn to_flag(&self) -> Option<Flag> {
-        (!self.0.is_empty()).then(|| Flag::new(flag::FEATURE_GATES, self.to_string()))
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(Flag::new(flag::FEATURE_GATES, self.to_string()))
     }
 
     /// Merges key by key, as the kubelet does.
@@ -123,12 +126,10 @@ impl Gates {
             Beta => self.0.get("AllBeta"),
             Stable | Deprecated => None,
         };
-        self.0
-            .get(gate)
-            .or(umbrella)
-            .copied()
-            .filter(|_| !row.locked)
-            .unwrap_or(row.default)
+        match self.0.get(gate).or(umbrella) {
+            Some(value) if !row.locked => *value,
+            _ => row.default,
+        }
     }
 
     /// The settings on which this version exits, each with the reason. Removing them mends it.

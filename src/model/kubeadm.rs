@@ -41,9 +41,10 @@ impl Conventions {
             .rfind(|row| row.since <= kubeadm.minor())
             .unwrap_or(&TABLE[0]);
         Self {
-            socket_in_flag: !node_local_socket
-                .filter(|_| row.gate_settable)
-                .unwrap_or(row.node_local_socket),
+            socket_in_flag: match node_local_socket {
+                Some(is_local) if row.gate_settable => !is_local,
+                _ => !row.node_local_socket,
+            },
             pause_image: row
                 .pause_tag
                 .map(|tag| format!("{image_repository}/pause:{tag}")),
@@ -92,7 +93,11 @@ impl ControlPlaneJoin {
             } else {
                 "kubeadm.k8s.io/v1beta3"
             },
-            kubelet_uses_local_server: local_mode.filter(|_| settable).unwrap_or(default),
+            kubelet_uses_local_server: if settable {
+                local_mode.unwrap_or(default)
+            } else {
+                default
+            },
         }
     }
 

@@ -63,11 +63,16 @@ fn inheritance(node: &Node) -> String {
 }
 
 fn hostname(facts: &Facts) -> Vec<Finding> {
+    if facts.name_resolves {
+        return Vec::new();
+    }
     let problem = format!("the node name {} does not resolve", facts.spec.name);
-    Vec::from_iter(
-        (!facts.name_resolves)
-            .then(|| Finding::new(Warning, "Hostname", problem, "add it to DNS or /etc/hosts")),
-    )
+    vec![Finding::new(
+        Warning,
+        "Hostname",
+        problem,
+        "add it to DNS or /etc/hosts",
+    )]
 }
 
 fn ca_file(facts: &Facts) -> Vec<Finding> {

@@ -50,14 +50,15 @@ fn shared_endpoint(facts: &Facts) -> Vec<Finding> {
         .as_ref()
         .is_some_and(|control_plane| control_plane.has_shared_endpoint == Some(false));
     let fix = "set it in the kubeadm-config ConfigMap, to an address that every API server's certificate names";
-    Vec::from_iter(lacks.then(|| {
-        Finding::new(
-            Fatal,
-            "ControlPlaneEndpoint",
-            "the cluster has no controlPlaneEndpoint",
-            fix,
-        )
-    }))
+    if !lacks {
+        return Vec::new();
+    }
+    vec![Finding::new(
+        Fatal,
+        "ControlPlaneEndpoint",
+        "the cluster has no controlPlaneEndpoint",
+        fix,
+    )]
 }
 
 fn certificates(facts: &Facts) -> Vec<Finding> {
@@ -66,12 +67,13 @@ fn certificates(facts: &Facts) -> Vec<Finding> {
         .as_ref()
         .is_some_and(|control_plane| !control_plane.can_get_certificates);
     let fix = "run `kubeadm init phase upload-certs --upload-certs` on a control plane, and give its key as --certificate-key";
-    Vec::from_iter(lacks.then(|| {
-        Finding::new(
-            Fatal,
-            "CertificateKey",
-            "there is no certificate key, and the shared certificates are not here",
-            fix,
-        )
-    }))
+    if !lacks {
+        return Vec::new();
+    }
+    vec![Finding::new(
+        Fatal,
+        "CertificateKey",
+        "there is no certificate key, and the shared certificates are not here",
+        fix,
+    )]
 }

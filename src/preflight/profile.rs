@@ -42,17 +42,18 @@ pub fn disagreements(
         let duration = |text: &str| text.parse::<kube::core::Duration>().ok();
         let agrees = actual == wanted
             || duration(actual).is_some_and(|actual| Some(actual) == duration(&wanted));
-        (!agrees).then(|| {
-            let problem = format!(
-                "{component} runs with --{name}={actual}, and the profile {profile} wants {wanted}"
-            );
-            Finding::new(
-                Level::Warning,
-                "LatencyProfile",
-                problem,
-                format!("see `nodereg profile {profile}`"),
-            )
-        })
+        if agrees {
+            return None;
+        }
+        let problem = format!(
+            "{component} runs with --{name}={actual}, and the profile {profile} wants {wanted}"
+        );
+        Some(Finding::new(
+            Level::Warning,
+            "LatencyProfile",
+            problem,
+            format!("see `nodereg profile {profile}`"),
+        ))
     };
     [grace]
         .into_iter()

@@ -101,7 +101,9 @@ fn take_own_settings(config: &mut Value, cluster: &Value) -> Map<String, Value> 
             return true;
         } else if value.is_object() && shared.is_object() {
             let inner = take_own_settings(value, shared);
-            own.extend((!inner.is_empty()).then(|| (key.clone(), inner.into())));
+            if !inner.is_empty() {
+                own.insert(key.clone(), inner.into());
+            }
             return true;
         }
         own.insert(key.clone(), std::mem::replace(value, shared.clone()));

@@ -74,12 +74,12 @@ pub fn node(
             "true",
             Effect::NoSchedule,
         )?);
-        annotations.extend((!addresses.is_empty()).then(|| {
-            (
+        if !addresses.is_empty() {
+            annotations.insert(
                 "alpha.kubernetes.io/provided-node-ip".into(),
                 join(&addresses, ","),
-            )
-        }));
+            );
+        }
     } else if addresses.is_empty() {
         addresses.extend(facts.default_address);
     }

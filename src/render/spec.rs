@@ -54,7 +54,8 @@ pub fn node_spec(
         args,
         resolv_conf: match current {
             Some(spec) => spec.resolv_conf.clone(),
-            None => host.runs_resolved.then(|| paths::RESOLVED_CONF.to_owned()),
+            None if host.runs_resolved => Some(paths::RESOLVED_CONF.to_owned()),
+            None => None,
         },
         latency_profile: if control_plane {
             None
@@ -136,10 +137,11 @@ fn cri_socket(
 
 fn taints(config: &Config, control_plane: bool) -> Result<Vec<Taint>> {
     let registration = &config.join.registration;
-    let mut taints = registration
-        .taints
-        .clone()
-        .unwrap_or_else(|| Vec::from_iter(control_plane.then(Taint::control_plane)));
+    let mut taints = match &registration.taints {
+        Some(taints) => taints.clone(),
+        None if control_plane => vec![Taint::control_plane()],
+        None => Vec::new(),
+    };
     for list in flag::values(&registration.args, flag::TAINTS) {
         taints.extend(taint::parse_list(list)?);
     }

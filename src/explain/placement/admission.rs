@@ -73,9 +73,11 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
                 .push(Toleration::exists(key, Effect::NoExecute));
         }
     }
-    for constraint in pod.constraints.iter_mut().filter(|_| rules.selector_merge) {
+    for constraint in pod.constraints.iter_mut() {
         let merged = constraint.key_requirements(&pod.labels);
-        if let Some(selector) = &mut constraint.label_selector {
+        if rules.selector_merge
+            && let Some(selector) = &mut constraint.label_selector
+        {
             selector.match_expressions.extend(merged);
         }
     }
@@ -195,10 +197,10 @@ fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
     each("nodeSelectorTerms", &affinity.terms, |term| {
         each("matchExpressions", &term.match_expressions, |it| {
             requirement(it, &["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"])?;
-            it.values
-                .iter()
-                .filter(|_| rules.checks_affinity_values)
-                .try_for_each(|value| check_value(value))
+            if !rules.checks_affinity_values {
+                return Ok(());
+            }
+            it.values.iter().try_for_each(|value| check_value(value))
         })?;
         each("matchFields", &term.match_fields, |it| {
             requirement(it, &["In", "NotIn"])?;

@@ -157,15 +157,20 @@ impl<'a> Census<'a> {
                 .hard_constraints()
                 .map(|it| it.topology_key.clone())
                 .collect(),
-            affinity: (constraint.node_affinity_policy.as_deref() != Some("Ignore")).then(|| {
-                (
+            affinity: if constraint.node_affinity_policy.as_deref() == Some("Ignore") {
+                None
+            } else {
+                Some((
                     pod.node_selector.clone(),
                     pod.affinity.clone(),
                     pod.per_node,
-                )
-            }),
-            tolerations: (constraint.node_taints_policy.as_deref() == Some("Honor"))
-                .then(|| pod.tolerations.clone()),
+                ))
+            },
+            tolerations: if constraint.node_taints_policy.as_deref() == Some("Honor") {
+                Some(pod.tolerations.clone())
+            } else {
+                None
+            },
         };
         let question = (scope, pod.namespace.clone(), selector.to_vec());
         if let Some(tally) = self.tallies.get(&question) {
@@ -188,12 +193,11 @@ impl<'a> Census<'a> {
         let tally = Rc::new(Tally {
             domains: topology.domains.len(),
             here: counts.get(here).copied().unwrap_or_default(),
-            least: counts
-                .values()
-                .copied()
-                .min()
-                .filter(|_| all_occupied)
-                .unwrap_or_default(),
+            least: if all_occupied {
+                counts.values().copied().min().unwrap_or_default()
+            } else {
+                0
+            },
             listing: listing(&topology.domains, &counts, here),
         });
         self.tallies.insert(question, tally.clone());

@@ -59,10 +59,12 @@ impl Workload {
 
     fn label_job(&self, pod: &mut Pod, name: &str) {
         let name = if is_unnamed(name) { NEW } else { name };
-        for prefix in ["", "batch.kubernetes.io/"]
-            .into_iter()
-            .filter(|_| !self.manual_selector)
-        {
+        let prefixes: &[&str] = if self.manual_selector {
+            &[]
+        } else {
+            &["", "batch.kubernetes.io/"]
+        };
+        for prefix in prefixes {
             // A stored Job has these in its template already.
             pod.labels
                 .entry(format!("{prefix}job-name"))
