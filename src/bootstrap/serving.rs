@@ -8,10 +8,12 @@ use rcgen::{
     CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, KeyPair,
     KeyUsagePurpose, SanType,
 };
+use tokio::task::JoinHandle;
 
 use crate::cluster::pki::Certificate;
 use crate::disk;
 use crate::error::{Context, Result};
+use crate::model::effective::{Effective, SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE};
 use crate::model::name::NodeName;
 
 const CERTIFICATE: &str = "kubelet.crt";
@@ -19,6 +21,40 @@ const KEY: &str = "kubelet.key";
 const LIFETIME: Duration = Duration::from_hours(365 * 24);
 /// The kubelet allows as much for clocks that differ.
 const BACKDATING: Duration = Duration::from_hours(1);
+
+/// Whether a kubelet with these settings serves a certificate that it has signed itself.
+pub fn is_self_signed(settings: &Effective) -> bool {
+    settings.boolean(SERVER_TLS_BOOTSTRAP) != Some(true) && settings.text(TLS_CERT_FILE).is_empty()
+}
+
+/// A first serving key, made while the join waits for the API server. The kubelet would spend a
+/// fifth of a second on it. It is an RSA key as the kubelet's is, so it suits the same cipher suites.
+pub struct FirstKey(JoinHandle<Result<KeyPair, rcgen::Error>>);
+
+impl FirstKey {
+    /// `None` if the kubelet needs none.
+    pub fn begin(settings: &Effective) -> Option<Self> {
+        if !is_self_signed(settings) || disk::exists(settings.cert_dir().join(CERTIFICATE)) {
+            return None;
+        }
+        Some(Self(tokio::task::spawn_blocking(|| {
+            KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)
+        })))
+    }
+
+    /// The certificate comes last, so the next join replaces half a pair.
+    pub async fn store(self, directory: &Path, name: &NodeName) -> Result<()> {
+        let doing = "cannot make the serving certificate";
+        let key = self.0.await.context(doing)?.context(doing)?;
+        let certificate = sign(name, &[], &key).context(doing)?;
+        disk::write(directory.join(KEY), &key.serialize_pem(), disk::PRIVATE)?;
+        disk::write(
+            directory.join(CERTIFICATE),
+            &certificate.pem(),
+            disk::PUBLIC,
+        )
+    }
+}
 
 /// Makes the certificate in `directory` name `addresses`.
 ///
@@ -87,7 +123,10 @@ fn sign(
     params.serial_number = Some(fastrand::u64(1..).into());
     params.not_before = (SystemTime::now() - BACKDATING).into();
     params.not_after = params.not_before + LIFETIME;
-    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.key_usages = vec![
+        KeyUsagePurpose::DigitalSignature,
+        KeyUsagePurpose::KeyEncipherment,
+    ];
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.self_signed(key)
 }

@@ -8,6 +8,7 @@ use super::membership::Start;
 use crate::bootstrap::certificate;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
+use crate::bootstrap::serving::FirstKey;
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
@@ -108,6 +109,11 @@ impl Enrolment {
             &start.config,
         );
         let mut connection = checked.connection.clone();
+        let serving_key = if self.state.joined {
+            None
+        } else {
+            FirstKey::begin(&checked.effective)
+        };
         let mut issued = None;
         if self.new_credential {
             // A certificate that cannot be stored would be issued again with every attempt.
@@ -169,6 +175,9 @@ impl Enrolment {
                 ..connection.access
             })?;
             self.has_written = true;
+        }
+        if let Some(key) = serving_key {
+            key.store(&cert_dir, name).await?;
         }
         // A kubeadm join that failed leaves its token here.
         self.has_written |= disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;

@@ -9,7 +9,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::host::systemd::Action;
-use crate::model::effective::{SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE};
+
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
@@ -106,12 +106,10 @@ async fn put_in_place(
 ) -> Result<()> {
     let (new, system) = (&change.new, context.system);
     // A kubelet that requests its serving certificate asks for the new address by itself.
-    let signs_its_own =
-        new.boolean(SERVER_TLS_BOOTSTRAP) != Some(true) && new.text(TLS_CERT_FILE).is_empty();
     let has_moved = observed.baseline.state.joined
         && !new.node_ips().is_empty()
         && new.node_ips() != change.old.node_ips();
-    if signs_its_own && has_moved {
+    if serving::is_self_signed(new) && has_moved {
         serving::provide(
             &context.root.of(new.cert_dir()),
             &change.next.spec.name,

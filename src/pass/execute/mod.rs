@@ -115,7 +115,10 @@ fn write_quietly(
         write::replace(root, &observed.disk, &decision.quiet)?;
         state.journal = unfinished;
     }
-    state.save(root)?;
+    // The journal of a first join's change saves the state, and each write costs the join time.
+    if state.joined || decision.change.is_none() {
+        state.save(root)?;
+    }
     if observed.baseline.guard_notes.is_some() {
         disk::remove(root.of(paths::GUARD_NOTES))?;
     }
