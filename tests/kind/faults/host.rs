@@ -49,7 +49,9 @@ fn a_killed_join_resumes_and_a_finished_one_can_be_repeated() {
 
     // 5, late: the kubelet has finished by itself.
     host.wipe();
-    kill_join_at("/var/lib/kubelet/pki/kubelet.crt");
+    // The kubelet makes this directory as it starts.
+    host.sh("rm -r /var/lib/kubelet/plugins_registry");
+    kill_join_at("/var/lib/kubelet/plugins_registry");
     host.wait_ready();
     joins(&host, "");
 }
