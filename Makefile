@@ -1,18 +1,20 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 MAKEFLAGS += --no-print-directory
-.PHONY: build demo test checks lint unit images shipped kind packages lint-packages soak fuzz bench
+.PHONY: build demo test checks lint unit images shipped kind packages lint-packages soak vm guests harness arm64 fuzz bench
 
 # Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
 # This many kind tests run at a time. Most wait rather than compute, but the soak suite is busier.
 kind: THREADS ?= 4
 soak: THREADS ?= 3
+# An emulated guest takes a whole core.
+vm: THREADS ?= $(shell nproc)
 # How long each parser is fuzzed.
 FUZZ_SECONDS ?= 60
 
 # These select a suite. They match every module named soak, at any depth.
-kind: TOGETHER = --skip soak::
+kind: TOGETHER = --skip soak:: --skip vm::
 soak: TOGETHER = soak::
 # These tests start control planes, which need the whole of a small machine. They run last, one by one.
 kind: ALONE = control_plane:: callers::own_cluster::
@@ -76,6 +78,21 @@ kind soak: images shipped
 		printf '\n%s\n\n' '*** THE KIND TESTS DID NOT RUN: no Docker engine answers `docker info`. ***' >&2; \
 		[[ $${CI:-} != true ]]; \
 	fi
+
+# The three builds each leave a core idle at times, so they run side by side.
+vm:
+	$(MAKE) --jobs --output-sync=target guests harness $(if $(NODEREG_BIN),,packages)
+	NODEREG_BIN=$(BINARY) cargo test --locked --test kind -- --ignored --show-output --test-threads=$(THREADS) \
+		vm::$(ONLY) | cat
+
+guests:
+	tests/lab/vm/install
+
+harness:
+	cargo test --locked --test kind --no-run
+
+arm64:
+	tests/lab/arm64
 
 fuzz:
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)

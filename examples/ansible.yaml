@@ -6,16 +6,30 @@
   become: true
   # One host at a time, so that a change that is rolled back stops the play at the first.
   serial: 1
+  vars:
+    joined: "{{ (status.stdout | from_json).phase == 'Joined' }}"
   tasks:
     - name: Copy the package
       ansible.builtin.copy:
         src: "{{ package }}"
         dest: /var/cache/nodereg.deb
         mode: "0644"
+      register: copied
 
     - name: Install the package
       ansible.builtin.apt:
         deb: /var/cache/nodereg.deb
+      # In check mode, a package that would be copied is not there to look at.
+      when: not (ansible_check_mode and copied.changed)
+
+    - name: Look for nodereg
+      ansible.builtin.stat:
+        path: /usr/bin/nodereg
+      register: binary
+
+    - name: Stop checking a host that has no nodereg to ask
+      ansible.builtin.meta: end_host
+      when: not binary.stat.exists
 
     - name: Write the configuration
       ansible.builtin.copy:
@@ -42,9 +56,10 @@
       ansible.builtin.command: nodereg status -o json
       register: status
       changed_when: false
+      check_mode: false
 
     - name: Join
-      when: (status.stdout | from_json).phase != "Joined"
+      when: not joined and not ansible_check_mode
       block:
         - name: Make a token
           ansible.builtin.command: kubeadm token create --ttl 15m
@@ -69,7 +84,15 @@
             path: /run/nodereg-token
             state: absent
 
+    - name: Report a join that check mode has left out
+      ansible.builtin.debug:
+        msg: This host would join the cluster.
+      when: not joined and ansible_check_mode
+      changed_when: true
+
     - name: Apply the configuration
-      ansible.builtin.command: nodereg apply -o json
+      ansible.builtin.command: nodereg apply -o json {{ '--dry-run' if ansible_check_mode else '' }}
+      when: joined or not ansible_check_mode
+      check_mode: false
       register: applied
       changed_when: applied.rc == 0 and (applied.stdout | from_json).changed

@@ -33,6 +33,8 @@ reasons! {
     NodeTaken,
     /// The disk was copied from another machine that had joined.
     Cloned,
+    /// The kubelet's `--node-ip` is no longer an address of this host.
+    AddressGone,
     /// The Node is not Ready, for the reason that the kubelet gives.
     NodeNotReady,
     /// The Node has no InternalIP.
@@ -102,6 +104,7 @@ impl Reason {
             self,
             Self::KubeletDown
                 | Self::RuntimeDown
+                | Self::AddressGone
                 | Self::NodeNotReady
                 | Self::NoInternalIP
                 | Self::ServingCertificate

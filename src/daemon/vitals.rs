@@ -1,13 +1,15 @@
-//! Nothing announces that the kubelet or its runtime has stopped, so the daemon feels for both.
+//! Nothing announces that the kubelet or its runtime has stopped, or that the node's address has
+//! gone, so the daemon feels for them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use crate::api::Reason;
 use crate::host::cri::{self, Failure};
+use crate::host::network;
 use crate::host::system::System;
 use crate::host::systemd::Process;
 use crate::model::endpoint::CriSocket;
@@ -24,12 +26,17 @@ pub struct Pulse {
     socket: CriSocket,
     was_healthy: bool,
     was_listening: bool,
+    node_ips: Vec<IpAddr>,
+    lacking: Vec<IpAddr>,
 }
 
 impl Pulse {
     pub fn of(observed: &Observed) -> Option<Self> {
         let vitals = observed.vitals.as_ref()?;
+        let node_ips = vitals.effective.local_node_ips();
         Some(Self {
+            lacking: network::lacking(&node_ips, &observed.host.addresses),
+            node_ips,
             process: observed.host.kubelet.process().cloned(),
             healthz: vitals.effective.healthz(),
             socket: observed.baseline.state.spec()?.cri_socket.clone(),
@@ -48,7 +55,10 @@ impl Pulse {
                 .is_some_and(|process| !system.is_alive(process));
             let health_differs =
                 self.healthz.is_some() && system.is_healthy(self.healthz).await != self.was_healthy;
+            let address_differs = !self.node_ips.is_empty()
+                && network::lacking(&self.node_ips, &network::addresses()) != self.lacking;
             if has_ended
+                || address_differs
                 || health_differs
                 || cri::is_listening(&self.socket).await != self.was_listening
             {

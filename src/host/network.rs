@@ -46,6 +46,12 @@ pub fn addresses() -> Vec<Address> {
     v4
 }
 
+/// Those of `wanted` that none of `addresses` is.
+pub fn lacking(wanted: &[IpAddr], addresses: &[Address]) -> Vec<IpAddr> {
+    let is_lacking = |ip: &IpAddr| addresses.iter().all(|address| address.net.addr() != *ip);
+    wanted.iter().copied().filter(is_lacking).collect()
+}
+
 /// The first address on the interface of the default route, which is what a kubelet takes.
 pub fn default_address(addresses: &[Address]) -> Option<IpAddr> {
     let routes = crate::disk::read("/proc/net/route")

@@ -1,18 +1,24 @@
 //! Facts that only the checks need. Gathering them changes nothing.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::command;
 use crate::disk;
 use crate::model::effective::{self, Effective};
 use crate::model::name::NodeName;
+use crate::model::paths;
 
 const PROGRAMS: [&str; 3] = ["losetup", "mount", "cp"];
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 
 pub const IPV4_FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 pub const IPV6_FORWARDING: &str = "/proc/sys/net/ipv6/conf/default/forwarding";
+pub const BRIDGE_FILTERING: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
+
+/// The network plugins that put pods on a bridge.
+const BRIDGING_PLUGINS: [&str; 2] = ["bridge", "flannel"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Probes {
@@ -25,6 +31,10 @@ pub struct Probes {
     pub missing_controllers: Vec<&'static str>,
     /// The forwarding switches that are not on.
     pub forwarding_off: Vec<&'static str>,
+    /// The network plugin uses a bridge, whose traffic passes iptables by.
+    pub has_unfiltered_bridge: bool,
+    /// Mount points in /etc/fstab that are empty now, and will hide files of the node.
+    pub late_mounts: Vec<PathBuf>,
     /// The text of the kubelet's resolver file.
     pub resolv_conf: Option<String>,
 }
@@ -38,6 +48,8 @@ impl Probes {
             None => disk::exists(format!("/sys/fs/cgroup/{name}")),
         };
         let swaps = read("/proc/swaps").unwrap_or_default();
+        let fstab = read("/etc/fstab").unwrap_or_default();
+        let is_off = |path: &str| read(path).is_none_or(|value| value.trim() != "1");
         Self {
             missing_programs: PROGRAMS
                 .into_iter()
@@ -50,7 +62,7 @@ impl Probes {
                 .filter_map(|line| line.split_whitespace().next())
                 .map(Into::into)
                 .collect(),
-            swap_at_boot: swap_in_fstab(&read("/etc/fstab").unwrap_or_default()),
+            swap_at_boot: swap_in_fstab(&fstab),
             cgroup_v1: unified.is_none(),
             missing_controllers: CONTROLLERS
                 .into_iter()
@@ -58,8 +70,15 @@ impl Probes {
                 .collect(),
             forwarding_off: [IPV4_FORWARDING, IPV6_FORWARDING]
                 .into_iter()
-                .filter(|path| read(path).is_none_or(|value| value.trim() != "1"))
+                .filter(|path| is_off(path))
                 .collect(),
+            has_unfiltered_bridge: is_off(BRIDGE_FILTERING)
+                && cni_configuration().is_some_and(|text| uses_a_bridge(&text)),
+            late_mounts: late_mounts(
+                &fstab,
+                &read("/proc/self/mounts").unwrap_or_default(),
+                &effective.root_dir(),
+            ),
             resolv_conf: read(&effective.text(effective::RESOLV_CONF)),
         }
     }
@@ -79,16 +98,62 @@ pub async fn resolves(name: &NodeName) -> bool {
     lookup.await.map_or(true, |answer| answer.is_ok())
 }
 
-fn swap_in_fstab(fstab: &str) -> Vec<String> {
-    let device = |line: &str| match line.split_whitespace().collect::<Vec<_>>().as_slice() {
-        [device, _, "swap", options, ..]
-            if !device.starts_with('#') && !options.contains("noauto") =>
-        {
-            Some((*device).to_owned())
-        }
-        _ => None,
+/// The runtime takes the first file by name.
+fn cni_configuration() -> Option<String> {
+    let is_configuration = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|it| it == "conf" || it == "conflist" || it == "json")
     };
-    fstab.lines().filter_map(device).collect()
+    let files = disk::files_under(Path::new("/etc/cni/net.d")).ok()?;
+    disk::read(files.into_iter().find(is_configuration)?).ok()?
+}
+
+fn uses_a_bridge(cni_configuration: &str) -> bool {
+    let network: serde_json::Value = serde_json::from_str(cni_configuration).unwrap_or_default();
+    let mut plugins = network["plugins"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&network]);
+    plugins.any(|plugin| BRIDGING_PLUGINS.iter().any(|name| plugin["type"] == *name))
+}
+
+/// The device, mount point and type of each line of /etc/fstab or /proc/mounts that a boot acts on.
+fn mount_table(text: &str) -> impl Iterator<Item = [&str; 3]> {
+    text.lines().filter_map(
+        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [device, point, kind, options, ..]
+                if !device.starts_with('#') && !options.split(',').any(|it| it == "noauto") =>
+            {
+                Some([device, point, kind])
+            }
+            _ => None,
+        },
+    )
+}
+
+fn swap_in_fstab(fstab: &str) -> Vec<String> {
+    mount_table(fstab)
+        .filter(|[_, _, kind]| *kind == "swap")
+        .map(|[device, ..]| device.to_owned())
+        .collect()
+}
+
+fn late_mounts(fstab: &str, mounted: &str, kubelet_root: &Path) -> Vec<PathBuf> {
+    let own = [paths::STATE_FILE, paths::KUBECONFIG, paths::KUBELET_DIR].map(Path::new);
+    let is_mounted = |point: &Path| {
+        let real = point.canonicalize().unwrap_or_else(|_| point.to_owned());
+        mount_table(mounted).any(|[_, other, _]| real == Path::new(other))
+    };
+    mount_table(fstab)
+        .map(|[_, point, _]| PathBuf::from(point))
+        .filter(|point| {
+            own.iter()
+                .chain([&kubelet_root])
+                .any(|path| path.starts_with(point))
+        })
+        .filter(|point| !is_mounted(point))
+        .collect()
 }
 
 #[cfg(test)]
@@ -100,5 +165,28 @@ mod tests {
         let fstab =
             "/dev/a / ext4 defaults\n#/b none swap sw\n/c none swap sw 0 0\n/d none swap noauto";
         assert_eq!(swap_in_fstab(fstab), ["/c"]);
+    }
+
+    #[test]
+    fn only_a_missing_mount_over_the_nodes_files_is_late() {
+        let fstab = "/dev/a / ext4 defaults\n/dev/b /var/lib/ xfs nofail\n/dev/c /var/log xfs defaults\n\
+            /dev/d /etc/kubernetes xfs ro,noauto\n/dev/e /pods ext4 noauto_da_alloc";
+        let late = |mounted: &str| late_mounts(fstab, mounted, Path::new("/pods/kubelet"));
+        assert_eq!(
+            late("/dev/a / ext4 rw"),
+            ["/var/lib", "/pods"].map(PathBuf::from)
+        );
+        assert!(late("/dev/a / ext4 rw\n/dev/b /var/lib xfs rw\n/dev/e /pods ext4 rw").is_empty());
+    }
+
+    #[test]
+    fn a_bridge_is_found_in_a_list_of_plugins_or_alone() {
+        let texts = [
+            r#"{"plugins": [{"type": "flannel"}, {"type": "portmap"}]}"#,
+            r#"{"type": "bridge"}"#,
+            r#"{"name": "bridge", "plugins": [{"type": "calico"}]}"#,
+            "{",
+        ];
+        assert_eq!(texts.map(uses_a_bridge), [true, true, false, false]);
     }
 }

@@ -146,6 +146,13 @@ impl Effective {
         self.flag("root-dir").unwrap_or(paths::KUBELET_DIR).into()
     }
 
+    /// The node's addresses that this host must have. A cloud provider may know of others.
+    pub fn local_node_ips(&self) -> Vec<IpAddr> {
+        let mut ips = self.node_ips();
+        ips.retain(|ip| !ip.is_unspecified() && !self.uses_external_cloud());
+        ips
+    }
+
     pub fn uses_external_cloud(&self) -> bool {
         self.flag("cloud-provider") == Some("external")
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::Level::{Error, Fatal, Warning};
 use super::{Check, Facts, Finding};
 use crate::host::kubelet::{Kubelet, Wiring};
+use crate::host::network;
 use crate::model::effective::RESOLV_CONF;
 
 use crate::model::{flag, join, label, paths, taint};
@@ -149,19 +150,7 @@ fn has_only_loopback_servers(resolv_conf: &str) -> bool {
 }
 
 fn node_ip(facts: &Facts) -> Vec<Finding> {
-    let is_local = |ip: &IpAddr| {
-        ip.is_unspecified()
-            || facts
-                .host
-                .addresses
-                .iter()
-                .any(|address| address.net.addr() == *ip)
-    };
-    let foreign = facts
-        .effective
-        .node_ips()
-        .into_iter()
-        .filter(|ip| !is_local(ip) && !facts.effective.uses_external_cloud());
+    let foreign = network::lacking(&facts.effective.local_node_ips(), &facts.host.addresses);
     let finding = |ip: IpAddr| {
         Finding::new(
             Warning,
@@ -170,5 +159,5 @@ fn node_ip(facts: &Facts) -> Vec<Finding> {
             "correct --node-ip",
         )
     };
-    foreign.map(finding).collect()
+    foreign.into_iter().map(finding).collect()
 }

@@ -1,15 +1,26 @@
 //! Checks of the operating system and the container runtime.
 
+use std::path::PathBuf;
+
 use super::Level::{Error, Warning};
 use super::{Check, Facts, Finding, path_check};
 use crate::host::cri::{Failure, Runtime};
-use crate::host::probes::{IPV4_FORWARDING, IPV6_FORWARDING};
+use crate::host::probes::{BRIDGE_FILTERING, IPV4_FORWARDING, IPV6_FORWARDING};
 use crate::model::effective::{CGROUP_DRIVER, FAIL_CGROUP_V1, FAIL_SWAP_ON};
 use crate::model::endpoint::CriSocket;
 use crate::model::gates::CGROUP_DRIVER_FROM_CRI;
 use crate::model::join;
 
-pub const CHECKS: &[Check] = &[runtime, cgroup_driver, cgroups, swap, programs, forwarding];
+pub const CHECKS: &[Check] = &[
+    runtime,
+    cgroup_driver,
+    cgroups,
+    swap,
+    programs,
+    forwarding,
+    bridge_filtering,
+    mounts,
+];
 
 /// From this minor, `failCgroupV1` defaults to true and kubeadm warns of a runtime without `RuntimeConfig`.
 const STRICT_ABOUT_CGROUPS_FROM: u64 = 35;
@@ -200,4 +211,34 @@ fn forwarding(facts: &Facts) -> Vec<Finding> {
             .contains(&path)
             .then_some(finding),
     )
+}
+
+/// kubeadm has not looked since 1.30, because most network plugins use no bridge.
+fn bridge_filtering(facts: &Facts) -> Vec<Finding> {
+    if !facts.probes.has_unfiltered_bridge {
+        return Vec::new();
+    }
+    vec![Finding::new(
+        Warning,
+        path_check("FileContent", BRIDGE_FILTERING),
+        format!(
+            "the network plugin uses a bridge and {BRIDGE_FILTERING} is not 1, so a pod cannot reach a Service on its own node"
+        ),
+        "run modprobe br_netfilter, name it in /etc/modules-load.d, and set net.bridge.bridge-nf-call-iptables=1",
+    )]
+}
+
+fn mounts(facts: &Facts) -> Vec<Finding> {
+    let late = |point: &PathBuf| {
+        Finding::new(
+            Warning,
+            "Mount",
+            format!(
+                "{} is in /etc/fstab but not mounted, and will hide what is written there now",
+                point.display()
+            ),
+            "mount it first, or remove its line",
+        )
+    };
+    facts.probes.late_mounts.iter().map(late).collect()
 }

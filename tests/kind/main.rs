@@ -27,3 +27,4 @@ mod soak;
 mod support;
 mod unattended;
 mod versions;
+mod vm;

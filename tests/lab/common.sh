@@ -7,6 +7,8 @@ lab=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 
 default_version=1.34.3
 PATH=$cache/kind/bin:$PATH
+# shellcheck disable=SC2034 # the scripts under vm/ read them
+guests=$cache/guests hypervisor_image=nodereg-hypervisor
 
 uses_stock_images() { [[ -n ${NODEREG_NODE_IMAGE:-} ]]; }
 
@@ -22,6 +24,20 @@ recipe_digest() {
 }
 
 is_up_to_date() { [[ -n $(docker images --quiet --filter "label=recipe=$(recipe_digest)" "$1") ]]; }
+
+apt_sources=/etc/apt/sources.list.d/debian.sources
+
+debian() { # SUITE MMDEBSTRAP_OPTION...: prints a tar file of Debian
+  install_tools mmdebstrap
+  if [[ -f $apt_sources ]]; then # this machine's own mirror
+    awk -v RS= 'NR == 1' "$apt_sources" | sed "s/^Suites:.*/Suites: $1/" |
+      as_root mmdebstrap --quiet --format=tar "${@:2}" "$1" - -
+  elif [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]]; then
+    as_root mmdebstrap --quiet --format=tar "${@:2}" "$1" - </dev/null
+  else
+    die "Debian's signing keys are missing: install debian-archive-keyring"
+  fi
+}
 
 lacks_cap_sys_resource() {
   local bounding

@@ -11,6 +11,7 @@ use crate::api::Level::{Error, Warning};
 use crate::api::report::Report;
 use crate::api::{Problem, REPORT, Reason};
 use crate::cluster::nodes;
+use crate::host::network;
 use crate::model::paths;
 use crate::model::spec::{KubeletFile, NodeSpec};
 use crate::pass::observe::{Observed, Vitals};
@@ -216,6 +217,14 @@ fn of_host(observed: &Observed, spec: &NodeSpec, vitals: &Vitals) -> Vec<Problem
             Reason::RuntimeDown,
             finding.message,
             finding.fix,
+        ));
+    }
+    for ip in network::lacking(&vitals.effective.local_node_ips(), &observed.host.addresses) {
+        problems.push(Problem::new(
+            Error,
+            Reason::AddressGone,
+            format!("the node's address {ip} is no longer on this host"),
+            "bring it back; or, to move the node, check nodeIP or node-ip and run `nodereg apply`",
         ));
     }
     let state = match &vitals.serving_certificate {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::future::maybe_done;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::pods::{self, Pod};
@@ -100,7 +99,7 @@ impl<'a, S: System> Proof<'a, S> {
         meanwhile: impl Future<Output = T>,
     ) -> Result<(Proved, T), Failure> {
         let system = self.context.system;
-        let mut since = system.now();
+        let mut since = Instant::now();
         let started = system.control(Action::Restart).await;
         let mut unit = self.settled_unit().await?;
         if let Err(error) = started
@@ -133,7 +132,7 @@ impl<'a, S: System> Proof<'a, S> {
                     result,
                 ));
             }
-            since = system.now();
+            since = Instant::now();
             unit = self.successor_of(&unit).await?;
         }
     }
@@ -199,7 +198,7 @@ impl<'a, S: System> Proof<'a, S> {
     }
 
     /// Returns what could not be proved.
-    async fn evidence(&self, subject: Subject, since: Timestamp) -> Result<Vec<String>, Failure> {
+    async fn evidence(&self, subject: Subject, since: Instant) -> Result<Vec<String>, Failure> {
         let Change { old, new, next, .. } = self.change;
         let settings = if subject == Subject::Change { new } else { old };
         // A first join has its Node as the proof, and no pods to protect.
@@ -271,14 +270,13 @@ impl<'a, S: System> Proof<'a, S> {
         &self,
         api: &Api,
         subject: Subject,
-        since: Timestamp,
+        since: Instant,
     ) -> Result<Option<String>> {
         let name = &self.change.next.spec.name;
         let start = Instant::now();
-        while retry_if_busy(async || nodes::last_heartbeat(api, name).await)
-            .await?
-            .is_none_or(|time| time < since)
-        {
+        // The clock may have been stepped since the restart, so that time is read from it afresh.
+        let restart = || self.context.system.now().checked_sub(since.elapsed()).ok();
+        while retry_if_busy(async || nodes::last_heartbeat(api, name).await).await? < restart() {
             if start.elapsed() > LEASE_PATIENCE {
                 return Ok(Some("the kubelet has not renewed its Lease, so it does not reach the cluster; check its proxy and kubelet.conf".to_owned()));
             }

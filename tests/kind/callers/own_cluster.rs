@@ -16,9 +16,7 @@ pub fn assert_kind_joins_with_nodereg(nodes: &[&str]) {
             .iter()
             .map(|node| node.trim_end_matches(char::is_numeric)),
     );
-    let container = |node: &str| Container {
-        name: format!("{name}-{node}"),
-    };
+    let container = |node: &str| Container::named(format!("{name}-{node}"));
 
     lab::run("create-opted-in-cluster", &args);
 

@@ -1,9 +1,7 @@
 //! SIGKILL at each write, at each logged step and at random. No file may be torn, and the next run must finish.
 
 use super::{assert_converged, tainted_host};
-use crate::support::{
-    CURRENT, Cluster, ENV_FILE, FATAL, FATAL_SETTING, Host, KUBELET_CONFIG, STATE, eventually,
-};
+use crate::support::{Cluster, FATAL, FATAL_SETTING, Host, KUBELET_CONFIG, STATE, eventually};
 
 const RANDOM_KILLS: usize = 50;
 
@@ -31,28 +29,7 @@ fn kill_after(host: &Host, seconds: f64, command: &str) -> bool {
 
 #[track_caller]
 fn assert_whole_files(host: &Host) {
-    let endings = [
-        (STATE, "\n}"),
-        (ENV_FILE, "\""),
-        (KUBELET_CONFIG, "volumeStatsAggPeriod: 0s"),
-        ("/var/lib/kubelet/instance-config.yaml", ".sock\""),
-        (CURRENT, "END PRIVATE KEY-----"),
-        ("/etc/kubernetes/pki/ca.crt", "END CERTIFICATE-----"),
-        (
-            "/etc/kubernetes/kubelet.conf",
-            &format!("client-key: {CURRENT}"),
-        ),
-        (
-            "/etc/nodereg/conf.d/zz-join.yaml",
-            "kind: JoinConfiguration",
-        ),
-    ];
-    for (path, ending) in endings {
-        let text = host.sh(&format!(
-            "if [[ -e {path} ]]; then cat {path}; else echo absent; fi"
-        ));
-        assert!(text == "absent" || text.ends_with(ending), "{path} is torn");
-    }
+    assert_eq!(host.torn_files(""), [""; 0]);
 }
 
 #[track_caller]

@@ -125,13 +125,42 @@ impl Cluster {
         static CLUSTERS: Mutex<BTreeMap<&str, Arc<OnceLock<Cluster>>>> =
             Mutex::new(BTreeMap::new());
         let slot = Arc::clone(CLUSTERS.lock().unwrap().entry(version).or_default());
-        let start = || match env::var("NODEREG_KEEP") {
+        slot.get_or_init(|| Self::start_shared(version, version))
+            .clone()
+    }
+
+    /// The cluster that virtual machines share. Its kubelet configuration is a stock kubeadm's,
+    /// without what kind adds for nodes that are containers.
+    pub fn for_guests() -> Self {
+        static CLUSTER: OnceLock<Cluster> = OnceLock::new();
+        let start = || {
+            let cluster = Self::start_shared("guests", "1.34.3");
+            let mut map = cluster.get("-n kube-system configmap kubelet-config");
+            let text = map["data"]["kubelet"].as_str().unwrap();
+            let mut config: serde_json::Map<String, Value> = serde_yaml::from_str(text).unwrap();
+            for field in [
+                "cgroupRoot",
+                "evictionHard",
+                "failSwapOn",
+                "imageGCHighThresholdPercent",
+            ] {
+                config.remove(field);
+            }
+            map["data"]["kubelet"] = serde_yaml::to_string(&config).unwrap().into();
+            cluster.apply(&map);
+            cluster
+        };
+        CLUSTER.get_or_init(start).clone()
+    }
+
+    /// `suffix` tells it from the other clusters that `NODEREG_KEEP` keeps.
+    fn start_shared(suffix: &str, version: &'static str) -> Self {
+        match env::var("NODEREG_KEEP") {
             Ok(name) if !name.is_empty() => {
-                Self::start(&format!("{name}-{version}").replace('.', "-"), version)
+                Self::start(&format!("{name}-{suffix}").replace('.', "-"), version)
             }
             _ => Self::start(&lab::unique_name("cluster"), version),
-        };
-        slot.get_or_init(start).clone()
+        }
     }
 
     /// A cluster for one test, which may change anything in it. It lasts as long as the result.
@@ -156,9 +185,7 @@ impl Cluster {
 
     fn start(name: &str, version: &'static str) -> Self {
         lab::run("create-cluster", &[name, version]);
-        let control_plane = Container {
-            name: format!("{name}-control-plane"),
-        };
+        let control_plane = Container::named(format!("{name}-control-plane"));
         Self {
             token: Token::create(&control_plane, ""),
             control_plane,

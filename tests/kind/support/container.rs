@@ -11,9 +11,25 @@ use super::{eventually, lab};
 pub struct Container {
     /// Also its host name, and so the default name of its Node.
     pub name: String,
+    /// Commands go on to the virtual machine that the container holds.
+    is_guest: bool,
 }
 
 impl Container {
+    pub fn named(name: String) -> Self {
+        Self {
+            name,
+            is_guest: false,
+        }
+    }
+
+    pub(super) fn guest(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            is_guest: true,
+        }
+    }
+
     /// Runs a bash script that must succeed, and returns its stdout without the final newline.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
@@ -79,16 +95,11 @@ impl Container {
 
     pub(super) fn spawn_with_input(&self, script: &str, input: &[u8]) -> Running {
         let mut command = Command::new("docker");
-        command.args([
-            "exec",
-            "--interactive",
-            &self.name,
-            "bash",
-            "-euo",
-            "pipefail",
-            "-c",
-            script,
-        ]);
+        command.args(["exec", "--interactive", &self.name]);
+        if self.is_guest {
+            command.arg("in-guest");
+        }
+        command.args(["bash", "-euo", "pipefail", "-c", script]);
         Running::start(&mut command, format!("[{}] {script}", self.name), input)
     }
 }

@@ -29,8 +29,12 @@ impl Host {
     pub(super) fn boot(cluster: &Cluster, role: &str, version: &str) -> Self {
         let name = lab::unique_name(role);
         lab::run("add-host", &[&name, version]);
+        Self::on(Container::named(name), cluster)
+    }
+
+    pub(super) fn on(container: Container, cluster: &Cluster) -> Self {
         Self {
-            container: Container { name },
+            container,
             cluster: cluster.clone(),
         }
     }
@@ -69,7 +73,7 @@ impl Host {
     pub fn run_pod(&self) {
         // The runtime's sandbox image is the one image that every host has.
         let image =
-            self.sh(r#"sed -n 's/^ *sandbox_image = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
+            self.sh(r#"sed -n 's/^ *sandbox[_a-z]* = "\(.*\)"/\1/p' /etc/containerd/config.toml"#);
         self.cluster.apply(&json!({
             "apiVersion": "v1",
             "kind": "Pod",

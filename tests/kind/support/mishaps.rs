@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Host, eventually, lab};
+use super::{ENV_FILE, Host, KUBELET_CONFIG, STATE, eventually, lab};
 
 pub const CURRENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
@@ -29,6 +29,47 @@ impl Host {
         ));
         let key = self.sh(&format!("openssl ec -in {CURRENT}"));
         self.write(CURRENT, format!("{certificate}\n{key}\n"));
+    }
+
+    /// The files of nodereg's that exist under `root` and lack their last line.
+    #[track_caller]
+    pub fn torn_files(&self, root: &str) -> Vec<&'static str> {
+        let endings = [
+            (STATE, "\n}"),
+            (ENV_FILE, "\""),
+            (KUBELET_CONFIG, "volumeStatsAggPeriod: 0s"),
+            ("/var/lib/kubelet/instance-config.yaml", ".sock\""),
+            (CURRENT, "END PRIVATE KEY-----"),
+            ("/var/lib/kubelet/pki/kubelet.crt", "END CERTIFICATE-----"),
+            ("/var/lib/kubelet/pki/kubelet.key", "PRIVATE KEY-----"),
+            ("/etc/kubernetes/pki/ca.crt", "END CERTIFICATE-----"),
+            (
+                "/etc/kubernetes/kubelet.conf",
+                &format!("client-key: {CURRENT}"),
+            ),
+            (
+                "/etc/nodereg/conf.d/zz-join.yaml",
+                "kind: JoinConfiguration",
+            ),
+        ];
+        let paths: Vec<&str> = endings.iter().map(|(path, _)| *path).collect();
+        let texts = self.sh(&format!(
+            r"cd {root}/; for path in {}; do
+                if [[ -L .$path ]]; then path=$(readlink .$path); fi
+                if [[ -e .$path ]]; then cat .$path; else echo absent; fi; printf '\0'
+            done",
+            paths.join(" ")
+        ));
+        let texts = texts.split('\0').map(str::trim_end);
+        let is_torn = |((_, ending), text): &(&(&str, &str), &str)| {
+            *text != "absent" && !text.ends_with(ending)
+        };
+        endings
+            .iter()
+            .zip(texts)
+            .filter(is_torn)
+            .map(|((path, _), _)| *path)
+            .collect()
     }
 
     /// Forgets the join, without the help of the program under test.

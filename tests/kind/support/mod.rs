@@ -3,6 +3,7 @@
 mod cluster;
 mod container;
 mod daemon;
+mod guest;
 mod host;
 pub mod lab;
 mod mishaps;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Token};
 pub use container::Container;
 pub use daemon::{METRICS, package};
+pub use guest::Guest;
 pub use host::{Host, lasting_taints};
 pub use lab::undisturbed;
 pub use mishaps::CURRENT;
@@ -36,15 +38,21 @@ pub const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedu
 /// How soon a fault must be named.
 pub const PROMPTLY: Duration = Duration::from_secs(5);
 
-/// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine.
-const PATIENCE: Duration = Duration::from_secs(180);
+/// How long any wait lasts. Only a failing test pays it, so it allows for a very busy machine, and
+/// for emulation where there are guests.
+fn patience() -> Duration {
+    Duration::from_mins(if guest::has_begun() { 10 } else { 3 })
+}
 
 /// Waits until `condition` holds. `what` completes "timed out waiting until ...".
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        assert!(
+            start.elapsed() < patience(),
+            "timed out waiting until {what}"
+        );
         sleep(Duration::from_millis(200));
     }
 }

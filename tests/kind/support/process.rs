@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::PATIENCE;
+use super::patience;
 
 /// What a command did. Its assertions chain, and show all of it when they fail.
 #[derive(Default)]
@@ -180,7 +180,7 @@ impl Running {
     fn read_line(&mut self) -> bool {
         match self
             .lines
-            .recv_timeout(PATIENCE.saturating_sub(self.started.elapsed()))
+            .recv_timeout(patience().saturating_sub(self.started.elapsed()))
         {
             Ok((time, line)) => {
                 self.output.elapsed = time - self.started;
@@ -192,7 +192,7 @@ impl Running {
             }
             Err(RecvTimeoutError::Disconnected) => false,
             Err(RecvTimeoutError::Timeout) => {
-                panic!("still running after {PATIENCE:?}\n{}", self.output)
+                panic!("still running after {:?}\n{}", patience(), self.output)
             }
         }
     }

@@ -1,0 +1,95 @@
+# For `promtool test rules`. Each alert is quiet at one minute and fires at another.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series: [{series: 'up{job="nodereg", instance="a"}', values: 1x9 0x30}]
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 21m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegDown", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_last_pass_timestamp_seconds{instance="a"}', values: 0x40}]
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 21m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegStalled", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_joined{instance="a"}', values: 0x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegNotJoined", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_api_reachable{instance="a"}', values: 1x9 0x30}]
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 21m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegAPIUnreachable", severity="critical"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_kubelet_healthy{instance="a"}', values: 1 0 0 1x6 0x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegKubeletDown", severity="critical"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_node_registered{instance="a"}', values: 1x9 0x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegNodeDeleted", severity="critical"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_certificate_expiry_timestamp_seconds{instance="a"}', values: 600x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 17m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegCertificateNotRenewed", severity="critical"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_problems{instance="a", reason="CertificateExpiring"}', values: 1x30}]
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 6m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegCertificateNotRenewed", severity="critical"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_version_skew_supported{instance="a"}', values: 0x40}]
+    promql_expr_test:
+      - {eval_time: 29m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 31m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegVersionSkew", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_last_rollback_timestamp_seconds{instance="a"}', values: 0x70}]
+    promql_expr_test:
+      - {eval_time: 61m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 59m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegRolledBack", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_drifted_files{instance="a"}', values: 0x4 1x30}]
+    promql_expr_test:
+      - {eval_time: 19m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 21m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegDrift", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_problems{instance="a", reason="ChangeRefused"}', values: 1x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegCannotApply", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_restart_pending{instance="a"}', values: 1x1450}]
+    promql_expr_test:
+      - {eval_time: 1439m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 1441m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegRestartPending", severity="info"}', value: 1}]

@@ -1,0 +1,30 @@
+//! The basic join, which `make vm ONLY=join` runs.
+
+use crate::support::Guest;
+
+#[test]
+#[ignore = "needs Docker"]
+fn takes_the_cgroup_driver_from_the_runtime() {
+    let guest = Guest::with_package();
+    assert_eq!(
+        guest.sh("stat --file-system --format %T /sys/fs/cgroup"),
+        "cgroup2fs"
+    );
+    // containerd uses systemd. Without RuntimeConfig, the CgroupDriver check would refuse this.
+    guest.set("kubelet: {cgroupDriver: cgroupfs}");
+
+    let join = guest.join("--wait-ready").succeeds();
+
+    join.never_mentions("CgroupDriver")
+        .never_mentions("SystemVerification");
+    guest.run_pod();
+    assert!(guest.cgroup_of_the_pod().starts_with("0::/kubepods.slice/"));
+    let info = guest.node()["status"]["nodeInfo"].take();
+    let text = |field: &str| info[field].as_str().unwrap();
+    assert!(
+        text("containerRuntimeVersion").starts_with("containerd://2."),
+        "{info}"
+    );
+    assert!(text("osImage").starts_with("Debian GNU/Linux 13"), "{info}");
+    guest.wait_well();
+}
