@@ -10,6 +10,7 @@ pub mod settings;
 mod system;
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Node;
@@ -48,6 +49,8 @@ pub struct Facts {
     pub target_version: Option<Version>,
     pub name_resolves: bool,
     pub endpoint: Option<Endpoint>,
+    /// The address that discovery was given. cluster-info may lead on to a name.
+    pub discovery_ip: Option<IpAddr>,
     pub proxy: ProxySettings,
     pub server: Option<Server>,
     /// The Node of this name, if the cluster has one.

@@ -7,7 +7,7 @@ use super::{Check, Facts, Finding, path_check};
 use crate::host::cri::{Failure, Runtime};
 use crate::host::probes::{BRIDGE_FILTERING, IPV4_FORWARDING, IPV6_FORWARDING};
 use crate::model::effective::{CGROUP_DRIVER, FAIL_CGROUP_V1, FAIL_SWAP_ON};
-use crate::model::endpoint::CriSocket;
+use crate::model::endpoint::{CriSocket, Endpoint};
 use crate::model::gates::CGROUP_DRIVER_FROM_CRI;
 use crate::model::join;
 
@@ -190,12 +190,11 @@ fn programs(facts: &Facts) -> Vec<Finding> {
 
 /// kubeadm looks only when the endpoint is a literal address. With a name, the family is a guess.
 fn forwarding(facts: &Facts) -> Vec<Finding> {
-    let (level, path, sysctl) = match facts.endpoint.as_ref().map(|endpoint| endpoint.ip()) {
-        Some(Some(ip)) if ip.is_ipv6() => {
-            (Error, IPV6_FORWARDING, "net.ipv6.conf.default.forwarding")
-        }
-        Some(Some(_)) => (Error, IPV4_FORWARDING, "net.ipv4.ip_forward"),
-        _ => (Warning, IPV4_FORWARDING, "net.ipv4.ip_forward"),
+    let server_ip = facts.endpoint.as_ref().and_then(Endpoint::ip);
+    let (level, path, sysctl) = match facts.discovery_ip.or(server_ip) {
+        Some(ip) if ip.is_ipv6() => (Error, IPV6_FORWARDING, "net.ipv6.conf.default.forwarding"),
+        Some(_) => (Error, IPV4_FORWARDING, "net.ipv4.ip_forward"),
+        None => (Warning, IPV4_FORWARDING, "net.ipv4.ip_forward"),
     };
     let fix = format!("set {sysctl}=1 in /etc/sysctl.d, and run sysctl --system");
     let finding = Finding::new(

@@ -28,6 +28,7 @@ fn healthy() -> Facts {
         }),
         target_version: None,
         name_resolves: true,
+        discovery_ip: None,
         endpoint: "192.0.2.1:6443".parse().ok(),
         proxy: ProxySettings::default(),
         server: Some(Server {
@@ -269,4 +270,18 @@ fn ignoring_turns_errors_into_warnings_but_never_a_taken_name() {
     );
     ignore(&mut findings, &["all".into()]);
     assert!(require_passed(&findings).is_err());
+}
+
+#[test]
+fn forwarding_is_an_error_where_kubeadm_sees_an_address() {
+    let without = |discovery_ip: &str| {
+        found(|facts| {
+            facts.probes.forwarding_off = vec![crate::host::probes::IPV4_FORWARDING];
+            facts.endpoint = "api.example.com:6443".parse().ok();
+            facts.discovery_ip = discovery_ip.parse().ok();
+        })
+    };
+    let name = "FileContent--proc-sys-net-ipv4-ip_forward";
+    assert_eq!(without("192.0.2.1"), format!("Error {name}"));
+    assert_eq!(without(""), format!("Warning {name}"));
 }

@@ -221,6 +221,12 @@ impl Checks {
             endpoint: reached
                 .map(|it| Endpoint::of_url(&it.access.server))
                 .or(config.join.discovery.endpoint.clone()),
+            discovery_ip: config
+                .join
+                .discovery
+                .endpoint
+                .as_ref()
+                .and_then(Endpoint::ip),
             proxy: ProxySettings::of_this_process(),
             server: reached.map(|it| it.server.clone()),
             target_version: reached.and_then(|it| it.settings.version()),

@@ -56,8 +56,8 @@ fn nothing_is_written_under_a_var_that_is_mounted_late() {
          ExecStart=sh -c 'until [ -e /run/attached ]; do sleep 1; done'\n",
     );
     // With nofail the boot goes on, and so do the units that are masked here only to let it.
-    guest.sh("mkfs.ext4 -q -d /var /dev/nvme0n2
-        echo '/dev/nvme0n2 /var ext4 nofail,x-systemd.requires=attach.service 0 0' >>/etc/fstab
+    guest.sh("mkfs.ext4 -q -d /var /dev/vda
+        echo '/dev/vda /var ext4 nofail,x-systemd.requires=attach.service 0 0' >>/etc/fstab
         systemctl mask systemd-journal-flush systemd-update-utmp systemd-journal-catalog-update
         sed /^RequiresMountsFor/d /usr/lib/systemd/system/basic.target >/etc/systemd/system/basic.target");
     let attach_late = || {

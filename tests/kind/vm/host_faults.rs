@@ -85,7 +85,7 @@ fn a_new_address_from_dhcp_is_named_and_followed() {
     let uid = guest.node()["metadata"]["uid"].take();
 
     let second = guest.hypervisor.sh("lease 1");
-    guest.sh("networkctl renew eth0");
+    guest.sh("networkctl reconfigure eth0");
 
     let query = r#"jsonpath={.status.conditions[?(@.type=="RegistrationProblem")].message}"#;
     eventually("the Node says that its address has gone", || {

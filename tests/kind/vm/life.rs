@@ -63,11 +63,11 @@ fn a_node_is_changed_rolled_back_rebooted_and_reset() {
 #[ignore = "needs Docker"]
 fn node_info_and_capacity_are_the_kubelets_with_huge_pages_and_swap() {
     let guest = Guest::with_package();
-    guest.sh("echo 16 >/proc/sys/vm/nr_hugepages; mkswap /dev/nvme0n2; swapon /dev/nvme0n2");
+    guest.sh("echo 16 >/proc/sys/vm/nr_hugepages; mkswap /dev/vda; swapon /dev/vda");
     guest
         .join("")
         .exits(3)
-        .says("swap is on (/dev/nvme0n2)")
+        .says("swap is on (/dev/vda)")
         .says("failSwapOn");
 
     // With registerNode off, the first version of the Node is nodereg's alone.

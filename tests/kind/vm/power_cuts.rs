@@ -98,7 +98,6 @@ fn during_a_join() {
     let guest = guest();
     let join = format!("nodereg join {}", guest.cluster.token);
     let forget = || {
-        guest.sh("systemctl disable kubelet");
         guest.wipe();
         guest.sh("mkdir /etc/kubernetes/pki /var/lib/kubelet/pki");
     };
