@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 MAKEFLAGS += --no-print-directory
-.PHONY: build demo test checks lint unit images shipped kind packages lint-packages soak vm guests harness arm64 fuzz bench
+.PHONY: build demo test checks lint unit images shipped kind packages image lint-packages soak vm guests harness arm64 fuzz bench
 
 # Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
@@ -34,6 +34,9 @@ demo:
 
 packages:
 	packaging/build
+
+image: packages
+	packaging/image $(BINARY)
 
 lint-packages:
 	packaging/lint

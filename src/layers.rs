@@ -7,7 +7,7 @@ use crate::disk;
 
 const ROWS: [&[&str]; 8] = [
     &["cli"],
-    &["commands", "daemon"],
+    &["commands", "controller", "daemon"],
     &["pass"],
     &["bootstrap", "explain"],
     &["render", "preflight"],

@@ -19,6 +19,7 @@ mod layers;
 mod cli;
 
 mod commands;
+mod controller;
 mod daemon;
 
 mod pass;

@@ -37,9 +37,9 @@ fi
 
 %preun
 if [ "$1" -eq 0 ] && command -v systemctl >/dev/null; then
-  systemctl --no-reload disable nodereg.service || :
+  systemctl --no-reload disable nodereg.service nodereg-controller.service || :
   if [ -d /run/systemd/system ]; then
-    systemctl stop nodereg.service || :
+    systemctl stop nodereg.service nodereg-controller.service || :
     # A half-made change is undone now, because no guard will be there to do it.
     nodereg guard || :
   fi
@@ -49,7 +49,7 @@ fi
 if [ -d /run/systemd/system ]; then
   systemctl daemon-reload || :
   if [ "$1" -ge 1 ]; then
-    systemctl try-restart nodereg.service || :
+    systemctl try-restart nodereg.service nodereg-controller.service || :
   fi
 fi
 
@@ -58,6 +58,7 @@ fi
 %dir /etc/nodereg
 %dir /etc/nodereg/conf.d
 /usr/lib/systemd/system/nodereg.service
+/usr/lib/systemd/system/nodereg-controller.service
 /usr/lib/systemd/system/kubelet.service.d
 /usr/share/bash-completion
 /usr/share/fish

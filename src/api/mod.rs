@@ -1,7 +1,11 @@
-//! What crosses the cluster: the custom resource, the node's report, reasons and annotation keys.
+//! What crosses the cluster: the custom resources, the node's report, reasons and annotation keys.
 
 mod finding;
+pub mod member;
 pub mod node_config;
+pub mod node_pool;
+#[cfg(test)]
+mod packaged;
 mod reason;
 pub mod report;
 

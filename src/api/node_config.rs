@@ -45,26 +45,3 @@ pub struct StoredNodeConfig {
     #[serde(default)]
     pub spec: serde_json::Value,
 }
-
-#[cfg(test)]
-mod tests {
-    use kube::CustomResourceExt;
-    use serde_json::json;
-
-    use super::*;
-    use crate::yaml;
-
-    #[test]
-    fn the_packaged_definition_follows_from_the_type() {
-        let mut definition = json!(NodeConfig::crd());
-        let schema = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        // kube-derive insists on a spec, and objects without one are valid.
-        schema.as_object_mut().unwrap().remove("required");
-        let packaged = yaml::to_json(include_str!("../../packaging/cluster.yaml")).unwrap();
-        assert!(
-            packaged == definition,
-            "packaging/cluster.yaml needs:\n{}",
-            yaml::to_string(&definition)
-        );
-    }
-}

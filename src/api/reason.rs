@@ -79,6 +79,8 @@ reasons! {
     TaintRefused,
     /// A jump between latency profiles was refused.
     ActionProhibited,
+    /// The node does not take what its pool asks, such as a field that no pool may set.
+    PoolRefused,
     /// The `NodeConfig` cannot be read, so the latency profile stays.
     NodeConfigUnreadable,
     /// The daemon cannot listen on `metricsAddress`.

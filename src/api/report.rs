@@ -30,6 +30,21 @@ pub struct Report {
     pub certificate_expiry: Option<Timestamp>,
     #[serde(default)]
     pub problems: Vec<ReportedProblem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolReport>,
+}
+
+/// A member's part in its pool's rollout. It may halt that, but grants the node nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolReport {
+    /// Whether the daemon may restart the kubelet.
+    pub automatic: bool,
+    /// Revisions of the pool's settings: those in place, and those that the node has been asked to take.
+    pub applied: String,
+    pub offered: Option<String>,
+    /// Why it has not taken them.
+    pub failure: Option<ReportedProblem>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use secrecy::SecretString;
 
 use crate::cluster::pki::NODE_USER_PREFIX;
+use crate::cluster::signing_request::{CLIENT_SIGNER, NODES_GROUP};
 use crate::cluster::{Api, Watch, retry};
 use crate::error::{Context, Error, Result};
 use crate::model::name::NodeName;
@@ -61,7 +62,7 @@ fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningR
     params.distinguished_name = DistinguishedName::new();
     params
         .distinguished_name
-        .push(DnType::OrganizationName, "system:nodes");
+        .push(DnType::OrganizationName, NODES_GROUP);
     params
         .distinguished_name
         .push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
@@ -76,7 +77,7 @@ fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningR
         },
         spec: CertificateSigningRequestSpec {
             request: ByteString(pem.into_bytes()),
-            signer_name: "kubernetes.io/kube-apiserver-client-kubelet".to_owned(),
+            signer_name: CLIENT_SIGNER.to_owned(),
             usages: Some(vec![
                 "digital signature".to_owned(),
                 "client auth".to_owned(),

@@ -5,4 +5,5 @@ pub mod connection;
 pub mod control_plane;
 pub mod credential;
 pub mod discovery;
+pub mod pool;
 pub mod serving;

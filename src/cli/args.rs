@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::join_flags::JoinFlags;
+use crate::cluster::{Api, user};
 use crate::config::{Config, Input};
 use crate::error::Result;
 use crate::model::endpoint::CriSocket;
@@ -154,9 +155,30 @@ pub enum Command {
     Explain(super::explain::ExplainFlags),
     /// List the cluster's nodes with what each reports, from an admin's kubeconfig
     Nodes(super::nodes::NodesFlags),
+    /// Keep node pools: their labels, taints, serving certificates and rollouts
+    Controller(super::pools::ControllerFlags),
+    /// Make bootstrap tokens for node pools, from an admin's kubeconfig
+    #[command(subcommand)]
+    Token(super::pools::TokenCommand),
     /// Write man pages and shell completions under a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Kubeconfig {
+    /// The cluster's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl Kubeconfig {
+    pub async fn connect(&self) -> Result<Api> {
+        user::require(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
 }
 
 #[derive(Args, Default)]

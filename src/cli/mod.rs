@@ -8,6 +8,7 @@ mod join_flags;
 mod log;
 mod nodes;
 mod output;
+mod pools;
 mod profile;
 mod reset;
 mod status;
@@ -41,7 +42,10 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return output::usage(&error),
     };
-    log::start(cli.verbosity, matches!(cli.command, Command::Run));
+    log::start(
+        cli.verbosity,
+        matches!(cli.command, Command::Run | Command::Controller(_)),
+    );
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -174,6 +178,8 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         Command::Profile { name } => profile::print(&printer, name)?,
         Command::Explain(flags) => explain::run(flags, &printer).await?,
         Command::Nodes(flags) => nodes::run(flags, &printer).await?,
+        Command::Controller(flags) => pools::controller(flags).await?,
+        Command::Token(command) => pools::token(command, &printer).await?,
         Command::Generate { directory } => generate::generate(&directory)?,
     }
     Ok(None)

@@ -1,38 +1,27 @@
 //! `nodereg nodes`: its flags and its table.
 
-use std::path::PathBuf;
-
 use k8s_openapi::jiff::Timestamp;
 
-use super::args::Format;
+use super::args::{Format, Kubeconfig};
 use super::output::Printer;
 use crate::commands::nodes::{self, ReportState, Row};
 use crate::error::Result;
 
-const COLUMNS: &str = "NAME STATUS KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
+const COLUMNS: &str = "NAME STATUS POOL KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
 const WIDE_COLUMNS: &str = "LAST-ROLLBACK MESSAGE";
 const NOTHING: &str = "-";
 
 #[derive(clap::Args)]
 pub struct NodesFlags {
-    /// An admin's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: Kubeconfig,
     /// Only the Nodes with these labels, as for kubectl
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
 }
 
 pub async fn run(flags: NodesFlags, printer: &Printer) -> Result<()> {
-    let rows = nodes::list(
-        flags.kubeconfig.as_deref(),
-        flags.context.as_deref(),
-        flags.selector.as_deref(),
-    )
-    .await?;
+    let rows = nodes::rows(&flags.cluster.connect().await?, flags.selector.as_deref()).await?;
     printer.either(&rows, || {
         table(&rows, printer.0 == Format::Wide, Timestamp::now())
     })
@@ -84,6 +73,7 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
     let cells = [
         row.name.clone(),
         row.status.clone(),
+        row.pool.clone().unwrap_or_default(),
         row.kubelet_version.clone().unwrap_or_default(),
         skew.unwrap_or_default().to_owned(),
         nodereg,
@@ -128,7 +118,7 @@ mod tests {
         let rows = [Row {
             name: "a".into(),
             status: "Ready".into(),
-            pool: None,
+            pool: Some("gpu".into()),
             pending: true,
             problems: vec!["KubeletDown".into(), "Drift".into()],
             message: Some("it is stopped".into()),
@@ -146,7 +136,7 @@ mod tests {
         };
         assert_eq!(
             words(false),
-            format!("{COLUMNS} a Ready - - 0.2.0(stale) yes no 30d KubeletDown,Drift")
+            format!("{COLUMNS} a Ready gpu - - 0.2.0(stale) yes no 30d KubeletDown,Drift")
         );
         assert!(words(true).ends_with("KubeletDown,Drift - it is stopped"));
     }

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::json;
 
@@ -34,6 +35,15 @@ impl Printer {
             write(&harmless(text))
         } else {
             Ok(())
+        }
+    }
+
+    /// The one place where a token is printed.
+    pub fn join_command(&self, command: &SecretString) -> Result<()> {
+        let command = command.expose_secret();
+        match self.0 {
+            Format::Json => self.document(&json!({"command": command})),
+            Format::Text | Format::Wide => write(&format!("{command}\n")),
         }
     }
 

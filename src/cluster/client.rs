@@ -1,8 +1,8 @@
 //! A client whose every call has a deadline, and whose errors name the cause and the fix.
 
-use std::cell::Cell;
 use std::fmt::Debug;
-use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::DATE;
@@ -36,7 +36,7 @@ pub struct Api {
     client: kube::Client,
     /// The server and any proxy, for messages.
     route: String,
-    announced_slowness: Rc<Cell<bool>>,
+    announced_slowness: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +81,7 @@ impl Api {
         Self {
             client,
             route,
-            announced_slowness: Rc::default(),
+            announced_slowness: Arc::default(),
         }
     }
 
@@ -205,7 +205,7 @@ impl Api {
         if let Ok(result) = tokio::time::timeout(SLOW, &mut work).await {
             return Ok(result);
         }
-        if !self.announced_slowness.replace(true) {
+        if !self.announced_slowness.swap(true, Ordering::Relaxed) {
             tracing::warn!("{}", self.silence(SLOW));
         }
         tokio::time::timeout(DEADLINE - SLOW, work)

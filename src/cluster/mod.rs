@@ -1,8 +1,10 @@
 //! The API server: credentials, a client with a deadline on every call, retries and watches.
 
 mod client;
+pub mod events;
 pub mod kubeconfig;
 pub mod node_config;
+pub mod node_summary;
 pub mod node_watch;
 pub mod nodes;
 pub mod pki;
@@ -11,6 +13,7 @@ pub mod proxy;
 pub mod register;
 mod retry;
 pub mod settings;
+pub mod signing_request;
 mod snapshot;
 mod transport;
 pub mod user;
@@ -22,4 +25,5 @@ pub mod mock;
 pub use client::{Api, Download, Server};
 pub use retry::{Backoff, retry, retry_if_busy};
 pub use snapshot::Snapshot;
-pub use watch::Watch;
+pub use transport::WATCH_SECONDS;
+pub use watch::{Watch, describe as describe_watch_error};

@@ -19,7 +19,7 @@ impl NodeConfigWatch {
     pub async fn next(&mut self) -> Result<Option<Published>> {
         match self.0.next().await {
             Err(error) if is_uninstalled(&error) => Ok(None),
-            object => Ok(Some(object?.map_or(Published::Absent, read))),
+            object => Ok(Some(object?.as_ref().map_or(Published::Absent, read))),
         }
     }
 }
@@ -27,7 +27,7 @@ impl NodeConfigWatch {
 pub async fn fetch(api: &Api) -> Result<Published> {
     match api.call(api.all::<StoredNodeConfig>().get(NAME)).await {
         Err(error) if is_uninstalled(&error) => Ok(Published::Absent),
-        object => object.map(read),
+        object => Ok(read(&object?)),
     }
 }
 
@@ -36,12 +36,12 @@ fn is_uninstalled(error: &Error) -> bool {
 }
 
 /// A profile from a later release is unknown here, and leaves the node as it is.
-fn read(object: StoredNodeConfig) -> Published {
+pub fn read(object: &StoredNodeConfig) -> Published {
     let Ok(profile) = serde_json::from_value(object.spec["workerLatencyProfile"].clone()) else {
         return Published::Unknown;
     };
     Published::Object(NodeConfig {
-        uid: object.metadata.uid.unwrap_or_default(),
+        uid: object.metadata.uid.clone().unwrap_or_default(),
         generation: object.metadata.generation.unwrap_or_default(),
         profile,
     })

@@ -110,21 +110,22 @@ fn addresses_of(certificate: &X509Certificate<'_>) -> Vec<IpAddr> {
     let Ok(Some(names)) = certificate.subject_alternative_name() else {
         return Vec::new();
     };
-    let address = |name: &GeneralName<'_>| {
-        let GeneralName::IPAddress(bytes) = *name else {
-            return None;
-        };
-        <[u8; 4]>::try_from(bytes)
-            .map(IpAddr::from)
-            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-            .ok()
-    };
     names
         .value
         .general_names
         .iter()
-        .filter_map(address)
+        .filter_map(address_of)
         .collect()
+}
+
+pub(super) fn address_of(name: &GeneralName<'_>) -> Option<IpAddr> {
+    let GeneralName::IPAddress(bytes) = *name else {
+        return None;
+    };
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }
 
 fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {

@@ -72,7 +72,16 @@ pub struct Status {
 
 /// Oldest first, which is the order in which a kubelet admits them as it starts.
 pub async fn of_node(api: &Api, node: &NodeName) -> Result<Vec<Pod>> {
-    let params = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    list(api, node, ListParams::default()).await
+}
+
+/// The same from the API server's cache, which has an index for it. It may be a moment behind.
+pub async fn of_node_from_cache(api: &Api, node: &NodeName) -> Result<Vec<Pod>> {
+    list(api, node, ListParams::default().match_any()).await
+}
+
+async fn list(api: &Api, node: &NodeName, params: ListParams) -> Result<Vec<Pod>> {
+    let params = params.fields(&format!("spec.nodeName={node}"));
     let mut pods = api.call(api.all::<Pod>().list(&params)).await?.items;
     pods.sort_by_key(|pod| pod.metadata.creation_timestamp.clone());
     Ok(pods)

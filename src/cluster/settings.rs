@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::Api;
+use super::kubeconfig::Access;
 use crate::error::{Error, Kind, Result};
 use crate::model::version::Version;
 use crate::yaml;
@@ -30,15 +31,34 @@ impl Settings {
 
     pub async fn fetch(api: &Api) -> Result<Self> {
         let (cluster, kubelet) = tokio::try_join!(
-            document(api, "kubeadm-config", "ClusterConfiguration"),
+            of_the_cluster(api),
             document(api, "kubelet-config", "kubelet"),
         )?;
         Ok(Self { cluster, kubelet })
     }
 }
 
+/// kubeadm's `ClusterConfiguration`.
+pub async fn of_the_cluster(api: &Api) -> Result<Value> {
+    document(api, "kubeadm-config", "ClusterConfiguration").await
+}
+
+/// Where cluster-info sends a joining node, and whom it trusts there.
+pub async fn published_access(api: &Api) -> Result<Access> {
+    let text = entry(api, "kube-public", "cluster-info", "kubeconfig").await?;
+    Access::parse_published(&text).map_err(|error| error.at("cluster-info"))
+}
+
 async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
-    let place = format!("ConfigMap kube-system/{name}");
+    let text = entry(api, "kube-system", name, key).await?;
+    yaml::to_json(&text).map_err(|error| {
+        error
+            .of_kind(Kind::Other)
+            .at(format!("ConfigMap kube-system/{name}"))
+    })
+}
+
+async fn entry(api: &Api, namespace: &str, name: &str, key: &str) -> Result<String> {
     // A control plane that is still coming up signs tokens before it publishes these.
     let unpublished = |error: Error| match error.status {
         Some(403 | 404) => error
@@ -47,10 +67,9 @@ async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
         _ => error,
     };
     let map = api
-        .call(api.within::<ConfigMap>("kube-system").get(name))
+        .call(api.within::<ConfigMap>(namespace).get(name))
         .await
         .map_err(unpublished)?;
-    let text = map.data.as_ref().and_then(|data| data.get(key));
-    let text = text.ok_or_else(|| Error::cluster(format!("{place} has no key {key}")))?;
-    yaml::to_json(text).map_err(|error| error.of_kind(Kind::Other).at(place))
+    let text = map.data.and_then(|mut data| data.remove(key));
+    text.ok_or_else(|| Error::cluster(format!("ConfigMap {namespace}/{name} has no key {key}")))
 }

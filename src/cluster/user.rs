@@ -7,7 +7,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use super::Api;
 use super::kubeconfig::{Access, Trust};
 use super::pki::CaBundle;
-use crate::error::{Error, Result};
+use crate::disk;
+use crate::error::{Context, Error, Result};
+use crate::model::endpoint::Endpoint;
 
 /// The cluster and the context's namespace. `None` if no kubeconfig is named or found.
 pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<(Api, String)>> {
@@ -17,6 +19,37 @@ pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Optio
     }
     let (access, namespace) = access(&paths, context).await?;
     Ok(Some((Api::new(&access)?, namespace)))
+}
+
+/// For a command that cannot do without the cluster.
+pub async fn require(file: Option<&Path>, context: Option<&str>) -> Result<Api> {
+    let (api, _) = connect(file, context).await?.ok_or_else(|| {
+        Error::config("there is no kubeconfig")
+            .fix("give an admin's with --kubeconfig, or set KUBECONFIG")
+    })?;
+    Ok(api)
+}
+
+/// The cluster of the pod that this process runs in, if it runs in one.
+pub fn of_this_pod() -> Result<Option<Api>> {
+    const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+    let [Ok(host), Ok(port)] =
+        ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(std::env::var)
+    else {
+        return Ok(None);
+    };
+    let Some(ca) = disk::read(format!("{ACCOUNT}/ca.crt"))? else {
+        return Ok(None);
+    };
+    let port = port
+        .parse()
+        .context("cannot read KUBERNETES_SERVICE_PORT")?;
+    let mut access = Access::anonymous(
+        &Endpoint { host, port }.url(),
+        Trust::Ca(CaBundle::parse(&ca)?),
+    )?;
+    access.user.token_file = Some(format!("{ACCOUNT}/token"));
+    Api::new(&access).map(Some)
 }
 
 /// As for kubectl, a file of `KUBECONFIG` that does not exist is passed over.

@@ -79,7 +79,7 @@ where
     }
 }
 
-fn describe(api: &Api, error: watcher::Error) -> Error {
+pub fn describe(api: &Api, error: watcher::Error) -> Error {
     match error {
         watcher::Error::InitialListFailed(error) => api.describe(&error),
         // The next attempt lists afresh, and that shows whether the cause lasts.

@@ -11,7 +11,7 @@ use crate::pass::{self, Caller, Cluster, Context, Decision, Intent, Outcome};
 use crate::state::Membership;
 
 /// What an admin should hear of, although the command succeeds.
-const WORTH_A_WARNING: [Reason; 9] = [
+const WORTH_A_WARNING: [Reason; 10] = [
     Reason::NodeDeleted,
     Reason::NodeTaken,
     Reason::MarksMissing,
@@ -20,6 +20,7 @@ const WORTH_A_WARNING: [Reason; 9] = [
     Reason::PartialEviction,
     Reason::MarkRefused,
     Reason::TaintRefused,
+    Reason::PoolRefused,
     Reason::NodeConfigUnreadable,
 ];
 

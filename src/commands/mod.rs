@@ -9,3 +9,4 @@ pub mod join;
 pub mod nodes;
 pub mod reset;
 pub mod status;
+pub mod token;

@@ -1,18 +1,16 @@
 //! `nodereg nodes`: what every Node says about itself. None of it is trusted.
 
-use std::path::Path;
-
-use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::core::ObjectMeta;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Serialize;
 
-use crate::api::report::{DAEMON_STOPPED, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
-use crate::api::{CONDITION, REPORT};
-use crate::cluster::{Api, retry_if_busy, user};
-use crate::error::{Error, Result, redact};
-use crate::model::shortened;
+use crate::api::member;
+use crate::api::report::{MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
+use crate::cluster::node_summary::NodeSummary;
+use crate::cluster::{Api, retry_if_busy};
+use crate::error::{Error, Result};
+use crate::model::printable;
 use crate::model::version::Version;
 
 const MAX_NAME_CHARS: usize = 253;
@@ -51,19 +49,7 @@ pub enum ReportState {
     Ok,
 }
 
-pub async fn list(
-    kubeconfig: Option<&Path>,
-    context: Option<&str>,
-    selector: Option<&str>,
-) -> Result<Vec<Row>> {
-    let (api, _) = user::connect(kubeconfig, context).await?.ok_or_else(|| {
-        Error::config("there is no kubeconfig")
-            .fix("give an admin's with --kubeconfig, or set KUBECONFIG")
-    })?;
-    rows(&api, selector).await
-}
-
-async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
+pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
     let control_plane = retry_if_busy(async || api.server().await).await?.version;
     let params = ListParams {
         label_selector: selector.map(str::to_owned),
@@ -71,8 +57,8 @@ async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
     };
     let mut rows = Vec::new();
     let nodes = api.all();
-    let listed = api.for_each(&nodes, params, |node: SlimNode| {
-        rows.push(node.row(&control_plane));
+    let listed = api.for_each(&nodes, params, |node: NodeSummary| {
+        rows.push(row(&node, &control_plane));
         Ok(())
     });
     listed.await.map_err(|error| match error.status {
@@ -82,176 +68,76 @@ async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Most of a Node is its images and managed fields, which this skips without decoding them.
-#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
-#[resource(inherit = Node)]
-#[serde(default)]
-struct SlimNode {
-    #[serde(deserialize_with = "name_and_annotations")]
-    metadata: ObjectMeta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    unschedulable: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    conditions: Vec<Condition>,
-    node_info: Info,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Info {
-    kubelet_version: String,
-    #[serde(rename = "bootID")]
-    boot_id: String,
-}
-
-fn name_and_annotations<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    struct Slim {
-        name: Option<String>,
-        annotations: Option<std::collections::BTreeMap<String, String>>,
-    }
-    let Slim { name, annotations } = Slim::deserialize(deserializer)?;
-    Ok(ObjectMeta {
-        name,
-        annotations,
-        ..ObjectMeta::default()
-    })
-}
-
-impl SlimNode {
-    fn row(&self, control_plane: &Version) -> Row {
-        let kubelet = &self.status.node_info.kubelet_version;
-        let readiness = match self.readiness() {
-            Some(true) => "Ready",
-            Some(false) => "NotReady",
-            None => "Unknown",
-        };
-        let cordon = if self.spec.unschedulable {
-            ",SchedulingDisabled"
-        } else {
-            ""
-        };
-        let bare = Row {
-            name: printable(
-                self.metadata.name.as_deref().unwrap_or_default(),
-                MAX_NAME_CHARS,
-            ),
-            status: format!("{readiness}{cordon}"),
-            pool: None,
-            pending: false,
-            problems: Vec::new(),
-            message: None,
-            kubelet_version: if kubelet.is_empty() {
-                None
-            } else {
-                Some(word(kubelet))
-            },
-            skew_supported: kubelet
-                .parse()
-                .ok()
-                .map(|kubelet: Version| kubelet.check_skew(control_plane).is_ok()),
-            nodereg_version: None,
-            drift: Vec::new(),
-            certificate_expiry: None,
-            last_rollback: None,
-            stale: false,
-            report: ReportState::None,
-        };
-        let Some(text) = self
-            .metadata
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(REPORT))
-        else {
-            return bare;
-        };
-        let Ok(report) = serde_json::from_str::<Report>(text) else {
-            return Row {
-                report: ReportState::Damaged,
-                ..bare
-            };
-        };
-        let problems = report.problems.iter().take(MAX_PROBLEMS);
-        let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
-        Row {
-            stale: self.may_have_outlived(&report),
-            pending: report.pending.is_some(),
-            problems: problems.map(|problem| word(&problem.reason)).collect(),
-            message: report
-                .problems
-                .first()
-                .map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
-            nodereg_version: Some(word(&report.version)),
-            drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
-            certificate_expiry: report.certificate_expiry,
-            last_rollback: report.last_rollback.map(|rollback| rollback.time),
-            report: ReportState::Ok,
-            ..bare
-        }
-    }
-
-    fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status
-            .conditions
-            .iter()
-            .find(|condition| condition.r#type == kind)
-    }
-
-    /// `None` while the kubelet does not report.
-    fn readiness(&self) -> Option<bool> {
-        match self.condition("Ready")?.status.as_str() {
-            "True" => Some(true),
-            "False" => Some(false),
-            _ => None,
-        }
-    }
-
-    fn may_have_outlived(&self, report: &Report) -> bool {
-        let boot = &self.status.node_info.boot_id;
-        let has_rebooted =
-            !boot.is_empty() && report.boot_id.as_ref().is_some_and(|then| then != boot);
-        let has_stopped = self
-            .condition(CONDITION)
-            .is_some_and(|own| own.status == "Unknown" || own.reason == DAEMON_STOPPED);
-        self.readiness().is_none() || has_rebooted || has_stopped
-    }
-}
-
-/// Only ASCII has a known width, and cannot steer a terminal or turn the text around.
-fn printable(text: &str, max_chars: usize) -> String {
-    let plain = |c: char| {
-        if c.is_ascii_graphic() || c == ' ' {
-            c
-        } else {
-            '?'
-        }
+fn row(node: &NodeSummary, control_plane: &Version) -> Row {
+    let kubelet = &node.status.node_info.kubelet_version;
+    let readiness = match node.readiness() {
+        Some(true) => "Ready",
+        Some(false) => "NotReady",
+        None => "Unknown",
     };
-    let text: String = shortened(text, max_chars)
-        .replace('…', "...")
-        .chars()
-        .map(plain)
-        .collect();
-    redact(&text)
+    let cordon = if node.spec.unschedulable {
+        ",SchedulingDisabled"
+    } else {
+        ""
+    };
+    let bare = Row {
+        name: printable(node.name(), MAX_NAME_CHARS),
+        status: format!("{readiness}{cordon}"),
+        pool: node
+            .labels()
+            .get(member::POOL)
+            .map(|pool| printable(pool, MAX_NAME_CHARS)),
+        pending: false,
+        problems: Vec::new(),
+        message: None,
+        kubelet_version: if kubelet.is_empty() {
+            None
+        } else {
+            Some(word(kubelet))
+        },
+        skew_supported: kubelet
+            .parse()
+            .ok()
+            .map(|kubelet: Version| kubelet.check_skew(control_plane).is_ok()),
+        nodereg_version: None,
+        drift: Vec::new(),
+        certificate_expiry: None,
+        last_rollback: None,
+        stale: false,
+        report: ReportState::None,
+    };
+    let Some(report) = node.report() else {
+        return bare;
+    };
+    let Ok(report) = report else {
+        return Row {
+            report: ReportState::Damaged,
+            ..bare
+        };
+    };
+    let problems = report.problems.iter().take(MAX_PROBLEMS);
+    let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
+    Row {
+        stale: may_have_outlived(node, &report),
+        pending: report.pending.is_some(),
+        problems: problems.map(|problem| word(&problem.reason)).collect(),
+        message: report
+            .problems
+            .first()
+            .map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
+        nodereg_version: Some(word(&report.version)),
+        drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
+        certificate_expiry: report.certificate_expiry,
+        last_rollback: report.last_rollback.map(|rollback| rollback.time),
+        report: ReportState::Ok,
+        ..bare
+    }
+}
+
+fn may_have_outlived(node: &NodeSummary, report: &Report) -> bool {
+    let boot = &node.status.node_info.boot_id;
+    let has_rebooted = !boot.is_empty() && report.boot_id.as_ref().is_some_and(|then| then != boot);
+    node.readiness().is_none() || has_rebooted || node.daemon_has_stopped()
 }
 
 /// It has no space, so it cannot pose as two columns.
@@ -264,6 +150,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::api::{CONDITION, REPORT};
     use crate::cluster::mock::{Mock, Reply};
 
     fn node(report: Option<&str>) -> Value {
@@ -277,9 +164,7 @@ mod tests {
     }
 
     fn row(node: Value) -> Row {
-        serde_json::from_value::<SlimNode>(node)
-            .unwrap()
-            .row(&Version::newest())
+        super::row(&serde_json::from_value(node).unwrap(), &Version::newest())
     }
 
     #[tokio::test]

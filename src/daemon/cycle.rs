@@ -406,7 +406,11 @@ impl Daemon {
             self.held = None;
             return self.queue.clear();
         };
-        let offset = spread::offset(&spec.name, agent.restart_spread());
+        let offset = if pending.has_turn {
+            Duration::ZERO
+        } else {
+            spread::offset(&spec.name, agent.restart_spread())
+        };
         if was_due {
             self.queue.clear();
             self.held = None;

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use k8s_openapi::jiff::Timestamp;
-use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -50,9 +49,13 @@ impl Metrics {
             let listener = TcpListener::bind(address)
                 .await
                 .context(format!("cannot listen on metricsAddress {address}"))?;
+            let page = self.page.clone();
             self.listener = Some((
                 address,
-                Task::spawn(server::serve(listener, self.page.clone())),
+                Task::spawn(server::serve(
+                    listener,
+                    Rc::new(move || page.borrow().clone()),
+                )),
             ));
         }
         Ok(())
@@ -176,8 +179,5 @@ fn page(status: &Status, counts: Counts) -> String {
         "Standing problems, as `nodereg status` lists them",
         problems,
     );
-    let mut page = String::new();
-    encode(&mut page, &registry)
-        .map(|()| page)
-        .unwrap_or_default()
+    server::page_of(&registry)
 }

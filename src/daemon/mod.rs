@@ -7,7 +7,7 @@ mod contest;
 mod cycle;
 mod files;
 mod metrics;
-mod server;
+pub mod server;
 mod session;
 mod spread;
 mod vitals;

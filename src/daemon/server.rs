@@ -1,6 +1,5 @@
 //! The HTTP server of `/metrics` and `/healthz`.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -12,6 +11,8 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::registry::Registry;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -22,8 +23,18 @@ const CLIENT_LIMIT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Gives the text of `/metrics`.
+pub type Page = Rc<dyn Fn() -> String>;
+
+pub fn page_of(registry: &Registry) -> String {
+    let mut page = String::new();
+    encode(&mut page, registry)
+        .map(|()| page)
+        .unwrap_or_default()
+}
+
 /// When it is full, the oldest connection gives way, so idle ones cannot keep a probe out.
-pub async fn serve(listener: TcpListener, page: Rc<RefCell<String>>) {
+pub async fn serve(listener: TcpListener, page: Page) {
     let mut tasks = JoinSet::new();
     let mut clients = VecDeque::<AbortHandle>::new();
     loop {
@@ -44,10 +55,9 @@ pub async fn serve(listener: TcpListener, page: Rc<RefCell<String>>) {
     }
 }
 
-async fn converse(stream: TcpStream, page: Rc<RefCell<String>>) {
-    let service = service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(answer(&request, &page.borrow())))
-    });
+async fn converse(stream: TcpStream, page: Page) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &page()))));
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_LIMIT)
@@ -88,7 +98,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let local = tokio::task::LocalSet::new();
-        local.spawn_local(serve(listener, Rc::new(RefCell::new("the page".into()))));
+        local.spawn_local(serve(listener, Rc::new(|| "the page".to_owned())));
         let clients = async {
             let mut idle = Vec::new();
             for _ in 0..2 * MAX_CLIENTS {

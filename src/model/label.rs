@@ -62,6 +62,21 @@ pub fn of_flags(flags: &[Flag]) -> Result<Labels> {
     parse_list(&super::join(flag::values(flags, flag::NODE_LABELS), ","))
 }
 
+/// `labels` after a merge patch.
+pub fn patched<'a>(
+    labels: &Labels,
+    changes: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>,
+) -> Labels {
+    let mut labels = labels.clone();
+    for (key, value) in changes {
+        match value.as_str() {
+            Some(value) => labels.insert(key.clone(), value.to_owned()),
+            None => labels.remove(key),
+        };
+    }
+    labels
+}
+
 pub fn format_list(labels: &Labels) -> String {
     super::join(
         labels.iter().map(|(key, value)| format!("{key}={value}")),

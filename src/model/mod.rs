@@ -10,6 +10,7 @@ pub mod label;
 pub mod limits;
 pub mod name;
 pub mod paths;
+pub mod pool;
 pub mod profile;
 pub mod quantity;
 pub mod secret;
@@ -59,6 +60,23 @@ pub fn some_of<T: ToString>(items: &[T]) -> String {
 
 pub fn shortened(text: &str, max_chars: usize) -> String {
     text.chars().take(max_chars).collect()
+}
+
+/// For text that a node has written. Only ASCII has a known width, and cannot steer a terminal or turn the text around.
+pub fn printable(text: &str, max_chars: usize) -> String {
+    let plain = |c: char| {
+        if c.is_ascii_graphic() || c == ' ' {
+            c
+        } else {
+            '?'
+        }
+    };
+    let text: String = shortened(text, max_chars)
+        .replace('…', "...")
+        .chars()
+        .map(plain)
+        .collect();
+    crate::error::redact(&text)
 }
 
 /// The non-empty items of a comma-separated list.

@@ -21,6 +21,19 @@ pub struct Token {
 }
 
 impl Token {
+    pub fn random() -> Result<Self> {
+        let mut text = String::new();
+        while text.len() < ID_LENGTH + SECRET_LENGTH {
+            let mut byte = [0];
+            aws_lc_rs::rand::fill(&mut byte)
+                .map_err(|_| Error::other("the system gives no random numbers"))?;
+            // Passing over the other values keeps all 36 characters equally likely.
+            text.extend(char::from_digit(u32::from(byte[0] % 64), 36));
+        }
+        text.insert(ID_LENGTH, '.');
+        text.parse()
+    }
+
     pub fn secret(&self) -> &str {
         self.secret.expose_secret()
     }

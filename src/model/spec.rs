@@ -12,6 +12,7 @@ use super::kubeadm::Conventions;
 use super::label::Labels;
 use super::name::NodeName;
 use super::paths;
+use super::pool::Share;
 use super::profile::Profile;
 use super::taint::Taint;
 
@@ -50,6 +51,8 @@ pub struct NodeSpec {
     pub patches: Vec<Patch>,
     /// `AgentConfiguration.kubelet`, merged over the patched base.
     pub overrides: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Share::is_empty")]
+    pub pool: Share,
 }
 
 impl NodeSpec {
@@ -163,6 +166,7 @@ impl NodeSpec {
             latency_profile: None,
             patches: Vec::new(),
             overrides: Map::new(),
+            pool: Share::default(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Decision;
 use crate::api::{Problem, Reason};
 use crate::bootstrap::control_plane::Delegate;
-use crate::config::{Config, Input, Loaded, Timeout};
+use crate::config::{Config, Input, Loaded, RestartPolicy, Timeout};
 use crate::error::{Error, Result};
 use crate::state::State;
 
@@ -81,6 +81,12 @@ impl<'a> Intent<'a> {
             .unwrap_or(&Config::default())
             .join
             .timeout(which)
+    }
+
+    pub fn restart_policy(&self) -> RestartPolicy {
+        self.config()
+            .and_then(|config| config.agent.restart_policy)
+            .unwrap_or_default()
     }
 
     pub fn joining(&self) -> Option<&Joining<'a>> {

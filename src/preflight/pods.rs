@@ -4,13 +4,14 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use crate::api::{Level, Problem, Reason};
 use crate::cluster::pods::Pod;
 use crate::host::usage::Usage;
 use crate::model::effective::{self, Effective};
-use crate::model::label::Labels;
+use crate::model::label::{self, Labels};
 use crate::model::name::NodeName;
 use crate::model::quantity::{self, Milli, ONE};
 use crate::model::{join, limits, some_of};
@@ -30,25 +31,7 @@ pub struct Load {
 impl Load {
     /// The keys among these changes of labels that would cost a pod, and the problem that says so.
     pub fn unselected(&self, changes: &Map<String, Value>) -> Option<(BTreeSet<String>, Problem)> {
-        let (mut keys, mut lost) = (BTreeSet::new(), Vec::new());
-        let now = self.labels_after([]);
-        let after_all = self.labels_after(changes);
-        for pod in self.pods.iter().filter(|pod| pod.selects(&self.name, &now)) {
-            let breaks = |change: &(&String, &Value)| {
-                !pod.selects(&self.name, &self.labels_after([*change]))
-            };
-            if !pod.selects(&self.name, &after_all) {
-                let alone: Vec<&String> =
-                    changes.iter().filter(breaks).map(|(key, _)| key).collect();
-                let to_blame = if alone.is_empty() {
-                    changes.keys().collect()
-                } else {
-                    alone
-                };
-                keys.extend(to_blame.into_iter().cloned());
-                lost.push(pod);
-            }
-        }
+        let (keys, lost) = unselected(&self.name, self.node.labels(), &self.pods, changes);
         let problem = loss(&format!("changing the label {}", join(&keys, ", ")), &lost)?;
         Some((keys, problem))
     }
@@ -56,11 +39,10 @@ impl Load {
     /// What a restart from the `old` settings to the `new` would cost.
     pub fn losses(&self, old: &Effective, new: &Effective) -> Vec<Problem> {
         let all: Vec<&Pod> = self.pods.iter().collect();
-        let labels = self.labels_after([]);
         let misplaced: Vec<&Pod> = self
             .pods
             .iter()
-            .filter(|pod| !pod.selects(&self.name, &labels))
+            .filter(|pod| !pod.selects(&self.name, self.node.labels()))
             .collect();
         let mut losses = vec![
             loss(
@@ -157,20 +139,33 @@ impl Load {
                 .0,
         )
     }
+}
 
-    fn labels_after<'a>(
-        &self,
-        changes: impl IntoIterator<Item = (&'a String, &'a Value)>,
-    ) -> Labels {
-        let mut labels = self.node.metadata.labels.clone().unwrap_or_default();
-        for (key, value) in changes {
-            match value.as_str() {
-                Some(value) => labels.insert(key.clone(), value.to_owned()),
-                None => labels.remove(key),
-            };
-        }
-        labels
+/// The keys among `changes` that would leave a pod on a node that it does not select, and those pods.
+pub fn unselected<'a>(
+    name: &NodeName,
+    labels: &Labels,
+    pods: &'a [Pod],
+    changes: &Map<String, Value>,
+) -> (BTreeSet<String>, Vec<&'a Pod>) {
+    let (mut keys, mut lost) = (BTreeSet::new(), Vec::new());
+    let after_all = label::patched(labels, changes);
+    for pod in pods
+        .iter()
+        .filter(|pod| pod.selects(name, labels) && !pod.selects(name, &after_all))
+    {
+        let breaks =
+            |change: &(&String, &Value)| !pod.selects(name, &label::patched(labels, [*change]));
+        let alone: Vec<&String> = changes.iter().filter(breaks).map(|(key, _)| key).collect();
+        let to_blame = if alone.is_empty() {
+            changes.keys().collect()
+        } else {
+            alone
+        };
+        keys.extend(to_blame.into_iter().cloned());
+        lost.push(pod);
     }
+    (keys, lost)
 }
 
 /// Each setting and signal whose threshold the host is beyond under `new`, and was not under `old`.

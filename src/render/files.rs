@@ -54,7 +54,9 @@ pub fn render(
     let config = kubelet_config(spec, base)?;
     let taints = all_taints(spec, &config)?;
     let mut flags = built_in_flags(spec, base, host.kubelet.version()?);
-    if TaintRoute::of(spec) == TaintRoute::KubeletFlag && !spec.taints.is_empty() {
+    if TaintRoute::of(spec) == TaintRoute::KubeletFlag
+        && !(spec.taints.is_empty() && spec.pool.taints.is_empty())
+    {
         flags.push(Flag::new(flag::TAINTS, join(&taints, ",")));
     }
     flags.extend(label_flag(spec, warnings));
@@ -154,9 +156,13 @@ fn all_taints(spec: &NodeSpec, config: &Value) -> Result<Vec<Taint>> {
         Taint::from_api(&serde_json::from_value(taint.clone()).map_err(Error::config)?)
     };
     let listed = listed.map(read).collect::<Result<Vec<_>>>();
-    listed
+    let mut taints = listed
         .and_then(|listed| taint::unite([spec.taints.clone(), listed].concat()))
-        .map_err(|error| error.at("registerWithTaints"))
+        .map_err(|error| error.at("registerWithTaints"))?;
+    // The controller would put the pool's value in place of the node's own anyway.
+    taints.retain(|own| spec.pool.taints.iter().all(|other| !other.same_slot(own)));
+    taints.extend(spec.pool.taints.iter().cloned());
+    Ok(taints)
 }
 
 fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
@@ -172,6 +178,7 @@ fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
             &json!({"nodeStatusUpdateFrequency": profile.values().node_status_update_frequency}),
         );
     }
+    json_patch::merge(&mut config, &spec.pool.settings.kubelet.clone().into());
     for patch in &spec.patches {
         patch::apply(&mut config, patch).map_err(|error| error.at(&patch.file))?;
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Map, Value};
 
-use crate::api::{LATENCY_PROFILE, OWNED_ANNOTATIONS, OWNED_LABELS};
+use crate::api::{LATENCY_PROFILE, OWNED_ANNOTATIONS, OWNED_LABELS, member};
 use crate::model::kubeadm::CRI_SOCKET_ANNOTATION;
 use crate::model::label::{self, Labels};
 use crate::model::profile::Profile;
@@ -56,18 +56,15 @@ impl Marks {
             .into_iter()
             .filter(|(key, _)| label::node_may_set(key))
             .collect();
+        // A label that the pool has taken over is someone else's.
+        let mut own_labels: BTreeSet<&str> = owned(OWNED_LABELS);
+        own_labels.retain(|key| !labels.contains_key(&member::record_of_label(key)));
         let claims_label = |key: &str| match rules.claim {
             Claim::Nothing => false,
             Claim::SetByKubelet => kubelet_has_set(node, key),
             Claim::Matching => true,
         };
-        let by_label = Merge::new(
-            &labels,
-            &settable,
-            &owned(OWNED_LABELS),
-            claims_label,
-            &rules.held,
-        );
+        let by_label = Merge::new(&labels, &settable, &own_labels, claims_label, &rules.held);
         let claims_annotation = |_: &str| rules.claim == Claim::Matching;
         let by_annotation = Merge::new(
             &annotations,

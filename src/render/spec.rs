@@ -64,6 +64,7 @@ pub fn node_spec(
         },
         patches: config.patches.clone(),
         overrides: config.agent.kubelet.clone(),
+        pool: current.map(|spec| spec.pool.clone()).unwrap_or_default(),
     })
 }
 

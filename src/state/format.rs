@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::pool::Share;
 use crate::model::profile::Accepted;
 use crate::model::secret::CaPin;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};
@@ -56,6 +57,9 @@ pub struct State {
     pub interruptions: Option<Interruptions>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
+    /// What the token's pool gives an unfinished join. The run that finishes it may have no token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_at_join: Option<Share>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -91,6 +91,7 @@ impl State {
             cluster_files: None,
             interruptions: None,
             fallback: None,
+            pool_at_join: None,
         }
     }
 

@@ -5,6 +5,7 @@ mod fleet;
 mod idle;
 mod join;
 mod nodes;
+mod pools;
 #[expect(
     dead_code,
     unused_imports,
@@ -23,11 +24,12 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 5] = [
+    let parts: [(_, &dyn Fn()); 6] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),
+        ("pools", &|| pools::run(&cluster)),
         ("nodes", &|| nodes::run(&cluster)),
     ];
     for (name, run) in parts {

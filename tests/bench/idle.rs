@@ -6,11 +6,11 @@ use crate::numbers;
 use crate::support::{Cluster, Host, agent_config};
 
 /// Longer than the daemon's periodic pass, so that one falls within it.
-const WINDOW: Duration = Duration::from_secs(340);
+pub const WINDOW: Duration = Duration::from_secs(340);
 const CHANGES: usize = 1000;
 
 /// MiB resident, CPU seconds with children, bytes written, and API requests.
-fn counters(host: &Host) -> Vec<f64> {
+pub fn counters(host: &Host) -> Vec<f64> {
     numbers(
         &host.sh(r#"pid=$(systemctl show --value --property MainPID nodereg)
         awk '/^VmRSS/ { print $2 / 1024 }' /proc/$pid/status
@@ -21,7 +21,7 @@ fn counters(host: &Host) -> Vec<f64> {
 }
 
 /// A joined host whose daemon logs each request.
-fn host(cluster: &Cluster) -> Host {
+pub fn host(cluster: &Cluster) -> Host {
     let host = cluster.managed_host("");
     host.write(
         "/etc/systemd/system/nodereg.service.d/log.conf",

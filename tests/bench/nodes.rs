@@ -28,7 +28,11 @@ fn template(cluster: &Cluster) -> Value {
     node
 }
 
-fn populate(cluster: &Cluster) {
+/// No host can join afterwards.
+pub fn populate(cluster: &Cluster) {
+    if cluster.get("node worker-0000").is_object() {
+        return;
+    }
     let (template, control_plane) = (template(cluster), &cluster.control_plane);
     // They would spend the machine on Nodes that have no kubelet.
     control_plane.sh("rm /etc/kubernetes/manifests/kube-{controller-manager,scheduler}.yaml");

@@ -18,6 +18,7 @@ mod kubelet_settings;
 mod moves;
 mod node_ip;
 mod packages;
+mod pools;
 mod profiles;
 mod proof;
 mod proxy;

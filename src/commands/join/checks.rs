@@ -50,6 +50,8 @@ pub struct Checked {
     pub base: Base,
     pub effective: Effective,
     pub connection: Connection,
+    /// A Node of this name exists already.
+    pub has_node: bool,
     /// For a control plane that has yet to join.
     pub kubeadm: Option<ControlPlaneJoin>,
 }
@@ -138,6 +140,7 @@ impl Checks {
                 spec,
                 effective,
                 control_plane,
+                node,
                 ..
             },
         ) = (self.connection?, self.facts);
@@ -159,6 +162,7 @@ impl Checks {
             base: self.base,
             effective,
             connection,
+            has_node: node.is_some(),
             kubeadm,
         })
     }

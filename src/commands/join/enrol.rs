@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::Options;
 use super::checks::Checked;
 use super::membership::Start;
-use crate::bootstrap::certificate;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
 use crate::bootstrap::serving::FirstKey;
+use crate::bootstrap::{certificate, pool};
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
@@ -95,6 +95,15 @@ impl Enrolment {
             cluster_files,
             has_written: false,
         })
+    }
+
+    /// A token never changes the pool of a Node that exists.
+    pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
+        if !self.state.joined && !checked.connection.is_node && !checked.has_node {
+            let patience = start.config.join.timeout(Timeout::ApiCall);
+            self.state.pool_at_join = pool::share_of_the_token(&self.api, patience).await?;
+        }
+        Ok(())
     }
 
     pub async fn carry_out(

@@ -165,6 +165,7 @@ async fn finish(
         delegate.preflight().await?;
     }
     let mut enrolment = Enrolment::plan(start, &checked, options)?;
+    enrolment.find_pool(start, &checked).await?;
     if !dry_run {
         enrolment.carry_out(start, &checked, system).await?;
     } else if enrolment.new_credential {

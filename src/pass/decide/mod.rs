@@ -58,6 +58,8 @@ pub struct Pending {
     pub was_rolled_back: bool,
     /// False while the configuration is refused, and the kubelet is merely behind its files.
     pub is_acceptable: bool,
+    /// A pool's rollout waits for it, and has spread the restarts already.
+    pub has_turn: bool,
 }
 
 pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
@@ -181,6 +183,7 @@ fn pending(observed: &Observed, state: &State, wanted: Option<&Wanted>) -> Optio
     Some(Pending {
         was_rolled_back: state.rollback_of(&digest).is_some(),
         is_acceptable: wanted.is_some(),
+        has_turn: observed.pool.has_turn,
         digest,
         diff,
     })

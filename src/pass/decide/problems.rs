@@ -133,6 +133,13 @@ fn of_settings(observed: &Observed, decision: &Decision) -> Vec<Problem> {
     );
     problems.extend(
         observed
+            .pool
+            .refusal
+            .iter()
+            .map(|error| Problem::of(Warning, Reason::PoolRefused, error)),
+    );
+    problems.extend(
+        observed
             .prohibited
             .iter()
             .map(|jump| Problem::of(Warning, Reason::ActionProhibited, &jump.to_error())),
@@ -374,10 +381,9 @@ fn for_admins(observed: &Observed, state: &State, spec: &NodeSpec, node: &Node) 
         .wanted
         .as_ref()
         .map_or(registered, |wanted| &wanted.taints);
-    for taint in wanted
-        .iter()
-        .filter(|taint| !live.contains(taint) && !registered.contains(taint))
-    {
+    for taint in wanted.iter().filter(|taint| {
+        !live.contains(taint) && !registered.contains(taint) && !marked.pool.taints.contains(taint)
+    }) {
         problems.push(Problem::new(
             Warning,
             Reason::TaintRefused,

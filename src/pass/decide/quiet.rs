@@ -6,6 +6,7 @@ use super::{Decision, restart};
 use crate::api::Reason;
 use crate::config::DriftPolicy;
 use crate::model::paths;
+use crate::model::pool::Share;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::pass::Intent;
 use crate::pass::observe::{Observed, Wanted};
@@ -152,6 +153,10 @@ fn live_part(
                     labels,
                     annotations,
                     taints,
+                    pool: Share {
+                        taints: wanted.spec.pool.taints.clone(),
+                        ..spec.pool.clone()
+                    },
                     ..spec.clone()
                 },
                 meaning.with_registration_flags(&applied, &wanted.files),

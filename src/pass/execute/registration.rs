@@ -122,7 +122,7 @@ pub async fn join(
     if let Some(server) = &joining.moved_to {
         state.cluster.server.clone_from(server);
     }
-    state.joined = true;
+    (state.joined, state.pool_at_join) = (true, None);
     state.save(&context.root)?;
     Ok(Executed {
         node: Some(node),
@@ -163,8 +163,8 @@ async fn register(
         .await;
     }
     // A unit that does not read the env file cannot bring the taints.
-    let cannot_bring_taints =
-        host.kubelet.wiring == Wiring::SelfContained && !spec.taints.is_empty();
+    let cannot_bring_taints = host.kubelet.wiring == Wiring::SelfContained
+        && !(spec.taints.is_empty() && spec.pool.taints.is_empty());
     if !spec.control_plane
         && !cannot_bring_taints
         && effective.boolean(REGISTER_NODE) != Some(false)
@@ -207,6 +207,8 @@ fn check_taints(
                 Error::other(format!("the Node was registered without the taint {taint}"))
                     .fix(command),
             );
+        } else if wanted.spec.pool.taints.contains(taint) {
+            continue;
         } else if !live.contains(taint) {
             tracing::warn!(
                 "the Node existed before and lacks the taint {taint}. An admin can add it: {command}"

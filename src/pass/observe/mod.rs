@@ -1,6 +1,7 @@
 //! Reads the host, the state, the configuration and the cluster, and asks the kubelet. It writes nothing.
 
 mod baseline;
+mod pool;
 mod running;
 mod upgrade;
 pub mod vet;
@@ -13,6 +14,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
 pub use baseline::Baseline;
+pub use pool::Standing;
 pub use running::SUSTAINED;
 pub use vitals::Vitals;
 pub use wanted::{Wanted, memory_of};
@@ -48,6 +50,7 @@ pub struct Observed {
     pub cluster: Option<Result<Snapshot>>,
     /// What the configuration asks for, or why that is not known.
     pub wanted: Result<Wanted>,
+    pub pool: Standing,
     /// A change of latency profile that `wanted` leaves out.
     pub prohibited: Option<Prohibited>,
     /// Read only when a restart or a change of labels is in view.
@@ -107,10 +110,17 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
         snapshot,
     };
     let mut baseline = Baseline::of(&scene, &stored).await?;
-    let prohibited = wanted::follow_profile(&scene, &mut baseline.state);
+    let pool = wanted::standing(&scene, &baseline.state);
+    let prohibited = wanted::follow_profile(&scene, &pool, &mut baseline.state);
     let wanted = match spec {
         _ if intent.is_guard() => Err(Error::other("the guard reads no configuration")),
-        Ok(spec) => Wanted::of(&scene, spec, &baseline.state, &mut warnings).await,
+        Ok(spec) => {
+            let spec = NodeSpec {
+                pool: pool.share.clone(),
+                ..spec
+            };
+            Wanted::of(&scene, spec, &baseline.state, &mut warnings).await
+        }
         Err(error) => Err(error),
     };
     let (mut load, mut vitals, mut resolver) = (None, None, None);
@@ -138,6 +148,7 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
         credential,
         cluster,
         wanted,
+        pool,
         prohibited,
         load,
         vitals,

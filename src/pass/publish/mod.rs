@@ -124,7 +124,7 @@ pub async fn publish(
     if let Some(node) = own
         && is_current
     {
-        told = told.and(report::keep(api, node, observed, decision).await);
+        told = told.and(report::keep(api, node, observed, decision, intent.restart_policy()).await);
     }
 
     let forgets = is_current && observed.baseline.unsettled.is_none();

@@ -6,11 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::api::report::{
-    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report,
+    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, PoolReport, Report,
     ReportedProblem,
 };
-use crate::api::{CONDITION, Problem, REPORT};
+use crate::api::{CONDITION, Level, Problem, REPORT, Reason};
 use crate::cluster::{Api, nodes};
+use crate::config::RestartPolicy;
 use crate::error::Result;
 use crate::model::name::NodeName;
 use crate::model::shortened;
@@ -19,8 +20,24 @@ use crate::pass::{Decision, Observed};
 /// Enough of a digest to tell the changes in a fleet apart.
 const DIGEST_CHARS: usize = 12;
 
-pub async fn keep(api: &Api, node: &Node, observed: &Observed, decision: &Decision) -> Result<()> {
-    let text = json!(report(observed, decision)).to_string();
+/// The problems that keep a node from taking its pool's settings.
+const OBSTACLES: [Reason; 6] = [
+    Reason::InvalidConfiguration,
+    Reason::ChangeRefused,
+    Reason::PodLoss,
+    Reason::RestartHeld,
+    Reason::ActionProhibited,
+    Reason::PoolRefused,
+];
+
+pub async fn keep(
+    api: &Api,
+    node: &Node,
+    observed: &Observed,
+    decision: &Decision,
+    policy: RestartPolicy,
+) -> Result<()> {
+    let text = json!(report(observed, decision, policy)).to_string();
     let condition = match decision.problems.iter().find(|problem| problem.blocks()) {
         Some(worst) => condition(
             node,
@@ -113,13 +130,16 @@ fn condition(
     }
 }
 
-fn report(observed: &Observed, decision: &Decision) -> Report {
-    let state = &decision.state;
-    let reported = |problem: &Problem| ReportedProblem {
+fn reported(problem: &Problem) -> ReportedProblem {
+    ReportedProblem {
         reason: problem.name.to_string(),
         level: if problem.blocks() { "error" } else { "warning" }.to_owned(),
         message: shortened(&problem.message, MAX_MESSAGE_CHARS),
-    };
+    }
+}
+
+fn report(observed: &Observed, decision: &Decision, policy: RestartPolicy) -> Report {
+    let state = &decision.state;
     Report {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         boot_id: Some(observed.host.machine.boot_id.clone()),
@@ -151,5 +171,48 @@ fn report(observed: &Observed, decision: &Decision) -> Report {
             .take(MAX_PROBLEMS)
             .map(reported)
             .collect(),
+        pool: pool_report(observed, decision, policy),
     }
+}
+
+fn pool_report(
+    observed: &Observed,
+    decision: &Decision,
+    policy: RestartPolicy,
+) -> Option<PoolReport> {
+    let (pool, state) = (&observed.pool, &decision.state);
+    if !pool.is_member {
+        return None;
+    }
+    let applied = state.spec()?.pool.settings.revision();
+    let rollback = decision
+        .pending
+        .as_ref()
+        .and_then(|pending| state.rollback_of(&pending.digest));
+    let rollback =
+        rollback.map(|it| Problem::new(Level::Error, Reason::RolledBack, &it.reason, ""));
+    let obstacle = decision
+        .problems
+        .iter()
+        .find(|problem| OBSTACLES.contains(&problem.name));
+    let is_behind = pool
+        .offered
+        .as_ref()
+        .is_some_and(|offered| *offered != applied || decision.pending.is_some());
+    // A profile that is a prohibited jump is left out, and the rest is applied without it.
+    let has_skipped = pool.offered.is_some()
+        && observed
+            .prohibited
+            .as_ref()
+            .is_some_and(|jump| jump.object.is_some());
+    Some(PoolReport {
+        automatic: policy == RestartPolicy::Automatic,
+        applied,
+        offered: pool.offered.clone(),
+        failure: rollback
+            .as_ref()
+            .or(obstacle)
+            .filter(|_| is_behind || has_skipped)
+            .map(reported),
+    })
 }

@@ -6,5 +6,6 @@ mod fake;
 mod guard;
 mod interruptions;
 mod join;
+mod pool;
 mod property;
 mod upgrade;

@@ -7,6 +7,7 @@ mod guest;
 mod host;
 pub mod lab;
 mod mishaps;
+mod pools;
 mod process;
 pub mod proxy;
 
@@ -20,6 +21,7 @@ pub use guest::Guest;
 pub use host::{Host, lasting_taints};
 pub use lab::undisturbed;
 pub use mishaps::CURRENT;
+pub use pools::{BareNode, Pool};
 pub use process::{Output, Running};
 
 pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";

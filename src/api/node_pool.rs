@@ -1,0 +1,283 @@
+//! The `NodePool` and `NodePoolMember` resources. `packaging/cluster.yaml` holds the definitions
+//! that follow from them.
+//!
+//! Their fields are plain text, so that one object with a bad value cannot break a list of all.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::member::OWN_LABELS;
+use crate::error::{Error, Result};
+use crate::model::label::Labels;
+use crate::model::name::{check_key, check_value};
+use crate::model::pool::{FieldType, Settings, allowed_fields};
+use crate::model::taint::{self, Taint};
+
+/// The conditions of a pool.
+pub const UPDATED: &str = "Updated";
+pub const PROGRESSING: &str = "Progressing";
+pub const HALTED: &str = "Halted";
+pub const CONFLICT: &str = "Conflict";
+
+/// A bootstrap token belongs to a pool by having this group, with the pool's name after it.
+const TOKEN_GROUP: &str = "system:bootstrappers:nodereg:pool:";
+
+const KEY_PATTERN: &str =
+    "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
+
+#[derive(Clone, Debug, Default, CustomResource, JsonSchema, Serialize, Deserialize)]
+#[kube(
+    group = "nodereg.io",
+    version = "v1alpha1",
+    kind = "NodePool",
+    status = "NodePoolStatus",
+    doc = "A group of nodes with the same labels, taints and kubelet settings.",
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
+    printcolumn(name = "Updated", type_ = "integer", json_path = ".status.updated"),
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.conditions[?(@.type==\"Progressing\")].reason"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", priority = 1, json_path = ".status.conditions[?(@.type==\"Progressing\")].message"),
+    validation = Rule::new("size(self.metadata.name) <= 63 && !self.metadata.name.contains('.')")
+        .message("a pool's name has no dot and at most 63 characters, because a token's group and a label hold it")
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodePoolSpec {
+    /// The members by an admin's word. Others join with the pool's token.
+    #[schemars(
+        length(max = 5000),
+        inner(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))
+    )]
+    pub node_names: Vec<String>,
+    /// Where the members' addresses lie. A serving certificate is approved only for addresses in them.
+    #[schemars(length(max = 256), inner(pattern(r"^[0-9a-fA-F:.]+/[0-9]{1,3}$")))]
+    pub subnets: Vec<String>,
+    /// Labels for every member. They may be roles, or others that a node may not set itself.
+    #[schemars(schema_with = "labels_schema")]
+    pub labels: Labels,
+    /// Taints for every member.
+    #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
+    pub taints: Vec<PoolTaint>,
+    pub serving_certificates: ServingCertificates,
+    /// Kubelet settings, which are rolled out node by node. A node's own configuration wins over them.
+    #[schemars(schema_with = "kubelet_schema")]
+    pub kubelet: Map<String, Value>,
+    pub rollout: Rollout,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PoolTaint {
+    #[schemars(regex(pattern = KEY_PATTERN))]
+    pub key: String,
+    #[serde(default)]
+    #[schemars(regex(pattern = VALUE_PATTERN))]
+    pub value: String,
+    #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
+    pub effect: String,
+}
+
+/// Who approves the members' requests for serving certificates: an admin, or the controller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServingCertificates {
+    #[default]
+    Manual,
+    Approve,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rollout {
+    /// How many members may take a change at the same time.
+    #[schemars(range(min = 1, max = 5000))]
+    pub max_unavailable: i32,
+    /// While this is true, no member begins a change.
+    pub paused: bool,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        Self {
+            max_unavailable: 1,
+            paused: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodePoolStatus {
+    pub observed_generation: i64,
+    /// The members that have a Node.
+    pub nodes: i32,
+    /// Those that have all of the pool's labels, taints and settings.
+    pub updated: i32,
+    #[schemars(schema_with = "conditions_schema")]
+    pub conditions: Vec<Condition>,
+}
+
+#[expect(
+    clippy::duplicated_attributes,
+    reason = "columns of one type are no duplicates"
+)]
+#[derive(Clone, Debug, PartialEq, CustomResource, JsonSchema, Serialize, Deserialize)]
+#[kube(
+    group = "nodereg.io",
+    version = "v1alpha1",
+    kind = "NodePoolMember",
+    doc = "Records that the node of this name joined with a pool's token. Delete it to take the node out of the pool.",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Token", type_ = "string", json_path = ".spec.tokenID"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePoolMemberSpec {
+    pub pool: String,
+    /// The public half of the token.
+    #[serde(rename = "tokenID")]
+    pub token_id: String,
+    /// When the node asked for its first certificate.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub requested_at: Time,
+}
+
+pub fn token_group(pool: &str) -> String {
+    format!("{TOKEN_GROUP}{pool}")
+}
+
+/// A token that names several pools belongs to none.
+pub fn pool_of_groups(groups: &[String]) -> Option<&str> {
+    let mut pools = groups
+        .iter()
+        .filter_map(|group| group.strip_prefix(TOKEN_GROUP));
+    pools.next().filter(|_| pools.next().is_none())
+}
+
+impl NodePoolSpec {
+    pub fn checked_labels(&self) -> Result<&Labels> {
+        for (key, value) in &self.labels {
+            let checked = check_key(key).and_then(|()| check_value(value));
+            checked.map_err(|error| error.at("spec.labels"))?;
+            if key.starts_with(OWN_LABELS) {
+                return Err(Error::config(format!(
+                    "spec.labels: {key} is nodereg's own"
+                )));
+            }
+        }
+        Ok(&self.labels)
+    }
+
+    pub fn parsed_taints(&self) -> Result<Vec<Taint>> {
+        let parse = |it: &PoolTaint| Taint::new(&it.key, &it.value, it.effect.parse()?);
+        let taints: Result<Vec<Taint>> = self.taints.iter().map(parse).collect();
+        taints
+            .and_then(taint::unite)
+            .map_err(|error| error.at("spec.taints"))
+    }
+
+    pub fn parsed_subnets(&self) -> Result<Vec<ipnet::IpNet>> {
+        let parse = |text: &String| {
+            text.parse().map_err(|_| {
+                Error::config(format!(
+                    "spec.subnets: {text:?} is not a subnet, such as 192.0.2.0/24"
+                ))
+            })
+        };
+        self.subnets.iter().map(parse).collect()
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            kubelet: self.kubelet.clone(),
+            latency_profile: None,
+        }
+    }
+}
+
+impl NodePool {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.find(|condition| condition.type_ == kind)
+    }
+
+    /// Whether the controller has seen this spec, and no rollout of it is under way, paused or halted.
+    pub fn is_settled(&self) -> bool {
+        let is_false = |kind: &str| {
+            self.condition(kind).is_some_and(|condition| {
+                condition.status == "False"
+                    && condition.observed_generation == self.metadata.generation
+            })
+        };
+        is_false(PROGRESSING) && is_false(HALTED) && !self.spec.rollout.paused
+    }
+}
+
+fn labels_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 64,
+        "additionalProperties": {"type": "string", "pattern": VALUE_PATTERN},
+        "x-kubernetes-validations": [
+            {"rule": format!("self.all(key, key.matches('{KEY_PATTERN}'))"), "message": "a key is not a valid label key"},
+            {
+                "rule": format!("self.all(key, !key.startsWith('{OWN_LABELS}'))"),
+                "message": format!("labels that start with {OWN_LABELS} are nodereg's own"),
+            },
+        ],
+    })
+}
+
+fn kubelet_schema(_: &mut SchemaGenerator) -> Schema {
+    let schema = |kind: FieldType| match kind {
+        FieldType::Boolean => json!({"type": "boolean"}),
+        FieldType::Count => json!({"type": "integer", "minimum": 0}),
+        FieldType::Duration => json!({"type": "string", "pattern": "^(0|([0-9.]+(ms|s|m|h))+)$"}),
+        FieldType::Text => json!({"type": "string"}),
+        FieldType::TextMap => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+    };
+    let fields: BTreeMap<&str, Value> = allowed_fields()
+        .map(|(name, kind)| (name, schema(kind)))
+        .collect();
+    json_schema!({"type": "object", "properties": fields})
+}
+
+fn conditions_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": {
+            "type": "object",
+            "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+            "properties": {
+                "type": {"type": "string"},
+                "status": {"type": "string"},
+                "reason": {"type": "string"},
+                "message": {"type": "string"},
+                "observedGeneration": {"type": "integer"},
+                "lastTransitionTime": {"type": "string", "format": "date-time"},
+            },
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_belongs_to_one_pool_or_none() {
+        let default = "system:bootstrappers:kubeadm:default-node-token".to_owned();
+        let groups = [default, token_group("gpu"), token_group("batch")];
+        let pools = [1, 2, 3].map(|count| pool_of_groups(&groups[..count]));
+        assert_eq!(pools, [None, Some("gpu"), None]);
+    }
+}

@@ -1,0 +1,56 @@
+//! Events. They are core/v1, the only kind that every node may post.
+
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::PostParams;
+use kube::core::ObjectMeta;
+
+use super::Api;
+use crate::error::Result;
+use crate::model::name::NodeName;
+use crate::state::Notice;
+
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+/// The name decides what is the same Event: one that exists already counts as posted.
+pub async fn post(
+    api: &Api,
+    name: String,
+    object: ObjectReference,
+    host: Option<&NodeName>,
+    notice: &Notice,
+) -> Result<()> {
+    let event = Event {
+        metadata: ObjectMeta {
+            name: Some(name),
+            ..ObjectMeta::default()
+        },
+        involved_object: object,
+        type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+        reason: Some(notice.reason.clone()),
+        message: Some(notice.message.chars().take(MAX_MESSAGE_CHARS).collect()),
+        source: Some(EventSource {
+            component: Some("nodereg".into()),
+            host: host.map(NodeName::to_string),
+        }),
+        first_timestamp: Some(Time(notice.time)),
+        last_timestamp: Some(Time(notice.time)),
+        count: Some(1),
+        ..Event::default()
+    };
+    match api
+        .call(
+            api.within::<Event>("default")
+                .create(&PostParams::default(), &event),
+        )
+        .await
+    {
+        // One that the server will never take must not hold up those behind it.
+        Err(error) if matches!(error.status, Some(400 | 403 | 422)) => {
+            tracing::warn!("a {} Event was refused: {error}", notice.reason);
+            Ok(())
+        }
+        Err(error) if error.status != Some(409) => Err(error),
+        _ => Ok(()),
+    }
+}

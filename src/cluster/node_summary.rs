@@ -1,0 +1,131 @@
+//! A Node as the fleet's tools read it. Most of a Node is its images and managed fields, which
+//! this skips without decoding them.
+
+use k8s_openapi::api::core::v1::{Node, NodeAddress, Taint};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::{Deserialize, Deserializer};
+
+use crate::api::report::{DAEMON_STOPPED, Report};
+use crate::api::{CONDITION, PREFIX, REPORT};
+use crate::model::label::Labels;
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = Node)]
+#[serde(default)]
+pub struct NodeSummary {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    #[serde(deserialize_with = "two_conditions")]
+    conditions: Vec<Condition>,
+    pub addresses: Vec<NodeAddress>,
+    pub node_info: Info,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Info {
+    pub kubelet_version: String,
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+}
+
+/// Of the annotations, it keeps nodereg's alone.
+pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Slim {
+        name: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<Time>,
+        labels: Option<Labels>,
+        annotations: Option<Labels>,
+    }
+    let mut slim = Slim::deserialize(deserializer)?;
+    if let Some(annotations) = &mut slim.annotations {
+        annotations.retain(|key, _| key.starts_with(PREFIX));
+    }
+    Ok(ObjectMeta {
+        name: slim.name,
+        uid: slim.uid,
+        resource_version: slim.resource_version,
+        creation_timestamp: slim.creation_timestamp,
+        labels: slim.labels,
+        annotations: slim.annotations.filter(|all| !all.is_empty()),
+        ..ObjectMeta::default()
+    })
+}
+
+fn two_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
+    let mut conditions = Vec::<Condition>::deserialize(deserializer)?;
+    conditions.retain(|condition| ["Ready", CONDITION].contains(&condition.r#type.as_str()));
+    conditions.shrink_to_fit();
+    Ok(conditions)
+}
+
+impl NodeSummary {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// What the node says about itself, if it says anything.
+    pub fn report(&self) -> Option<serde_json::Result<Report>> {
+        self.annotations()
+            .get(REPORT)
+            .map(|text| serde_json::from_str(text))
+    }
+
+    /// `None` while the kubelet does not report.
+    pub fn readiness(&self) -> Option<bool> {
+        match self.condition("Ready")?.status.as_str() {
+            "True" => Some(true),
+            "False" => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn daemon_has_stopped(&self) -> bool {
+        self.condition(CONDITION)
+            .is_some_and(|own| own.status == "Unknown" || own.reason == DAEMON_STOPPED)
+    }
+
+    /// False for a heartbeat, which changes nothing that is read here.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.metadata.uid != other.metadata.uid
+            || self.labels() != other.labels()
+            || self.annotations() != other.annotations()
+            || self.spec != other.spec
+            || self.status != other.status
+    }
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == kind)
+    }
+}

@@ -1,0 +1,114 @@
+//! Membership by token. A node's first certificate request is the only link between the two, and
+//! the cluster deletes it after an hour, so the link is kept as a `NodePoolMember`.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::{Context, notice};
+use crate::api::node_pool::{NodePoolMember, NodePoolMemberSpec, pool_of_groups};
+use crate::cluster::node_summary::NodeSummary;
+use crate::cluster::signing_request::SigningRequest;
+use crate::error::Result;
+
+const TOKEN_USER: &str = "system:bootstrap:";
+/// Keeps a request from counting again later, when the Node is another. Its value is the request's
+/// UID, which whoever files a request cannot know.
+const SEEN: &str = "nodereg.io/seen";
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The machine is in the token's pool, or in none if the token has none.
+    Counts,
+    NodeExisted,
+    /// A later request has decided already.
+    Superseded,
+}
+
+/// Times have whole seconds, and a join takes less than one.
+pub fn outcome(requested: &Time, node_created: Option<&Time>, recorded: Option<&Time>) -> Outcome {
+    if recorded.is_some_and(|recorded| recorded >= requested) {
+        Outcome::Superseded
+    } else if node_created.is_some_and(|created| created < requested) {
+        Outcome::NodeExisted
+    } else {
+        Outcome::Counts
+    }
+}
+
+pub async fn record(context: &Context, request: &SigningRequest) -> Result<()> {
+    let is_new =
+        request.is_issued() && request.annotations().get(SEEN) != request.metadata.uid.as_ref();
+    let token_id = request
+        .spec
+        .username
+        .strip_prefix(TOKEN_USER)
+        .filter(|_| is_new);
+    let (Some(token_id), Some(requested)) = (token_id, &request.metadata.creation_timestamp) else {
+        return Ok(());
+    };
+    let pool = pool_of_groups(&request.spec.groups);
+    let name = request
+        .claims()
+        .map(|claims| claims.node)
+        .filter(|name| crate::model::name::is_subdomain(name));
+    let Some(name) =
+        name.filter(|name| pool.is_some() || context.fleet.records.get(name).is_some())
+    else {
+        return Ok(());
+    };
+    let api = &context.api;
+    let (nodes, records) = (api.all::<NodeSummary>(), api.all::<NodePoolMember>());
+    let (node, record) =
+        tokio::try_join!(api.find(nodes.get(&name)), api.find(records.get(&name)))?;
+    let created = node.and_then(|node| node.metadata.creation_timestamp);
+    let recorded = record.as_ref().map(|record| &record.spec);
+    match (
+        outcome(
+            requested,
+            created.as_ref(),
+            recorded.map(|it| &it.requested_at),
+        ),
+        pool,
+    ) {
+        (Outcome::Counts, Some(pool)) => {
+            let spec = NodePoolMemberSpec {
+                pool: pool.to_owned(),
+                token_id: token_id.to_owned(),
+                requested_at: requested.clone(),
+            };
+            let (params, record) = (
+                PatchParams::apply("nodereg").force(),
+                json!(NodePoolMember::new(&name, spec)),
+            );
+            api.call(records.patch(&name, &params, &Patch::Apply(record)))
+                .await?;
+            tracing::info!("{name} is a member of the pool {pool}, by the token {token_id}");
+        }
+        (Outcome::Counts, None) => drop(
+            api.find(records.delete(&name, &DeleteParams::default()))
+                .await?,
+        ),
+        (Outcome::NodeExisted, Some(pool)) if recorded.is_none_or(|it| it.pool != pool) => {
+            let message = format!(
+                "Node {name} exists, so the token {token_id} does not move it into the pool {pool}"
+            );
+            context
+                .announce(
+                    request.object_ref(&()),
+                    "",
+                    &notice(true, "NotEnrolled", message),
+                )
+                .await?;
+        }
+        _ => {}
+    }
+    let seen = Patch::Merge(json!({"metadata": {"annotations": {SEEN: request.uid()}}}));
+    api.find(
+        api.all::<SigningRequest>()
+            .patch(&request.name_any(), &PatchParams::default(), &seen),
+    )
+    .await
+    .map(drop)
+}

@@ -1,0 +1,112 @@
+//! Pure: how a Node's labels and taints differ from its pool's. Only what the controller has set
+//! is ever removed.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+use serde_json::{Map, Value};
+
+use crate::api::member::{self, POOL, RECORD};
+use crate::cluster::node_summary::NodeSummary;
+use crate::model::label::{self, Labels};
+use crate::model::taint::{Effect, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Changes {
+    /// A merge patch.
+    pub labels: Map<String, Value>,
+    pub added_taints: Vec<Taint>,
+    pub removed_taints: Vec<core::Taint>,
+}
+
+fn record_of(taint: &core::Taint) -> String {
+    member::record_of_taint(&taint.key, &taint.effect)
+}
+
+pub fn has_taint(taints: &[core::Taint], wanted: &Taint) -> bool {
+    taints
+        .iter()
+        .any(|live| Taint::from_api(live).is_ok_and(|live| live == *wanted))
+}
+
+impl Changes {
+    /// `labels` include the one that names the pool.
+    pub fn to(node: &NodeSummary, labels: &Labels, taints: &[Taint]) -> Self {
+        let live = node.labels();
+        let mut changes = Self::default();
+        for key in live.keys().filter(|key| !labels.contains_key(*key)) {
+            if key == POOL || live.contains_key(&member::record_of_label(key)) {
+                changes.labels.insert(key.clone(), Value::Null);
+            }
+        }
+        for (key, value) in labels
+            .iter()
+            .filter(|(key, value)| live.get(*key) != Some(value))
+        {
+            changes.labels.insert(key.clone(), value.as_str().into());
+        }
+        let is_wanted = |live: &core::Taint| {
+            taints
+                .iter()
+                .any(|taint| record_of(&taint.to_api()) == record_of(live))
+        };
+        let is_left_over =
+            |taint: &&core::Taint| live.contains_key(&record_of(taint)) && !is_wanted(taint);
+        changes
+            .removed_taints
+            .extend(node.spec.taints.iter().filter(is_left_over).cloned());
+        changes.added_taints.extend(
+            taints
+                .iter()
+                .filter(|taint| !has_taint(&node.spec.taints, taint))
+                .cloned(),
+        );
+        changes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The part that costs no pod. `selected` are the labels whose change would.
+    pub fn harmless(&self, selected: &BTreeSet<String>) -> Self {
+        let mut harmless = self.clone();
+        harmless.labels.retain(|key, _| !selected.contains(key));
+        harmless
+            .added_taints
+            .retain(|taint| taint.effect != Effect::NoExecute);
+        harmless
+    }
+
+    /// The Node's labels and taints after these changes, with a record of each that is the
+    /// controller's. `claimed` are taints that the node has registered with on the pool's behalf.
+    pub fn applied_to(&self, node: &NodeSummary, claimed: &[Taint]) -> (Labels, Vec<core::Taint>) {
+        let added: Vec<core::Taint> = self.added_taints.iter().map(Taint::to_api).collect();
+        let mut taints = node.spec.taints.clone();
+        taints.retain(|taint| {
+            !self.removed_taints.contains(taint)
+                && added.iter().all(|new| record_of(new) != record_of(taint))
+        });
+        taints.extend(added.iter().cloned());
+        let mut labels = label::patched(node.labels(), &self.labels);
+
+        let claimed = claimed.iter().filter(|taint| has_taint(&taints, taint));
+        let new_records = (self
+            .labels
+            .keys()
+            .filter(|key| *key != POOL)
+            .map(|key| member::record_of_label(key)))
+        .chain(added.iter().map(record_of))
+        .chain(claimed.map(|taint| record_of(&taint.to_api())));
+        labels.extend(new_records.map(|record| (record, String::new())));
+        // A record goes with what it records, or it would claim whatever an admin sets there later.
+        let present: BTreeSet<String> = labels
+            .keys()
+            .map(|key| member::record_of_label(key))
+            .chain(taints.iter().map(record_of))
+            .collect();
+        labels.retain(|key, _| !key.starts_with(RECORD) || present.contains(key));
+        (labels, taints)
+    }
+}

@@ -1,0 +1,107 @@
+//! The controller's page at `/metrics`. Only the leader shows pools.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::lock;
+use crate::api::node_pool::{CONFLICT, HALTED, NodePoolStatus};
+
+type ByPool = Family<Vec<(&'static str, String)>, Gauge>;
+
+/// The name and the help of each gauge of a pool.
+const OF_A_POOL: [(&str, &str); 4] = [
+    ("pool_nodes", "The members that have a Node"),
+    ("pool_updated_nodes", "The members that are up to date"),
+    ("pool_halted", "Whether the rollout is halted"),
+    ("pool_conflict", "Whether a member is in another pool too"),
+];
+
+/// Its clones share their values.
+#[derive(Clone, Default)]
+pub struct Metrics {
+    pub leader: Gauge,
+    pub node_patches: Counter,
+    pub approvals: Counter,
+    pub refusals: Counter,
+    pub errors: Counter,
+    of_pools: [ByPool; 4],
+    shown: Arc<Mutex<BTreeSet<String>>>,
+}
+
+impl Metrics {
+    pub fn registry(&self) -> Registry {
+        let mut registry = Registry::with_prefix("nodereg");
+        registry.register(
+            "controller_leader",
+            "Whether this controller leads",
+            self.leader.clone(),
+        );
+        for (name, help, counter) in [
+            (
+                "controller_node_patches",
+                "Patches of Nodes",
+                &self.node_patches,
+            ),
+            (
+                "controller_approvals",
+                "Serving certificates that were approved",
+                &self.approvals,
+            ),
+            (
+                "controller_refusals",
+                "Events about a serving certificate that is left pending",
+                &self.refusals,
+            ),
+            (
+                "controller_errors",
+                "Reconciliations that failed",
+                &self.errors,
+            ),
+        ] {
+            registry.register(name, help, counter.clone());
+        }
+        for ((name, help), family) in OF_A_POOL.into_iter().zip(&self.of_pools) {
+            registry.register(name, help, family.clone());
+        }
+        registry
+    }
+
+    pub fn show(&self, pool: &str, status: &NodePoolStatus) {
+        let holds = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .any(|it| it.type_ == kind && it.status == "True")
+        };
+        let values = [
+            status.nodes,
+            status.updated,
+            holds(HALTED).into(),
+            holds(CONFLICT).into(),
+        ];
+        for (family, value) in self.of_pools.iter().zip(values) {
+            family
+                .get_or_create(&vec![("pool", pool.to_owned())])
+                .set(value.into());
+        }
+        lock(&self.shown).insert(pool.to_owned());
+    }
+
+    pub fn keep_only(&self, pools: &[String]) {
+        for gone in lock(&self.shown).extract_if(.., |pool| !pools.contains(pool)) {
+            for family in &self.of_pools {
+                family.remove(&vec![("pool", gone.clone())]);
+            }
+        }
+    }
+
+    pub fn stand_down(&self) {
+        self.leader.set(0);
+        self.keep_only(&[]);
+    }
+}

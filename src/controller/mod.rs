@@ -1,0 +1,189 @@
+//! `nodereg controller`: keeps pools, on the cluster's side.
+//!
+//! It remembers nothing that it could not read again from the cluster, so a new leader loses nothing.
+
+mod cache;
+mod enrolment;
+mod fleet;
+mod leader;
+mod marks;
+mod metrics;
+mod pools;
+mod requests;
+mod reserved;
+mod rollout;
+mod serving;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
+use kube::runtime::watcher;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::LocalSet;
+
+use crate::api::node_pool::NodePool;
+use crate::cluster::{Api, WATCH_SECONDS, events, user};
+use crate::daemon::server;
+use crate::error::{Context as _, Error, Result};
+use crate::model::sha256;
+use crate::state::Notice;
+use fleet::Fleet;
+use leader::Candidate;
+use metrics::Metrics;
+
+/// Lets a burst of changes become one reconciliation.
+const DEBOUNCE: Duration = Duration::from_millis(200);
+/// The pause after a reconciliation that failed.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// What the reconcilers share for as long as this process leads.
+struct Context {
+    api: Api,
+    fleet: Fleet,
+    metrics: Metrics,
+}
+
+impl Context {
+    /// `occasion` tells apart Events that say the same.
+    async fn announce(
+        &self,
+        object: ObjectReference,
+        occasion: &str,
+        notice: &Notice,
+    ) -> Result<()> {
+        let subject = object.name.clone().unwrap_or_default();
+        let digest = sha256(
+            format!(
+                "{:?} {occasion} {} {}",
+                object.uid, notice.reason, notice.message
+            )
+            .as_bytes(),
+        );
+        events::post(
+            &self.api,
+            format!("{subject:.200}.{digest:.16}"),
+            object,
+            None,
+            notice,
+        )
+        .await?;
+        tracing::info!("{subject}: {}: {}", notice.reason, notice.message);
+        Ok(())
+    }
+
+    fn note_failure(&self, subject: &str, error: &Error) {
+        self.metrics.errors.inc();
+        tracing::warn!("{subject}: {error}");
+    }
+}
+
+fn notice(warning: bool, reason: &str, message: impl Into<String>) -> Notice {
+    Notice {
+        time: Timestamp::now(),
+        warning,
+        reason: reason.to_owned(),
+        message: message.into(),
+    }
+}
+
+/// The process ends on a panic, so no lock is ever poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn watch_config() -> watcher::Config {
+    watcher::Config::default().timeout(fastrand::u32(WATCH_SECONDS))
+}
+
+pub async fn run(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+    metrics_address: Option<SocketAddr>,
+) -> Result<()> {
+    let api = match (kubeconfig, user::of_this_pod()?) {
+        (None, Some(api)) => api,
+        _ => user::require(kubeconfig, context).await?,
+    };
+    LocalSet::new().run_until(serve(api, metrics_address)).await
+}
+
+async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
+    let listen = |kind| signal(kind).context("cannot handle signals");
+    let (mut terminate, mut interrupt) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+    );
+    let metrics = Metrics::default();
+    if let Some(address) = metrics_address {
+        let listener = TcpListener::bind(address)
+            .await
+            .context(format!("cannot listen on {address}"))?;
+        let registry = metrics.registry();
+        tokio::task::spawn_local(server::serve(
+            listener,
+            Rc::new(move || server::page_of(&registry)),
+        ));
+    }
+    tracing::info!(
+        "nodereg {} is running as a controller",
+        env!("CARGO_PKG_VERSION")
+    );
+    let mut candidate = Candidate::new(api.clone());
+    let terms = async {
+        require_installation(&api).await?;
+        loop {
+            candidate.win().await;
+            metrics.leader.set(1);
+            tokio::select! {
+                () = candidate.hold() => {}
+                () = lead(api.clone(), metrics.clone()) => {}
+            }
+            metrics.stand_down();
+        }
+    };
+    tokio::select! {
+        failure = terms => return failure,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    candidate.resign().await;
+    Ok(())
+}
+
+/// An API server that is away is waited for later. One that lacks the resource never gets it by itself.
+async fn require_installation(api: &Api) -> Result<()> {
+    let one = kube::api::ListParams::default().limit(1);
+    match api.call(api.all::<NodePool>().list(&one)).await {
+        Err(error) if !error.transient => Err(error
+            .at("cannot list NodePools")
+            .fix("run `kubectl apply -f /usr/share/doc/nodereg/cluster.yaml`, and check the controller's credential")),
+        _ => Ok(()),
+    }
+}
+
+/// Each term reads the cluster afresh: what was cached before it may lack the last leader's writes.
+async fn lead(api: Api, metrics: Metrics) {
+    let context = Arc::new(Context {
+        api,
+        fleet: Fleet::default(),
+        metrics,
+    });
+    let reconcile = async {
+        context.fleet.wait_until_listed().await;
+        tokio::join!(
+            pools::keep(&context),
+            pools::let_go_of_orphans(&context),
+            requests::keep(&context)
+        );
+    };
+    tokio::join!(context.fleet.follow(&context.api), reconcile);
+}

@@ -1,0 +1,188 @@
+//! Reconciles a `CertificateSigningRequest`: a first client certificate makes a member, and a
+//! member's serving certificate is approved or left pending. None is ever denied.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::controller::{self, Action, Controller};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::fleet::Place;
+use super::reserved::Reserved;
+use super::{Context, RETRY, enrolment, lock, notice, serving, watch_config};
+use crate::api::node_pool::{NodePool, ServingCertificates};
+use crate::cluster::pki::NODE_USER_PREFIX;
+use crate::cluster::signing_request::{CLIENT_SIGNER, Claims, SERVING_SIGNER, SigningRequest};
+use crate::error::{Error, Result};
+
+/// A refusal may lapse with any change of any Node, so it is looked at again this often.
+const RECHECK: Duration = Duration::from_secs(3);
+/// An approval rests on a list of Services that is no older than this. A refusal may rest on an older one.
+const FRESH: Duration = Duration::from_secs(2);
+const STALE: Duration = Duration::from_mins(1);
+/// The cluster deletes an Event after an hour, so a refusal that still stands is posted again.
+const EVENT_LIFE: Duration = Duration::from_hours(1);
+
+struct Reconciler {
+    context: Arc<Context>,
+    reserved: tokio::sync::Mutex<Option<(Instant, Result<Reserved>)>>,
+    /// When each refusal was posted, by the request's name and the reason.
+    posted: Mutex<HashMap<(String, String), Instant>>,
+}
+
+pub async fn keep(context: &Arc<Context>) {
+    let reconciler = Reconciler {
+        context: context.clone(),
+        reserved: tokio::sync::Mutex::default(),
+        posted: Mutex::default(),
+    };
+    let reconcile = |request: Arc<SigningRequest>, reconciler: Arc<Reconciler>| async move {
+        match request.spec.signer_name.as_str() {
+            CLIENT_SIGNER => enrolment::record(&reconciler.context, &request).await?,
+            SERVING_SIGNER if request.is_pending() => return reconciler.consider(&request).await,
+            _ => {}
+        }
+        Ok(Action::await_change())
+    };
+    let retry = |request: Arc<SigningRequest>, error: &Error, reconciler: Arc<Reconciler>| {
+        reconciler
+            .context
+            .note_failure(&format!("request {}", request.name_any()), error);
+        Action::requeue(RETRY)
+    };
+    let changes = context
+        .fleet
+        .changes_of_pools()
+        .then(|()| tokio::time::sleep(RETRY / 2));
+    Controller::new(context.api.all::<SigningRequest>(), watch_config())
+        .with_config(controller::Config::default().concurrency(8))
+        .reconcile_all_on(changes)
+        .run(reconcile, retry, Arc::new(reconciler))
+        .count()
+        .await;
+}
+
+impl Reconciler {
+    async fn consider(&self, request: &SigningRequest) -> Result<Action> {
+        let fleet = &self.context.fleet;
+        let filer = request.spec.username.strip_prefix(NODE_USER_PREFIX);
+        let name = filer
+            .map(str::to_owned)
+            .or_else(|| Some(request.claims()?.node))
+            .unwrap_or_default();
+        let pool = match fleet.roster().place_of(&name) {
+            Place::In { pool, .. } => fleet.pools.get(pool),
+            Place::Nowhere | Place::Conflict(_) => None,
+        };
+        let Some(pool) =
+            pool.filter(|pool| pool.spec.serving_certificates == ServingCertificates::Approve)
+        else {
+            return Ok(Action::await_change());
+        };
+        let refusal = match filer {
+            Some(_) => self.judge(request, &name, &pool).await.err(),
+            None => Some("the node has not filed it itself".to_owned()),
+        };
+        match refusal {
+            None => self
+                .approve(request, &pool)
+                .await
+                .map(|()| Action::await_change()),
+            Some(reason) => self
+                .explain(request, &name, reason)
+                .await
+                .map(|()| Action::requeue(RECHECK)),
+        }
+    }
+
+    async fn judge(
+        &self,
+        request: &SigningRequest,
+        name: &str,
+        pool: &NodePool,
+    ) -> Result<(), String> {
+        let nodes = &self.context.fleet.nodes;
+        let node = nodes.get(name).ok_or("there is no such Node")?;
+        let subnets = pool.spec.parsed_subnets().map_err(|error| error.message)?;
+        let claims = serving::own_claims(request, &node, &subnets)?;
+        self.check_reserved(&claims, STALE).await?;
+        serving::clash(&claims, &nodes.all()).map_or(Ok(()), Err)?;
+        self.check_reserved(&claims, FRESH).await
+    }
+
+    async fn check_reserved(&self, claims: &Claims, max_age: Duration) -> Result<(), String> {
+        let mut kept = self.reserved.lock().await;
+        kept.take_if(|(read, reserved)| {
+            read.elapsed() > if reserved.is_ok() { max_age } else { FRESH }
+        });
+        let (_, reserved) = match &mut *kept {
+            Some(known) => known,
+            vacant => {
+                let reserved = Reserved::fetch(&self.context.api).await;
+                vacant.insert((Instant::now(), reserved))
+            }
+        };
+        match reserved {
+            Ok(reserved) => reserved.clash(claims).map_or(Ok(()), Err),
+            Err(error) => Err(format!(
+                "cannot tell which names are reserved: {}",
+                error.message
+            )),
+        }
+    }
+
+    async fn approve(&self, request: &SigningRequest, pool: &NodePool) -> Result<()> {
+        let (api, name) = (&self.context.api, request.name_any());
+        let message = format!(
+            "The names and addresses are those of a member of NodePool {}.",
+            pool.name_any()
+        );
+        let approval = json!({"type": "Approved", "status": "True", "reason": "NodePoolApproved", "message": message});
+        // The version keeps this from approving another request of the same name, or one that an admin has denied.
+        let patch = json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [approval]}});
+        let requests = api.all::<SigningRequest>();
+        match api
+            .call(requests.patch_subresource(
+                "approval",
+                &name,
+                &PatchParams::default(),
+                &Patch::Merge(patch),
+            ))
+            .await
+        {
+            Err(error) if matches!(error.status, Some(404 | 409)) => return Ok(()),
+            approved => approved?,
+        };
+        self.context.metrics.approvals.inc();
+        tracing::info!("approved request {name} of {}", request.spec.username);
+        Ok(())
+    }
+
+    async fn explain(&self, request: &SigningRequest, node: &str, reason: String) -> Result<()> {
+        let message = format!("the serving certificate for {node} is left pending: {reason}");
+        let key = (request.name_any(), reason);
+        if lock(&self.posted)
+            .get(&key)
+            .is_some_and(|time| time.elapsed() < EVENT_LIFE)
+        {
+            return Ok(());
+        }
+        self.context
+            .announce(
+                request.object_ref(&()),
+                "",
+                &notice(true, "NotApproved", message),
+            )
+            .await?;
+        self.context.metrics.refusals.inc();
+        let mut posted = lock(&self.posted);
+        posted.retain(|_, time| time.elapsed() < EVENT_LIFE);
+        posted.insert(key, Instant::now());
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! The names and addresses that no node may be certified for: those of the API servers, of the
+//! cluster's endpoint and of Services. A token's holder chooses its node's name, so that counts too.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ListParams;
+use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::signing_request::Claims;
+use crate::cluster::{Api, settings};
+use crate::error::{Context, Result};
+use crate::model::endpoint::Endpoint;
+use crate::model::split_list;
+
+const PAGE_SIZE: u32 = 500;
+const API_SERVER: &str = "the API server's";
+const ENDPOINT: &str = "the cluster endpoint's";
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = Service)]
+struct LooseService {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = EndpointSlice)]
+struct LooseSlice {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    endpoints: Value,
+}
+
+/// Each maps to whose it is.
+#[derive(Debug, Default)]
+pub struct Reserved {
+    names: BTreeMap<String, String>,
+    /// A name is reserved if it ends in one of these.
+    suffixes: BTreeMap<String, String>,
+    ranges: BTreeMap<IpNet, String>,
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Reserved {
+    /// It fails if any part cannot be read, and then nothing is approved.
+    pub async fn fetch(api: &Api) -> Result<Self> {
+        let (cluster, published) = tokio::try_join!(
+            settings::of_the_cluster(api),
+            settings::published_access(api)
+        )?;
+        let mut reserved = Self::of_configuration(&cluster);
+        let shared = cluster["controlPlaneEndpoint"]
+            .as_str()
+            .filter(|text| !text.is_empty());
+        let shared = shared.map(|text| {
+            text.parse::<Endpoint>()
+                .map_or(text.to_owned(), |endpoint| endpoint.host)
+        });
+        for host in shared
+            .into_iter()
+            .chain([Endpoint::of_url(&published.server).host])
+        {
+            reserved.add(&host, ENDPOINT);
+            // A virtual address often lies in the nodes' own subnet.
+            let addresses = tokio::net::lookup_host((host.as_str(), 0)).await;
+            for address in
+                addresses.context(format!("cannot resolve the cluster's endpoint {host}"))?
+            {
+                reserved.add(&address.ip().to_string(), ENDPOINT);
+            }
+        }
+        let slices: kube::Api<LooseSlice> = kube::Api::namespaced(api.client(), "default");
+        let servers = api.call(slices.get("kubernetes")).await?;
+        let addresses =
+            items(&servers.endpoints).flat_map(|endpoint| items(&endpoint["addresses"]));
+        addresses
+            .filter_map(Value::as_str)
+            .for_each(|address| reserved.add(address, API_SERVER));
+
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        loop {
+            let page = api.call(api.all::<LooseService>().list(&params)).await?;
+            page.items
+                .iter()
+                .for_each(|service| reserved.add_service(service));
+            params.continue_token = page.metadata.continue_.filter(|next| !next.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(reserved);
+            }
+        }
+    }
+
+    pub fn of_configuration(cluster: &Value) -> Self {
+        let (mut reserved, networking) = (Self::default(), &cluster["networking"]);
+        let names = items(&cluster["apiServer"]["certSANs"]).filter_map(Value::as_str);
+        names
+            .chain(["localhost"])
+            .for_each(|name| reserved.add(name, API_SERVER));
+        let domain = networking["dnsDomain"].as_str().unwrap_or("cluster.local");
+        for name in ["*.svc", &format!("*.{domain}")] {
+            reserved.add(name, "a Service's");
+        }
+        for subnet in split_list(networking["serviceSubnet"].as_str().unwrap_or_default()) {
+            reserved.ranges.extend(
+                subnet
+                    .parse()
+                    .map(|subnet| (subnet, "a Service's".to_owned())),
+            );
+        }
+        reserved
+    }
+
+    fn add_service(&mut self, service: &LooseService) {
+        let (name, namespace) = (service.name_any(), service.namespace().unwrap_or_default());
+        let (owner, spec) = (format!("that of Service {namespace}/{name}"), &service.spec);
+        let ingress = items(&service.status["loadBalancer"]["ingress"])
+            .flat_map(|it| [&it["ip"], &it["hostname"]]);
+        let hosts = items(&spec["clusterIPs"])
+            .chain(items(&spec["externalIPs"]))
+            .chain([&spec["loadBalancerIP"]]);
+        for host in hosts
+            .chain(ingress)
+            .filter_map(Value::as_str)
+            .filter(|host| *host != "None")
+        {
+            self.add(host, &owner);
+        }
+        // A pod's search path leads from these short names to the Service, and to its pods.
+        for host in [
+            format!("{name}.{namespace}"),
+            format!("*.{name}.{namespace}"),
+            name,
+        ] {
+            self.add(&host, &owner);
+        }
+    }
+
+    /// `host` is an address, a name or a wildcard.
+    fn add(&mut self, host: &str, owner: &str) {
+        let (host, owner) = (
+            host.trim_end_matches('.').to_ascii_lowercase(),
+            owner.to_owned(),
+        );
+        if let Ok(address) = host.parse::<IpAddr>() {
+            self.ranges.insert(address.to_canonical().into(), owner);
+        } else if let Some(suffix) = host.strip_prefix('*') {
+            self.suffixes.insert(suffix.to_owned(), owner);
+        } else {
+            self.names.insert(host, owner);
+        }
+    }
+
+    /// Why the claims may not be certified, if any is reserved.
+    pub fn clash(&self, claims: &Claims) -> Option<String> {
+        let by_name = claims.names.iter().find_map(|name| {
+            let by_suffix = self
+                .suffixes
+                .iter()
+                .find(|(suffix, _)| name.ends_with(*suffix));
+            let owner = self.names.get(name).or(by_suffix.map(|(_, owner)| owner))?;
+            Some(format!("the name {name} is {owner}"))
+        });
+        by_name.or_else(|| {
+            claims.addresses.iter().find_map(|address| {
+                let (_, owner) = self
+                    .ranges
+                    .iter()
+                    .find(|(range, _)| range.contains(address))?;
+                Some(format!("the address {address} is {owner}"))
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_service_or_the_api_server_is_reserved() {
+        let mut reserved = Reserved::of_configuration(&json!({
+            "apiServer": {"certSANs": ["*.API.example.com", "192.0.2.1"]},
+            "networking": {"dnsDomain": "k8s.test", "serviceSubnet": "10.96.0.0/16,fd00::/108"},
+        }));
+        let service = json!({
+            "metadata": {"name": "web", "namespace": "shop"},
+            "spec": {"externalIPs": ["192.0.2.2"]},
+            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.3"}, {"hostname": "lb.example.com"}]}},
+        });
+        reserved.add_service(&serde_json::from_value(service).unwrap());
+        let is_reserved = |host: &str| {
+            let claims = match host.parse() {
+                Ok(address) => Claims {
+                    addresses: vec![address],
+                    ..Claims::default()
+                },
+                Err(_) => Claims {
+                    names: vec![host.to_owned()],
+                    ..Claims::default()
+                },
+            };
+            reserved.clash(&claims).is_some()
+        };
+        let taken = "web web.shop a.web.shop later.shop.svc x.y.svc.k8s.test lb.example.com a.api.example.com \
+            localhost 192.0.2.1 192.0.2.2 192.0.2.3 10.96.9.9 fd00::1";
+        assert!(taken.split_whitespace().all(is_reserved));
+        assert!(
+            !["web-1", "shop", "node.example.com", "192.0.2.4"]
+                .into_iter()
+                .any(is_reserved)
+        );
+    }
+}

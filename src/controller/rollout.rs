@@ -1,0 +1,413 @@
+//! Pure: a pool and its Nodes in; a patch for each Node, and the pool's progress, out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::marks::{Changes, has_taint};
+use crate::api::member::{LEAVING, OFFER, Offer, POOL, TURN, Turn};
+use crate::api::node_pool::NodePool;
+use crate::api::report::{MAX_MESSAGE_CHARS, PoolReport};
+use crate::cluster::node_summary::NodeSummary;
+use crate::error::{Error, Result};
+use crate::model::label::Labels;
+use crate::model::pool::Settings;
+use crate::model::printable;
+use crate::model::profile::Published;
+use crate::model::taint::Taint;
+
+/// A daemon answers within a second, and within half a minute after the API server has restarted.
+const ANSWER_LIMIT: SignedDuration = SignedDuration::from_secs(60);
+/// This allows for a change and its rollback that each wait four minutes for the kubelet.
+const TURN_LIMIT: SignedDuration = SignedDuration::from_mins(10);
+/// The time that evictions get to begin, and an admin to see them.
+const SETTLING: SignedDuration = SignedDuration::from_secs(15);
+
+/// A `NodePool` whose spec has been checked.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    name: String,
+    labels: Labels,
+    taints: Vec<Taint>,
+    settings: Settings,
+    node_config_uid: Option<String>,
+    max_unavailable: usize,
+    paused: bool,
+}
+
+impl Pool {
+    pub fn of(object: &NodePool, profile: Published) -> Result<Self> {
+        let (spec, name) = (&object.spec, object.name_any());
+        let node_config = match profile {
+            Published::Object(node_config) => Some(node_config),
+            Published::Absent => None,
+            Published::Unknown => {
+                return Err(Error::config(
+                    "the NodeConfig is of a later release than this controller",
+                ));
+            }
+        };
+        let settings = Settings {
+            latency_profile: node_config.as_ref().and_then(|it| it.profile),
+            ..spec.settings()
+        };
+        settings.check()?;
+        spec.parsed_subnets()?;
+        let mut labels = spec.checked_labels()?.clone();
+        labels.insert(POOL.to_owned(), name.clone());
+        Ok(Self {
+            name,
+            labels,
+            taints: spec.parsed_taints()?,
+            settings,
+            node_config_uid: node_config.map(|it| it.uid),
+            max_unavailable: usize::try_from(spec.rollout.max_unavailable).unwrap_or_default(),
+            paused: spec.rollout.paused,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Listed,
+    ByToken,
+    /// It is no longer a member, and still has some of what the pool gave it.
+    Leaving,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub node: Arc<NodeSummary>,
+    pub changes: Changes,
+    /// The labels among `changes` that its pods select.
+    pub selected: BTreeSet<String>,
+    /// Whether it has pods that are on their way out.
+    pub is_evicting: bool,
+    role: Role,
+    settings: Settings,
+    revision: String,
+    turn: Option<Turn>,
+    report: Option<PoolReport>,
+    has_pending_change: bool,
+}
+
+/// Why a pool is halted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Halt {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub nodes: usize,
+    pub updated: usize,
+    pub halt: Option<Halt>,
+    /// The nodes whose turn it is.
+    pub busy: Vec<String>,
+    /// How many have more to come from the controller, at once or in a turn.
+    pub waiting: usize,
+    /// Those that lack settings which only `nodereg apply` brings, and those that are not Ready for them.
+    pub manual: Vec<String>,
+    pub not_ready: Vec<String>,
+}
+
+pub struct Plan {
+    /// Merge patches, by the name of the Node.
+    pub patches: Vec<(String, Value)>,
+    pub progress: Progress,
+}
+
+/// How a turn stands.
+#[derive(Debug)]
+enum Verdict {
+    Over,
+    Busy,
+    /// The spec has changed under it. The node may be in mid-restart, so it keeps its place.
+    Outdated,
+    Failed(Halt),
+}
+
+impl Member {
+    pub fn new(pool: &Pool, node: Arc<NodeSummary>, role: Role) -> Self {
+        let (mut changes, mut settings) = (
+            Changes::to(&node, &pool.labels, &pool.taints),
+            pool.settings.clone(),
+        );
+        if role == Role::Leaving {
+            changes = Changes::to(&node, &Labels::new(), &[]);
+            settings.kubelet.clear();
+        }
+        let report = node.report().and_then(|report| report.ok());
+        Self {
+            turn: Turn::in_labels(node.labels()),
+            has_pending_change: report
+                .as_ref()
+                .is_some_and(|report| report.pending.is_some()),
+            report: report.and_then(|report| report.pool),
+            revision: settings.revision(),
+            selected: BTreeSet::new(),
+            is_evicting: false,
+            node,
+            role,
+            changes,
+            settings,
+        }
+    }
+
+    pub fn has_turn_for_marks(&self) -> bool {
+        self.turn
+            .as_ref()
+            .is_some_and(|turn| turn.revision.is_none())
+    }
+
+    fn lacks_settings(&self) -> bool {
+        match &self.report {
+            Some(report) => report.applied != self.revision,
+            None => self.role != Role::Leaving && self.settings != Settings::default(),
+        }
+    }
+
+    fn is_automatic(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.automatic)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.node.readiness() == Some(true)
+    }
+
+    fn has_costly_changes(&self) -> bool {
+        self.changes.harmless(&self.selected) != self.changes
+    }
+
+    /// The settings come first: a kubelet does not restart while a pod selects a label that it has lost.
+    fn next_turn(&self, now: Timestamp) -> Option<Turn> {
+        if self.lacks_settings() && self.is_automatic() && self.is_ready() {
+            Some(self.turn_for_settings(now))
+        } else if self.has_costly_changes() {
+            Some(Turn {
+                since: now,
+                revision: None,
+            })
+        } else {
+            None
+        }
+    }
+
+    fn turn_for_settings(&self, now: Timestamp) -> Turn {
+        Turn {
+            since: now,
+            revision: Some(self.revision.clone()),
+        }
+    }
+
+    fn verdict(&self, now: Timestamp) -> Verdict {
+        let Some(turn) = &self.turn else {
+            return Verdict::Over;
+        };
+        let age = now.duration_since(turn.since);
+        match &turn.revision {
+            Some(revision) => self.verdict_on_settings(revision, age),
+            None if age < SETTLING => Verdict::Busy,
+            // The pods of a node that is down never end.
+            None if !self.is_evicting || !self.is_ready() => Verdict::Over,
+            None if age < TURN_LIMIT => Verdict::Busy,
+            None => self.failed(
+                "NodeSilent",
+                &format!("still has pods terminating after {TURN_LIMIT:#}"),
+            ),
+        }
+    }
+
+    fn verdict_on_settings(&self, revision: &str, age: SignedDuration) -> Verdict {
+        let answer = self
+            .report
+            .as_ref()
+            .filter(|report| report.offered.as_deref() == Some(revision));
+        let silence = if self.node.readiness().is_none() {
+            Some("has a kubelet that no longer reports".to_owned())
+        } else if answer.is_none() && age > ANSWER_LIMIT {
+            Some(format!("has not answered within {ANSWER_LIMIT:#}"))
+        } else if self.node.daemon_has_stopped() {
+            Some("has a stopped nodereg daemon".to_owned())
+        } else if age > TURN_LIMIT {
+            Some(format!("has not finished within {TURN_LIMIT:#}"))
+        } else {
+            None
+        };
+        if revision != self.revision {
+            return if silence.is_some() && !self.is_failing() {
+                Verdict::Over
+            } else {
+                Verdict::Outdated
+            };
+        }
+        if let Some(failure) = answer.and_then(|answer| answer.failure.as_ref()) {
+            let message = printable(&failure.message, MAX_MESSAGE_CHARS);
+            return if failure.reason == "RolledBack" {
+                self.failed("RolledBack", &format!("rolled the change back: {message}"))
+            } else {
+                self.failed("NodeRefused", &format!("refused the change: {message}"))
+            };
+        }
+        let is_done = !self.lacks_settings() && !self.has_pending_change && self.is_ready();
+        match (answer, silence) {
+            (Some(answer), _) if is_done || !answer.automatic => Verdict::Over,
+            (_, Some(silence)) => self.failed("NodeSilent", &silence),
+            (_, None) => Verdict::Busy,
+        }
+    }
+
+    /// A node that has failed has outlasted every limit, and is not silent for that.
+    fn is_failing(&self) -> bool {
+        let has_failure = self
+            .report
+            .as_ref()
+            .is_some_and(|report| report.failure.is_some());
+        has_failure && self.node.readiness().is_some() && !self.node.daemon_has_stopped()
+    }
+
+    fn failed(&self, reason: &'static str, what: &str) -> Verdict {
+        Verdict::Failed(Halt {
+            reason,
+            message: format!("Node {} {what}", self.node.name()),
+        })
+    }
+
+    fn is_updated(&self) -> bool {
+        self.changes.is_empty() && !self.lacks_settings()
+    }
+
+    /// `None` if the Node is as it should be.
+    fn patch(&self, pool: &Pool, turn: Option<&Turn>, may_begin: bool) -> Option<Value> {
+        let node = &self.node;
+        let begins_costly =
+            turn.is_some_and(|turn| turn.revision.is_none()) && turn != self.turn.as_ref();
+        let changes = if begins_costly {
+            self.changes.clone()
+        } else {
+            self.changes.harmless(&self.selected)
+        };
+        let brought: &[Taint] = if self.role == Role::ByToken {
+            &pool.taints
+        } else {
+            &[]
+        };
+        let is_new = !node.labels().contains_key(POOL);
+        let (mut labels, taints) = changes.applied_to(node, if is_new { brought } else { &[] });
+
+        let stays = self.role != Role::Leaving || turn.is_some() || !self.is_updated();
+        let own = [
+            (TURN, turn.map(Turn::to_string)),
+            (
+                LEAVING,
+                Some(pool.name.clone()).filter(|_| stays && self.role == Role::Leaving),
+            ),
+        ];
+        for (key, value) in own {
+            match value {
+                Some(value) => labels.insert(key.to_owned(), value),
+                None => labels.remove(key),
+            };
+        }
+        let mut offer = Offer {
+            taints: brought
+                .iter()
+                .filter(|taint| has_taint(&taints, taint))
+                .cloned()
+                .collect(),
+            ..Offer::default()
+        };
+        let has_turn = turn.is_some_and(|turn| turn.revision.is_some());
+        if has_turn || (may_begin && self.lacks_settings() && !self.is_automatic()) {
+            offer.settings = Some(self.settings.clone());
+            offer.node_config_uid.clone_from(&pool.node_config_uid);
+        }
+        let offer = Some(json!(offer).to_string()).filter(|_| stays);
+
+        let labels = difference(node.labels(), &labels);
+        if labels.is_empty()
+            && taints == node.spec.taints
+            && offer.as_ref() == node.annotations().get(OFFER)
+        {
+            return None;
+        }
+        // Taints are replaced as a list, and the plan holds only for this version of the Node.
+        let metadata = json!({"resourceVersion": node.metadata.resource_version, "labels": labels, "annotations": {OFFER: offer}});
+        Some(json!({"metadata": metadata, "spec": {"taints": taints}}))
+    }
+}
+
+fn difference(old: &Labels, new: &Labels) -> Map<String, Value> {
+    let differing = old
+        .keys()
+        .chain(new.keys())
+        .filter(|key| old.get(*key) != new.get(*key));
+    differing
+        .map(|key| (key.clone(), json!(new.get(key))))
+        .collect()
+}
+
+/// `members` are in the order in which they get their turns.
+pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
+    let verdicts: Vec<Verdict> = members.iter().map(|member| member.verdict(now)).collect();
+    let halt = verdicts.iter().find_map(|verdict| match verdict {
+        Verdict::Failed(halt) => Some(halt.clone()),
+        _ => None,
+    });
+    let may_begin = halt.is_none() && !pool.paused;
+    let taken = verdicts
+        .iter()
+        .filter(|verdict| !matches!(verdict, Verdict::Over))
+        .count();
+    let mut free = if may_begin {
+        pool.max_unavailable.saturating_sub(taken)
+    } else {
+        0
+    };
+
+    let mut plan = Plan {
+        patches: Vec::new(),
+        progress: Progress {
+            halt,
+            ..Progress::default()
+        },
+    };
+    for (member, verdict) in members.iter().zip(verdicts) {
+        let turn = match verdict {
+            Verdict::Busy | Verdict::Failed(_) => member.turn.clone(),
+            Verdict::Outdated if pool.paused => None,
+            Verdict::Outdated => Some(member.turn_for_settings(now)),
+            Verdict::Over => member
+                .next_turn(now)
+                .filter(|_| free > 0)
+                .inspect(|_| free -= 1),
+        };
+        plan.progress.count(member, turn.is_some(), now);
+        if let Some(patch) = member.patch(pool, turn.as_ref(), may_begin) {
+            plan.patches.push((member.node.name().to_owned(), patch));
+        }
+    }
+    plan
+}
+
+impl Progress {
+    fn count(&mut self, member: &Member, has_turn: bool, now: Timestamp) {
+        let (name, stays) = (member.node.name().to_owned(), member.role != Role::Leaving);
+        self.nodes += usize::from(stays);
+        if has_turn {
+            self.busy.push(name);
+        } else if member.is_updated() {
+            self.updated += usize::from(stays);
+        } else if !member.changes.is_empty() || member.next_turn(now).is_some() {
+            self.waiting += 1;
+        } else if member.is_automatic() {
+            self.not_ready.push(name);
+        } else {
+            self.manual.push(name);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Pure: whether a member may have the serving certificate that it asks for. The signer copies
+//! every name unchecked, and clients trust its CA for the API server too.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+
+use crate::cluster::node_summary::NodeSummary;
+use crate::cluster::signing_request::{Claims, NODES_GROUP, SigningRequest};
+use crate::model::printable;
+use crate::model::taint::CONTROL_PLANE_ROLE;
+
+const SERVER_AUTH: &str = "server auth";
+const USAGES: [&str; 3] = ["digital signature", "key encipherment", SERVER_AUTH];
+const MAX_NAME_CHARS: usize = 253;
+
+/// What the request claims, or why `node`, which has filed it, may not have that.
+pub fn own_claims(
+    request: &SigningRequest,
+    node: &NodeSummary,
+    subnets: &[IpNet],
+) -> Result<Claims, String> {
+    let spec = &request.spec;
+    let claims = request
+        .claims()
+        .filter(|claims| {
+            claims.node == node.name() && spec.groups.iter().any(|group| group == NODES_GROUP)
+        })
+        .ok_or("its subject is not that of the node that has filed it")?;
+    let is_for_serving = spec
+        .usages
+        .iter()
+        .all(|usage| USAGES.contains(&usage.as_str()))
+        && spec.usages.iter().any(|usage| usage == SERVER_AUTH);
+    if !is_for_serving
+        || claims.has_other_names
+        || (claims.names.is_empty() && claims.addresses.is_empty())
+    {
+        return Err("it is not for serving under names and addresses alone".to_owned());
+    }
+    if node.labels().contains_key(CONTROL_PLANE_ROLE) {
+        return Err("the node's name and address are an API server's too".to_owned());
+    }
+    // Some clients match an address against a certificate's names.
+    if let Some(name) = claims
+        .names
+        .iter()
+        .find(|name| *name != node.name() || name.parse::<IpAddr>().is_ok())
+    {
+        return Err(format!(
+            "{} is not the node's own host name",
+            printable(name, MAX_NAME_CHARS)
+        ));
+    }
+    for address in &claims.addresses {
+        if address.is_loopback()
+            || address.is_unspecified()
+            || !subnets.iter().any(|subnet| subnet.contains(address))
+        {
+            return Err(format!("{address} is outside the pool's subnets"));
+        } else if !has_address(node, address) {
+            return Err(format!("the Node does not show the address {address}"));
+        }
+    }
+    Ok(claims)
+}
+
+/// Why the claims are another node's, if they are.
+pub fn clash(claims: &Claims, nodes: &[Arc<NodeSummary>]) -> Option<String> {
+    nodes
+        .iter()
+        .filter(|other| other.name() != claims.node)
+        .find_map(|other| {
+            let is_its_name = |name: &&String| {
+                other
+                    .status
+                    .addresses
+                    .iter()
+                    .any(|it| it.address.eq_ignore_ascii_case(name))
+            };
+            let address = claims
+                .addresses
+                .iter()
+                .find(|address| has_address(other, address));
+            let taken = address.map(IpAddr::to_string).or(claims
+                .names
+                .iter()
+                .find(is_its_name)
+                .cloned())?;
+            Some(format!("{taken} is also that of Node {}", other.name()))
+        })
+}
+
+fn has_address(node: &NodeSummary, address: &IpAddr) -> bool {
+    let mut shown = node
+        .status
+        .addresses
+        .iter()
+        .filter_map(|it| it.address.parse::<IpAddr>().ok());
+    shown.any(|shown| shown.to_canonical() == *address)
+}

@@ -1,0 +1,464 @@
+//! The controller's pure decisions, on Nodes that are JSON.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::enrolment::{Outcome, outcome};
+use super::fleet::{Place, Roster};
+use super::rollout::{self, Member, Pool, Progress, Role};
+use super::serving;
+use crate::api::member::{self, LEAVING, OFFER, Offer, POOL, TURN};
+use crate::api::node_pool::NodePool;
+use crate::api::{CONDITION, REPORT};
+use crate::cluster::node_summary::NodeSummary;
+use crate::model::pool::Settings;
+use crate::model::profile::Published;
+
+fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn pool(name: &str, spec: Value) -> NodePool {
+    parse(json!({"metadata": {"name": name}, "spec": spec}))
+}
+
+/// One pool and its Nodes. Each step plans from the Nodes alone, as a new leader would.
+struct World {
+    spec: Value,
+    nodes: Vec<Value>,
+    role: Role,
+    /// The label that pods select on every node.
+    selected: &'static str,
+    now: Timestamp,
+}
+
+impl World {
+    fn new(count: usize, spec: Value) -> Self {
+        let node = |number: usize| {
+            json!({
+                "metadata": {"name": format!("n{number}"), "labels": {}, "annotations": {}},
+                "spec": {"taints": []},
+                "status": {"conditions": [{"type": "Ready", "status": "True"}, {"type": CONDITION, "status": "False"}]},
+            })
+        };
+        let mut world = Self {
+            spec,
+            nodes: (0..count).map(node).collect(),
+            role: Role::Listed,
+            selected: "",
+            now: Timestamp::from_second(1_800_000_000).unwrap(),
+        };
+        for number in 0..count {
+            world.report(
+                number,
+                json!({"automatic": true, "applied": Settings::default().revision()}),
+            );
+        }
+        world
+    }
+
+    /// Plans and patches until there is nothing left to write.
+    fn settle(&mut self) -> Progress {
+        let pool = Pool::of(&pool("gpu", self.spec.clone()), Published::Absent).unwrap();
+        for _ in 0..5 {
+            let member = |node: &Value| {
+                let mut member = Member::new(&pool, Arc::new(parse(node.clone())), self.role);
+                member.selected.extend(
+                    member
+                        .changes
+                        .labels
+                        .keys()
+                        .filter(|key| *key == self.selected)
+                        .cloned(),
+                );
+                member
+            };
+            let plan = rollout::plan(
+                &pool,
+                &Vec::from_iter(self.nodes.iter().map(member)),
+                self.now,
+            );
+            if plan.patches.is_empty() {
+                return plan.progress;
+            }
+            for (name, patch) in plan.patches {
+                json_patch::merge(&mut self.nodes[name[1..].parse::<usize>().unwrap()], &patch);
+            }
+        }
+        panic!("the controller keeps writing: {:#?}", self.nodes);
+    }
+
+    fn after(&mut self, seconds: i64) -> Progress {
+        self.now += SignedDuration::from_secs(seconds);
+        self.settle()
+    }
+
+    fn offer(&self, number: usize) -> Offer {
+        serde_json::from_str(
+            self.nodes[number]["metadata"]["annotations"][OFFER]
+                .as_str()
+                .unwrap_or("{}"),
+        )
+        .unwrap()
+    }
+
+    fn report(&mut self, number: usize, pool: Value) {
+        let mut report = self.nodes[number]["metadata"]["annotations"][REPORT]
+            .as_str()
+            .map_or(json!({"version": "1"}), |text| {
+                serde_json::from_str(text).unwrap()
+            });
+        json_patch::merge(&mut report, &json!({"pool": pool}));
+        self.nodes[number]["metadata"]["annotations"][REPORT] = report.to_string().into();
+    }
+
+    fn succeed(&mut self, number: usize) -> Progress {
+        let revision = self.offer(number).settings.unwrap().revision();
+        self.report(
+            number,
+            json!({"offered": revision, "applied": revision, "failure": null}),
+        );
+        self.settle()
+    }
+
+    fn fail(&mut self, number: usize, reason: &str) -> Progress {
+        let revision = self.offer(number).settings.unwrap().revision();
+        self.report(
+            number,
+            json!({"offered": revision, "failure": {"reason": reason, "message": "no\nway"}}),
+        );
+        self.settle()
+    }
+
+    fn label(&self, number: usize, key: &str) -> &Value {
+        &self.nodes[number]["metadata"]["labels"][key]
+    }
+
+    fn taints(&self, number: usize) -> Vec<&str> {
+        let taints = self.nodes[number]["spec"]["taints"].as_array().unwrap();
+        taints
+            .iter()
+            .map(|taint| taint["key"].as_str().unwrap())
+            .collect()
+    }
+}
+
+fn taint(key: &str, effect: &str) -> Value {
+    json!({"key": key, "effect": effect})
+}
+
+#[test]
+fn only_what_the_controller_has_set_is_removed() {
+    let taints = [taint("admins", "NoSchedule"), taint("pools", "NoSchedule")];
+    let mut world = World::new(
+        1,
+        json!({"labels": {"admins": "a", "pools": "b", "changed": "c"}, "taints": taints}),
+    );
+    world.nodes[0]["metadata"]["labels"] = json!({"admins": "a", "changed": "old", "other": "x"});
+    world.nodes[0]["spec"]["taints"] = json!([taints[0]]);
+    assert_eq!(world.settle().updated, 1);
+    assert_eq!(
+        [world.label(0, "changed"), world.label(0, POOL)],
+        ["c", "gpu"]
+    );
+
+    world.spec = json!({});
+    world.settle();
+
+    assert_eq!(
+        world.nodes[0]["metadata"]["labels"],
+        json!({"admins": "a", "other": "x", POOL: "gpu"})
+    );
+    assert_eq!(world.taints(0), ["admins"]);
+}
+
+#[test]
+fn the_taints_that_a_token_has_brought_are_the_pools_and_come_back_with_the_node() {
+    let mut world = World::new(1, json!({"taints": [taint("gpu", "NoExecute")]}));
+    world.role = Role::ByToken;
+    world.nodes[0]["spec"]["taints"] = world.spec["taints"].clone();
+    assert_eq!(world.settle().updated, 1);
+    assert_eq!(world.offer(0).taints, ["gpu:NoExecute".parse().unwrap()]);
+
+    world.spec = json!({});
+    world.settle();
+
+    assert!(world.taints(0).is_empty() && world.offer(0).taints.is_empty());
+}
+
+#[test]
+fn what_costs_pods_goes_node_by_node_and_the_rest_at_once() {
+    let mut world = World::new(2, json!({"labels": {"used": "", "unused": ""}}));
+    world.settle();
+    world.selected = "used";
+    world.spec = json!({"taints": [taint("soft", "NoSchedule"), taint("hard", "NoExecute")]});
+
+    assert_eq!(world.after(0).busy, ["n0"]);
+    assert_eq!(
+        (world.taints(0), world.taints(1)),
+        (vec!["soft", "hard"], vec!["soft"])
+    );
+    assert!(
+        world.label(0, "used").is_null()
+            && world.label(1, "used") == ""
+            && world.label(1, "unused").is_null()
+    );
+    assert_eq!(world.after(14).busy, ["n0"]);
+    assert_eq!(world.after(1).busy, ["n1"]);
+    assert!(world.label(1, "used").is_null());
+    assert_eq!(world.after(15).updated, 2);
+}
+
+#[test]
+fn settings_go_to_as_many_as_may_be_unavailable() {
+    let mut world = World::new(
+        5,
+        json!({"kubelet": {"maxPods": 60}, "rollout": {"maxUnavailable": 2}}),
+    );
+    world.report(1, json!({"automatic": false}));
+    world.nodes[2]["status"]["conditions"][0]["status"] = "False".into();
+
+    assert_eq!(world.settle().busy, ["n0", "n3"]);
+    assert!(world.offer(1).settings.is_some() && world.label(1, TURN).is_null());
+    assert!(world.offer(4).settings.is_none());
+    assert_eq!(world.succeed(3).busy, ["n0", "n4"]);
+    world.succeed(0);
+
+    let Progress {
+        updated,
+        manual,
+        not_ready,
+        ..
+    } = world.succeed(4);
+    assert_eq!(
+        (updated, manual, not_ready),
+        (3, vec!["n1".into()], vec!["n2".into()])
+    );
+}
+
+#[test]
+fn a_failure_halts_the_pool_until_the_spec_changes() {
+    for (reason, halted_as) in [("RolledBack", "RolledBack"), ("PodLoss", "NodeRefused")] {
+        let mut world = World::new(4, json!({"kubelet": {"maxPods": 60}}));
+        world.report(3, json!({"automatic": false}));
+        world.settle();
+        world.succeed(0);
+
+        let halt = world.fail(1, reason).halt.unwrap();
+        assert!(
+            halt.reason == halted_as
+                && halt.message.starts_with("Node n1")
+                && halt.message.ends_with("no?way")
+        );
+        world.spec["rollout"] = json!({"maxUnavailable": 4});
+        assert_eq!(world.after(86_400).halt, Some(halt));
+        assert!(world.offer(2).settings.is_none() && world.offer(3).settings.is_none());
+
+        // The node that has failed keeps its place until it has seen the revert.
+        world.spec = json!({});
+        let progress = world.settle();
+        assert!(progress.halt.is_none() && progress.busy == ["n1"]);
+        assert_eq!(world.succeed(1).busy, ["n0"]);
+        assert_eq!(world.succeed(0).updated, 4);
+    }
+}
+
+#[test]
+fn each_kind_of_silence_halts_the_pool_and_a_revert_goes_on_without_that_node() {
+    type Silence = fn(&mut World) -> Progress;
+    let silences: [(&str, Silence); 4] = [
+        ("not answered", |world| world.after(61)),
+        ("not finished", |world| {
+            world.report(
+                1,
+                json!({"offered": world.offer(1).settings.unwrap().revision()}),
+            );
+            assert!(world.after(600).halt.is_none());
+            world.after(1)
+        }),
+        ("no longer reports", |world| {
+            world.nodes[1]["status"]["conditions"][0]["status"] = "Unknown".into();
+            world.settle()
+        }),
+        ("stopped", |world| {
+            world.nodes[1]["status"]["conditions"][1]["status"] = "Unknown".into();
+            world.settle()
+        }),
+    ];
+    for (words, silence) in silences {
+        let mut world = World::new(3, json!({"kubelet": {"maxPods": 60}}));
+        world.settle();
+        world.succeed(0);
+
+        let Progress { halt, busy, .. } = silence(&mut world);
+        assert!(
+            halt.is_some_and(|halt| halt.message.contains(words)) && busy == ["n1"],
+            "{words}"
+        );
+
+        world.spec = json!({});
+        assert_eq!(world.settle().busy, ["n0"]);
+    }
+}
+
+#[test]
+fn a_pause_lets_a_turn_end_and_begins_none() {
+    let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
+    world.settle();
+    world.spec["rollout"] = json!({"paused": true});
+    world.spec["taints"] = json!([taint("hard", "NoExecute"), taint("soft", "NoSchedule")]);
+
+    assert!(world.succeed(0).busy.is_empty());
+    assert_eq!(
+        (world.taints(0), world.taints(1)),
+        (vec!["soft"], vec!["soft"])
+    );
+}
+
+#[test]
+fn a_node_that_leaves_gives_everything_back_in_its_turn() {
+    let mut world = World::new(1, json!({"labels": {"a": ""}, "kubelet": {"maxPods": 60}}));
+    world.settle();
+    world.succeed(0);
+    world.role = Role::Leaving;
+
+    assert_eq!(world.settle().nodes, 0);
+    assert!(world.label(0, POOL).is_null() && world.label(0, LEAVING) == "gpu");
+    assert_eq!(world.offer(0).settings, Some(Settings::default()));
+
+    world.succeed(0);
+    assert_eq!(world.nodes[0]["metadata"]["labels"], json!({}));
+    assert!(world.nodes[0]["metadata"]["annotations"][OFFER].is_null());
+}
+
+#[test]
+fn a_spec_that_the_api_server_let_through_is_checked_again() {
+    for spec in [
+        json!({"kubelet": {"staticPodPath": "/tmp"}}),
+        json!({"labels": {member::record_of_label("admins"): ""}}),
+        json!({"subnets": ["192.0.2.0/33"]}),
+        json!({"taints": [taint("a b", "NoSchedule")]}),
+    ] {
+        assert!(
+            Pool::of(&pool("gpu", spec.clone()), Published::Absent).is_err(),
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn a_node_is_in_the_pools_that_exist_and_claim_it() {
+    let pools = [
+        pool("a", json!({"nodeNames": ["listed", "both", "twice"]})),
+        pool("b", json!({})),
+    ];
+    let records = [("both", "b"), ("twice", "a"), ("orphan", "gone")].map(|(name, pool)| {
+        let spec = json!({"pool": pool, "tokenID": "x", "requestedAt": "2026-01-01T00:00:00Z"});
+        Arc::new(parse(json!({"metadata": {"name": name}, "spec": spec})))
+    });
+    let roster = Roster::of(&pools.map(Arc::new), &records);
+    assert_eq!(
+        ["listed", "twice", "both", "orphan"].map(|name| roster.place_of(name)),
+        [
+            Place::In {
+                pool: "a",
+                by_token: false
+            },
+            Place::In {
+                pool: "a",
+                by_token: true
+            },
+            Place::Conflict(vec!["a", "b"]),
+            Place::Nowhere,
+        ]
+    );
+}
+
+#[test]
+fn a_token_counts_only_before_the_node_and_after_the_record() {
+    let [before, then, after] =
+        [1, 2, 3].map(|second| Time(Timestamp::from_second(second).unwrap()));
+    for created in [None, Some(&then), Some(&after)] {
+        assert_eq!(outcome(&then, created, Some(&before)), Outcome::Counts);
+    }
+    assert_eq!(outcome(&then, Some(&before), None), Outcome::NodeExisted);
+    assert_eq!(outcome(&then, None, Some(&after)), Outcome::Superseded);
+}
+
+#[test]
+fn a_serving_certificate_names_only_what_is_the_nodes_own() {
+    let node = |name: &str, addresses: &[&str]| -> NodeSummary {
+        let addresses = Vec::from_iter(
+            addresses
+                .iter()
+                .map(|address| json!({"type": "Any", "address": address})),
+        );
+        parse(json!({"metadata": {"name": name}, "status": {"addresses": addresses}}))
+    };
+    let own = node("a", &["192.0.2.1", "192.0.2.2", "198.51.100.1", "other"]);
+    let judge = |subject: &str, names: &[&str], usage: &str, others: &[&str]| {
+        let mut params =
+            rcgen::CertificateParams::new(Vec::from_iter(names.iter().map(|it| it.to_string())))
+                .unwrap();
+        if names.contains(&"uri") {
+            params.subject_alt_names = vec![rcgen::SanType::URI("spiffe://a".try_into().unwrap())];
+        }
+        params
+            .distinguished_name
+            .push(rcgen::DnType::OrganizationName, "system:nodes");
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, subject);
+        let pem = params
+            .serialize_request(&rcgen::KeyPair::generate().unwrap())
+            .unwrap()
+            .pem()
+            .unwrap();
+        let request = base64::engine::general_purpose::STANDARD.encode(pem);
+        let request = parse(
+            json!({"spec": {"request": request, "groups": ["system:nodes"], "usages": ["server auth", usage]}}),
+        );
+        let claims = serving::own_claims(&request, &own, &["192.0.2.0/24".parse().unwrap()]);
+        let nodes = [Arc::new(own.clone()), Arc::new(node("b", others))];
+        claims.map_or_else(
+            |why| why,
+            |claims| serving::clash(&claims, &nodes).unwrap_or_default(),
+        )
+    };
+    let names = |names: &[&str]| judge("system:node:a", names, "digital signature", &["192.0.2.2"]);
+
+    assert_eq!(names(&["a", "192.0.2.1"]), "");
+    for (why, words) in [
+        (
+            names(&["a", "other"]),
+            "other is not the node's own host name",
+        ),
+        (names(&["*.a"]), "not the node's own host name"),
+        (names(&["198.51.100.1"]), "outside the pool's subnets"),
+        (names(&["192.0.2.3"]), "does not show the address"),
+        (
+            names(&["::ffff:192.0.2.2"]),
+            "192.0.2.2 is also that of Node b",
+        ),
+        (names(&["uri"]), "not for serving"),
+        (names(&[]), "not for serving"),
+        (
+            judge("system:node:a", &["a"], "client auth", &[]),
+            "not for serving",
+        ),
+        (
+            judge("system:node:b", &["a"], "digital signature", &[]),
+            "its subject",
+        ),
+        (
+            judge("system:node:a", &["a"], "digital signature", &["A"]),
+            "a is also that of Node b",
+        ),
+    ] {
+        assert!(why.contains(words), "{why:?} lacks {words:?}");
+    }
+}
