@@ -43,6 +43,8 @@ pub struct PoolReport {
     /// Revisions of the pool's settings: those in place, and those that the node has been asked to take.
     pub applied: String,
     pub offered: Option<String>,
+    /// A latency profile that is two steps away takes a second restart.
+    pub unfinished: bool,
     /// Why it has not taken them.
     pub failure: Option<ReportedProblem>,
 }

@@ -76,6 +76,10 @@ impl Changes {
         harmless
             .added_taints
             .retain(|taint| taint.effect != Effect::NoExecute);
+        // The taint that waits may be replacing one of these, and pods would come in between.
+        if harmless.added_taints != self.added_taints {
+            harmless.removed_taints.clear();
+        }
         harmless
     }
 

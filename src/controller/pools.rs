@@ -139,7 +139,7 @@ impl Reconciler {
                 });
                 let nodes = nodes
                     .iter()
-                    .filter(|(_, role)| *role != Role::Leaving)
+                    .filter(|(_, role)| matches!(role, Role::Listed | Role::ByToken))
                     .count();
                 Plan {
                     patches: Vec::new(),
@@ -179,7 +179,7 @@ impl Reconciler {
                 .contains(&false)
             {
                 Action::requeue(DEBOUNCE)
-            } else if progress.busy.is_empty() {
+            } else if progress.busy.is_empty() && conflicts.is_empty() {
                 Action::await_change()
             } else {
                 Action::requeue(TURN_POLL)
@@ -208,6 +208,9 @@ impl Reconciler {
                 }
                 Place::Conflict(pools) if pools.contains(&name) => {
                     conflicts.push(format!("{} (in {})", node.name(), join(pools, " and ")));
+                    if member::pool_in(node.labels()) == Some(name) {
+                        nodes.push((node, Role::Contested));
+                    }
                 }
                 _ => {}
             }
@@ -239,12 +242,16 @@ impl Reconciler {
         member.selected = known.map(|(_, selected)| selected).unwrap_or_default();
         // A kubelet can have no name that this refuses, so such a Node runs no pods.
         if let Ok(name) = node.name().parse()
-            && (!is_known || member.has_turn_for_marks())
+            && (!is_known || member.marks_turn().is_some())
         {
             let mut pods = pods::of_node_from_cache(&self.context.api, &name).await?;
-            member.is_evicting = pods
-                .iter()
-                .any(|pod| pod.metadata.deletion_timestamp.is_some());
+            let since = member.marks_turn();
+            member.is_evicting = pods.iter().any(|pod| {
+                pod.metadata
+                    .deletion_timestamp
+                    .as_ref()
+                    .is_some_and(|time| Some(time.0) >= since)
+            });
             pods.retain(pods::Pod::is_live);
             member.selected = unselected(&name, node.labels(), &pods, &changes).0;
         }

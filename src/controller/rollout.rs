@@ -76,6 +76,8 @@ pub enum Role {
     ByToken,
     /// It is no longer a member, and still has some of what the pool gave it.
     Leaving,
+    /// Another pool claims it too. It is left as it is, but a turn that it has still counts.
+    Contested,
 }
 
 #[derive(Clone, Debug)]
@@ -84,14 +86,13 @@ pub struct Member {
     pub changes: Changes,
     /// The labels among `changes` that its pods select.
     pub selected: BTreeSet<String>,
-    /// Whether it has pods that are on their way out.
+    /// Whether pods that were told to go during its turn are still there.
     pub is_evicting: bool,
     role: Role,
     settings: Settings,
     revision: String,
     turn: Option<Turn>,
     report: Option<PoolReport>,
-    has_pending_change: bool,
 }
 
 /// Why a pool is halted.
@@ -126,8 +127,11 @@ pub struct Plan {
 enum Verdict {
     Over,
     Busy,
-    /// The spec has changed under it. The node may be in mid-restart, so it keeps its place.
+    /// The spec has changed under it. The node may be in mid-restart, so it keeps its place until
+    /// it has seen that the offer is withdrawn.
     Outdated,
+    /// A silent node that is leaving holds nobody up, or there would be no way to be rid of it.
+    SetAside,
     Failed(Halt),
 }
 
@@ -144,9 +148,7 @@ impl Member {
         let report = node.report().and_then(|report| report.ok());
         Self {
             turn: Turn::in_labels(node.labels()),
-            has_pending_change: report
-                .as_ref()
-                .is_some_and(|report| report.pending.is_some()),
+
             report: report.and_then(|report| report.pool),
             revision: settings.revision(),
             selected: BTreeSet::new(),
@@ -158,10 +160,12 @@ impl Member {
         }
     }
 
-    pub fn has_turn_for_marks(&self) -> bool {
+    /// When its turn for labels and taints began, if it has one.
+    pub fn marks_turn(&self) -> Option<Timestamp> {
         self.turn
             .as_ref()
-            .is_some_and(|turn| turn.revision.is_none())
+            .filter(|turn| turn.revision.is_none())
+            .map(|turn| turn.since)
     }
 
     fn lacks_settings(&self) -> bool {
@@ -185,8 +189,13 @@ impl Member {
 
     /// The settings come first: a kubelet does not restart while a pod selects a label that it has lost.
     fn next_turn(&self, now: Timestamp) -> Option<Turn> {
-        if self.lacks_settings() && self.is_automatic() && self.is_ready() {
-            Some(self.turn_for_settings(now))
+        if self.role == Role::Contested {
+            None
+        } else if self.lacks_settings() && self.is_automatic() && self.is_ready() {
+            Some(Turn {
+                since: now,
+                revision: Some(self.revision.clone()),
+            })
         } else if self.has_costly_changes() {
             Some(Turn {
                 since: now,
@@ -194,13 +203,6 @@ impl Member {
             })
         } else {
             None
-        }
-    }
-
-    fn turn_for_settings(&self, now: Timestamp) -> Turn {
-        Turn {
-            since: now,
-            revision: Some(self.revision.clone()),
         }
     }
 
@@ -213,12 +215,8 @@ impl Member {
             Some(revision) => self.verdict_on_settings(revision, age),
             None if age < SETTLING => Verdict::Busy,
             // The pods of a node that is down never end.
-            None if !self.is_evicting || !self.is_ready() => Verdict::Over,
-            None if age < TURN_LIMIT => Verdict::Busy,
-            None => self.failed(
-                "NodeSilent",
-                &format!("still has pods terminating after {TURN_LIMIT:#}"),
-            ),
+            None if self.is_evicting && self.is_ready() && age < TURN_LIMIT => Verdict::Busy,
+            None => Verdict::Over,
         }
     }
 
@@ -238,14 +236,17 @@ impl Member {
         } else {
             None
         };
+        let failure = answer.and_then(|answer| answer.failure.as_ref());
         if revision != self.revision {
-            return if silence.is_some() && !self.is_failing() {
-                Verdict::Over
-            } else {
+            // A daemon answers before it restarts, and a patch holds only for the Node as it was read.
+            let may_be_restarting = answer.is_some() && failure.is_none() && silence.is_none();
+            return if may_be_restarting {
                 Verdict::Outdated
+            } else {
+                Verdict::Over
             };
         }
-        if let Some(failure) = answer.and_then(|answer| answer.failure.as_ref()) {
+        if let Some(failure) = failure {
             let message = printable(&failure.message, MAX_MESSAGE_CHARS);
             return if failure.reason == "RolledBack" {
                 self.failed("RolledBack", &format!("rolled the change back: {message}"))
@@ -253,21 +254,14 @@ impl Member {
                 self.failed("NodeRefused", &format!("refused the change: {message}"))
             };
         }
-        let is_done = !self.lacks_settings() && !self.has_pending_change && self.is_ready();
+        let is_done =
+            |answer: &PoolReport| !self.lacks_settings() && !answer.unfinished && self.is_ready();
         match (answer, silence) {
-            (Some(answer), _) if is_done || !answer.automatic => Verdict::Over,
+            (Some(answer), _) if is_done(answer) || !answer.automatic => Verdict::Over,
+            (_, Some(_)) if self.role == Role::Leaving => Verdict::SetAside,
             (_, Some(silence)) => self.failed("NodeSilent", &silence),
             (_, None) => Verdict::Busy,
         }
-    }
-
-    /// A node that has failed has outlasted every limit, and is not silent for that.
-    fn is_failing(&self) -> bool {
-        let has_failure = self
-            .report
-            .as_ref()
-            .is_some_and(|report| report.failure.is_some());
-        has_failure && self.node.readiness().is_some() && !self.node.daemon_has_stopped()
     }
 
     fn failed(&self, reason: &'static str, what: &str) -> Verdict {
@@ -321,12 +315,13 @@ impl Member {
                 .collect(),
             ..Offer::default()
         };
-        let has_turn = turn.is_some_and(|turn| turn.revision.is_some());
+        let has_turn = turn.is_some_and(|turn| turn.revision.as_ref() == Some(&self.revision));
         if has_turn || (may_begin && self.lacks_settings() && !self.is_automatic()) {
             offer.settings = Some(self.settings.clone());
             offer.node_config_uid.clone_from(&pool.node_config_uid);
         }
-        let offer = Some(json!(offer).to_string()).filter(|_| stays);
+        // A node that has left keeps its empty offer, which tells it to register without the taints.
+        let offer = Some(json!(offer).to_string());
 
         let labels = difference(node.labels(), &labels);
         if labels.is_empty()
@@ -361,7 +356,7 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
     let may_begin = halt.is_none() && !pool.paused;
     let taken = verdicts
         .iter()
-        .filter(|verdict| !matches!(verdict, Verdict::Over))
+        .filter(|verdict| !matches!(verdict, Verdict::Over | Verdict::SetAside))
         .count();
     let mut free = if may_begin {
         pool.max_unavailable.saturating_sub(taken)
@@ -378,15 +373,19 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
     };
     for (member, verdict) in members.iter().zip(verdicts) {
         let turn = match verdict {
-            Verdict::Busy | Verdict::Failed(_) => member.turn.clone(),
-            Verdict::Outdated if pool.paused => None,
-            Verdict::Outdated => Some(member.turn_for_settings(now)),
             Verdict::Over => member
                 .next_turn(now)
                 .filter(|_| free > 0)
                 .inspect(|_| free -= 1),
+            _ => member.turn.clone(),
         };
-        plan.progress.count(member, turn.is_some(), now);
+        if member.role == Role::Contested {
+            continue;
+        } else if matches!(verdict, Verdict::SetAside) {
+            plan.progress.not_ready.push(member.node.name().to_owned());
+        } else {
+            plan.progress.count(member, turn.is_some(), now);
+        }
         if let Some(patch) = member.patch(pool, turn.as_ref(), may_begin) {
             plan.patches.push((member.node.name().to_owned(), patch));
         }

@@ -77,7 +77,10 @@ fn phase(progress: &Progress, paused: bool) -> (&'static str, String) {
     } else if !not_ready.is_empty() {
         (
             "WaitingForNodes",
-            format!("passed over until they are Ready: {}", some_of(not_ready)),
+            format!(
+                "passed over until they are Ready and answer: {}",
+                some_of(not_ready)
+            ),
         )
     } else {
         (

@@ -258,11 +258,10 @@ fn a_failure_halts_the_pool_until_the_spec_changes() {
         assert_eq!(world.after(86_400).halt, Some(halt));
         assert!(world.offer(2).settings.is_none() && world.offer(3).settings.is_none());
 
-        // The node that has failed keeps its place until it has seen the revert.
         world.spec = json!({});
         let progress = world.settle();
-        assert!(progress.halt.is_none() && progress.busy == ["n1"]);
-        assert_eq!(world.succeed(1).busy, ["n0"]);
+        assert!(progress.halt.is_none() && progress.busy == ["n0"]);
+        assert!(world.offer(1).settings.is_none());
         assert_eq!(world.succeed(0).updated, 4);
     }
 }
@@ -332,7 +331,68 @@ fn a_node_that_leaves_gives_everything_back_in_its_turn() {
 
     world.succeed(0);
     assert_eq!(world.nodes[0]["metadata"]["labels"], json!({}));
-    assert!(world.nodes[0]["metadata"]["annotations"][OFFER].is_null());
+    assert_eq!(world.nodes[0]["metadata"]["annotations"][OFFER], "{}");
+}
+
+#[test]
+fn a_silent_node_that_is_leaving_holds_nobody_up() {
+    let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
+    world.settle();
+    world.succeed(0);
+    world.succeed(1);
+    world.role = Role::Leaving;
+    world.nodes[0]["status"]["conditions"][1]["status"] = "Unknown".into();
+
+    let Progress {
+        halt,
+        busy,
+        not_ready,
+        ..
+    } = world.settle();
+
+    assert!(halt.is_none() && busy == ["n1"] && not_ready == ["n0"]);
+}
+
+#[test]
+fn a_node_in_mid_restart_keeps_its_place_through_an_edit_and_a_pause() {
+    let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
+    world.settle();
+    world.succeed(0);
+    let revision = world.offer(1).settings.unwrap().revision();
+    world.report(1, json!({"offered": revision}));
+
+    for paused in [true, false] {
+        world.spec = json!({"kubelet": {"maxPods": 70}, "rollout": {"paused": paused}});
+        assert_eq!(world.after(100).busy, ["n1"]);
+        assert!(world.offer(1).settings.is_none());
+    }
+
+    world.report(1, json!({"offered": null, "applied": revision}));
+    assert_eq!(world.settle().busy, ["n0"]);
+}
+
+#[test]
+fn a_failed_node_halts_its_pool_also_while_another_claims_it() {
+    let mut world = World::new(1, json!({"kubelet": {"maxPods": 60}}));
+    world.settle();
+    world.fail(0, "RolledBack");
+    world.role = Role::Contested;
+
+    assert!(world.settle().halt.is_some());
+}
+
+#[test]
+fn a_taint_stays_until_the_no_execute_one_that_replaces_it_has_come() {
+    let mut world = World::new(2, json!({"taints": [taint("old", "NoSchedule")]}));
+    world.settle();
+    world.spec = json!({"taints": [taint("new", "NoExecute")]});
+
+    world.settle();
+
+    assert_eq!(
+        (world.taints(0), world.taints(1)),
+        (vec!["new"], vec!["old"])
+    );
 }
 
 #[test]

@@ -50,8 +50,8 @@ pub struct Daemon {
     queue: Queue,
     /// The change that the next pass makes.
     due: Option<String>,
-    /// Why the last attempt at the pending change was held back.
-    held: Option<Problem>,
+    /// Why the last attempt at the change with this digest was held back.
+    held: Option<(String, Problem)>,
     /// What the API server refused in the last pass, for the next one to report.
     refused: Option<Problem>,
     /// A refused request for a certificate, and a digest of the input that it was made with.
@@ -307,9 +307,10 @@ impl Daemon {
         };
         let (lasting, was_due) = (self.grace.lasting(), due.is_some());
         let mut problems = [notes.problems.clone(), self.contests.problems()].concat();
-        problems.extend(self.held.iter().chain(&self.refused).cloned());
+        problems.extend(self.refused.clone());
         let upkeep = Upkeep {
             due,
+            held: self.held.clone(),
             contested: self.contests.paused(),
             lasting: lasting.clone(),
             problems,
@@ -422,10 +423,10 @@ impl Daemon {
                 }
                 Err(error) => {
                     notes.ignore_triggers |= error.disk_fault;
-                    self.held = Some(Problem::of(
-                        Level::Warning,
-                        Reason::RestartHeld,
-                        &error.at("the pending change is held back"),
+                    let error = error.at("the pending change is held back");
+                    self.held = Some((
+                        pending.digest.clone(),
+                        Problem::of(Level::Warning, Reason::RestartHeld, &error),
                     ));
                     // The wait starts again, or a fleet that an outage held back would restart as one.
                     self.queue

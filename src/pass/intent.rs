@@ -57,6 +57,8 @@ pub struct Upkeep {
     pub contested: BTreeSet<String>,
     /// The problems that have lasted longer than an ordinary restart.
     pub lasting: BTreeSet<Reason>,
+    /// Why the last attempt at the change with this digest was held back.
+    pub held: Option<(String, Problem)>,
     /// Problems that only the daemon knows of.
     pub problems: Vec<Problem>,
 }

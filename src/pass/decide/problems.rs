@@ -48,12 +48,20 @@ pub(super) fn diagnose(
     problems.extend(of_certificate(observed));
     problems.extend(of_host(observed, spec, vitals));
     problems.extend(of_cluster(observed, &decision.state, spec));
-    problems.extend(
-        intent
-            .upkeep()
-            .into_iter()
-            .flat_map(|upkeep| upkeep.problems.clone()),
-    );
+    if let Some(upkeep) = intent.upkeep() {
+        let is_pending = |digest: &String| {
+            decision
+                .pending
+                .as_ref()
+                .is_some_and(|it| it.digest == *digest)
+        };
+        let held = upkeep.held.iter().filter(|(digest, _)| is_pending(digest));
+        problems.extend(
+            held.map(|(_, problem)| problem)
+                .chain(&upkeep.problems)
+                .cloned(),
+        );
+    }
 
     decision.fleeting = problems
         .iter()

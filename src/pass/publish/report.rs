@@ -14,6 +14,7 @@ use crate::cluster::{Api, nodes};
 use crate::config::RestartPolicy;
 use crate::error::Result;
 use crate::model::name::NodeName;
+use crate::model::profile::Source;
 use crate::model::shortened;
 use crate::pass::{Decision, Observed};
 
@@ -195,10 +196,13 @@ fn pool_report(
         .problems
         .iter()
         .find(|problem| OBSTACLES.contains(&problem.name));
+    // A change of the node's own that is pending is no business of the pool's.
+    let unfinished = state.profile.source != Source::Local
+        && state.profile.profile != state.spec()?.latency_profile;
     let is_behind = pool
         .offered
         .as_ref()
-        .is_some_and(|offered| *offered != applied || decision.pending.is_some());
+        .is_some_and(|offered| *offered != applied || unfinished);
     // A profile that is a prohibited jump is left out, and the rest is applied without it.
     let has_skipped = pool.offered.is_some()
         && observed
@@ -209,6 +213,7 @@ fn pool_report(
         automatic: policy == RestartPolicy::Automatic,
         applied,
         offered: pool.offered.clone(),
+        unfinished,
         failure: rollback
             .as_ref()
             .or(obstacle)

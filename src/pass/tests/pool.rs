@@ -148,3 +148,17 @@ async fn a_label_that_the_pool_has_taken_over_is_left_to_it() {
 
     assert_eq!(node.cluster.label("tier"), "pools");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_the_nodes_own_that_cannot_be_made_is_not_the_pools_failure() {
+    let node = FakeNode::joined(AUTOMATIC).await;
+    node.cluster.run_pod("a", json!({}));
+    node.cluster.run_pod("b", json!({}));
+    node.configure(&format!("{AUTOMATIC}\nkubelet: {{maxPods: 1}}"));
+    offer(&node, json!({"kubelet": {"podsPerCore": 9}}), true);
+    assert!(node.automatic_daemon().await.decision.veto.is_some());
+
+    offer(&node, json!({}), true);
+
+    assert_eq!(report(&node).await.failure, None);
+}

@@ -186,6 +186,8 @@ impl BareNode {
         ))
         .succeeds()
         .stdout
+        .trim()
+        .to_owned()
     }
 }
 
