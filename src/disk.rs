@@ -10,7 +10,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::unistd::{AccessFlags, access};
 
 use crate::error::{Context, Error, Result};
 
@@ -149,6 +151,18 @@ pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
         // Not every file system has such files. The write itself will tell.
         _ => Ok(()),
     }
+}
+
+/// Finds a read-only disk or an immutable file before anything has been removed.
+pub fn check_removable(path: &Path) -> Result<()> {
+    for place in [parent(path), path] {
+        if let Err(errno @ (Errno::EROFS | Errno::EPERM)) = access(place, AccessFlags::W_OK)
+            && !(place == path && path.is_symlink())
+        {
+            return Err(failure("remove", path, &errno.into()));
+        }
+    }
+    Ok(())
 }
 
 /// Whether a killed writer has left this file. It may hold a key.

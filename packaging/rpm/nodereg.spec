@@ -62,6 +62,7 @@ fi
 /usr/lib/systemd/system/kubelet.service.d
 /usr/share/bash-completion
 /usr/share/fish
+/usr/share/nodereg
 /usr/share/zsh
 %doc /usr/share/man/man1/*
 %doc /usr/share/doc/nodereg

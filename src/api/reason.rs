@@ -67,8 +67,12 @@ reasons! {
     Drift,
     /// A setting that the kubelet would exit on is left out or mended.
     SettingLeftOut,
+    /// A setting of this node loses to another source, and so has no effect.
+    SettingOverridden,
     /// The unit of the kubelet does not read a file that holds settings of this node.
     SettingsCannotArrive,
+    /// The cluster's `kubelet-config` has settings that this node has not taken in.
+    ClusterConfigDiffers,
     /// `evictionHard` drops default thresholds.
     PartialEviction,
     /// Only an admin can set this label or annotation.

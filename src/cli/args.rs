@@ -87,6 +87,12 @@ pub enum Command {
         /// Do without the API server; a restart then registers the Node again if it has been deleted
         #[arg(long)]
         offline: bool,
+        /// Also take in the cluster's kubelet-config ConfigMap
+        #[arg(long, conflicts_with = "offline")]
+        from_cluster: bool,
+        /// Allow a change of CPU or memory manager policy; the node must be drained
+        #[arg(long, conflicts_with = "offline")]
+        drained: bool,
         /// Checks whose errors become warnings, or `all`
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         ignore_preflight_errors: Vec<String>,
@@ -102,6 +108,9 @@ pub enum Command {
         /// Do not ask first
         #[arg(short, long)]
         force: bool,
+        /// Also remove the pods' containers, and unmount their volumes without deleting what is in them
+        #[arg(long)]
+        remove_pods: bool,
         /// Print what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -110,6 +119,11 @@ pub enum Command {
     Run,
     /// Show the registration, the certificate's life, pending changes and drift
     Status,
+    /// Show each setting that the kubelet gets, and where it comes from
+    Settings {
+        /// Only this field or flag, with the sources that it overrides
+        name: Option<String>,
+    },
     /// Leave out what the installed kubelet would exit on; its unit runs this before each start
     Guard,
     /// Run every check of a join, changing nothing; on a joined node, diagnose it
@@ -160,7 +174,7 @@ pub enum Command {
     /// Make bootstrap tokens for node pools, from an admin's kubeconfig
     #[command(subcommand)]
     Token(super::pools::TokenCommand),
-    /// Write man pages and shell completions under a directory
+    /// Write man pages, shell completions and the JSON Schema under a directory
     #[command(hide = true)]
     Generate { directory: PathBuf },
 }

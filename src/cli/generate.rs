@@ -1,4 +1,4 @@
-//! Man pages and shell completions, for the packages.
+//! Man pages, shell completions and the JSON Schema, for the packages.
 
 use std::path::Path;
 
@@ -6,6 +6,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::args::Cli;
+use crate::config::schema;
 use crate::error::{Context, Result};
 
 pub fn generate(directory: &Path) -> Result<()> {
@@ -14,6 +15,8 @@ pub fn generate(directory: &Path) -> Result<()> {
         [&man, &completions]
             .into_iter()
             .try_for_each(std::fs::create_dir_all)?;
+        let schema = format!("{:#}\n", schema::json_schema());
+        std::fs::write(directory.join("agent-configuration.schema.json"), schema)?;
         clap_mangen::generate_to(Cli::command(), man)?;
         [Shell::Bash, Shell::Fish, Shell::Zsh]
             .into_iter()

@@ -11,6 +11,7 @@ mod output;
 mod pools;
 mod profile;
 mod reset;
+mod settings;
 mod status;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ use crate::daemon;
 use crate::error::{Context, Error, Kind, Result};
 use crate::host::kubeadm::Kubeadm;
 use crate::host::system::{ThisHost, WhichKubelet};
+use crate::pass::Applying;
 use args::{Cli, Command, Source};
 use as_kubeadm::Invocation;
 use output::Printer;
@@ -102,24 +104,42 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             source,
             dry_run,
             offline,
+            from_cluster,
+            drained,
             ignore_preflight_errors,
         } => {
             let mut flags = Config::default();
             flags.join.registration.ignored_checks = ignore_preflight_errors;
-            let outcome = apply::apply(
+            let applied = apply::apply(
                 &source.input(flags)?,
-                apply::Options { dry_run, offline },
+                apply::Options {
+                    dry_run,
+                    offline,
+                    applying: Applying {
+                        from_cluster,
+                        drained,
+                    },
+                },
                 |diff| printer.text(diff),
             )
             .await?;
-            printer.outcome(&outcome, "in line with its configuration")?;
+            applied
+                .failure
+                .iter()
+                .for_each(|error| tracing::error!("{error}"));
+            printer.applied(&applied)?;
+            return Ok(applied.failure.map(|error| error.kind));
         }
         Command::Adopt { dry_run } => {
             let outcome = adopt::adopt(&installed()?, dry_run).await?;
             printer.preview(&outcome)?;
             printer.outcome(&outcome, "managed by nodereg")?;
         }
-        Command::Reset { force, dry_run } => {
+        Command::Reset {
+            force,
+            remove_pods,
+            dry_run,
+        } => {
             let confirm = |preview: &_| {
                 if force {
                     Ok(())
@@ -127,13 +147,25 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                     reset::confirm(preview)
                 }
             };
-            let outcome = commands::reset::reset(&installed()?, dry_run, confirm).await?;
+            let outcome = commands::reset::reset(
+                &installed()?,
+                commands::reset::Options {
+                    dry_run,
+                    remove_pods,
+                },
+                confirm,
+            )
+            .await?;
             printer.either(&outcome, || reset::describe(&outcome))?;
         }
         Command::Run => daemon::run(installed()?).await?,
         Command::Status => {
-            let status = commands::status::status(&installed()?, &ThisHost::default()).await?;
-            printer.either(&status, || status::describe(&status))?;
+            let overview = commands::status::overview(&installed()?).await?;
+            printer.either(&overview, || status::describe(&overview))?;
+        }
+        Command::Settings { name } => {
+            let found = commands::settings::settings(&installed()?, name.as_deref()).await?;
+            printer.either(&found, || settings::describe(&found, name.as_deref()))?;
         }
         Command::Guard => guard::guard().await?,
         Command::Check { source, flags } => {

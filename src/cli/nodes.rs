@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::args::{Format, Kubeconfig};
-use super::output::Printer;
+use super::output::{self, Printer};
 use crate::commands::nodes::{self, ReportState, Row};
 use crate::error::Result;
 
@@ -34,23 +34,8 @@ fn table(rows: &[Row], wide: bool, now: Timestamp) -> String {
         COLUMNS.to_owned()
     };
     let mut lines = vec![header.split(' ').map(str::to_owned).collect::<Vec<_>>()];
-    let mut widths = vec![0; header.split(' ').count()];
     lines.extend(rows.iter().map(|row| cells(row, now)));
-    for line in &lines {
-        for (width, cell) in widths.iter_mut().zip(line) {
-            *width = cell.len().max(*width);
-        }
-    }
-    let mut table = String::new();
-    for line in &lines {
-        let padded = line
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}"));
-        table += padded.collect::<Vec<_>>().join("  ").trim_end();
-        table.push('\n');
-    }
-    table
+    output::table(&lines)
 }
 
 /// One for each column, the wide ones included.

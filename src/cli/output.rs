@@ -9,7 +9,9 @@ use serde_json::json;
 
 use super::args::Format;
 use super::log::harmless;
+use super::status::describe_allocatable;
 use crate::api::Finding;
+use crate::commands::apply::Applied;
 use crate::commands::inspect::Rendering;
 use crate::error::{Context, Kind, Result};
 use crate::model::{join, paths};
@@ -57,16 +59,42 @@ impl Printer {
 
     /// `done` is what happened to the node, such as "joined".
     pub fn outcome(&self, outcome: &Outcome, done: &str) -> Result<()> {
-        let name = &outcome.node_name;
-        let restart = if outcome.restarted {
-            ", and the kubelet started"
+        self.either(outcome, || last_line(outcome, done))
+    }
+
+    /// The last line says "in line" only if that is true.
+    pub fn applied(&self, applied: &Applied) -> Result<()> {
+        let (outcome, name) = (&applied.outcome, &applied.outcome.node_name);
+        if let Some(allocatable) = applied
+            .allocatable
+            .as_ref()
+            .filter(|_| outcome.dry_run && applied.failure.is_none())
+        {
+            self.text(&format!(
+                "Allocatable: {}\n",
+                describe_allocatable(allocatable)
+            ))?;
+        }
+        let mut reasons: Vec<String> = applied
+            .problems
+            .iter()
+            .map(|problem| problem.name.to_string())
+            .collect();
+        reasons.dedup();
+        let verb = if outcome.dry_run {
+            "would not be"
         } else {
-            ""
+            "is not"
         };
-        self.either(outcome, || match (outcome.changed, outcome.dry_run) {
-            (false, _) => format!("Node {name} is already {done}: nothing to change.\n"),
-            (true, true) => format!("Dry run: Node {name} would be {done}{restart}.\n"),
-            (true, false) => format!("Node {name} is {done}.\n"),
+        self.either(applied, || {
+            if applied.in_line {
+                last_line(outcome, "in line with its configuration")
+            } else {
+                format!(
+                    "Node {name} {verb} in line with its configuration: {}.\n",
+                    reasons.join(", ")
+                )
+            }
         })
     }
 
@@ -100,6 +128,38 @@ impl Printer {
             )
         })
     }
+}
+
+fn last_line(outcome: &Outcome, done: &str) -> String {
+    let name = &outcome.node_name;
+    let restart = if outcome.restarted {
+        ", and the kubelet started"
+    } else {
+        ""
+    };
+    match (outcome.changed, outcome.dry_run) {
+        (false, _) => format!("Node {name} is already {done}: nothing to change.\n"),
+        (true, true) => format!("Dry run: Node {name} would be {done}{restart}.\n"),
+        (true, false) => format!("Node {name} is {done}.\n"),
+    }
+}
+
+/// The first row is the header, and says how many columns are shown.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let line = |row: &Vec<String>| {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell:width$}"));
+        format!("{}\n", join(padded, "  ").trim_end())
+    };
+    rows.iter().map(line).collect()
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

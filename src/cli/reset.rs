@@ -19,8 +19,12 @@ pub fn confirm(reset: &Reset) -> Result<()> {
     } else {
         ""
     };
+    let pods = reset
+        .removed_pods
+        .map(|count| format!(" Its {count} pods are killed."))
+        .unwrap_or_default();
     let question = format!(
-        "{} leaves its cluster: the kubelet is stopped and its credentials are removed.{etcd}\nGo on? [y/N] ",
+        "{} leaves its cluster: the kubelet is stopped and its credentials are removed.{etcd}{pods}\nGo on? [y/N] ",
         subject(reset)
     );
     drop(std::io::stderr().write_all(question.as_bytes()));
@@ -45,16 +49,35 @@ pub fn describe(reset: &Reset) -> String {
     } else {
         format!("Unless it joins again, an admin removes it with:\n{commands}")
     };
+    let kept = reset
+        .kept_in
+        .as_ref()
+        .map(|folder| format!("A copy of its configuration is in {}.\n", folder.display()));
+    let pods = reset
+        .removed_pods
+        .zip(reset.unmounted.as_ref().map(Vec::len));
     match (reset.changed, reset.dry_run) {
         (false, _) => "This host is in no cluster: nothing to change.\n".to_owned(),
-        (true, true) => format!(
-            "{}Dry run: {} would leave its cluster.\n",
-            reset.diff,
-            subject(reset)
-        ),
-        (true, false) => format!(
-            "{} has left its cluster. Its volumes and running containers were not touched.\n{rest}",
-            subject(reset)
-        ),
+        (true, true) => {
+            let pods = pods.map(|(pods, volumes)| {
+                format!(", remove {pods} pods and unmount {volumes} volumes")
+            });
+            format!(
+                "{}Dry run: {} would leave its cluster{}.\n",
+                reset.diff,
+                subject(reset),
+                pods.unwrap_or_default()
+            )
+        }
+        (true, false) => {
+            let pods = pods.map_or("Its volumes and running containers were not touched".to_owned(), |(pods, volumes)| {
+                format!("Its {pods} pods are removed and {volumes} volumes unmounted, with nothing in them deleted")
+            });
+            format!(
+                "{} has left its cluster. {pods}.\n{}{rest}",
+                subject(reset),
+                kept.unwrap_or_default()
+            )
+        }
     }
 }

@@ -1,17 +1,24 @@
 //! `nodereg status`, for people.
 
+use crate::commands::status::Overview;
 use crate::config::RestartPolicy;
 use crate::model::join;
-use crate::pass::status::{NodeStatus, Status};
+use crate::pass::status::{Allocatable, NodeStatus, Status};
 
-pub fn describe(status: &Status) -> String {
+pub fn describe(overview: &Overview) -> String {
+    let status = &overview.status;
     let problems = join(
         status.problems.iter().map(|problem| format!("{problem}\n")),
         "",
     );
     let Some(node) = &status.node else {
+        let hint = if overview.adoptable {
+            "kubeadm has joined it: run `nodereg adopt` to have nodereg manage it.\n"
+        } else {
+            ""
+        };
         return format!(
-            "{}.\n{problems}",
+            "{}.\n{hint}{problems}",
             Status {
                 problems: Vec::new(),
                 ..status.clone()
@@ -20,7 +27,7 @@ pub fn describe(status: &Status) -> String {
         );
     };
     let rows = join(
-        rows(node)
+        rows(node, overview.daemon_running)
             .iter()
             .map(|(name, value)| format!("{:<15}{value}\n", format!("{name}:"))),
         "",
@@ -34,7 +41,16 @@ pub fn describe(status: &Status) -> String {
     )
 }
 
-fn rows(node: &NodeStatus) -> Vec<(&'static str, String)> {
+pub fn describe_allocatable(allocatable: &Allocatable) -> String {
+    join(
+        allocatable
+            .iter()
+            .map(|(resource, amount)| format!("{resource} {amount}")),
+        ", ",
+    )
+}
+
+fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> {
     let or_none = |text: Option<String>| {
         text.filter(|text| !text.is_empty())
             .unwrap_or_else(|| "none".to_owned())
@@ -143,7 +159,17 @@ fn rows(node: &NodeStatus) -> Vec<(&'static str, String)> {
             ),
         )
     }));
+    let daemon = if daemon_running {
+        "running"
+    } else {
+        "stopped, so nothing follows the configuration; run `systemctl start nodereg`"
+    };
     rows.extend([
+        ("Daemon", daemon.to_owned()),
+        (
+            "Allocatable",
+            or_none(node.allocatable.as_ref().map(describe_allocatable)),
+        ),
         ("Certificate", or_none(certificate)),
         (
             "Profile",

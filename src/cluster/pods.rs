@@ -103,6 +103,14 @@ impl Pod {
             && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
+    /// A DaemonSet owns it, or the Node does, as it does a static pod's mirror.
+    pub fn stays_through_a_drain(&self) -> bool {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        owners.any(|owner| {
+            owner.controller == Some(true) && ["DaemonSet", "Node"].contains(&owner.kind.as_str())
+        })
+    }
+
     pub fn selects(&self, node: &NodeName, labels: &Labels) -> bool {
         let affinity = self.spec.affinity.node_affinity.required.as_ref();
         selector::selects(

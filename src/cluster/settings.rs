@@ -9,7 +9,7 @@ use crate::error::{Error, Kind, Result};
 use crate::model::version::Version;
 use crate::yaml;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     /// kubeadm's `ClusterConfiguration`.
     pub cluster: Value,

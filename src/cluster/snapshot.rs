@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 
+use super::settings::Settings;
 use super::{Api, Server, node_config, nodes};
 use crate::error::Result;
 use crate::model::name::NodeName;
@@ -14,6 +15,8 @@ pub struct Snapshot {
     /// `None` if there is no such Node.
     pub node: Option<Node>,
     pub node_config: Result<Published>,
+    /// `None` if they were not asked for.
+    pub settings: Option<Result<Settings>>,
 }
 
 impl Snapshot {
@@ -28,6 +31,7 @@ impl Snapshot {
             server: server?,
             node: node?,
             node_config,
+            settings: None,
         })
     }
 }

@@ -8,14 +8,15 @@ use crate::cluster::{Api, nodes, retry, retry_if_busy};
 use crate::config::{Config, Input, Timeout};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result, Warnings};
+use crate::host::kubelet::Kubelet;
 use crate::host::lock::Lock;
 use crate::host::system::{System, ThisHost};
 use crate::host::{self, kubelet, machine, upgrade};
 use crate::model::endpoint::Endpoint;
 use crate::model::name::NodeName;
-use crate::model::paths;
 use crate::model::profile::{Accepted, Source};
-use crate::model::spec::{Identity, NodeSpec};
+use crate::model::spec::{Files, Identity, KubeletFile, NodeSpec};
+use crate::model::{fields, flag, paths};
 use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
 use crate::render::{self, Unresolved, marks, meaning};
 use crate::state::{Applied, Cluster, Membership, State};
@@ -71,11 +72,7 @@ async fn vouch_for_the_machine(mut state: State, dry_run: bool) -> Result<Outcom
     }
     Ok(Outcome {
         changed,
-        node_name,
-        dry_run,
-        restarted: false,
-        diff: String::new(),
-        unproved: Vec::new(),
+        ..Outcome::unchanged(node_name, dry_run)
     })
 }
 
@@ -87,6 +84,44 @@ fn refuse_if_taken(name: &NodeName, node: Option<&Node>, machine: &Identity) -> 
     }
     Err(Error::check(format!("Node {name} is Ready with another machine's IDs, so this disk looks cloned"))
         .fix("on a clone, run `nodereg reset` and join under its own name; on the same machine, restart the kubelet first"))
+}
+
+/// Whoever later sets one of these fields would otherwise wonder why nothing happens.
+fn name_overriding_flags(kubelet: &Kubelet, files: &Files) {
+    for flag in kubelet
+        .launch(files)
+        .flags
+        .iter()
+        .filter(|flag| flag.name != flag::RUNTIME_ENDPOINT)
+    {
+        let place = kubelet
+            .origin_of(&flag.name, &flag.value)
+            .unwrap_or_else(|| paths::ENV_FILE.to_owned());
+        for (path, _) in fields::set_by(flag) {
+            tracing::warn!(
+                "--{} in {place} overrides the field {}",
+                flag.name,
+                path.join(".")
+            );
+        }
+    }
+}
+
+fn back_up(found: &Files) -> Result<()> {
+    for file in KubeletFile::ALL {
+        if let Some(text) = found.get(file) {
+            disk::write(
+                file.path().replace(paths::KUBELET_DIR, paths::ADOPTED_DIR),
+                text,
+                disk::PRIVATE,
+            )?;
+        }
+    }
+    tracing::info!(
+        "kept a copy of the kubelet's files in {}",
+        paths::ADOPTED_DIR
+    );
+    Ok(())
 }
 
 impl Adoption {
@@ -158,6 +193,7 @@ impl Adoption {
             ..spec_of(&derived)?
         }
         .with_profile(profile);
+        name_overriding_flags(&host.kubelet, &observed);
         let taints = render::render(&spec, &base, &host, &mut Warnings::default())?.taints;
 
         // A control plane's kubelet may talk to its own API server, which is no way back in when both are down.
@@ -226,6 +262,7 @@ impl Adoption {
             if matches!(Membership::load(&Root::of_this_host())?, Membership::Left) {
                 disk::remove(input.saved_path())?;
             }
+            back_up(&self.state.require_applied()?.files)?;
             disk::write(&path, &self.text, disk::PUBLIC)?;
             tracing::info!("saved this node's settings as {}", path.display());
         }

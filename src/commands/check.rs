@@ -15,7 +15,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::system::ThisHost;
 use crate::model::paths;
 use crate::model::profile::{NodeConfig, Published};
-use crate::pass::status::Status;
+use crate::pass::status::{NodeStatus, Status};
 use crate::state::Membership;
 use crate::{host, preflight, yaml};
 
@@ -125,13 +125,23 @@ async fn diagnosis(input: &Input, system: &ThisHost) -> Result<Vec<Finding>> {
     // The checks of a join have found these two already.
     problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
     let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();
-    if node.is_some_and(|node| node.pending.is_some()) {
-        findings.push(Finding::new(
-            Level::Warning,
-            "RestartPending",
-            "a change waits for a kubelet restart",
-            "run `nodereg apply`",
-        ));
+    if let Some(NodeStatus {
+        pending: Some(pending),
+        last_rollback,
+        ..
+    }) = node
+    {
+        let (problem, fix) = match last_rollback.filter(|_| pending.rolled_back) {
+            Some(rollback) => (
+                format!("the configured change was rolled back: {}", rollback.reason),
+                "correct or undo it in /etc/nodereg",
+            ),
+            None => (
+                "a change waits for a kubelet restart".to_owned(),
+                "run `nodereg apply`",
+            ),
+        };
+        findings.push(Finding::new(Level::Warning, "RestartPending", problem, fix));
     }
     Ok(findings)
 }

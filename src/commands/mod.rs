@@ -8,5 +8,6 @@ pub mod inspect;
 pub mod join;
 pub mod nodes;
 pub mod reset;
+pub mod settings;
 pub mod status;
 pub mod token;

@@ -1,14 +1,44 @@
 //! `nodereg status`: what the pass observes and decides, printed.
 
+use serde::Serialize;
+
 use crate::api::{Level, Problem, Reason};
 use crate::config::Input;
-use crate::disk::Root;
+use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::host::system::ThisHost;
-use crate::host::{self, machine};
-use crate::pass::status::Status;
+use crate::host::{self, machine, systemd};
+use crate::model::paths;
+use crate::pass::status::{Phase, Status};
 use crate::pass::{self, Caller, Cluster, Context, Intent};
 use crate::state::Membership;
+
+/// The status, and what only a command can tell.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Overview {
+    #[serde(flatten)]
+    pub status: Status,
+    pub daemon_running: bool,
+    /// kubeadm has joined this host, and nodereg does not manage it.
+    pub adoptable: bool,
+}
+
+pub async fn overview(input: &Input) -> Result<Overview> {
+    let system = ThisHost::default();
+    let (status, daemon_running) = tokio::join!(
+        status(input, &system),
+        systemd::is_active("nodereg.service")
+    );
+    let status = status?;
+    let adoptable =
+        [Phase::NotJoined, Phase::Left].contains(&status.phase) && disk::exists(paths::KUBECONFIG);
+    Ok(Overview {
+        status,
+        daemon_running,
+        adoptable,
+    })
+}
 
 pub async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
     host::require_root()?;

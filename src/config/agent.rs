@@ -10,6 +10,7 @@ use crate::api::PREFIX;
 use crate::error::{Error, Result};
 use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
+use crate::model::reservation::Platform;
 
 pub const KIND: &str = "AgentConfiguration";
 pub const API_VERSION: &str = "nodereg.io/v1alpha1";
@@ -19,8 +20,8 @@ const MAX_ANNOTATION_BYTES: usize = 200 << 10;
 
 #[rustfmt::skip]
 pub const SCHEMA: Schema = &[
-    ("", &["apiVersion", "kind", "labels", "annotations", "nodeIP", "kubelet", "latencyProfile", "restart",
-           "drift", "tokenFile", "metricsAddress"]),
+    ("", &["apiVersion", "kind", "labels", "annotations", "nodeIP", "kubelet", "latencyProfile",
+           "reservations", "restart", "drift", "tokenFile", "metricsAddress"]),
     ("nodeIP", &["interface", "subnets"]),
     ("restart", &["policy", "spread"]),
 ];
@@ -68,6 +69,12 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
         node_ip: read_node_ip(&top.get("nodeIP"))?,
         kubelet: kubelet_fields::read(&top.get("kubelet"))?,
         latency_profile: top.get("latencyProfile").mended()?,
+        reservations: top.get("reservations").one_of(&[
+            ("GKE", Platform::Gke),
+            ("EKS", Platform::Eks),
+            ("AKS", Platform::Aks),
+            ("None", Platform::None),
+        ])?,
         restart_policy: restart.get("policy").one_of(&[
             ("Manual", RestartPolicy::Manual),
             ("Automatic", RestartPolicy::Automatic),

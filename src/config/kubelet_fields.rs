@@ -5,82 +5,21 @@ use serde_json::{Map, Value};
 
 use super::field::{self, Field, invalid};
 use crate::error::Result;
+use crate::model::fields::{self, Type, lookup};
 use crate::yaml::Node;
-
-#[derive(Clone, Copy)]
-enum Type {
-    Text,
-    Duration,
-    Boolean,
-    Number,
-    TextList,
-    TextMap,
-    BooleanMap,
-    /// Left to the kubelet.
-    Unchecked,
-}
-
-#[rustfmt::skip]
-const FIELDS: &[(Type, &[&str])] = &[
-    (Type::Text, &[
-        "address", "cgroupDriver", "cgroupRoot", "clusterDomain", "configMapAndSecretChangeDetectionStrategy",
-        "containerLogMaxSize", "contentType", "cpuManagerPolicy", "hairpinMode", "healthzBindAddress",
-        "imagePullCredentialsVerificationPolicy", "imageServiceEndpoint", "kubeReservedCgroup", "kubeletCgroups",
-        "memoryManagerPolicy", "podCIDR", "podLogsDir", "providerID", "reservedSystemCPUs", "resolvConf",
-        "showHiddenMetricsForVersion", "staticPodPath", "staticPodURL", "systemCgroups", "systemReservedCgroup",
-        "tlsCertFile", "tlsMinVersion", "tlsPrivateKeyFile", "topologyManagerPolicy", "topologyManagerScope",
-        "volumePluginDir"]),
-    (Type::Duration, &[
-        "containerLogMonitorInterval", "cpuCFSQuotaPeriod", "cpuManagerReconcilePeriod",
-        "evictionPressureTransitionPeriod", "fileCheckFrequency", "httpCheckFrequency", "imageMaximumGCAge",
-        "imageMinimumGCAge", "nodeStatusReportFrequency", "nodeStatusUpdateFrequency", "runtimeRequestTimeout",
-        "shutdownGracePeriod", "shutdownGracePeriodCriticalPods", "streamingConnectionIdleTimeout",
-        "syncFrequency", "volumeStatsAggPeriod"]),
-    (Type::Boolean, &[
-        "cgroupsPerQOS", "cpuCFSQuota", "enableContentionProfiling", "enableControllerAttachDetach",
-        "enableDebugFlagsHandler", "enableDebuggingHandlers", "enableProfilingHandler", "enableServer",
-        "enableSystemLogHandler", "enableSystemLogQuery", "failCgroupV1", "failSwapOn", "kernelMemcgNotification",
-        "localStorageCapacityIsolation", "makeIPTablesUtilChains", "mergeDefaultEvictionSettings",
-        "protectKernelDefaults", "registerNode", "rotateCertificates", "runOnce", "seccompDefault",
-        "serializeImagePulls", "serverTLSBootstrap", "singleProcessOOMKill"]),
-    (Type::Number, &[
-        "containerLogMaxFiles", "containerLogMaxWorkers", "eventBurst", "eventRecordQPS",
-        "evictionMaxPodGracePeriod", "healthzPort", "imageGCHighThresholdPercent", "imageGCLowThresholdPercent",
-        "iptablesDropBit", "iptablesMasqueradeBit", "kubeAPIBurst", "kubeAPIQPS", "maxOpenFiles",
-        "maxParallelImagePulls", "maxPods", "nodeLeaseDurationSeconds",
-        "nodeStatusMaxImages", "oomScoreAdj", "podPidsLimit", "podsPerCore", "port", "readOnlyPort",
-        "registryBurst", "registryPullQPS"]),
-    (Type::TextList, &[
-        "allowedUnsafeSysctls", "clusterDNS", "enforceNodeAllocatable", "preloadedImagesVerificationAllowlist",
-        "tlsCipherSuites"]),
-    (Type::TextMap, &[
-        "cpuManagerPolicyOptions", "evictionHard", "evictionMinimumReclaim", "evictionSoft",
-        "evictionSoftGracePeriod", "kubeReserved", "qosReserved", "systemReserved", "topologyManagerPolicyOptions"]),
-    (Type::BooleanMap, &["featureGates"]),
-    (Type::Unchecked, &[
-        "authentication", "authorization", "crashLoopBackOff", "logging", "memorySwap", "registerWithTaints",
-        "memoryThrottlingFactor",
-        "reservedMemory", "shutdownGracePeriodByPodPriority", "staticPodURLHeader", "tracing", "userNamespaces"]),
-];
-
-fn known_fields() -> impl Iterator<Item = (&'static str, Type)> {
-    FIELDS
-        .iter()
-        .flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)))
-}
-
-fn lookup(key: &str) -> Option<(&'static str, Type)> {
-    known_fields().find(|(name, _)| name.eq_ignore_ascii_case(key))
-}
 
 pub fn is_known(key: &str) -> bool {
     lookup(key).is_some()
 }
 
+pub fn closest(name: &str) -> Option<&'static str> {
+    field::closest(fields::known().map(|(known, _)| known), name)
+}
+
 pub fn warning_for_unknown(name: &str) -> String {
     let warning =
         format!("{name} is not a kubelet field that nodereg knows, so it is passed on unchecked");
-    match field::closest(known_fields().map(|(known, _)| known), name) {
+    match closest(name) {
         Some(known) => format!("{warning}; did you mean {known}?"),
         None => warning,
     }

@@ -23,15 +23,27 @@ pub struct Input {
 
 #[derive(Clone, Debug)]
 struct Given {
+    file: PathBuf,
     documents: Documents,
     /// The file is one of the configuration directory's own, and so needs no saving.
     installed: bool,
     warnings: Warnings,
 }
 
+/// What one file says, before it is merged with the others.
+#[derive(Clone, Debug)]
+pub struct Layer {
+    pub file: PathBuf,
+    /// `join` or `adopt` wrote it, so an admin may not know that it is there.
+    pub is_generated: bool,
+    pub config: Config,
+}
+
 #[derive(Clone, Debug)]
 pub struct Loaded {
     pub config: Config,
+    /// In rising precedence.
+    pub layers: Vec<Layer>,
     /// The new text of the saved file, if a join should change it.
     pub to_save: Option<String>,
     /// What `adopt` found belongs to a membership that has ended.
@@ -164,6 +176,7 @@ impl Input {
         }
         let mut warnings = Warnings::default();
         let mut config = Config::default();
+        let mut layers = Vec::new();
         let mut saved = Documents::default();
         let mut saved_before = Config::default();
         let forgets_adoption = self.starts_afresh(memory);
@@ -178,12 +191,22 @@ impl Input {
                 documents = self.still_in_force(documents, memory, &mut warnings);
                 saved = documents.clone();
             }
+            layers.push(Layer {
+                file: path.clone(),
+                is_generated: [self.saved_path(), self.adopted_path()].contains(path),
+                config: documents.clone().into(),
+            });
             config = config.overridden_by(documents.into());
         }
         let new_endpoint = self.new_endpoint(&config.join, memory);
         let mut saved = Config::from(saved);
         if let Some(given) = &self.given {
             warnings.extend(&given.warnings);
+            layers.push(Layer {
+                file: given.file.clone(),
+                is_generated: false,
+                config: given.documents.clone().into(),
+            });
             config = config.overridden_by(given.documents.clone().into());
             if !given.installed {
                 saved = saved.overridden_by(given.documents.clone().into());
@@ -200,6 +223,7 @@ impl Input {
         let text = saved.overridden_by(self.flags.clone()).to_saved_text();
         Ok(Loaded {
             config,
+            layers,
             to_save: (text != saved_before.to_saved_text()).then_some(text),
             forgets_adoption,
             files,
@@ -320,6 +344,7 @@ impl Given {
                 .iter()
                 .any(|own| own.canonicalize().ok() == canonical);
         Ok(Self {
+            file: file.to_owned(),
             documents,
             installed,
             warnings,

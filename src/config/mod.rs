@@ -12,6 +12,7 @@ mod memory;
 pub mod patches;
 mod phases;
 mod save;
+pub mod schema;
 mod text;
 mod token;
 
@@ -30,12 +31,13 @@ use crate::model::label::Labels;
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::profile::Profile;
+use crate::model::reservation::Platform;
 use crate::model::secret::{CaPin, Token};
 use crate::model::spec::Patch;
 use crate::model::taint::Taint;
 pub use args::is_quoting_correction;
 pub use join::{certificate_key, discovery_file};
-pub use load::{Input, Loaded};
+pub use load::{Input, Layer, Loaded};
 pub use memory::{JoinedNode, Memory};
 pub use phases::SkippedPhases;
 pub use text::{decode, read_text};
@@ -163,6 +165,7 @@ pub struct Agent {
     /// A merge patch: a null removes the cluster's setting.
     pub kubelet: Map<String, Value>,
     pub latency_profile: Option<Profile>,
+    pub reservations: Option<Platform>,
     pub restart_policy: Option<RestartPolicy>,
     pub restart_spread: Option<Duration>,
     pub drift: Option<DriftPolicy>,
@@ -176,14 +179,14 @@ pub struct NodeIpRule {
     pub subnets: Vec<IpNet>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub enum RestartPolicy {
     #[default]
     Manual,
     Automatic,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub enum DriftPolicy {
     #[default]
     Report,
@@ -329,6 +332,7 @@ impl Agent {
         Self {
             node_ip: over.node_ip.or(self.node_ip),
             latency_profile: over.latency_profile.or(self.latency_profile),
+            reservations: over.reservations.or(self.reservations),
             restart_policy: over.restart_policy.or(self.restart_policy),
             restart_spread: over.restart_spread.or(self.restart_spread),
             drift: over.drift.or(self.drift),

@@ -106,7 +106,7 @@ impl Join {
 }
 
 impl Agent {
-    fn to_document(&self) -> Value {
+    pub fn to_document(&self) -> Value {
         let node_ip = self.node_ip.as_ref().map(|rule| {
             let subnets: Vec<String> = rule.subnets.iter().map(ToString::to_string).collect();
             json!({"interface": rule.interface, "subnets": non_empty(&subnets)})
@@ -118,6 +118,7 @@ impl Agent {
             "annotations": self.annotations,
             "nodeIP": node_ip,
             "latencyProfile": self.latency_profile,
+            "reservations": self.reservations,
             "restart": {"policy": self.restart_policy, "spread": self.restart_spread.map(go_duration)},
             "drift": self.drift,
             "tokenFile": self.token_file.as_ref().map(|path| path.to_string_lossy()),

@@ -473,7 +473,12 @@ impl Daemon {
                 Some(session) => Ok(session),
                 None => {
                     self.borrow_the_kubelets_proxy().await;
-                    Session::open(&credential, &state.spec()?.name, self.wake.clone())
+                    Session::open(
+                        &credential,
+                        &state.spec()?.name,
+                        &state.base,
+                        self.wake.clone(),
+                    )
                 }
             },
             Err(error) => Err(error),
@@ -481,7 +486,10 @@ impl Daemon {
         self.session = None;
         session.map_or_else(
             |error| Some(Err(error)),
-            |session| self.session.insert(session).snapshot(),
+            |mut session| {
+                session.follow(&state.base);
+                self.session.insert(session).snapshot()
+            },
         )
     }
 

@@ -15,11 +15,13 @@ use crate::api::{CONDITION, Problem};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::node_config::NodeConfigWatch;
 
+use crate::cluster::settings::Settings;
 use crate::cluster::{Api, Backoff, Snapshot, Watch, nodes};
 use crate::error::Result;
 
 use crate::model::name::NodeName;
 use crate::model::profile::Published;
+use crate::model::spec::Base;
 use crate::pass;
 
 /// A connection that lasted this long was healthy, and the next failure starts a new backoff.
@@ -29,7 +31,10 @@ const HEALTHY: Duration = Duration::from_secs(30);
 const SPREAD_MILLISECONDS: std::ops::Range<u64> = 1_000..25_000;
 
 /// A node may not watch for a resource to be installed, so it asks again, at under one request a minute.
-const UNINSTALLED_SECONDS: std::ops::Range<u64> = 70..85;
+const UNINSTALLED_SECONDS: std::ops::Range<u64> = 85..100;
+
+/// A node may not watch the cluster's kubelet configuration either.
+const SETTINGS_SECONDS: std::ops::Range<u64> = 900..1200;
 
 /// `None` until the first attempt has an outcome.
 type Shared = Rc<RefCell<Option<Result<Snapshot>>>>;
@@ -41,13 +46,24 @@ pub struct Session {
     name: NodeName,
     snapshot: Shared,
     node_config: Rc<RefCell<Option<Result<Published>>>>,
+    settings: Rc<RefCell<Option<Result<Settings>>>>,
+    /// The node's base when the settings were last asked for.
+    base: Base,
+    wake: Arc<Notify>,
+    settings_follower: Task,
     _followers: [Task; 2],
 }
 
 impl Session {
-    pub fn open(credential: &Credential, name: &NodeName, wake: Arc<Notify>) -> Result<Self> {
+    pub fn open(
+        credential: &Credential,
+        name: &NodeName,
+        base: &Base,
+        wake: Arc<Notify>,
+    ) -> Result<Self> {
         let snapshot = Shared::default();
         let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
+        let settings = Rc::new(RefCell::default());
         let followers = [
             Task::spawn(follow_node(
                 api.clone(),
@@ -55,14 +71,26 @@ impl Session {
                 snapshot.clone(),
                 wake.clone(),
             )),
-            Task::spawn(follow_node_config(api.clone(), node_config.clone(), wake)),
+            Task::spawn(follow_node_config(
+                api.clone(),
+                node_config.clone(),
+                wake.clone(),
+            )),
         ];
         Ok(Self {
             fingerprint: fingerprint(credential),
+            settings_follower: Task::spawn(follow_settings(
+                api.clone(),
+                settings.clone(),
+                wake.clone(),
+            )),
+            base: base.clone(),
+            wake,
             api,
             name: name.clone(),
             snapshot,
             node_config,
+            settings,
             _followers: followers,
         })
     }
@@ -71,11 +99,25 @@ impl Session {
         self.fingerprint == fingerprint(credential)
     }
 
-    /// `None` until both watches have had an answer.
+    /// A new base may come from a later `kubelet-config` than the one that was last read here.
+    pub fn follow(&mut self, base: &Base) {
+        if self.base != *base {
+            self.base = base.clone();
+            self.settings.replace(None);
+            self.settings_follower = Task::spawn(follow_settings(
+                self.api.clone(),
+                self.settings.clone(),
+                self.wake.clone(),
+            ));
+        }
+    }
+
+    /// `None` until each of the three has had an answer.
     pub fn snapshot(&self) -> Option<Result<Snapshot>> {
         Some(match self.snapshot.borrow().clone()? {
             Ok(snapshot) => Ok(Snapshot {
                 node_config: self.node_config.borrow().clone()?,
+                settings: Some(self.settings.borrow().clone()?),
                 ..snapshot
             }),
             Err(error) => Err(error),
@@ -157,6 +199,7 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
                         server: server.clone(),
                         node,
                         node_config: Ok(Published::Unknown),
+                        settings: None,
                     })
                 };
                 publish(snapshot(node));
@@ -200,6 +243,26 @@ async fn follow_node_config(
             }
             has_answered = true;
         }
+    }
+}
+
+/// A failure keeps what was read before, and is tried again no sooner: the other two report an outage.
+async fn follow_settings(
+    api: Api,
+    shared: Rc<RefCell<Option<Result<Settings>>>>,
+    wake: Arc<Notify>,
+) {
+    loop {
+        let settings = Settings::fetch(&api).await;
+        let is_news = shared
+            .borrow()
+            .as_ref()
+            .is_none_or(|old| settings.is_ok() && *old != settings);
+        if is_news {
+            shared.replace(Some(settings));
+            wake.notify_one();
+        }
+        sleep(Duration::from_secs(fastrand::u64(SETTINGS_SECONDS))).await;
     }
 }
 

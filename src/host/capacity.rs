@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
+use sysinfo::{DiskRefreshKind, Disks};
+
+use super::machine::Machine;
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages";
 
@@ -17,7 +19,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn observe(kubelet_root: &Path) -> Self {
+    pub fn observe(machine: &Machine, kubelet_root: &Path) -> Self {
         let pool = |entry: std::fs::DirEntry| {
             let kibibytes: u64 = entry
                 .file_name()
@@ -35,13 +37,9 @@ impl Capacity {
                     .ok()?,
             ))
         };
-        let cpus = |mut system: System| {
-            system.refresh_cpu_list(CpuRefreshKind::nothing());
-            system.cpus().len() as u64
-        };
         Self {
-            cpus: System::new().map_or(0, cpus),
-            memory_bytes: super::machine::memory().map_or(0, |system| system.total_memory()),
+            cpus: machine.cpus,
+            memory_bytes: machine.memory_bytes,
             storage_bytes: size_of_disk(kubelet_root).unwrap_or_default(),
             huge_pages: std::fs::read_dir(HUGE_PAGES)
                 .into_iter()

@@ -1,4 +1,4 @@
-//! Asks the container runtime about itself, over CRI. Only the fields that nodereg reads are declared.
+//! Talks to the container runtime, over CRI. Only the fields that nodereg reads are declared.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -14,6 +14,8 @@ use crate::error::root_cause;
 use crate::model::endpoint::CriSocket;
 
 const DEADLINE: Duration = Duration::from_secs(2);
+/// This is the kubelet's own limit for a request about a pod.
+const POD_DEADLINE: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Runtime {
@@ -105,6 +107,52 @@ struct FilesystemUsage {
 struct FilesystemId {
     #[prost(string, tag = "1")]
     mountpoint: String,
+}
+
+#[derive(prost::Message)]
+struct ListPodSandboxResponse {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Sandbox>,
+}
+
+/// Also the request to stop or remove it.
+#[derive(Clone, prost::Message)]
+pub struct Sandbox {
+    #[prost(string, tag = "1")]
+    id: String,
+}
+
+pub async fn sandboxes(socket: &CriSocket) -> Result<Vec<Sandbox>, Failure> {
+    let listed: ListPodSandboxResponse =
+        call_once(socket, "/runtime.v1.RuntimeService/ListPodSandbox", ()).await?;
+    Ok(listed.items)
+}
+
+/// Kills the pod's containers at once, takes down its network, and removes all of it.
+pub async fn remove(socket: &CriSocket, sandbox: &Sandbox) -> Result<(), Failure> {
+    for method in [
+        "/runtime.v1.RuntimeService/StopPodSandbox",
+        "/runtime.v1.RuntimeService/RemovePodSandbox",
+    ] {
+        call_once::<_, ()>(socket, method, sandbox.clone()).await?;
+    }
+    Ok(())
+}
+
+async fn call_once<Q, R>(socket: &CriSocket, method: &'static str, request: Q) -> Result<R, Failure>
+where
+    Q: prost::Message + 'static,
+    R: prost::Message + Default + 'static,
+{
+    let channel = tokio::time::timeout(DEADLINE, connect(socket))
+        .await
+        .unwrap_or(Err(Failure::Silent))?;
+    match tokio::time::timeout(POD_DEADLINE, call(&channel, method, request)).await {
+        Ok(answer) => answer.map_err(|status| Failure::Other(status.message().to_owned())),
+        Err(_) => Err(Failure::Other(format!(
+            "the runtime does not answer within {POD_DEADLINE:?}"
+        ))),
+    }
 }
 
 pub async fn live_sockets() -> Vec<CriSocket> {

@@ -166,6 +166,12 @@ impl Kubelet {
         Some(file.map_or(THE_UNIT.to_owned(), |(_, file)| file.display().to_string()))
     }
 
+    /// The environment file that holds one of the unit's flags.
+    pub fn file_of(&self, flag: &Flag) -> Option<&Path> {
+        let (_, file) = self.flag_files.iter().find(|(other, _)| other == flag)?;
+        Some(file)
+    }
+
     pub fn launch(&self, files: &Files) -> Launch {
         let own = if self.wiring == Wiring::SelfContained {
             Vec::new()

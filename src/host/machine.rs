@@ -1,6 +1,6 @@
 //! The machine's identity and size, read where and how the kubelet reads them.
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use crate::model::spec::Identity;
 
@@ -25,11 +25,18 @@ pub struct Machine {
     pub os_image: String,
     /// Go's name for it.
     pub architecture: &'static str,
+    pub cpus: u64,
+    pub memory_bytes: u64,
     pub swap_bytes: u64,
 }
 
 impl Machine {
     pub fn observe() -> Self {
+        let memory = memory();
+        let count_cpus = |mut system: System| {
+            system.refresh_cpu_list(CpuRefreshKind::nothing());
+            system.cpus().len() as u64
+        };
         Self {
             hostname: System::host_name().unwrap_or_default(),
             identity: identity(),
@@ -46,7 +53,9 @@ impl Machine {
                 "powerpc64" => "ppc64le",
                 same => same,
             },
-            swap_bytes: memory().map_or(0, |system| system.total_swap()),
+            cpus: System::new().map_or(0, count_cpus),
+            memory_bytes: memory.as_ref().map_or(0, System::total_memory),
+            swap_bytes: memory.as_ref().map_or(0, System::total_swap),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! This machine: facts about it as plain data, and the few things that nodereg does to it.
 
 pub mod capacity;
+pub mod checkpoint;
 pub mod command;
 pub mod cri;
 pub mod kubeadm;
@@ -15,6 +16,7 @@ pub mod systemd;
 pub mod upgrade;
 pub mod usage;
 pub mod verdict;
+pub mod volumes;
 
 use crate::error::{Error, Result};
 use crate::model::endpoint::CriSocket;

@@ -110,6 +110,13 @@ impl Effective {
         )
     }
 
+    /// An empty policy is the default one, which the CPU and the memory manager spell in different cases.
+    pub fn manager_policy(&self, setting: Setting) -> String {
+        Some(self.text(setting).to_lowercase())
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| "none".to_owned())
+    }
+
     /// `None` where the port is turned off.
     pub fn port(&self, setting: Setting) -> Option<u16> {
         self.text(setting).parse().ok().filter(|port| *port != 0)

@@ -50,8 +50,12 @@ pub fn threshold(text: &str, capacity: Milli) -> Option<Milli> {
         // The kubelet takes this for "off".
         Some("100") => Some(0),
         Some(percent) => {
-            let percent = quantity::parse(percent).filter(|percent| *percent <= 100 * ONE)?;
-            Some(capacity * percent / (100 * ONE))
+            // The kubelet keeps the fraction in single precision, and its allocatable shows that.
+            let percent = percent
+                .parse::<f32>()
+                .ok()
+                .filter(|it| (0.0..=100.0).contains(it))?;
+            Some(((capacity / ONE) as f64 * f64::from(percent / 100.0)) as Milli * ONE)
         }
         None => quantity::parse(text),
     }

@@ -3,6 +3,7 @@
 pub mod effective;
 pub mod endpoint;
 pub mod envfile;
+pub mod fields;
 pub mod flag;
 pub mod gates;
 pub mod kubeadm;
@@ -13,6 +14,7 @@ pub mod paths;
 pub mod pool;
 pub mod profile;
 pub mod quantity;
+pub mod reservation;
 pub mod secret;
 pub mod selector;
 pub mod spec;

@@ -29,6 +29,10 @@ pub const GUARD_NOTES: &str = "/run/nodereg/left-out";
 /// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.
 pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
 pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";
+/// The kubelet's files as `adopt` found them.
+pub const ADOPTED_DIR: &str = "/var/lib/nodereg/adopted";
+/// Holds a folder for each reset, with the configuration that it removed.
+pub const RESETS_DIR: &str = "/var/lib/nodereg/resets";
 pub const LAST_GOOD_CONFIG: &str = "/var/lib/nodereg/last-good.yaml";
 
 /// A control plane's static pod, such as `etcd`.

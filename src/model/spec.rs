@@ -14,6 +14,7 @@ use super::name::NodeName;
 use super::paths;
 use super::pool::Share;
 use super::profile::Profile;
+use super::reservation::Reservation;
 use super::taint::Taint;
 
 /// What tells one machine from another.
@@ -25,7 +26,7 @@ pub struct Identity {
     pub system_uuid: String,
 }
 
-/// What the cluster gives every node. It changes only at a join or a `kubeadm upgrade`.
+/// What the cluster gives every node. It changes only at a join, a `kubeadm upgrade` or `apply --from-cluster`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Base {
@@ -53,6 +54,8 @@ pub struct NodeSpec {
     pub overrides: Map<String, Value>,
     #[serde(default, skip_serializing_if = "Share::is_empty")]
     pub pool: Share,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<Reservation>,
 }
 
 impl NodeSpec {
@@ -167,6 +170,7 @@ impl NodeSpec {
             patches: Vec::new(),
             overrides: Map::new(),
             pool: Share::default(),
+            reservation: None,
         }
     }
 }

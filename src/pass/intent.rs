@@ -24,7 +24,7 @@ pub struct Intent<'a> {
 
 pub enum Caller<'a> {
     Join(Joining<'a>),
-    Apply,
+    Apply(Applying),
     /// `status` and `check`, which never execute.
     Status,
     Daemon(Upkeep),
@@ -33,6 +33,15 @@ pub enum Caller<'a> {
         keeps_state: bool,
     },
     Adopt,
+}
+
+/// What an admin allows `apply` beyond the usual.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Applying {
+    /// Take in the cluster's `kubelet-config`.
+    pub from_cluster: bool,
+    /// Make a change that needs a drain, if the node is drained.
+    pub drained: bool,
 }
 
 /// What the bootstrap hands to the pass.
@@ -96,6 +105,18 @@ impl<'a> Intent<'a> {
             Caller::Join(joining) => Some(joining),
             _ => None,
         }
+    }
+
+    pub fn applying(&self) -> Applying {
+        match self.caller {
+            Caller::Apply(applying) => applying,
+            _ => Applying::default(),
+        }
+    }
+
+    /// Whether an admin is there to be shown the node's settings.
+    pub fn is_attended(&self) -> bool {
+        matches!(self.caller, Caller::Apply(_) | Caller::Status)
     }
 
     pub fn upkeep(&self) -> Option<&Upkeep> {

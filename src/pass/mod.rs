@@ -14,9 +14,9 @@ mod tests;
 use serde::Serialize;
 
 pub use context::{Cluster, Context, EVENT_BURST};
-pub use decide::Decision;
+pub use decide::{Decision, files_in_use};
 pub use execute::Executed;
-pub use intent::{Caller, Intent, Joining, Upkeep};
+pub use intent::{Applying, Caller, Intent, Joining, Upkeep};
 pub use observe::{Observed, memory_of, vet};
 pub use publish::{Published, say_without_a_pass};
 
@@ -71,6 +71,19 @@ pub struct Outcome {
     pub diff: String,
     /// What could not be proved of a restart, because the API server was not asked or did not answer.
     pub unproved: Vec<String>,
+}
+
+impl Outcome {
+    pub fn unchanged(node_name: NodeName, dry_run: bool) -> Self {
+        Self {
+            changed: false,
+            node_name,
+            dry_run,
+            restarted: false,
+            diff: String::new(),
+            unproved: Vec::new(),
+        }
+    }
 }
 
 impl Pass {

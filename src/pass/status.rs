@@ -9,6 +9,7 @@ use super::{Decision, Observed};
 use crate::api::Problem;
 use crate::cluster::nodes;
 use crate::config::RestartPolicy;
+use crate::model::effective::Effective;
 use crate::model::name::NodeName;
 use crate::model::profile::Profile;
 use crate::model::spec::Identity;
@@ -53,6 +54,8 @@ pub struct NodeStatus {
     /// The one that the kubelet has been given.
     pub latency_profile: Option<Profile>,
     pub certificate: Option<Certificate>,
+    /// What the applied settings leave for pods.
+    pub allocatable: Option<Allocatable>,
     pub pending: Option<Pending>,
     pub drift: Vec<&'static str>,
     pub last_rollback: Option<LastRollback>,
@@ -180,6 +183,7 @@ impl NodeStatus {
                 not_after,
                 seconds_left: not_after.duration_since(observed.now).as_secs(),
             }),
+            allocatable: allocatable(observed, &observed.effective(&observed.baseline.applied())),
             pending: decision.pending.clone().map(|pending| Pending {
                 diff: pending.diff,
                 restart_policy,
@@ -198,6 +202,12 @@ impl NodeStatus {
             node_info,
         })
     }
+}
+
+pub type Allocatable = std::collections::BTreeMap<&'static str, String>;
+
+pub fn allocatable(observed: &Observed, settings: &Effective) -> Option<Allocatable> {
+    Some(render::allocatable(observed.capacity.as_ref()?, settings))
 }
 
 fn differences(host: &NodeSystemInfo, node: &NodeSystemInfo) -> Vec<Difference> {

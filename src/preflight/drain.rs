@@ -1,13 +1,62 @@
 //! Changes that a node with pods on it does not survive.
 
+use k8s_openapi::api::core::v1::Node;
+
+use crate::cluster::pods::Pod;
 use crate::error::{Error, Result};
 use crate::model::effective::{
     CGROUP_DRIVER, CPU_MANAGER_POLICY, Effective, MEMORY_MANAGER_POLICY, Setting,
 };
-use crate::model::join;
+use crate::model::name::NodeName;
 use crate::model::spec::NodeSpec;
+use crate::model::{join, some_of};
+
+const MANAGERS: [(&str, Setting); 2] = [
+    ("CPU", CPU_MANAGER_POLICY),
+    ("memory", MEMORY_MANAGER_POLICY),
+];
 
 pub fn refuse_if_disruptive(
+    old: (&NodeSpec, &Effective),
+    new: (&NodeSpec, &Effective),
+) -> Result<()> {
+    refuse_if_it_needs_a_reset(old, new)?;
+    for (manager, setting) in MANAGERS {
+        let (from, to) = (old.1.manager_policy(setting), new.1.manager_policy(setting));
+        if from != to {
+            let problem = format!(
+                "changing the {manager} manager policy from {from:?} to {to:?} needs a drain, so it is not applied"
+            );
+            return Err(Error::config(problem).fix(format!(
+                "undo the change; or run `{}`, then `nodereg apply --drained` here",
+                command(&old.0.name)
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub fn command(node: &NodeName) -> String {
+    format!("kubectl drain {node} --ignore-daemonsets")
+}
+
+/// Why the node does not count as drained, if it does not.
+pub fn what_is_left(node: &Node, pods: &[Pod]) -> Option<String> {
+    let left: Vec<String> = pods
+        .iter()
+        .filter(|pod| pod.is_live() && !pod.stays_through_a_drain())
+        .map(Pod::name)
+        .collect();
+    if !left.is_empty() {
+        Some(format!("it still runs the pods {}", some_of(&left)))
+    } else if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
+        Some("it is not cordoned".to_owned())
+    } else {
+        None
+    }
+}
+
+pub fn refuse_if_it_needs_a_reset(
     old: (&NodeSpec, &Effective),
     new: (&NodeSpec, &Effective),
 ) -> Result<()> {
@@ -19,10 +68,6 @@ pub fn refuse_if_disruptive(
         return Err(Error::config(problem).fix("undo the change; or drain it, run `nodereg reset` here, and join again with the new address"));
     }
     let traits = |(spec, effective): (&NodeSpec, &Effective)| {
-        // An empty policy is the default one, which the two managers spell in different cases.
-        let policy = |setting: Setting| {
-            Some(effective.text(setting).to_lowercase()).filter(|name| !name.is_empty())
-        };
         [
             ("the node's name", spec.name.to_string()),
             (
@@ -36,14 +81,6 @@ pub fn refuse_if_disruptive(
             ),
             ("the container runtime", spec.cri_socket.canonical()),
             ("the cgroup driver", effective.text(CGROUP_DRIVER)),
-            (
-                "the CPU manager policy",
-                policy(CPU_MANAGER_POLICY).unwrap_or_else(|| "none".to_owned()),
-            ),
-            (
-                "the memory manager policy",
-                policy(MEMORY_MANAGER_POLICY).unwrap_or_else(|| "none".to_owned()),
-            ),
         ]
     };
     let Some(((what, from), (_, to))) = traits(old)
@@ -55,11 +92,12 @@ pub fn refuse_if_disruptive(
     };
     let name = &old.0.name;
     Err(Error::config(format!(
-        "changing {what} from {from:?} to {to:?} needs a drain, so it is not applied"
+        "changing {what} from {from:?} to {to:?} needs a drain and a reset, so it is not applied"
     ))
     .fix(format!(
-        "undo the change; or run `kubectl drain {name} --ignore-daemonsets`, `nodereg reset` here, \
-         `kubectl delete node {name}`, and join again with the new configuration"
+        "undo the change; or run `{}`, `nodereg reset` here, `kubectl delete node {name}`, \
+         and join again with the new configuration",
+        command(name)
     )))
 }
 

@@ -234,8 +234,8 @@ mod tests {
         let signals = [(
             "pid.available".to_owned(),
             Supply {
-                available: 50,
-                capacity: 100,
+                available: 16_384,
+                capacity: 32_768,
             },
         )]
         .into();

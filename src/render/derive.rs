@@ -8,7 +8,7 @@ use crate::model::flag::{self, Flag};
 use crate::model::kubeadm::Conventions;
 use crate::model::spec::{Base, Files};
 use crate::model::taint::{self, Taint};
-use crate::model::{effective, label, paths};
+use crate::model::{effective, fields, label, paths};
 use crate::yaml;
 
 const OWN_PLACE: [&str; 5] = [
@@ -66,7 +66,7 @@ pub fn derive(
     };
     let agent = Agent {
         labels: label::of_flags(&flags).map_err(in_env_file)?,
-        kubelet: take_own_settings(&mut base, cluster),
+        kubelet: own_settings(&mut base, cluster),
         ..Agent::default()
     };
     let join = Join {
@@ -85,6 +85,26 @@ pub fn derive(
             conventions,
         },
     ))
+}
+
+/// A field that someone has deleted counts too, or it would come back with the next upgrade.
+fn own_settings(config: &mut Value, cluster: &Value) -> Map<String, Value> {
+    let mut deleted = fields::chosen(cluster);
+    deleted.retain(|(path, _)| fields::get(config, path).is_null());
+    // Where a whole mapping is gone, one null stands for all that it held.
+    let outermost = |path: &[String]| {
+        (1..=path.len()).find(|length| fields::get(config, &path[..*length]).is_null())
+    };
+    let deleted: Vec<Vec<String>> = deleted
+        .iter()
+        .filter_map(|(path, _)| Some(path[..outermost(path)?].to_vec()))
+        .collect();
+    let mut own = Value::Object(take_own_settings(config, cluster));
+    for path in deleted {
+        fields::set(&mut own, &path, Value::Null);
+        fields::set(config, &path, fields::get(cluster, &path).clone());
+    }
+    own.as_object().cloned().unwrap_or_default()
 }
 
 /// Moves what differs from `cluster` out of `config`, so that merging the result back gives it again.
@@ -141,7 +161,7 @@ mod tests {
         .unwrap();
         assert_eq!(
             json!(config.agent.kubelet),
-            json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}})
+            json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}, "port": null})
         );
         assert_eq!(base.config["maxPods"], 5);
 

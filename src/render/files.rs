@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Unresolved, node_spec, patch};
+use super::{Unresolved, layers, node_spec, patch};
 use crate::cluster::settings::Settings;
 use crate::config::Config;
 use crate::error::{Error, Result, Warnings};
@@ -12,7 +12,6 @@ use crate::model::name::NodeName;
 use crate::model::version::Version;
 
 use crate::model::label::{self, Labels};
-use crate::model::profile::REPORT_FREQUENCY;
 use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::{self, Taint};
 use crate::model::{envfile, join};
@@ -51,7 +50,7 @@ pub fn render(
     host: &Host,
     warnings: &mut Warnings,
 ) -> Result<Rendered> {
-    let config = kubelet_config(spec, base)?;
+    let config = layers::merged(&layers::of(spec, base, &host.kubelet))?;
     let taints = all_taints(spec, &config)?;
     let mut flags = built_in_flags(spec, base, host.kubelet.version()?);
     if TaintRoute::of(spec) == TaintRoute::KubeletFlag
@@ -163,42 +162,4 @@ fn all_taints(spec: &NodeSpec, config: &Value) -> Result<Vec<Taint>> {
     taints.retain(|own| spec.pool.taints.iter().all(|other| !other.same_slot(own)));
     taints.extend(spec.pool.taints.iter().cloned());
     Ok(taints)
-}
-
-fn kubelet_config(spec: &NodeSpec, base: &Base) -> Result<Value> {
-    let mut config = base.config.clone();
-    if let Some(path) = &spec.resolv_conf
-        && config["resolvConf"].is_null()
-    {
-        json_patch::merge(&mut config, &json!({"resolvConf": path}));
-    }
-    if let Some(profile) = spec.latency_profile {
-        json_patch::merge(
-            &mut config,
-            &json!({"nodeStatusUpdateFrequency": profile.values().node_status_update_frequency}),
-        );
-    }
-    json_patch::merge(&mut config, &spec.pool.settings.kubelet.clone().into());
-    for patch in &spec.patches {
-        patch::apply(&mut config, patch).map_err(|error| error.at(&patch.file))?;
-    }
-    json_patch::merge(&mut config, &spec.overrides.clone().into());
-    // kubeadm writes an unset duration as 0s.
-    if spec.latency_profile.is_some()
-        && config["nodeStatusReportFrequency"]
-            .as_str()
-            .is_none_or(|text| text == "0s")
-    {
-        json_patch::merge(
-            &mut config,
-            &json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}),
-        );
-    }
-    if !base.conventions.socket_in_flag {
-        json_patch::merge(
-            &mut config,
-            &json!({"containerRuntimeEndpoint": spec.cri_socket}),
-        );
-    }
-    Ok(config)
 }

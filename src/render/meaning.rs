@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::host::Host;
+use crate::host::kubelet::{Kubelet, Wiring};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
 use crate::model::name::NodeName;
 use crate::model::spec::{Files, KubeletFile};
 use crate::model::version::Version;
-use crate::model::{envfile, join, label, sha256, taint};
+use crate::model::{envfile, fields, join, label, sha256, taint};
 use crate::yaml;
 
 /// The kubelet acts on these only as it registers, so a restart would change nothing.
@@ -21,6 +22,8 @@ const REGISTRATION_FLAGS: [&str; 2] = [flag::NODE_LABELS, flag::TAINTS];
 pub struct Meaning {
     pub kubelet: Version,
     pub name: NodeName,
+    /// Its unit may override the files, or not read them at all.
+    installed: Kubelet,
 }
 
 impl Meaning {
@@ -28,6 +31,7 @@ impl Meaning {
         Ok(Self {
             kubelet: host.kubelet.version()?.clone(),
             name: name.clone(),
+            installed: host.kubelet.clone(),
         })
     }
 
@@ -71,13 +75,51 @@ impl Meaning {
         self.keeping_text(files, &merged)
     }
 
-    /// The kubelet never reads instance-config.yaml.
+    /// Whether a kubelet with this command line has every flag of `files` that matters to a running one.
+    pub fn is_running_with(&self, command_line: &[Flag], files: &Files) -> bool {
+        let mut flags = files.flags().into_iter();
+        flags.all(|flag| {
+            !self.takes_effect(&flag.name)
+                || flag.name == flag::HOSTNAME_OVERRIDE
+                || command_line.contains(&flag)
+        })
+    }
+
+    /// Whether a flag in the env file makes a difference to a kubelet that has registered.
+    fn takes_effect(&self, name: &str) -> bool {
+        let is_overridden =
+            flag::last(&self.installed.flags_after, name).is_some() && !fields::accumulates(name);
+        self.installed.wiring != Wiring::SelfContained
+            && !is_overridden
+            && !REGISTRATION_FLAGS.contains(&name)
+    }
+
+    /// It leaves out what loses to a flag or a drop-in. The kubelet never reads instance-config.yaml.
     fn to_a_running_kubelet(&self, files: &Files) -> Value {
         let mut flags = self.of(KubeletFile::Env, files).unwrap_or_default();
         if let Some(flags) = flags.as_object_mut() {
-            flags.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
+            flags.retain(|name, _| self.takes_effect(name));
         }
-        json!([flags, self.of(KubeletFile::Config, files)])
+        let launch = self.installed.launch(files);
+        let mut config = launch.own_config.and(self.of(KubeletFile::Config, files));
+        let drop_ins = launch
+            .foreign_files
+            .iter()
+            .flat_map(|(_, text)| yaml::to_json(text));
+        let by_drop_ins = drop_ins
+            .flat_map(|layer| fields::chosen(&layer))
+            .filter(|(_, value)| *value != json!({}));
+        if let Some(config) = &mut config {
+            for (path, _) in launch
+                .flags
+                .iter()
+                .flat_map(fields::set_by)
+                .chain(by_drop_ins)
+            {
+                fields::remove(config, &path);
+            }
+        }
+        json!([flags, config])
     }
 
     fn of(&self, file: KubeletFile, files: &Files) -> Option<Value> {
@@ -89,16 +131,6 @@ impl Meaning {
             }
         })
     }
-}
-
-/// Whether a kubelet with this command line has every flag of `files` that matters to a running one.
-pub fn is_running_with(command_line: &[Flag], files: &Files) -> bool {
-    let matters = |flag: &Flag| !is_for_registration(flag) && flag.name != flag::HOSTNAME_OVERRIDE;
-    files
-        .flags()
-        .into_iter()
-        .filter(matters)
-        .all(|flag| command_line.contains(&flag))
 }
 
 fn is_for_registration(flag: &Flag) -> bool {

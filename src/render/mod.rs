@@ -3,6 +3,7 @@
 mod base;
 mod derive;
 mod files;
+mod layers;
 pub mod marks;
 pub mod meaning;
 mod node;
@@ -11,12 +12,14 @@ mod node_ip;
 pub mod objection;
 mod patch;
 pub mod remedy;
+pub mod sources;
 mod spec;
 
 pub use base::base;
 pub use derive::derive;
 pub use files::{Rendered, render, with_name_flag, without_a_cluster};
-pub use node::{NodeFacts, node};
+pub use layers::differences;
+pub use node::{NodeFacts, allocatable, node};
 pub use node_info::node_info;
 pub use patch::drop_inapplicable_patches;
 pub use spec::{Unresolved, node_spec};

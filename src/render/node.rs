@@ -1,5 +1,6 @@
 //! The Node that a kubelet would have registered. It adds little to one that exists, so all must be here.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo};
@@ -11,6 +12,7 @@ use crate::error::{Context, Result};
 use crate::host::capacity::Capacity;
 use crate::model::effective::{self, Effective};
 use crate::model::label::{self, Labels};
+use crate::model::quantity::{Milli, ONE};
 use crate::model::spec::NodeSpec;
 use crate::model::taint::{self, Effect, Taint};
 use crate::model::{flag, join, limits, quantity};
@@ -104,6 +106,35 @@ pub fn node(
         },
     });
     serde_json::from_value(node).context("cannot build the Node")
+}
+
+/// What the kubelet offers to pods. Huge pages are set aside from the memory.
+pub fn allocatable(capacity: &Capacity, effective: &Effective) -> BTreeMap<&'static str, String> {
+    let left = |resource: &str, units: u64| {
+        limits::allocatable(effective, resource, Milli::from(units) * ONE)
+    };
+    let bytes =
+        |resource: &str, all: u64| u64::try_from(left(resource, all) / ONE).unwrap_or_default();
+    let huge: u64 = capacity
+        .huge_pages
+        .iter()
+        .map(|(size, count)| size * count)
+        .sum();
+    BTreeMap::from([
+        ("cpu", format!("{}m", left("cpu", capacity.cpus))),
+        (
+            "memory",
+            quantity::of_bytes(bytes("memory", capacity.memory_bytes).saturating_sub(huge)),
+        ),
+        (
+            "ephemeral-storage",
+            quantity::of_bytes(bytes("ephemeral-storage", capacity.storage_bytes)),
+        ),
+        (
+            "pods",
+            limits::max_pods(effective, capacity.cpus).to_string(),
+        ),
+    ])
 }
 
 fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {

@@ -8,6 +8,7 @@ use crate::model::endpoint::CriSocket;
 use crate::model::flag::{self, Flag};
 use crate::model::label::{self, Labels};
 use crate::model::name::NodeName;
+use crate::model::reservation::{Platform, Reservation};
 use crate::model::spec::NodeSpec;
 use crate::model::taint::{self, Taint};
 use crate::model::{join, paths};
@@ -64,8 +65,24 @@ pub fn node_spec(
         },
         patches: config.patches.clone(),
         overrides: config.agent.kubelet.clone(),
+        reservation: reservation(config, host, current),
         pool: current.map(|spec| spec.pool.clone()).unwrap_or_default(),
     })
+}
+
+fn reservation(config: &Config, host: &Host, current: Option<&NodeSpec>) -> Option<Reservation> {
+    let now = Reservation {
+        platform: config
+            .agent
+            .reservations
+            .filter(|platform| *platform != Platform::None)?,
+        cpus: host.machine.cpus,
+        memory_bytes: host.machine.memory_bytes,
+    };
+    current
+        .and_then(|spec| spec.reservation)
+        .filter(|then| then.is_close_to(&now))
+        .or(Some(now))
 }
 
 fn node_name(

@@ -109,6 +109,12 @@ pub struct Journal {
     pub invocation: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The base of `next`, if it is a new one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Base>,
+    /// The change removes the checkpoints of the CPU and memory managers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drained: bool,
 }
 
 /// A file besides the kubelet's three that a change writes, such as `kubelet.conf`.

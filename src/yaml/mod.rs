@@ -2,6 +2,7 @@
 
 mod emit;
 mod keys;
+mod lines;
 mod parse;
 mod stream;
 
@@ -9,6 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, Warnings};
 pub use emit::to_string;
+pub use lines::line_of;
 pub use parse::documents;
 pub use stream::{Part, for_each_part};
 

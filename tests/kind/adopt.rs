@@ -90,7 +90,7 @@ fn reset_asks_spares_volumes_and_lets_the_machine_join_again() {
 
     host.run("echo y | nodereg reset")
         .succeeds()
-        .prints(&format!("kubectl drain {}", host.name))
+        .says(&format!("kubectl drain {}", host.name))
         .prints("kubectl delete node");
     host.after_a_pass();
     let left = host.sh(

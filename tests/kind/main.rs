@@ -8,6 +8,7 @@ mod certificate;
 mod checks;
 mod control_plane;
 mod daemon;
+mod day_two;
 mod discovery;
 mod explain;
 mod faults;

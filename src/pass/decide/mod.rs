@@ -5,6 +5,7 @@ mod quiet;
 mod restart;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::disk_image::DiskImage;
@@ -19,13 +20,15 @@ use crate::render::marks::{Claim, Marks, Rules};
 use crate::render::meaning;
 use crate::state::State;
 
-pub use restart::Change;
+pub use restart::{Change, files_in_use};
 
 #[derive(Clone, Debug)]
 pub struct Decision {
     /// The state, and the files, after the writes that need no restart.
     pub state: State,
     pub quiet: DiskImage,
+    /// What the guard removes.
+    pub stale_checkpoints: Vec<PathBuf>,
     /// The change that follows those, with a restart.
     pub change: Option<Change>,
     /// Why the configuration is not applied: it is invalid, or a check has failed.
@@ -67,6 +70,7 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
     let mut decision = Decision {
         state: baseline.state.clone(),
         quiet: baseline.disk.clone(),
+        stale_checkpoints: Vec::new(),
         change: None,
         refusal: None,
         veto: None,
@@ -83,7 +87,7 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
         diff: String::new(),
         again_in: None,
     };
-    let wanted = restart::acceptable(observed);
+    let wanted = restart::acceptable(observed, intent);
     let label_loss = label_loss(observed, &mut decision.marks.held);
     match &intent.caller {
         Caller::Guard { .. } => quiet::for_the_guard(observed, &mut decision),
@@ -98,7 +102,7 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
                 &mut decision,
             );
         }
-        Caller::Apply | Caller::Join(_) => {
+        Caller::Apply(_) | Caller::Join(_) => {
             decision.marks.held.clear();
             match &wanted {
                 Ok(wanted) => apply(observed, intent, wanted, label_loss.clone(), &mut decision),

@@ -12,12 +12,13 @@ use crate::api::report::Report;
 use crate::api::{Problem, REPORT, Reason};
 use crate::cluster::nodes;
 use crate::host::network;
-use crate::model::paths;
 use crate::model::spec::{KubeletFile, NodeSpec};
+use crate::model::{paths, some_of};
 use crate::pass::observe::{Observed, Vitals};
 use crate::pass::{Intent, Upkeep};
 use crate::preflight::{self, settings};
 use crate::render::marks::{Marks, Rules};
+use crate::render::sources::Claims;
 use crate::state::State;
 
 /// A new Node is not Ready for a moment, and that is no problem.
@@ -35,7 +36,7 @@ pub(super) fn diagnose(
     let (Some(spec), Some(vitals)) = (decision.state.spec(), &observed.vitals) else {
         return;
     };
-    let mut problems = of_settings(observed, decision);
+    let mut problems = of_settings(observed, intent, decision);
     problems.extend(label_loss);
     let mut again_in = decision.again_in;
     let missing = of_files(observed, decision);
@@ -107,13 +108,13 @@ pub(super) fn drift(observed: &Observed, decision: &Decision) -> Vec<KubeletFile
     KubeletFile::ALL.into_iter().filter(has_drifted).collect()
 }
 
-fn of_settings(observed: &Observed, decision: &Decision) -> Vec<Problem> {
+fn of_settings(observed: &Observed, intent: &Intent<'_>, decision: &Decision) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut remedies = observed.baseline.remedies.clone();
     match &observed.wanted {
         Err(error) => problems.push(Problem::of(Error, Reason::InvalidConfiguration, error)),
         Ok(wanted) => {
-            match restart::acceptable(observed)
+            match restart::acceptable(observed, intent)
                 .err()
                 .or(wanted.refusal.clone().map(|refusal| refusal.error))
             {
@@ -127,10 +128,32 @@ fn of_settings(observed: &Observed, decision: &Decision) -> Vec<Problem> {
             remedies.extend(wanted.remedies.iter().cloned());
             problems.extend(settings::surprises(
                 &wanted.spec,
-                &decision.state.base,
+                &wanted.base,
                 &wanted.files,
                 &observed.host.kubelet,
             ));
+            if let Some(Ok(loaded)) = intent.loaded {
+                let (own, kubelet) = (&loaded.layers, &observed.host.kubelet);
+                problems.extend(
+                    Claims::on_the_kubelet(&wanted.spec, &wanted.base, own, &wanted.files, kubelet)
+                        .overridden(),
+                );
+                problems.extend(Claims::on_the_node(own).overridden());
+            }
+            if !wanted.newer_in_cluster.is_empty() {
+                let problem = format!(
+                    "the cluster's kubelet-config differs in {}",
+                    some_of(&wanted.newer_in_cluster)
+                );
+                let fix =
+                    "`nodereg apply --from-cluster --dry-run` shows what taking it in would change";
+                problems.push(Problem::new(
+                    Warning,
+                    Reason::ClusterConfigDiffers,
+                    problem,
+                    fix,
+                ));
+            }
         }
     }
     let fix = "correct or remove it where it is set";

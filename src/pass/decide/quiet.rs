@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{Decision, restart};
 use crate::api::Reason;
 use crate::config::DriftPolicy;
+use crate::host::checkpoint::Checkpoint;
 use crate::model::paths;
 use crate::model::pool::Share;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
@@ -16,6 +17,7 @@ use crate::state::{Applied, Notice};
 
 /// Applies a configuration that a running kubelet need not know about.
 pub fn take_all(observed: &Observed, wanted: &Wanted, decision: &mut Decision) {
+    decision.state.base = wanted.base.clone();
     decision.quiet.files = observed
         .meaning
         .keeping_text(&decision.quiet.files, &wanted.files);
@@ -33,6 +35,23 @@ pub fn for_the_guard(observed: &Observed, decision: &mut Decision) {
         restore_cluster_files(observed, decision);
         decision.quiet.files = decision.quiet.files.or(&observed.baseline.applied());
     }
+    // A change on a drained node has been undone, and the kubelet would exit on what it left.
+    let (next, proved) = (
+        observed.effective(&decision.quiet.files),
+        observed.effective(&observed.baseline.applied()),
+    );
+    let was_drained = observed
+        .stored
+        .journal
+        .as_ref()
+        .is_some_and(|journal| journal.drained);
+    let is_stale = |it: &&Checkpoint| was_drained || (!it.suits(&next) && !it.suits(&proved));
+    decision.stale_checkpoints = observed
+        .checkpoints
+        .iter()
+        .filter(is_stale)
+        .map(|it| it.path.clone())
+        .collect();
 }
 
 /// The files stay as the running kubelet has read them.

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::{Decision, is_taken, problems, unknown_pods};
-use crate::api::{Finding, Problem, Reason};
+use crate::api::{Finding, Level, Problem, Reason};
 use crate::cluster::nodes;
 use crate::error::{Error, Result};
 use crate::host::kubelet::Wiring;
 use crate::model::effective::{Effective, RESOLV_CONF};
 use crate::model::paths;
-use crate::model::spec::Files;
+use crate::model::spec::{Base, Files};
 use crate::pass::Intent;
 use crate::pass::disk_image::DiskImage;
 use crate::pass::observe::{Observed, SUSTAINED, Wanted};
@@ -22,6 +22,10 @@ pub struct Change {
     /// What a rollback restores. With no config.yaml, it stops the kubelet.
     pub previous: DiskImage,
     pub next: Applied,
+    /// The cluster's `kubelet-config`, if the change takes that in.
+    pub base: Option<Base>,
+    /// The node is drained, so the managers start afresh, and again after a rollback.
+    pub drained: bool,
     /// Names the change in the record of a rollback.
     pub digest: String,
     pub old: Effective,
@@ -61,6 +65,8 @@ impl Change {
                 files: disk.files.clone(),
                 kubelet: Some(observed.meaning.kubelet.clone()),
             },
+            base: Some(wanted.base.clone()).filter(|base| *base != observed.baseline.state.base),
+            drained: intent.applying().drained,
             digest: observed.meaning.digest(&wanted.files),
             old: observed.effective(&previous.files),
             new: wanted.effective.clone(),
@@ -71,7 +77,7 @@ impl Change {
 }
 
 /// The files that a kubelet has been running on for a while: the applied ones, unless it started on others.
-pub(super) fn files_in_use(observed: &Observed) -> Files {
+pub fn files_in_use(observed: &Observed) -> Files {
     let baseline = &observed.baseline;
     let has_run = observed
         .host
@@ -86,11 +92,16 @@ pub(super) fn files_in_use(observed: &Observed) -> Files {
 }
 
 /// The wanted settings, unless the kubelet would exit on them or the pods would not survive them.
-pub(super) fn acceptable(observed: &Observed) -> Result<&Wanted> {
+pub(super) fn acceptable<'a>(observed: &'a Observed, intent: &Intent<'_>) -> Result<&'a Wanted> {
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
 
     if let Some(spec) = observed.baseline.state.spec() {
-        drain::refuse_if_disruptive(
+        let refuse = if intent.applying().drained {
+            drain::refuse_if_it_needs_a_reset
+        } else {
+            drain::refuse_if_disruptive
+        };
+        refuse(
             (spec, &observed.effective(&files_in_use(observed))),
             (&wanted.spec, &wanted.effective),
         )?;
@@ -136,6 +147,9 @@ pub(super) fn checks(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) 
     if intent.joining().is_some() {
         return findings;
     }
+    if intent.applying().drained {
+        findings.extend(not_drained(observed));
+    }
     findings.extend(wanted.refusal.as_ref().map(|refusal| refusal.finding()));
     findings.extend(preflight::unusable_resolver(
         &wanted.effective.text(RESOLV_CONF),
@@ -150,6 +164,20 @@ pub(super) fn checks(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) 
         ));
     }
     findings
+}
+
+fn not_drained(observed: &Observed) -> Option<Finding> {
+    let why = match &observed.load {
+        Some(Ok(load)) => drain::what_is_left(&load.node, &load.pods)?,
+        _ => "its Node and its pods could not be read".to_owned(),
+    };
+    let fix = format!("run `{}` first", drain::command(&observed.meaning.name));
+    Some(Finding::new(
+        Level::Fatal,
+        "Drained",
+        format!("the node does not count as drained: {why}"),
+        fix,
+    ))
 }
 
 pub(super) fn pod_losses(observed: &Observed, wanted: &Wanted) -> Vec<Problem> {

@@ -5,11 +5,14 @@ use super::{remember_cluster_files, write};
 use crate::api::Reason;
 use crate::bootstrap::serving;
 use crate::config::Timeout;
+use crate::disk;
 use crate::error::{Error, Kind, Result};
+use crate::host::checkpoint::Checkpoint;
 use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::host::systemd::Action;
 
+use crate::model::effective::Effective;
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
@@ -41,6 +44,8 @@ pub async fn make<T>(
         others: change.previous.journal_of_others(&change.disk),
         invocation: observed.host.kubelet.invocation(),
         digest: Some(change.digest.clone()),
+        base: change.base.clone(),
+        drained: change.drained,
     };
     state.journal = Some(journal.clone());
     state.save(root)?;
@@ -88,6 +93,9 @@ pub async fn make<T>(
         );
     }
     state.set_applied(system.now(), change.next.clone());
+    if let Some(base) = &change.base {
+        state.base = base.clone();
+    }
     state.proved_invocation = Some(proved.invocation);
     (state.interruptions, state.fallback) = (None, None);
     if let Some(rollback) = &mut state.last_rollback {
@@ -117,6 +125,7 @@ async fn put_in_place(
         )?;
     }
     write::replace(&context.root, present, &change.disk)?;
+    clear_checkpoints(context, change, new)?;
     let kubelet = &observed.host.kubelet;
     let adds_drop_in = kubelet.wiring == Wiring::NeedsDropIn;
     if adds_drop_in || kubelet.unit().is_some_and(|unit| unit.needs_reload) {
@@ -131,6 +140,22 @@ async fn put_in_place(
             "see `systemctl cat kubelet`, and add ${} to that command",
             envfile::VARIABLE
         )));
+    }
+    Ok(())
+}
+
+/// A running kubelet writes them only as pods come and go. Without a drain, one that does not suit
+/// `settings` is what an interrupted change has left.
+fn clear_checkpoints(
+    context: &Context<'_, impl System>,
+    change: &Change,
+    settings: &Effective,
+) -> Result<()> {
+    for checkpoint in Checkpoint::read_all(&context.root.of(settings.root_dir())) {
+        if change.drained || !checkpoint.suits(settings) {
+            disk::remove(&checkpoint.path)?;
+            tracing::info!("removed {}", checkpoint.path.display());
+        }
     }
     Ok(())
 }
@@ -186,6 +211,7 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
         previous.set_other(path, change.previous.other(path).map(str::to_owned));
     }
     write::replace(&context.root, &present, &previous)?;
+    clear_checkpoints(context, change, &change.old)?;
     if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
         context.system.control(Action::Reload).await?;
     }

@@ -43,6 +43,15 @@ pub async fn execute(
         .chain(&observed.baseline.remedies)
         .for_each(|news| tracing::warn!("{news}"));
     if intent.is_guard() {
+        for path in &decision.stale_checkpoints {
+            match disk::remove(path) {
+                Ok(_) => tracing::warn!(
+                    "removed {}, which an undone change has left",
+                    path.display()
+                ),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
         return write_for_the_guard(context, intent, observed, decision, state)
             .map(|()| Executed::default());
     }
@@ -109,6 +118,8 @@ fn write_quietly(
                 others: Vec::new(),
                 invocation: None,
                 digest: None,
+                base: None,
+                drained: false,
             });
         }
         state.save(root)?;

@@ -174,7 +174,7 @@ async fn register(
     let runtime = context.system.runtime(&spec.cri_socket).await;
     let facts = NodeFacts {
         info: render::node_info(host, runtime.as_ref().ok(), &effective.gates()),
-        capacity: Capacity::observe(&context.root.of(effective.root_dir())),
+        capacity: Capacity::observe(&host.machine, &context.root.of(effective.root_dir())),
         default_address: network::default_address(&host.addresses),
         now: context.system.now(),
     };

@@ -147,6 +147,9 @@ impl Baseline {
                 .push("finishing a change that was interrupted".to_owned());
             (self.state.applied, self.state.interruptions) = (Some(journal.next), None);
             self.state.proved_invocation = invocation;
+            if let Some(base) = journal.base {
+                self.state.base = base;
+            }
             return;
         }
         if has_restarted {

@@ -22,10 +22,13 @@ pub use wanted::{Wanted, memory_of};
 use super::disk_image::DiskImage;
 use super::{Cluster, Context, Intent};
 use crate::bootstrap::credential::Credential;
+use crate::cluster::settings::Settings;
 use crate::cluster::{Api, Snapshot, pods, retry, retry_if_busy};
 use crate::config::Timeout;
 use crate::error::{Error, Result, Warnings};
 use crate::host::Host;
+use crate::host::capacity::Capacity;
+use crate::host::checkpoint::Checkpoint;
 use crate::host::system::System;
 use crate::model::effective::{Effective, RESOLV_CONF};
 use crate::model::name::NodeName;
@@ -59,6 +62,9 @@ pub struct Observed {
     pub vitals: Option<Vitals>,
     /// The text of the resolver file that `wanted` names.
     pub resolver: Option<String>,
+    /// Read only for an admin.
+    pub capacity: Option<Capacity>,
+    pub checkpoints: Vec<Checkpoint>,
     pub warnings: Warnings,
 }
 
@@ -138,7 +144,14 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
             .ok()
             .flatten();
     }
+    let kubelet_root = context
+        .root
+        .of(host.kubelet.effective(&baseline.applied()).root_dir());
     Ok(Observed {
+        capacity: intent
+            .is_attended()
+            .then(|| Capacity::observe(&host.machine, &kubelet_root)),
+        checkpoints: Checkpoint::read_all(&kubelet_root),
         now: context.system.now(),
         host,
         meaning,
@@ -218,7 +231,21 @@ async fn ask_cluster(
         Err(error) => return Some(Err(error)),
     };
     if intent.joining().is_none() {
-        return Some(retry_if_busy(async || Snapshot::fetch(&api, name).await).await);
+        let settings = async {
+            if intent.is_attended() {
+                Some(retry_if_busy(async || Settings::fetch(&api).await).await)
+            } else {
+                None
+            }
+        };
+        let (snapshot, settings) = tokio::join!(
+            retry_if_busy(async || Snapshot::fetch(&api, name).await),
+            settings
+        );
+        return Some(snapshot.map(|snapshot| Snapshot {
+            settings,
+            ..snapshot
+        }));
     }
     // A joining node must start on the cluster's latency profile, so it waits for that too.
     let whole = async || {

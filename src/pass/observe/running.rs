@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use super::Scene;
 use crate::disk;
-use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::model::spec::{Files, KubeletFile};
-use crate::render::meaning;
 use crate::state::State;
 
 /// How long one process must be healthy before its files count as good.
@@ -37,9 +35,8 @@ pub(super) fn is_stale(scene: &Scene<'_, impl System>, state: &State, applied: &
         return false;
     };
     // A process that systemd has only just forked has no command line yet.
-    let lacks_flags = kubelet.wiring != Wiring::SelfContained
-        && !process.flags.is_empty()
-        && !meaning::is_running_with(&process.flags, applied);
+    let lacks_flags =
+        !process.flags.is_empty() && !scene.meaning.is_running_with(&process.flags, applied);
     // Flags that one restart has not brought are kept away by the unit, and another would not help.
     state.stale_invocation == kubelet.invocation()
         || (lacks_flags && state.proved_invocation != kubelet.invocation())

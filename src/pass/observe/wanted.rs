@@ -3,11 +3,11 @@
 use super::vet::vet;
 use super::{Scene, Standing};
 use crate::config::{self, JoinedNode, Memory, kubelet_fields};
-use crate::error::{Result, Warnings};
+use crate::error::{Error, Result, Warnings};
 use crate::host::system::System;
 use crate::model::effective::Effective;
 use crate::model::profile::{Accepted, Prohibited, Published, Source};
-use crate::model::spec::{Files, NodeSpec};
+use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::Taint;
 use crate::pass::Caller;
 use crate::preflight::settings;
@@ -18,12 +18,16 @@ use crate::state::State;
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub spec: NodeSpec,
+    /// The state's, unless the cluster's is being taken in.
+    pub base: Base,
     pub files: Files,
     pub effective: Effective,
     pub taints: Vec<Taint>,
     /// What was left out or mended for the kubelet's sake.
     pub remedies: Vec<String>,
     pub refusal: Option<Refusal>,
+    /// The fields that would change if the cluster's `kubelet-config` were taken in.
+    pub newer_in_cluster: Vec<String>,
 }
 
 impl Wanted {
@@ -36,16 +40,31 @@ impl Wanted {
         let mut profile = state.profile.profile;
         if let Some(applied) = state.spec() {
             profile = state.profile.next_step(applied.latency_profile);
-            if !matches!(scene.intent.caller, Caller::Apply) {
+            if !matches!(scene.intent.caller, Caller::Apply(_)) {
                 keep_applied_quotes(&mut spec, applied, warnings);
             }
         }
         if scene.intent.loaded.is_some() {
             spec = spec.with_profile(profile);
         }
-        let rendered = render::render(&spec, &state.base, scene.host, warnings)?;
+        let mut base = state.base.clone();
+        let mut newer_in_cluster = Vec::new();
+        match published_base(scene, &state.base) {
+            Ok(published) => {
+                newer_in_cluster =
+                    render::differences(&spec, &state.base, &published, &scene.host.kubelet);
+                if scene.intent.applying().from_cluster
+                    && !std::mem::take(&mut newer_in_cluster).is_empty()
+                {
+                    base = published;
+                }
+            }
+            Err(error) if scene.intent.applying().from_cluster => return Err(error),
+            Err(_) => {}
+        }
+        let rendered = render::render(&spec, &base, scene.host, warnings)?;
         let leniency = Leniency::Strict {
-            cluster: &state.base.config,
+            cluster: &base.config,
         };
         // nodereg validates labels and taints itself. Asked without those, the kubelet's
         // last answer still holds, and the daemon sets a label at once.
@@ -76,12 +95,30 @@ impl Wanted {
         Ok(Self {
             effective: scene.host.kubelet.effective(&vetted.files),
             spec,
+            base,
+            newer_in_cluster,
             files: vetted.files,
             taints: rendered.taints,
             remedies: vetted.remedies,
             refusal: vetted.refusal,
         })
     }
+}
+
+/// The conventions are those of the kubeadm that last wrote the node's files, and stay.
+fn published_base(scene: &Scene<'_, impl System>, own: &Base) -> Result<Base> {
+    let settings = scene
+        .snapshot
+        .and_then(|snapshot| Some((snapshot.settings.as_ref()?, &snapshot.server)));
+    let (settings, server) = settings.ok_or_else(|| {
+        Error::cluster("the cluster's kubelet-config cannot be read without the API server")
+            .fix("see `nodereg check`")
+    })?;
+    let published = render::base(settings.as_ref().map_err(Clone::clone)?, &server.version);
+    Ok(Base {
+        config: published.config,
+        conventions: own.conventions.clone(),
+    })
 }
 
 /// A node may run with quotes in a flag's value that kubeadm would have removed. The value may be

@@ -2,6 +2,7 @@
 
 mod apply;
 mod daemon;
+mod day_two;
 mod fake;
 mod guard;
 mod interruptions;

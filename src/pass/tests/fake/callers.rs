@@ -12,7 +12,9 @@ use crate::error::Result;
 use crate::host::lock::Lock;
 use crate::host::system::System;
 use crate::model::paths;
-use crate::pass::{self, Caller, Cluster, Context, Intent, Joining, Outcome, Pass, Upkeep};
+use crate::pass::{
+    self, Applying, Caller, Cluster, Context, Intent, Joining, Outcome, Pass, Upkeep,
+};
 use crate::state::{self, Membership, State};
 
 /// Kills `work` at the write that follows the first `writes`. Returns `None` if it did.
@@ -61,10 +63,26 @@ impl FakeNode {
     }
 
     pub async fn apply_with(&self, cluster: Cluster, dry_run: bool) -> Result<Box<Pass>> {
+        self.apply_in_full(cluster, dry_run, Applying::default())
+            .await
+    }
+
+    pub async fn apply_allowing(&self, applying: Applying) -> Result<Outcome> {
+        self.apply_in_full(self.online(), false, applying)
+            .await?
+            .outcome(false)
+    }
+
+    async fn apply_in_full(
+        &self,
+        cluster: Cluster,
+        dry_run: bool,
+        applying: Applying,
+    ) -> Result<Box<Pass>> {
         let loaded = self.load()?;
         let intent = Intent {
             dry_run,
-            ..Intent::new(Caller::Apply, Some(Ok(&loaded)))
+            ..Intent::new(Caller::Apply(applying), Some(Ok(&loaded)))
         };
         let lock = if dry_run { None } else { self.lock() };
         self.run(cluster, &intent, lock).await

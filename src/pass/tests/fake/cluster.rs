@@ -33,6 +33,8 @@ pub struct Objects {
     pub node: Option<Value>,
     pub heartbeat: Option<Timestamp>,
     pub pods: Vec<Value>,
+    /// The fields of the `kubelet-config` ConfigMap.
+    pub kubelet_config: serde_json::Map<String, Value>,
     events: Vec<Value>,
     revision: u64,
     writes: usize,
@@ -173,6 +175,10 @@ impl Objects {
             ("GET", NODE) => self.node.clone(),
             ("GET", LEASE) => self.heartbeat.map(lease),
             ("GET", "/api/v1/pods") => Some(list(json!(self.pods))),
+            ("GET", _) if path.contains("/configmaps/") => {
+                let data = json!({"ClusterConfiguration": "{}", "kubelet": json!(self.kubelet_config).to_string()});
+                Some(json!({"metadata": {}, "data": data}))
+            }
             ("GET", _) if path.contains("/nodeconfigs/") => None,
             ("PATCH", NODE | STATUS) if is_outdated => return failure(409),
             ("PATCH", NODE | STATUS) => self.patch_node(&body),

@@ -1,11 +1,15 @@
 //! `nodereg reset`: leaves the cluster. It removes single files by name, so it never enters a volume.
 
+mod pods;
+
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use crate::bootstrap::credential::{self, Credential};
+use crate::cluster::pods::of_node;
 use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::config::Input;
 use crate::disk::{self, Root};
@@ -13,16 +17,21 @@ use crate::error::{Error, Result};
 use crate::host::lock::Lock;
 use crate::host::system::{System, ThisHost};
 use crate::host::systemd::{Action, Unit};
-use crate::host::{self, kubeadm, kubelet, machine};
+use crate::host::{self, checkpoint, kubeadm, kubelet, machine};
 use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::spec::KubeletFile;
+use crate::preflight::drain;
 use crate::render::meaning;
 use crate::state::State;
+use pods::Pods;
 
-/// A kubelet exits on these if it comes back with another policy, which is one reason to reset.
-const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub dry_run: bool,
+    pub remove_pods: bool,
+}
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +41,11 @@ pub struct Reset {
     pub control_plane: bool,
     pub dry_run: bool,
     pub removed: Vec<PathBuf>,
+    /// The folder with a copy of the configuration that is removed.
+    pub kept_in: Option<PathBuf>,
+    /// These two are null without `--remove-pods`.
+    pub removed_pods: Option<usize>,
+    pub unmounted: Option<Vec<PathBuf>>,
     /// What an admin has left to do.
     pub commands: Vec<String>,
     pub diff: String,
@@ -39,25 +53,41 @@ pub struct Reset {
     cri_socket: String,
     #[serde(skip)]
     node_exists: Result<bool>,
+    #[serde(skip)]
+    to_keep: Vec<PathBuf>,
+    #[serde(skip)]
+    pods: Option<Pods>,
+    /// Why the node does not count as drained.
+    #[serde(skip)]
+    undrained: Option<String>,
+    #[serde(skip)]
+    has_joined: bool,
 }
 
 /// `confirm` is asked once it is known what would go.
 pub async fn reset(
     input: &Input,
-    dry_run: bool,
+    options: Options,
     confirm: impl FnOnce(&Reset) -> Result<()>,
 ) -> Result<Reset> {
     host::require_root()?;
-    let preview = Reset {
-        dry_run,
-        ..Reset::plan(input).await?
-    };
-    if dry_run || !preview.changed {
+    let preview = Reset::plan(input, options).await?;
+    if let (Some(why), Some(name)) = (&preview.undrained, &preview.node_name) {
+        tracing::warn!(
+            "Node {name} is not drained: {why}\n  fix: run `{}` first; it cannot finish once the kubelet is stopped",
+            drain::command(name)
+        );
+    }
+    if preview.changed {
+        preview.check_that_it_can_finish()?;
+    }
+    if options.dry_run || !preview.changed {
         return Ok(preview);
     }
     confirm(&preview)?;
     let _lock = Lock::acquire(&Root::of_this_host()).await?;
-    let reset = Reset::plan(input).await?;
+    let reset = Reset::plan(input, options).await?;
+    reset.check_that_it_can_finish()?;
     if reset.control_plane && kubeadm::Kubeadm::find().is_err() {
         return Err(
             Error::check("a control plane is reset by kubeadm, which is not installed")
@@ -80,7 +110,8 @@ pub async fn reset(
         ),
     }
     let has_unit = Unit::observe().await?.is_some();
-    // First, so that the daemon and the guard restore nothing.
+    reset.keep_the_configuration()?;
+    // Before the rest, so that the daemon and the guard restore nothing.
     disk::remove(paths::MEMBER_MARKER)?;
     if reset.control_plane {
         tracing::info!("kubeadm is removing the etcd member and the control plane");
@@ -95,6 +126,9 @@ pub async fn reset(
         Action::Stop.run().await?;
         tracing::info!("stopped the kubelet");
     }
+    if let Some(pods) = &reset.pods {
+        pods.remove().await?;
+    }
     reset
         .removed
         .iter()
@@ -106,17 +140,46 @@ pub async fn reset(
     {
         Action::Reload.run().await?;
     }
-    State::leave(&Root::of_this_host()).map(|()| reset)
+    if reset.has_joined {
+        State::leave(&Root::of_this_host())?;
+    }
+    Ok(reset)
 }
 
 impl Reset {
-    async fn plan(input: &Input) -> Result<Self> {
+    fn check_that_it_can_finish(&self) -> Result<()> {
+        let mut removed = self
+            .removed
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([Path::new(paths::MEMBER_MARKER)]);
+        let checked = removed
+            .try_for_each(disk::check_removable)
+            .and_then(|()| disk::check_writable(paths::STATE_FILE));
+        checked.map_err(|error| error.at("nothing was changed"))
+    }
+
+    fn keep_the_configuration(&self) -> Result<()> {
+        for (folder, path) in self
+            .kept_in
+            .iter()
+            .flat_map(|folder| self.to_keep.iter().map(move |path| (folder, path)))
+        {
+            if let Some(text) = disk::read(path)? {
+                disk::write(Root(folder.clone()).of(path), &text, disk::PRIVATE)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn plan(input: &Input, options: Options) -> Result<Self> {
         let state = State::last_known(&Root::of_this_host())?;
         let applied = state.as_ref().and_then(|state| state.applied.as_ref());
         let files = kubelet::read_files(&Root::of_this_host())?.or(&applied
             .map(|applied| applied.files.clone())
             .unwrap_or_default());
-        let effective = ThisHost::default().host().await.kubelet.effective(&files);
+        let host = ThisHost::default().host().await;
+        let effective = host.kubelet.effective(&files);
         // A copy of another machine's disk must not speak for that machine's Node or etcd member.
         let node_name = applied
             .map(|applied| applied.spec.name.clone())
@@ -174,18 +237,49 @@ impl Reset {
         if let Some(name) = &node_name
             && !is_copy
         {
-            commands.push(format!(
-                "kubectl drain {name} --ignore-daemonsets --delete-emptydir-data"
-            ));
             commands.push(format!("kubectl delete node {name}"));
         }
         let removed = readable.iter().chain(&others).filter(exists).cloned();
+        let to_keep: Vec<PathBuf> = readable
+            .iter()
+            .filter(exists)
+            .filter(|_| has_joined)
+            .cloned()
+            .collect();
+        let folder = Path::new(paths::RESETS_DIR).join(
+            Timestamp::now()
+                .strftime("%Y-%m-%dT%H-%M-%S%.3fZ")
+                .to_string(),
+        );
+        let mut pods = None;
+        if options.remove_pods {
+            let socket = effective
+                .text(RUNTIME_ENDPOINT)
+                .parse()
+                .ok()
+                .or(host.live_sockets.first().cloned());
+            pods = Some(Pods::find(socket.unwrap_or_default(), effective.root_dir()).await?);
+        }
+        let undrained = match (&node, &node_name) {
+            (Ok(Some(node)), Some(name)) if !is_copy => what_is_left(node, name).await,
+            _ => None,
+        };
         Ok(Self {
-            changed: has_joined,
+            changed: has_joined
+                || pods
+                    .as_ref()
+                    .is_some_and(|pods| pods.count > 0 || !pods.volumes.is_empty()),
+            kept_in: Some(folder).filter(|_| !to_keep.is_empty()),
+            removed_pods: pods.as_ref().map(|pods| pods.count),
+            unmounted: pods.as_ref().map(|pods| pods.volumes.clone()),
+            to_keep,
+            pods,
+            undrained,
+            has_joined,
             commands,
             node_name,
             control_plane: is_control_plane && !is_copy,
-            dry_run: false,
+            dry_run: options.dry_run,
             removed: if has_joined {
                 removed.collect()
             } else {
@@ -199,10 +293,21 @@ impl Reset {
 }
 
 /// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
+fn cluster() -> Result<Api> {
+    credential::admin().or_else(|_| Api::new(&Credential::of_this_host()?.access))
+}
+
 async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
     let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
-    let api = credential::admin().or_else(|_| Api::new(&Credential::of_this_host()?.access))?;
+    let api = cluster()?;
     retry_if_busy(async || nodes::find(&api, name).await).await
+}
+
+async fn what_is_left(node: &Node, name: &NodeName) -> Option<String> {
+    match async { of_node(&cluster()?, name).await }.await {
+        Ok(pods) => drain::what_is_left(node, &pods),
+        Err(error) => Some(format!("its pods cannot be listed: {}", error.message)),
+    }
 }
 
 fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
@@ -229,7 +334,7 @@ fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
             .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
             .map(|entry| entry.path()),
     );
-    files.extend(CHECKPOINTS.map(|name| root.join(name)));
+    files.extend(checkpoint::FILES.map(|(name, _)| root.join(name)));
     files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
     files.push(ca);
     files

@@ -1,0 +1,201 @@
+//! `nodereg settings`: each setting that the kubelet gets, and where it comes from.
+
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::config::{Input, kubelet_fields};
+use crate::disk::{self, Root};
+use crate::error::{Error, Result};
+use crate::host::system::ThisHost;
+use crate::model::effective::Effective;
+use crate::model::{fields, flag};
+use crate::pass::{self, Caller, Cluster, Context, Intent};
+use crate::render::sources::{self, Claim, Claims, Source};
+use crate::state::Membership;
+use crate::{host, yaml};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setting {
+    #[serde(flatten)]
+    pub winner: Entry,
+    /// Whether the kubelet still runs with another value, or with none.
+    pub pending: bool,
+    pub overrides: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub name: String,
+    pub value: String,
+    pub source: Source,
+    pub line: Option<usize>,
+}
+
+/// `name` is a field in any case, with all that lies under it, or a flag.
+pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>> {
+    host::require_root()?;
+    let state = Membership::load(&Root::of_this_host())?.joined()?;
+    let loaded = input.load(&pass::memory_of(Some(&state)))?;
+    let (system, intent) = (
+        ThisHost::default(),
+        Intent::new(Caller::Status, Some(Ok(&loaded))),
+    );
+    let observed = pass::run(
+        &Context::new(&system, Cluster::OwnCredential),
+        &intent,
+        None,
+    )
+    .await?
+    .observed;
+    let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
+    wanted
+        .remedies
+        .iter()
+        .for_each(|remedy| tracing::warn!("{remedy}"));
+    let claims = Claims::on_the_kubelet(
+        &wanted.spec,
+        &wanted.base,
+        &loaded.layers,
+        &wanted.files,
+        &observed.host.kubelet,
+    );
+    let mut running = observed.effective(&pass::files_in_use(&observed));
+    if let Some(process) = observed.host.kubelet.process() {
+        running.flags.clone_from(&process.flags);
+    }
+
+    let mut settings = Vec::new();
+    for (winner, losers) in claims.winners() {
+        let arrives = value_in(&wanted.effective, winner);
+        let is_asked_for = name.is_none_or(|name| is_named(winner, name));
+        // A null stands, and so does not arrive; anything else that does not has been left out.
+        if is_asked_for && (arrives.is_some() || winner.value.is_null()) {
+            settings.push(Setting {
+                winner: Entry::of(winner),
+                pending: !is_for_registration(winner) && arrives != value_in(&running, winner),
+                overrides: losers.into_iter().rev().map(Entry::of).collect(),
+            });
+        }
+    }
+    settings.sort_by_key(|setting| {
+        (
+            setting.winner.name.starts_with('-'),
+            setting.winner.name.clone(),
+        )
+    });
+    match name {
+        Some(name) if settings.is_empty() && !is_known(name) => {
+            let fix = kubelet_fields::closest(name)
+                .map_or("`nodereg settings` lists them".to_owned(), |known| {
+                    format!("did you mean {known}?")
+                });
+            Err(Error::config(format!(
+                "the kubelet has no setting {name:?} that nodereg knows"
+            ))
+            .fix(fix))
+        }
+        _ => Ok(settings),
+    }
+}
+
+fn is_known(name: &str) -> bool {
+    kubelet_fields::is_known(name.split('.').next().unwrap_or_default())
+        || fields::of_flag(name.trim_start_matches('-')).is_some()
+}
+
+fn is_named(claim: &Claim, name: &str) -> bool {
+    let flag = name.trim_start_matches('-');
+    let names = [
+        Some(name.to_owned()),
+        Some(format!("--{flag}")),
+        fields::of_flag(flag).map(|path| path.join(".")),
+    ];
+    let own = format!("{}.", claim.name().to_lowercase());
+    names
+        .into_iter()
+        .flatten()
+        .map(|name| format!("{}.", name.to_lowercase()))
+        .any(|name| own.starts_with(&name) || name.starts_with(&own))
+}
+
+fn is_for_registration(claim: &Claim) -> bool {
+    matches!(&claim.source, Source::Flag { flag, .. } if [flag::NODE_LABELS, flag::TAINTS, flag::HOSTNAME_OVERRIDE].contains(&flag.as_str()))
+}
+
+/// What `settings` have in the place of this claim: its flag, or else its field.
+fn value_in(settings: &Effective, claim: &Claim) -> Option<String> {
+    let mut by_flags = settings.flags.iter().rev().flat_map(fields::set_by);
+    match (
+        &claim.source,
+        by_flags.find(|(path, _)| claim.path.starts_with(path)),
+    ) {
+        (_, Some((_, value))) => Some(sources::text_of(&value)),
+        (Source::Flag { flag, .. }, None) if fields::of_flag(flag).is_none() => {
+            settings.flag(flag).map(str::to_owned)
+        }
+        _ => Some(fields::get(&settings.config, &claim.path))
+            .filter(|value| **value != Value::Null)
+            .map(sources::text_of),
+    }
+}
+
+impl Entry {
+    fn of(claim: &Claim) -> Self {
+        Self {
+            name: claim.name(),
+            value: claim.text(),
+            source: claim.source.clone(),
+            line: line_of(claim),
+        }
+    }
+}
+
+fn line_of(claim: &Claim) -> Option<usize> {
+    let text = |file: &Path| disk::read(file).ok().flatten();
+    let under = |keys: &[&str], rest: &[String]| {
+        Vec::from_iter(
+            keys.iter()
+                .map(|key| (*key).to_owned())
+                .chain(rest.iter().cloned()),
+        )
+    };
+    match &claim.source {
+        Source::File { file, .. } => yaml::line_of(&text(file)?, &under(&["kubelet"], &claim.path)),
+        Source::DropIn { file } => yaml::line_of(&text(file)?, &claim.path),
+        Source::Flag {
+            flag,
+            file: Some(file),
+            unit: true,
+            ..
+        } => {
+            let text = text(file)?;
+            let lines = text
+                .lines()
+                .zip(1..)
+                .filter(|(line, _)| !line.trim_start().starts_with('#'));
+            lines
+                .filter(|(line, _)| line.contains(&format!("--{flag}")))
+                .last()
+                .map(|(_, number)| number)
+        }
+        // v1beta4 has a list of names and values, where v1beta3 has a mapping.
+        Source::Flag {
+            flag,
+            file: Some(file),
+            ..
+        } => {
+            let text = text(file)?;
+            let paths = [
+                &["nodeRegistration", "kubeletExtraArgs", "name", flag][..],
+                &["nodeRegistration", "kubeletExtraArgs", flag],
+            ];
+            paths
+                .into_iter()
+                .find_map(|keys| yaml::line_of(&text, &under(keys, &[])))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,118 @@
+//! The layers that make up config.yaml, in rising precedence.
+
+use serde_json::{Value, json};
+
+use super::patch;
+use crate::error::Result;
+use crate::host::kubelet::Kubelet;
+use crate::model::effective::{EVICTION_HARD, Effective};
+use crate::model::fields;
+use crate::model::limits::{self, MEMORY_SIGNAL};
+use crate::model::profile::REPORT_FREQUENCY;
+use crate::model::reservation::{MEMORY_THRESHOLD, Reservation};
+use crate::model::spec::{Base, NodeSpec, Patch};
+
+/// All but a patch are merge patches.
+#[derive(Clone, Debug)]
+pub enum Layer<'a> {
+    Cluster(&'a Value),
+    /// What nodereg has found on this host, such as its resolver.
+    Host(Value),
+    Profile(Value),
+    Pool(Value),
+    Reservations(Value),
+    Patch(&'a Patch),
+    Own(Value),
+}
+
+impl Layer<'_> {
+    pub fn apply(&self, config: &mut Value) -> Result<()> {
+        match self {
+            Self::Cluster(base) => config.clone_from(base),
+            Self::Patch(file) => {
+                patch::apply(config, file).map_err(|error| error.at(&file.file))?
+            }
+            Self::Host(fields)
+            | Self::Profile(fields)
+            | Self::Pool(fields)
+            | Self::Reservations(fields)
+            | Self::Own(fields) => {
+                json_patch::merge(config, fields);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn merged(layers: &[Layer<'_>]) -> Result<Value> {
+    let mut config = Value::Null;
+    layers
+        .iter()
+        .try_for_each(|layer| layer.apply(&mut config))?;
+    Ok(config)
+}
+
+pub fn of<'a>(spec: &'a NodeSpec, base: &'a Base, kubelet: &Kubelet) -> Vec<Layer<'a>> {
+    let mut layers = vec![Layer::Cluster(&base.config)];
+    if let Some(path) = &spec.resolv_conf
+        && base.config["resolvConf"].is_null()
+    {
+        layers.push(Layer::Host(json!({"resolvConf": path})));
+    }
+    if let Some(profile) = spec.latency_profile {
+        layers.push(Layer::Profile(
+            json!({"nodeStatusUpdateFrequency": profile.values().node_status_update_frequency}),
+        ));
+    }
+    layers.push(Layer::Pool(spec.pool.settings.kubelet.clone().into()));
+    let below_the_node = layers.len();
+    layers.extend(spec.patches.iter().map(Layer::Patch));
+    layers.push(Layer::Own(spec.overrides.clone().into()));
+
+    // These two depend on what the rest comes to. A patch that fails is reported by `merged`.
+    let config = merged(&layers).unwrap_or_default();
+    // kubeadm writes an unset duration as 0s.
+    if spec.latency_profile.is_some()
+        && config["nodeStatusReportFrequency"]
+            .as_str()
+            .is_none_or(|text| text == "0s")
+    {
+        layers.push(Layer::Profile(
+            json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}),
+        ));
+    }
+    if let Some(reservation) = &spec.reservation {
+        let flags = [&kubelet.flags_before[..], &spec.args, &kubelet.flags_after].concat();
+        layers.insert(
+            below_the_node,
+            reservations(reservation, base, &Effective { flags, config }),
+        );
+    }
+    if !base.conventions.socket_in_flag {
+        layers.push(Layer::Host(
+            json!({"containerRuntimeEndpoint": spec.cri_socket}),
+        ));
+    }
+    layers
+}
+
+fn reservations(reservation: &Reservation, base: &Base, effective: &Effective) -> Layer<'static> {
+    // Naming one threshold would turn the kubelet's other defaults off.
+    let mut thresholds = json!({});
+    if base.config[EVICTION_HARD.field].is_null() {
+        thresholds = limits::DEFAULT_HARD_EVICTION.into_iter().collect();
+    }
+    thresholds[MEMORY_SIGNAL] = MEMORY_THRESHOLD.into();
+    let max_pods = limits::max_pods(effective, reservation.cpus);
+    Layer::Reservations(
+        json!({"kubeReserved": reservation.kube_reserved(max_pods), "evictionHard": thresholds}),
+    )
+}
+
+/// The fields that would change for this node if its base were `new`. A patch that fails on it counts as a change.
+pub fn differences(spec: &NodeSpec, old: &Base, new: &Base, kubelet: &Kubelet) -> Vec<String> {
+    match [old, new].map(|base| merged(&of(spec, base, kubelet))) {
+        [Ok(old), Ok(new)] => fields::differences(&old, &new),
+        _ => fields::differences(&old.config, &new.config),
+    }
+}

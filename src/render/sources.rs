@@ -1,0 +1,350 @@
+//! Where each setting comes from, and which settings lose to another source.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::layers::{self, Layer};
+use crate::api::{Level, Problem, Reason};
+use crate::config;
+use crate::host::kubelet::Kubelet;
+use crate::model::fields::{self, FieldPath};
+use crate::model::flag::{self, Flag};
+use crate::model::spec::{Base, Files, NodeSpec, PatchKind};
+use crate::model::{join, shortened};
+use crate::yaml;
+
+const MAX_VALUE_CHARS: usize = 80;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Source {
+    Cluster,
+    Host,
+    Profile,
+    Pool,
+    Reservations,
+    Patch {
+        file: String,
+    },
+    File {
+        file: PathBuf,
+        generated: bool,
+    },
+    /// A file in the kubelet's `--config-dir`, or a `--config` that is not nodereg's.
+    DropIn {
+        file: PathBuf,
+    },
+    /// Without a file, it is nodereg's own or the unit's.
+    Flag {
+        flag: String,
+        file: Option<PathBuf>,
+        generated: bool,
+        unit: bool,
+    },
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("cluster"),
+            Self::Host => f.write_str("this host"),
+            Self::Profile => f.write_str("latency profile"),
+            Self::Pool => f.write_str("pool"),
+            Self::Reservations => f.write_str("reservations"),
+            Self::Patch { file } => write!(f, "patch {file}"),
+            Self::File { file, .. } | Self::DropIn { file } => write!(f, "{}", file.display()),
+            Self::Flag {
+                flag,
+                file: Some(file),
+                ..
+            } => write!(f, "flag --{flag} in {}", file.display()),
+            Self::Flag {
+                flag, unit: true, ..
+            } => write!(f, "flag --{flag} in the kubelet's unit"),
+            Self::Flag { flag, .. } => write!(f, "flag --{flag} from nodereg"),
+        }
+    }
+}
+
+/// One source's word on one setting. A flag that has no field has its own name, with its dashes, as the path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub path: FieldPath,
+    pub value: Value,
+    pub source: Source,
+}
+
+impl Claim {
+    pub fn name(&self) -> String {
+        self.path.join(".")
+    }
+
+    /// As a person would write it. Headers may hold a credential.
+    pub fn text(&self) -> String {
+        match &self.value {
+            _ if self
+                .path
+                .first()
+                .is_some_and(|field| field == "staticPodURLHeader") =>
+            {
+                "<hidden>".to_owned()
+            }
+            value => text_of(value),
+        }
+    }
+
+    /// Whether this claim leaves nothing of an earlier one. An empty mapping merges, and removes nothing.
+    fn replaces(&self, earlier: &Self) -> bool {
+        let adds_up = match (&self.source, &earlier.source) {
+            (Source::Flag { flag, .. }, Source::Flag { .. }) => {
+                flag != flag::FEATURE_GATES && fields::accumulates(flag)
+            }
+            _ => false,
+        };
+        let overlaps = earlier.path.starts_with(&self.path) || self.path.starts_with(&earlier.path);
+        overlaps && !adds_up && self.value != json!({})
+    }
+
+    /// Whether a flag, which is text, or a field says what `field` says.
+    fn agrees_with(&self, field: &Self) -> bool {
+        match field.path.get(self.path.len()..) {
+            Some([key]) => crate::model::split_list(&self.text())
+                .any(|pair| pair.split_once(['=', '<']) == Some((key, &field.text()))),
+            _ => self.path == field.path && self.text() == field.text(),
+        }
+    }
+}
+
+pub fn text_of(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.iter().all(Value::is_string) => {
+            join(items.iter().map(text_of), ",")
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Every claim on the kubelet's settings, in rising precedence.
+#[derive(Clone, Debug, Default)]
+pub struct Claims(Vec<Claim>);
+
+impl Claims {
+    /// `own` are the node's configuration files, and `files` are what `spec` renders to.
+    pub fn on_the_kubelet(
+        spec: &NodeSpec,
+        base: &Base,
+        own: &[config::Layer],
+        files: &Files,
+        kubelet: &Kubelet,
+    ) -> Self {
+        let (mut claims, launch) = (Self::default(), kubelet.launch(files));
+        if launch.own_config.is_some() {
+            claims.add_layers(&layers::of(spec, base, kubelet), own);
+        }
+        for (file, text) in &launch.foreign_files {
+            claims.add(
+                fields::chosen(&yaml::to_json(text).unwrap_or_default()),
+                &Source::DropIn { file: file.clone() },
+            );
+        }
+        let of_the_unit = |flag: &Flag| Source::Flag {
+            flag: flag.name.clone(),
+            file: kubelet.file_of(flag).map(Into::into),
+            generated: false,
+            unit: true,
+        };
+        kubelet
+            .flags_before
+            .iter()
+            .for_each(|flag| claims.add_flag(flag, &of_the_unit(flag)));
+        let rendered = files.flags();
+        let arrives = |flag: &&Flag| {
+            rendered
+                .iter()
+                .any(|it| it.name == flag.name && launch.flags.contains(it))
+        };
+        let by_nodereg = |flag: &&Flag| flag.name == flag::NODE_LABELS || flag.name == flag::TAINTS;
+        let configured = own.iter().flat_map(|layer| {
+            let args = layer.config.join.registration.args.iter();
+            args.filter(|flag| !by_nodereg(flag))
+                .map(move |flag| (flag, Some(layer)))
+        });
+        let configured: Vec<(&Flag, Option<&config::Layer>)> = configured.collect();
+        let built_in = rendered
+            .iter()
+            .filter(|flag| configured.iter().all(|(other, _)| other.name != flag.name));
+        for (flag, layer) in built_in
+            .map(|flag| (flag, None))
+            .chain(configured.iter().copied())
+            .filter(|(flag, _)| arrives(flag))
+        {
+            let source = Source::Flag {
+                flag: flag.name.clone(),
+                file: layer.map(|layer| layer.file.clone()),
+                generated: layer.is_some_and(|layer| layer.is_generated),
+                unit: false,
+            };
+            claims.add_flag(flag, &source);
+        }
+        kubelet
+            .flags_after
+            .iter()
+            .for_each(|flag| claims.add_flag(flag, &of_the_unit(flag)));
+        claims
+    }
+
+    /// The claims of the node's files on everything else, such as labels.
+    pub fn on_the_node(own: &[config::Layer]) -> Self {
+        let mut claims = Self::default();
+        for layer in own {
+            let (mut document, registration) = (
+                layer.config.agent.to_document(),
+                &layer.config.join.registration,
+            );
+            let node = json!({"taints": registration.taints, "name": registration.name, "criSocket": registration.cri_socket});
+            json_patch::merge(
+                &mut document,
+                &json!({"kubelet": null, "nodeRegistration": node}),
+            );
+            claims.add(fields::leaves(&document), &source_of(layer));
+        }
+        claims
+    }
+
+    fn add_layers(&mut self, layers: &[Layer<'_>], own: &[config::Layer]) {
+        let mut config = Value::Null;
+        for layer in layers {
+            let before = config.clone();
+            drop(layer.apply(&mut config));
+            match layer {
+                Layer::Cluster(base) => self.add(fields::chosen(base), &Source::Cluster),
+                Layer::Host(set) => self.add(fields::leaves(set), &Source::Host),
+                Layer::Profile(set) => self.add(fields::leaves(set), &Source::Profile),
+                Layer::Pool(set) => self.add(fields::leaves(set), &Source::Pool),
+                Layer::Reservations(set) => self.add(fields::leaves(set), &Source::Reservations),
+                Layer::Patch(patch) => {
+                    let is_named = |path: &[String]| {
+                        patch.kind != PatchKind::Json && !fields::get(&patch.body, path).is_null()
+                    };
+                    let mut set = fields::chosen(&config);
+                    set.retain(|(path, value)| {
+                        is_named(path) || fields::get(&before, path) != value
+                    });
+                    let removed = fields::chosen(&before)
+                        .into_iter()
+                        .filter(|(path, _)| fields::get(&config, path).is_null());
+                    set.extend(removed.map(|(path, _)| (path, Value::Null)));
+                    self.add(
+                        set,
+                        &Source::Patch {
+                            file: patch.file.clone(),
+                        },
+                    );
+                }
+                Layer::Own(_) => own.iter().for_each(|layer| {
+                    self.add(
+                        fields::leaves(&layer.config.agent.kubelet.clone().into()),
+                        &source_of(layer),
+                    );
+                }),
+            }
+        }
+    }
+
+    fn add(&mut self, leaves: Vec<(FieldPath, Value)>, source: &Source) {
+        self.0.extend(leaves.into_iter().map(|(path, value)| Claim {
+            path,
+            value,
+            source: source.clone(),
+        }));
+    }
+
+    fn add_flag(&mut self, flag: &Flag, source: &Source) {
+        match fields::set_by(flag) {
+            set if set.is_empty() => self.add(
+                vec![(vec![format!("--{}", flag.name)], flag.value.as_str().into())],
+                source,
+            ),
+            set => self.add(set, source),
+        }
+    }
+
+    /// Each claim that stands, with those that it has replaced.
+    pub fn winners(&self) -> Vec<(&Claim, Vec<&Claim>)> {
+        let mut winners: Vec<(&Claim, Vec<&Claim>)> = Vec::new();
+        for claim in &self.0 {
+            let replaced = winners.extract_if(.., |(earlier, _)| claim.replaces(earlier));
+            let losers = replaced
+                .flat_map(|(earlier, losers)| losers.into_iter().chain([earlier]))
+                .collect();
+            winners.push((claim, losers));
+        }
+        winners
+    }
+
+    /// The settings that someone has made for this node, and that have no effect.
+    pub fn overridden(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (winner, losers) in self.winners() {
+            for loser in losers
+                .into_iter()
+                .filter(|loser| is_a_surprise(winner, loser) && !winner.agrees_with(loser))
+            {
+                let value = |claim: &Claim| shortened(&claim.text(), MAX_VALUE_CHARS);
+                let problem = format!(
+                    "{}: {} from {} has no effect, because {} sets {}",
+                    loser.name(),
+                    value(loser),
+                    loser.source,
+                    winner.source,
+                    value(winner)
+                );
+                problems.push(Problem::new(
+                    Level::Warning,
+                    Reason::SettingOverridden,
+                    problem,
+                    "remove the one that you do not want",
+                ));
+            }
+        }
+        problems
+    }
+}
+
+fn source_of(layer: &config::Layer) -> Source {
+    Source::File {
+        file: layer.file.clone(),
+        generated: layer.is_generated,
+    }
+}
+
+/// An admin's own files are there to override each other, the pool and what `adopt` has found.
+fn is_a_surprise(winner: &Claim, loser: &Claim) -> bool {
+    let was_not_chosen = matches!(
+        loser.source,
+        Source::Cluster
+            | Source::Host
+            | Source::DropIn { .. }
+            | Source::Flag { unit: true, .. }
+            | Source::Flag { file: None, .. }
+    );
+    match (&winner.source, &loser.source) {
+        _ if was_not_chosen || winner.source == loser.source => false,
+        (Source::File { .. }, Source::Patch { .. }) => true,
+        (Source::File { generated, .. }, _)
+        | (
+            Source::Flag {
+                generated,
+                unit: false,
+                ..
+            },
+            Source::Flag { .. },
+        ) => *generated,
+        (Source::Flag { .. } | Source::DropIn { .. }, _) => true,
+        _ => false,
+    }
+}
