@@ -14,7 +14,7 @@ use crate::model::name::NodeName;
 use crate::model::quantity::{self, Milli};
 use crate::model::selector::{self, Affinity};
 
-type Amounts = BTreeMap<String, String>;
+pub type Amounts = BTreeMap<String, String>;
 
 /// k8s-openapi's own type would add a megabyte to the binary.
 #[derive(Clone, Debug, Default, Resource, Deserialize)]
@@ -31,10 +31,18 @@ pub struct Pod {
 struct Spec {
     node_selector: Labels,
     affinity: Affinities,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    resources: Resources,
-    overhead: Amounts,
+    #[serde(flatten)]
+    sizing: Sizing,
+}
+
+/// The parts of a pod's spec that decide what it requests.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sizing {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Resources,
+    pub overhead: Amounts,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -51,15 +59,15 @@ struct NodeAffinity {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Resources,
-    restart_policy: String,
+pub struct Container {
+    pub resources: Resources,
+    pub restart_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Resources {
-    requests: Amounts,
+pub struct Resources {
+    pub requests: Amounts,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -113,22 +121,28 @@ impl Pod {
         )
     }
 
-    /// The most that it asks for at any time. A sidecar runs beside all that starts after it.
+    pub fn request(&self, resource: &str) -> Milli {
+        self.spec.sizing.request(resource)
+    }
+}
+
+impl Sizing {
+    /// The most that the pod asks for at any time. A sidecar runs beside all that starts after it.
     pub fn request(&self, resource: &str) -> Milli {
         let amount =
             |amounts: &Amounts| amounts.get(resource).and_then(|text| quantity::parse(text));
         let request =
             |container: &Container| amount(&container.resources.requests).unwrap_or_default();
         let (mut sidecars, mut peak) = (0, 0);
-        for container in &self.spec.init_containers {
+        for container in &self.init_containers {
             peak = peak.max(sidecars + request(container));
             if container.restart_policy == "Always" {
                 sidecars += request(container);
             }
         }
-        let running = sidecars + self.spec.containers.iter().map(request).sum::<Milli>();
-        amount(&self.spec.resources.requests).unwrap_or(peak.max(running))
-            + amount(&self.spec.overhead).unwrap_or_default()
+        let running = sidecars + self.containers.iter().map(request).sum::<Milli>();
+        amount(&self.resources.requests).unwrap_or(peak.max(running))
+            + amount(&self.overhead).unwrap_or_default()
     }
 }
 
