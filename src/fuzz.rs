@@ -155,6 +155,26 @@ fn manifests(text: &str) {
         open,
         fits(&node, &Vec::from_iter(objects.nodes.iter().rev().cloned()))
     );
+    // Among all nodes, one gets the verdict that it gets alone, and no text of the input starts a line.
+    let all = [std::slice::from_ref(&node), &objects.nodes].concat();
+    let verdicts =
+        placement::judge_on_each(objects.unbound.clone(), &all, &[], &objects.bound, rules);
+    assert_eq!(verdicts.len(), open.len());
+    for (verdict, fits) in verdicts.iter().zip(&open) {
+        let own = verdict
+            .groups
+            .iter()
+            .find(|group| group.nodes.contains(&node.name));
+        assert_eq!(own.map(|group| group.fits), Some(*fits));
+        for cause in &verdict.causes {
+            let lines = if cause.reason == placement::Reason::Spread {
+                4
+            } else {
+                2
+            };
+            assert_eq!(cause.text().lines().count(), lines);
+        }
+    }
     let cordoned = fits(
         &placement::Node {
             cordoned: true,

@@ -151,7 +151,7 @@ pub enum Command {
         /// Default, MediumUpdateAverageReaction or LowUpdateSlowReaction
         name: Profile,
     },
-    /// Say whether pods would be admitted on a node, and what to change if not
+    /// Say why a pod is Pending or does not land on a node, and what to change
     Explain(super::explain::ExplainFlags),
     /// List the cluster's nodes with what each reports, from an admin's kubeconfig
     Nodes(super::nodes::NodesFlags),

@@ -1,4 +1,6 @@
-//! `nodereg explain`: its flags and its text.
+//! `nodereg explain`: its flags.
+
+mod report;
 
 use std::path::PathBuf;
 
@@ -9,14 +11,27 @@ use super::join_flags;
 use super::output::Printer;
 use crate::config::Config;
 use crate::error::Result;
-use crate::explain::placement::{NOT_JUDGED, Verdict};
-use crate::explain::{self, Explanation, Request, Target};
+use crate::explain::placement::NOT_JUDGED;
+use crate::explain::subjects::Subjects;
+use crate::explain::text::one_line;
+use crate::explain::{self, Request, Target};
 use crate::model::join;
 use crate::model::version::Version;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("target").args(["node", "config"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("target").args(["node", "config", "all_nodes", "names", "selector"]).required(true).multiple(true)))]
+// The usual usage line would put names after -f, which takes them for files.
+#[command(override_usage = "nodereg explain [[KIND/]NAME]... [OPTIONS]")]
 pub struct ExplainFlags {
+    /// Pods or workloads, such as web-0 or deploy/train; put them before -f [default: all that wait for a node]
+    #[arg(value_name = "[KIND/]NAME")]
+    names: Vec<String>,
+    /// Only the pods with these labels, such as app=web,tier!=db
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "names")]
+    selector: Option<String>,
+    /// Judge every node, and group them by reason [default with a name or -l]
+    #[arg(long, conflicts_with_all = ["node", "config"])]
+    all_nodes: bool,
     /// The Node to judge; with --config, the name that it will have
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -26,7 +41,7 @@ pub struct ExplainFlags {
     /// Nodes, Pods and workloads, as YAML or JSON; - is stdin [default: the cluster's Pending pods]
     #[arg(short, long, value_name = "FILE", num_args = 1..)]
     filename: Vec<PathBuf>,
-    /// The namespace of objects that name none; without -f, the only one to look at
+    /// The namespace of objects that name none; with a name or -l, or without -f, the only one to look at
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     /// The kubeconfig, where the files do not suffice [default: $KUBECONFIG, or ~/.kube/config]
@@ -46,7 +61,9 @@ pub struct ExplainFlags {
 impl ExplainFlags {
     fn into_request(self) -> Result<Request> {
         let target = match self.config {
-            None => Target::Named(self.node.unwrap_or_default().trim().to_ascii_lowercase()),
+            None => self.node.map_or(Target::All, |name| {
+                Target::Named(name.trim().to_ascii_lowercase())
+            }),
             config => {
                 let mut flags = Config::default();
                 flags.join.registration.name = self.node.as_deref().map(str::parse).transpose()?;
@@ -55,6 +72,10 @@ impl ExplainFlags {
         };
         Ok(Request {
             target,
+            subjects: match &self.selector {
+                Some(selector) => Subjects::labelled(selector)?,
+                None => Subjects::named(&self.names)?,
+            },
             files: self.filename,
             namespace: self.namespace.filter(|namespace| !namespace.is_empty()),
             kubeconfig: self.kubeconfig,
@@ -72,36 +93,17 @@ pub async fn run(flags: ExplainFlags, printer: &Printer) -> Result<()> {
         explanation.version,
         explanation.rules.describe()
     );
+    let notes = join(
+        explanation.notes.iter().map(|note| one_line(note) + "\n"),
+        "",
+    );
     if printer.0 == Format::Json {
-        tracing::info!("{basis} {NOT_JUDGED}");
+        tracing::info!("{notes}{basis} {NOT_JUDGED}");
     }
     printer.either(&explanation.verdicts, || {
-        format!("{}\n{basis}\n{NOT_JUDGED}\n", describe(&explanation))
+        format!(
+            "{notes}{}\n{basis}\n{NOT_JUDGED}\n",
+            report::describe(&explanation)
+        )
     })
-}
-
-fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
-    if verdicts.is_empty() {
-        return format!("There is no unbound pod or workload to judge on {node}.");
-    }
-    let fitting = verdicts.iter().filter(|verdict| verdict.fits).count();
-    format!(
-        "{}\nFit on {node}: {fitting} of {}.",
-        join(verdicts.iter().map(entry), ""),
-        verdicts.len()
-    )
-}
-
-fn entry(verdict: &Verdict) -> String {
-    let outcome = verdict.reason.map_or("fits".to_owned(), |reason| {
-        format!("refused ({})", <&str>::from(reason))
-    });
-    // The first line of a fitting pod's message says no more than "fits".
-    let details = verdict.message.lines().skip(usize::from(verdict.fits));
-    format!(
-        "{} {}: {outcome}\n{}",
-        verdict.kind,
-        verdict.pod,
-        join(details.map(|line| format!("  {line}\n")), "")
-    )
 }

@@ -9,6 +9,7 @@ use serde::de::{
 };
 use serde_json::{Map, Value};
 
+use super::demand::slim_containers;
 use super::objects::{LABEL_MAPS, Objects};
 use crate::error::{Error, Result, Warnings};
 use crate::{config, yaml};
@@ -16,7 +17,8 @@ use crate::{config, yaml};
 const MAX_BYTES: u64 = 2 << 30;
 
 /// The fields that are not strings. Any other unquoted scalar keeps its exact text.
-const TYPED_FIELDS: [&str; 6] = [
+const TYPED_FIELDS: [&str; 7] = [
+    "controller",
     "hostNetwork",
     "manualSelector",
     "maxSkew",
@@ -40,7 +42,8 @@ pub fn read(path: &Path) -> Result<Objects> {
         false => std::fs::File::open(path).and_then(|mut file| fill(&mut file)),
     };
     filled.map_err(|error| {
-        Error::config(format!("cannot read {name}: {error}")).fix("give -f a file, or - for stdin")
+        Error::config(format!("cannot read {name}: {error}"))
+            .fix("give -f a file, or - for stdin; the name of a pod or workload goes before -f")
     })?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::config("larger than 2 GiB")
@@ -144,20 +147,23 @@ impl Items {
 
 /// Drops the bulk of an item that has to wait for its list's kind.
 fn slimmed(mut item: Value) -> Value {
-    let bulk = [
-        "managedFields",
-        "annotations",
-        "containers",
-        "initContainers",
-        "volumes",
-    ];
+    if let Some(spec) = item.get_mut("spec") {
+        slim_containers(spec);
+    }
+    // Volumes matter only to a pod that has yet to be placed.
+    let is_bound = item["spec"]["nodeName"]
+        .as_str()
+        .is_some_and(|node| !node.is_empty());
+    let is_bulk = |field: &str| {
+        ["managedFields", "annotations"].contains(&field) || (is_bound && field == "volumes")
+    };
     for (name, part) in item.as_object_mut().into_iter().flatten() {
         if let Value::Object(fields) = part {
             fields.retain(|field, _| {
                 if name == "status" {
-                    field == "phase"
+                    field == "phase" || field == "allocatable"
                 } else {
-                    !bulk.contains(&field.as_str())
+                    !is_bulk(field)
                 }
             });
         }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::{Value, json};
 
 use super::objects::Objects;
 use super::placement::Rules;
+use super::subjects::Reference;
 use crate::cluster::{Api, user};
 use crate::error::Result;
 use crate::model::flag;
@@ -59,16 +60,49 @@ impl Live {
         self.for_each_pod(namespace, UNBOUND, add).await
     }
 
+    /// Adds the pod or workload, if there is one.
+    pub async fn named(
+        &self,
+        reference: &Reference,
+        namespace: &str,
+        objects: &mut Objects,
+    ) -> Result<()> {
+        let kind = reference.kind;
+        let resource = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(kind.group, "v1", kind.name),
+            &kind.plural(),
+        );
+        let all =
+            kube::Api::<DynamicObject>::namespaced_with(self.api.client(), namespace, &resource);
+        match self.api.find(all.get(&reference.name)).await? {
+            Some(object) => objects.add(json!(object), kind.name),
+            None => Ok(()),
+        }
+    }
+
     /// Spread counts within a namespace, so no other's pods are fetched.
     pub async fn bound(&self, namespaces: BTreeSet<&str>, objects: &mut Objects) -> Result<()> {
+        let fields = format!("{UNFINISHED},spec.nodeName!=");
         for namespace in namespaces {
-            let add = |pod: Value| match pod["spec"]["nodeName"].as_str() {
-                None | Some("") => Ok(()),
-                Some(_) => objects.add(pod, "Pod"),
-            };
-            self.for_each_pod(Some(namespace), UNFINISHED, add).await?;
+            self.for_each_pod(Some(namespace), &fields, |pod| objects.add(pod, "Pod"))
+                .await?;
         }
         Ok(())
+    }
+
+    /// Adds the pods of all namespaces on one node, or on any. False if the user may not list them.
+    pub async fn tenants(&self, node: Option<&str>, objects: &mut Objects) -> Result<bool> {
+        let fields = match node {
+            Some(node) => format!("{UNFINISHED},spec.nodeName={node}"),
+            None => format!("{UNFINISHED},spec.nodeName!="),
+        };
+        match self
+            .for_each_pod(None, &fields, |pod| objects.add(pod, "Pod"))
+            .await
+        {
+            Err(error) if error.status == Some(403) => Ok(false),
+            listed => listed.map(|()| true),
+        }
     }
 
     async fn for_each_pod(
@@ -139,6 +173,19 @@ mod tests {
             namespace: String::new(),
         };
         live.gates().await.map(|gates| gates.to_string())
+    }
+
+    #[tokio::test]
+    async fn a_refusal_to_list_all_pods_is_no_failure() {
+        let live = Live {
+            api: Mock::serve(vec![Reply::json(403, json!({}))]).api(),
+            version: "1.34.3".parse().unwrap(),
+            namespace: String::new(),
+        };
+        assert_eq!(
+            live.tenants(Some("a"), &mut Objects::default()).await,
+            Ok(false)
+        );
     }
 
     #[tokio::test]

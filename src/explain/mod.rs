@@ -1,9 +1,12 @@
-//! `nodereg explain`: gathers the node, the pods and the cluster's rules, and has `placement` judge them.
+//! `nodereg explain`: gathers the nodes, the pods and the cluster's rules, and has `placement` judge them.
 
+mod demand;
 pub mod files;
 mod live;
 mod objects;
 pub mod placement;
+pub mod subjects;
+pub mod text;
 
 use std::path::PathBuf;
 
@@ -18,8 +21,11 @@ use crate::render::{self, NodeFacts};
 use live::Live;
 use objects::Objects;
 use placement::{Node, Pod, Rules, Verdict};
+use subjects::Subjects;
+use text::one_line;
 
 pub enum Target {
+    All,
     Named(String),
     /// The node that this configuration would register.
     Planned(Box<Input>),
@@ -27,6 +33,7 @@ pub enum Target {
 
 pub struct Request {
     pub target: Target,
+    pub subjects: Subjects,
     pub files: Vec<PathBuf>,
     pub namespace: Option<String>,
     pub kubeconfig: Option<PathBuf>,
@@ -36,7 +43,10 @@ pub struct Request {
 }
 
 pub struct Explanation {
-    pub node: String,
+    /// `None` if every node was judged.
+    pub node: Option<String>,
+    /// What became of the names that were asked about.
+    pub notes: Vec<String>,
     pub version: Version,
     pub rules: Rules,
     pub verdicts: Vec<Verdict>,
@@ -54,46 +64,77 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
         .as_ref()
         .or(live.as_ref().map(|live| &live.namespace));
     given.default_namespace(namespace.map_or("default", String::as_str));
+    let notes = match &live {
+        Some(live) if request.files.is_empty() => {
+            ask_for_subjects(live, request, &mut given).await?
+        }
+        _ => request
+            .subjects
+            .pick(&mut given, request.namespace.as_deref(), "the files have")?,
+    };
     let mut objects = match &live {
-        Some(live) => with_cluster(given, live, request).await?,
+        Some(live) => with_cluster(given, live, &request.target).await?,
         None => given,
     };
     objects.drop_repeats();
 
     let (version, rules) = rules(request, live.as_ref(), &objects.unbound).await?;
-    let node = match &request.target {
-        Target::Planned(input) => planned(input, &version).await?,
-        Target::Named(name) => match objects.nodes.iter().find(|node| node.name == *name) {
-            Some(node) => node.clone(),
-            None => return Err(no_such_node(name, &objects.nodes, "the cluster has")),
-        },
+    let node = take_node(&request.target, &mut objects.nodes, &version).await?;
+    let Objects {
+        mut nodes,
+        bound,
+        unbound,
+        ..
+    } = objects;
+    let verdicts = match &node {
+        Some(node) => placement::judge(unbound, node, &nodes, &bound, rules),
+        None => {
+            nodes.sort_by(|a, b| a.name.cmp(&b.name));
+            placement::judge_on_each(unbound, &nodes, &[], &bound, rules)
+        }
     };
-    if node.planned && objects.nodes.iter().any(|other| other.name == node.name) {
-        tracing::warn!(
-            "a Node {} exists already; its configuration is judged in its place",
-            node.name
-        );
-    }
-    objects.nodes.retain(|other| other.name != node.name);
-    let verdicts = placement::judge(
-        objects.unbound,
-        &node,
-        &objects.nodes,
-        &objects.bound,
-        rules,
-    );
     Ok(Explanation {
-        node: node.name,
+        node: node.map(|node| node.name),
+        notes,
         version,
         rules,
         verdicts,
     })
 }
 
+/// Takes the one node to judge out of `nodes`. `None` if all are to be judged.
+async fn take_node(
+    target: &Target,
+    nodes: &mut Vec<Node>,
+    version: &Version,
+) -> Result<Option<Node>> {
+    let node = match target {
+        Target::All if nodes.is_empty() => {
+            return Err(Error::config("the cluster has no Node")
+                .fix("join one, or judge its configuration with --config"));
+        }
+        Target::All => return Ok(None),
+        Target::Planned(input) => planned(input, version).await?,
+        Target::Named(name) => match nodes.iter().find(|node| node.name == *name) {
+            Some(node) => node.clone(),
+            None => return Err(no_such_node(name, nodes, "the cluster has")),
+        },
+    };
+    if node.planned && nodes.iter().any(|other| other.name == node.name) {
+        tracing::warn!(
+            "a Node {} exists already; its configuration is judged in its place",
+            node.name
+        );
+    }
+    nodes.retain(|other| other.name != node.name);
+    Ok(Some(node))
+}
+
 /// Leaves the cluster alone when the files suffice.
 async fn connect(request: &Request, given: &Objects) -> Result<Option<Live>> {
     let files_suffice = !request.files.is_empty()
         && match &request.target {
+            Target::All => !given.nodes.is_empty(),
             Target::Named(name) => given.nodes.iter().any(|node| node.name == *name),
             Target::Planned(_) => {
                 !given.nodes.is_empty() || !given.unbound.iter().any(Pod::depends_on_others)
@@ -111,6 +152,10 @@ async fn connect(request: &Request, given: &Objects) -> Result<Option<Live>> {
             Err(Error::config("there is no kubeconfig, and no -f")
                 .fix("give --kubeconfig, set KUBECONFIG, or give the Nodes and pods with -f"))
         }
+        (Ok(None), Target::All) => Err(Error::config(
+            "there is no kubeconfig, and the files have no Node",
+        )
+        .fix("add the Nodes with -f, or name their cluster with --kubeconfig")),
         (Ok(None), Target::Named(name)) => Err(no_such_node(
             name,
             &given.nodes,
@@ -129,20 +174,59 @@ async fn connect(request: &Request, given: &Objects) -> Result<Option<Live>> {
     }
 }
 
+/// Fills `objects` with the cluster's pods and workloads that the user asks about.
+async fn ask_for_subjects(
+    live: &Live,
+    request: &Request,
+    objects: &mut Objects,
+) -> Result<Vec<String>> {
+    let mut namespace = request.namespace.as_deref();
+    if let Subjects::Named(references) = &request.subjects {
+        // As for kubectl, a name is looked for in one namespace.
+        let namespace = *namespace.get_or_insert(&live.namespace);
+        live.pending(Some(namespace), objects).await?;
+        for reference in references {
+            if !objects.unbound.iter().any(|pod| reference.covers(pod)) {
+                live.named(reference, namespace, objects).await?;
+            }
+        }
+        objects.warnings.log();
+    } else {
+        live.pending(namespace, objects).await?;
+    }
+    request.subjects.pick(objects, namespace, "the cluster has")
+}
+
 /// The files' objects come last, and so replace the cluster's of the same name.
-async fn with_cluster(mut given: Objects, live: &Live, request: &Request) -> Result<Objects> {
+async fn with_cluster(given: Objects, live: &Live, target: &Target) -> Result<Objects> {
     let mut objects = Objects::default();
     live.nodes(&mut objects).await?;
-    if request.files.is_empty() {
-        live.pending(request.namespace.as_deref(), &mut given)
-            .await?;
+    let sees_tenants = match target {
+        _ if given.unbound.is_empty() => true,
+        Target::All => live.tenants(None, &mut objects).await?,
+        Target::Named(name) if objects.nodes.iter().any(|node| node.name == *name) => {
+            live.tenants(Some(name), &mut objects).await?
+        }
+        _ => true,
+    };
+    if !sees_tenants {
+        tracing::warn!(
+            "may not list the pods of all namespaces, so resources, pod counts and host ports are not judged"
+        );
+        objects
+            .nodes
+            .iter_mut()
+            .for_each(|node| node.pods_hidden = true);
     }
-    let spreading = given.unbound.iter().filter(|pod| pod.depends_on_others());
-    live.bound(
-        spreading.map(|pod| pod.namespace.as_str()).collect(),
-        &mut objects,
-    )
-    .await?;
+    let has_every_pod = sees_tenants && matches!(target, Target::All);
+    if !has_every_pod {
+        let spreading = given.unbound.iter().filter(|pod| pod.depends_on_others());
+        live.bound(
+            spreading.map(|pod| pod.namespace.as_str()).collect(),
+            &mut objects,
+        )
+        .await?;
+    }
     objects.append(given);
     Ok(objects)
 }
@@ -205,7 +289,7 @@ fn no_such_node(name: &str, nodes: &[Node], source_has: &str) -> Error {
         .iter()
         .min_by_key(|node| strsim::levenshtein(&node.name, name));
     let hint = nearest
-        .map(|node| format!("did you mean {}? Otherwise ", node.name))
+        .map(|node| format!("did you mean {}? Otherwise ", one_line(&node.name)))
         .unwrap_or_default();
     Error::config(format!("{source_has} no Node {name:?}"))
         .fix(format!("{hint}add the Node with -f, name its cluster with --kubeconfig, or use --config if it has yet to join"))

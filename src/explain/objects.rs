@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::placement::{BoundPod, Controller, Node, Pod, Workload, is_unnamed};
+use super::demand;
+use super::placement::{BoundPod, Controller, Node, Owner, Pod, Workload, is_unnamed};
+use super::text::one_line;
 use crate::error::{Error, Result, Warnings};
 use crate::model::taint::Taint;
 
@@ -23,6 +25,20 @@ const WORKLOADS: [(&str, Controller, &str); 7] = [
 
 const REQUIRED_AFFINITY: &str =
     "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+
+/// The volume sources that the scheduler has rules for.
+const SCHEDULED_VOLUMES: [&str; 10] = [
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "ephemeral",
+    "gcePersistentDisk",
+    "iscsi",
+    "persistentVolumeClaim",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
 
 /// The fields whose keys are the user's own.
 pub const LABEL_MAPS: [&str; 3] = ["labels", "matchLabels", "nodeSelector"];
@@ -64,6 +80,14 @@ struct ApiTaint {
     key: String,
     value: String,
     effect: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "an owner reference")]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    controller: bool,
 }
 
 impl Objects {
@@ -125,8 +149,10 @@ impl Objects {
                 Value::Array(items) => items
                     .into_iter()
                     .try_for_each(|item| self.add(item, item_kind)),
-                _ => Err(Error::config(format!("{kind}: items is not a list"))
-                    .fix("start each item with a dash")),
+                _ => Err(
+                    Error::config(format!("{}: items is not a list", one_line(&kind)))
+                        .fix("start each item with a dash"),
+                ),
             };
         } else if is("Node") {
             node(&mut object).map(|node| self.nodes.push(node))
@@ -156,10 +182,14 @@ impl Objects {
         let leaving = finished || is_set("deletionTimestamp");
         let (name, namespace) = (name_of(object), take(object, "/metadata/namespace")?);
         let node: String = take(object, "/spec/nodeName")?;
+        let owners: Vec<OwnerReference> = take(object, "/metadata/ownerReferences")?;
+        let owner = owners.into_iter().find(|owner| owner.controller);
+        let owner = owner.map(|OwnerReference { kind, name, .. }| Owner { kind, name });
         if node.is_empty() {
             let pod = self.unbound_pod(object, "", stored)?;
             self.unbound.push(Pod {
                 kind: "Pod",
+                owner,
                 namespace,
                 name,
                 ..pod
@@ -170,6 +200,11 @@ impl Objects {
                 name,
                 node,
                 leaving,
+                finished,
+                demand: sized_spec(object, "")?.demand(),
+                daemon_set: owner
+                    .filter(|owner| owner.kind == "DaemonSet")
+                    .map(|owner| owner.name.into()),
                 labels: take(object, "/metadata/labels")?,
             });
         }
@@ -215,10 +250,15 @@ impl Objects {
         if !stored {
             warn_of_slips(spec, &mut self.warnings);
         }
+        let not_judged = unknown_rules(spec, stored);
+        let sized = sized_spec(object, root)?;
         Ok(Pod {
             stored,
+            not_judged,
+            demand: sized.demand(),
+            resource_fault: sized.validate().err().map(Box::new),
             labels: take(object, &at("/metadata/labels"))?,
-            host_network: take(object, &at("/spec/hostNetwork"))?,
+            host_network: sized.host_network,
             tolerations: take(object, &at("/spec/tolerations"))?,
             node_selector: take(object, &at("/spec/nodeSelector"))?,
             affinity: take(object, &at(REQUIRED_AFFINITY))?,
@@ -228,6 +268,58 @@ impl Objects {
             ..Pod::default()
         })
     }
+}
+
+/// What the pod under `root` says of its requests and ports.
+fn sized_spec(object: &mut Value, root: &str) -> Result<demand::Spec> {
+    let at = |path: &str| format!("{root}/spec{path}");
+    if let Some(spec) = object.pointer_mut(&at("")) {
+        demand::slim_containers(spec);
+    }
+    Ok(demand::Spec {
+        containers: take(object, &at("/containers"))?,
+        init_containers: take(object, &at("/initContainers"))?,
+        resources: take(object, &at("/resources"))?,
+        overhead: take(object, &at("/overhead"))?,
+        host_network: take(object, &at("/hostNetwork"))?,
+    })
+}
+
+/// The rules that a pod's spec uses and that nodereg does not judge.
+fn unknown_rules(spec: &Value, stored: bool) -> Vec<&'static str> {
+    let has_items = |list: &Value| list.as_array().is_some_and(|items| !items.is_empty());
+    let requires = |kind: &str| {
+        has_items(&spec["affinity"][kind]["requiredDuringSchedulingIgnoredDuringExecution"])
+    };
+    let is_scheduled = |volume: &Value| {
+        SCHEDULED_VOLUMES
+            .iter()
+            .any(|source| !volume[source].is_null())
+    };
+    let uses = [
+        ("inter-pod affinity", requires("podAffinity")),
+        ("inter-pod anti-affinity", requires("podAntiAffinity")),
+        (
+            "volumes",
+            spec["volumes"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(is_scheduled),
+        ),
+        ("resource claims", has_items(&spec["resourceClaims"])),
+        // A stored pod has its class's selector, tolerations and overhead already.
+        (
+            "runtime class",
+            !stored
+                && spec["runtimeClassName"]
+                    .as_str()
+                    .is_some_and(|name| !name.is_empty()),
+        ),
+    ];
+    uses.into_iter()
+        .filter_map(|(rule, used)| used.then_some(rule))
+        .collect()
 }
 
 pub fn node(object: &mut Value) -> Result<Node> {
@@ -246,7 +338,8 @@ pub fn node(object: &mut Value) -> Result<Node> {
             .map_err(|error| error.at("spec.taints"))?,
         labels: take(object, "/metadata/labels")?,
         cordoned: take(object, "/spec/unschedulable")?,
-        planned: false,
+        allocatable: demand::allocatable(take(object, "/status/allocatable")?),
+        ..Node::default()
     })
 }
 
@@ -325,7 +418,8 @@ fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
             && field != "podAffinity"
         {
             warnings.add(format!(
-                "the field {field} is ignored; did you mean {known}?"
+                "the field {} is ignored; did you mean {known}?",
+                one_line(field)
             ));
         }
     }

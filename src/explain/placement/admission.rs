@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::objects::{Constraint, Pod, Toleration};
-use super::{Reason, Refusal};
+use super::verdict::{Cause, Reason};
 use crate::error::{Error, Result};
 use crate::model::gates::{Gates, MATCH_LABEL_KEYS, SELECTOR_MERGE, TOLERATION_COMPARISON};
 use crate::model::label::Labels;
@@ -54,7 +54,7 @@ impl Rules {
 }
 
 /// Makes `pod` what the scheduler would see.
-pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
+pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
     if !rules.match_label_keys {
         pod.constraints
             .iter_mut()
@@ -81,10 +81,14 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Refusal> {
             selector.match_expressions.extend(merged);
         }
     }
-    validate(pod, rules).map_err(|error| Refusal {
-        reason: Reason::Invalid,
-        cause: format!("the API server would refuse the pod: {}", error.message),
-        fix: error.fix.unwrap_or_default(),
+    validate(pod, rules).map_err(|error| {
+        let message = format!("the API server would refuse the pod: {}", error.message);
+        Cause::new(
+            Reason::Invalid,
+            "",
+            &message,
+            &error.fix.unwrap_or_default(),
+        )
     })
 }
 
@@ -104,6 +108,9 @@ fn each<T>(field: &str, items: &[T], mut check: impl FnMut(&T) -> Result<()>) ->
 }
 
 fn validate(pod: &Pod, rules: Rules) -> Result<()> {
+    if let Some(fault) = &pod.resource_fault {
+        return Err(Error::clone(fault));
+    }
     labels("metadata.labels", &pod.labels)?;
     labels("spec.nodeSelector", &pod.node_selector)?;
     each("spec.tolerations", &pod.tolerations, |it| {

@@ -1,7 +1,8 @@
 //! The checks that need only the pod and the node: cordon, taints, node selector and required affinity.
 
 use super::objects::{Node, Pod};
-use super::{Reason, Refusal};
+use super::verdict::{Cause, Reason};
+use crate::explain::text::kubectl;
 use crate::model::join;
 use crate::model::selector::Requirement;
 use crate::model::selector::{self, Term};
@@ -9,32 +10,44 @@ use crate::model::taint::{Effect, Taint};
 
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 
-/// The first failure, in the scheduler's order.
-pub(super) fn check(pod: &Pod, node: &Node) -> Result<(), Refusal> {
-    if is_pinned_elsewhere(pod, node) {
-        return Err(affinity_refusal(pod, node));
-    }
+/// Every failure, in the scheduler's order.
+pub(super) fn check(pod: &Pod, node: &Node) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    let is_selected = suits(pod, node);
     let cordon = Taint {
         key: CORDON.into(),
         value: String::new(),
         effect: Effect::NoSchedule,
     };
     if node.cordoned && !pod.tolerates(&cordon) {
-        return Err(Refusal {
-            reason: Reason::Cordon,
-            cause: format!("{} is cordoned", node.name),
-            fix: format!("kubectl uncordon {}", node.name),
-        });
+        let fix = if is_selected {
+            kubectl("uncordon", std::slice::from_ref(&node.name), "")
+        } else {
+            "leave the cordon, unless the pod is meant for this node".to_owned()
+        };
+        causes.push(Cause::new(
+            Reason::Cordon,
+            "",
+            &format!("{} is cordoned", node.name),
+            &fix,
+        ));
     }
-    let taints: Vec<&Taint> = untolerated(pod, node).collect();
+    // A cordon brings its taint with it, and the two are one cause.
+    let taints: Vec<&Taint> = untolerated(pod, node)
+        .filter(|taint| !(node.cordoned && **taint == cordon))
+        .collect();
     if !taints.is_empty() {
-        return Err(taint_refusal(&taints, node));
+        causes.push(taint_refusal(&taints, node, is_selected));
     }
-    if suits(pod, node) {
-        Ok(())
-    } else {
-        Err(affinity_refusal(pod, node))
+    if !is_selected {
+        let position = if is_pinned_elsewhere(pod, node) {
+            0
+        } else {
+            causes.len()
+        };
+        causes.insert(position, affinity_refusal(pod, node));
     }
+    causes
 }
 
 pub fn untolerated<'a>(pod: &Pod, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
@@ -65,7 +78,7 @@ fn is_pinned_elsewhere(pod: &Pod, node: &Node) -> bool {
         .is_some_and(|affinity| affinity.terms.iter().all(excludes))
 }
 
-fn taint_refusal(taints: &[&Taint], node: &Node) -> Refusal {
+fn taint_refusal(taints: &[&Taint], node: &Node, is_selected: bool) -> Cause {
     let toleration = |Taint { key, value, effect }: &Taint| match value.as_str() {
         "" => format!("{{key: {key}, operator: Exists, effect: {effect}}}"),
         _ => format!("{{key: {key}, value: {value:?}, effect: {effect}}}"),
@@ -78,28 +91,24 @@ fn taint_refusal(taints: &[&Taint], node: &Node) -> Refusal {
     let mut fixes = Vec::new();
     if !chosen.is_empty() {
         let tolerations = join(chosen.iter().map(|taint| toleration(taint)), ", ");
-        let removal = format!("kubectl taint node {} {}-", node.name, join(&chosen, "- "));
-        fixes.push(format!(
-            "add {tolerations} to the pod's tolerations, or {}",
-            on_node(node, &removal)
-        ));
+        let removals = chosen.iter().map(|taint| format!("{taint}-"));
+        let operands = Vec::from_iter([node.name.clone()].into_iter().chain(removals));
+        // Removing the taint would open the node to all other pods, and still not to this one.
+        fixes.push(if is_selected {
+            let removal = on_node(node, &kubectl("taint node", &operands, ""));
+            format!("add {tolerations} to the pod's tolerations, or {removal}")
+        } else {
+            format!("if the pod is meant for this node, add {tolerations} to its tolerations")
+        });
     }
     if !conditions.is_empty() {
         let keys = join(conditions.iter().map(|taint| &taint.key), ", ");
-        fixes.push(format!(
-            "{keys} goes when its cause does: see `kubectl describe node {}`",
-            node.name
-        ));
+        let command = kubectl("describe node", std::slice::from_ref(&node.name), "");
+        fixes.push(format!("{keys} goes when its cause does: see `{command}`"));
     }
-    Refusal {
-        reason: Reason::Taint,
-        cause: format!(
-            "the pod does not tolerate {} on {}",
-            join(taints, ", "),
-            node.name
-        ),
-        fix: fixes.join("; "),
-    }
+    let listed = join(taints, ", ");
+    let message = format!("the pod does not tolerate {listed} on {}", node.name);
+    Cause::new(Reason::Taint, &listed, &message, &fixes.join("; "))
 }
 
 /// How to change the node: kubectl cannot reach one that has not joined.
@@ -111,7 +120,7 @@ pub fn on_node(node: &Node, command: &str) -> String {
     }
 }
 
-fn affinity_refusal(pod: &Pod, node: &Node) -> Refusal {
+fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
     let unmet = |requirement: &Requirement| match node.labels.get(&requirement.key) {
         Some(value) => format!("{requirement} (the node has {value:?})"),
         None => format!("{requirement} (the node has no such label)"),
@@ -142,11 +151,9 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Refusal {
             "the nodeSelector, which needs {}",
             join(missing.iter().map(unmet), " and ")
         ));
-        let command = format!(
-            "kubectl label node {} {} --overwrite",
-            node.name,
-            join(&missing, " ")
-        );
+        let pairs = missing.iter().map(ToString::to_string);
+        let operands = Vec::from_iter([node.name.clone()].into_iter().chain(pairs));
+        let command = kubectl("label node", &operands, "--overwrite");
         fixes.push(format!(
             "change the nodeSelector, or {}",
             on_node(node, &command)
@@ -165,9 +172,6 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Refusal {
         causes.push(format!("the required node affinity: {}", join(terms, "; ")));
         fixes.push("add a term that the node meets, or label the node to meet one".to_owned());
     }
-    Refusal {
-        reason: Reason::Affinity,
-        cause: format!("{} does not match {}", node.name, causes.join(", nor ")),
-        fix: fixes.join("; and "),
-    }
+    let message = format!("{} does not match {}", node.name, causes.join(", nor "));
+    Cause::new(Reason::Affinity, "", &message, &fixes.join("; and "))
 }

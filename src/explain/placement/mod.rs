@@ -3,61 +3,25 @@
 mod admission;
 mod filters;
 mod objects;
+mod room;
 mod spread;
+mod verdict;
 mod workload;
 
-use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::rc::Rc;
 
+use super::text::one_line;
 use crate::model::join;
-use crate::model::selector::Selector;
 pub use admission::Rules;
-pub use objects::{BoundPod, Node, Pod, is_unnamed};
+pub use objects::{BoundPod, Demand, HostPort, Node, Owner, Pod, is_unnamed};
+use room::{Findings, Room};
 use spread::Census;
+pub use verdict::{Cause, Group, Reason, Verdict};
 pub use workload::{Controller, Workload};
 
-pub const NOT_JUDGED: &str = "Resources, ports, volumes and inter-pod affinity are not judged.";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
-pub enum Reason {
-    Invalid,
-    Cordon,
-    Taint,
-    Affinity,
-    MissingTopologyKey,
-    Spread,
-}
-
-impl From<Reason> for &str {
-    fn from(reason: Reason) -> Self {
-        match reason {
-            Reason::Invalid => "invalid",
-            Reason::Cordon => "cordon",
-            Reason::Taint => "taint",
-            Reason::Affinity => "affinity",
-            Reason::MissingTopologyKey => "missing-topology-key",
-            Reason::Spread => "spread",
-        }
-    }
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Verdict {
-    pub pod: String,
-    pub kind: &'static str,
-    pub fits: bool,
-    pub reason: Option<Reason>,
-    pub message: String,
-    /// The `labelSelector` of each spread constraint, as the API server stores it.
-    pub spread_selectors: Vec<Option<Selector>>,
-}
-
-struct Refusal {
-    reason: Reason,
-    cause: String,
-    fix: String,
-}
+pub const NOT_JUDGED: &str = "Volumes, resource claims and inter-pod affinity are not judged.";
 
 /// Judges each of `pods` by itself on `node`. `others` are the cluster's remaining Nodes.
 pub fn judge(
@@ -67,50 +31,140 @@ pub fn judge(
     bound: &[BoundPod],
     rules: Rules,
 ) -> Vec<Verdict> {
-    let mut census = Census::new(node, others, bound);
-    let verdict = |mut pod: Pod| {
-        let refusal = admission::admit(&mut pod, rules)
-            .and_then(|()| filters::check(&pod, node))
-            .and_then(|()| census.check(&pod))
-            .err();
-        let message = match &refusal {
-            Some(Refusal { cause, fix, .. }) => format!("{cause}\nfix: {fix}"),
-            None => format!(
-                "passes the cordon, taints, affinity and topology spread of {}",
-                node.name
-            ),
-        };
-        Verdict {
-            pod: format!("{}/{}", pod.namespace, pod.name),
-            kind: pod.kind,
-            fits: refusal.is_none(),
-            reason: refusal.map(|refusal| refusal.reason),
-            message: message + &caveats(&pod),
-            spread_selectors: pod
-                .constraints
-                .into_iter()
-                .map(|it| it.label_selector)
-                .collect(),
-        }
-    };
-    pods.into_iter().map(verdict).collect()
+    judge_on_each(pods, std::slice::from_ref(node), others, bound, rules)
 }
 
-/// What keeps a pod Pending whichever node it is judged on.
-fn caveats(pod: &Pod) -> String {
-    let mut notes = String::new();
+/// Judges each of `pods` by itself on every one of `nodes`. Without a node there is no verdict.
+pub fn judge_on_each(
+    pods: Vec<Pod>,
+    nodes: &[Node],
+    others: &[Node],
+    bound: &[BoundPod],
+    rules: Rules,
+) -> Vec<Verdict> {
+    let rooms = room::rooms(nodes, bound);
+    let mut census = Census::new(nodes.iter().chain(others).collect(), bound);
+    let mut previous: Option<(Pod, Rc<[Group]>)> = None;
+    let judge_one = |mut pod: Pod| {
+        let groups = match (admission::admit(&mut pod, rules), &previous) {
+            (Err(cause), _) => Rc::from([Group {
+                nodes: nodes.iter().map(|node| node.name.clone()).collect(),
+                fits: false,
+                causes: vec![cause],
+                not_judged: Vec::new(),
+            }]),
+            // Replicas follow each other in a list, and there may be thousands for as many nodes.
+            (Ok(()), Some((other, groups))) if pod.is_replica_of(other) => groups.clone(),
+            (Ok(()), _) => grouped(&pod, &rooms, &mut census).into(),
+        };
+        let verdict = verdict(&pod, &groups);
+        previous = Some((pod, groups));
+        verdict
+    };
+    pods.into_iter().filter_map(judge_one).collect()
+}
+
+/// The groups that come nearest to taking the pod are first.
+fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group> {
+    let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
+    let mut spreads = None;
+    for room in rooms {
+        let node = room.node;
+        // A daemon's pod is made for its node, and so is counted anew on each.
+        if pod.per_node {
+            spreads = None;
+        }
+        let spreads = spreads.get_or_insert_with(|| census.spreads(pod, node));
+        let Findings {
+            causes: shortages,
+            not_judged,
+        } = room.check(pod);
+        let mut causes = filters::check(pod, node);
+        causes.extend(shortages);
+        causes.extend(spreads.iter().filter_map(|spread| spread.check(pod, node)));
+        let faults = Vec::from_iter(
+            causes
+                .iter()
+                .map(|cause| (cause.reason, cause.subject.clone())),
+        );
+        let position = *positions
+            .entry((faults, not_judged.clone()))
+            .or_insert(groups.len());
+        match groups.get_mut(position) {
+            Some(group) => group.nodes.push(node.name.clone()),
+            None => groups.push(Group {
+                nodes: vec![node.name.clone()],
+                fits: causes.is_empty(),
+                causes,
+                not_judged,
+            }),
+        }
+    }
+    groups.sort_by_key(|group| {
+        let is_unselected = group
+            .causes
+            .iter()
+            .any(|cause| cause.reason == Reason::Affinity);
+        (
+            is_unselected,
+            group.causes.len(),
+            group.not_judged.len(),
+            Reverse(group.nodes.len()),
+        )
+    });
+    groups
+}
+
+fn verdict(pod: &Pod, groups: &Rc<[Group]>) -> Option<Verdict> {
+    let nearest = groups.first()?;
+    let node = nearest.nodes.first()?;
+    let mut lines: Vec<String> = nearest.causes.iter().map(Cause::text).collect();
+    if nearest.fits {
+        lines.push(format!(
+            "passes every rule that was judged on {}",
+            one_line(node)
+        ));
+    }
+    let notes = notes(pod);
+    lines.extend(notes.iter().map(|note| format!("note: {note}")));
+    Some(Verdict {
+        pod: format!("{}/{}", pod.namespace, pod.name),
+        kind: pod.kind,
+        owner: pod
+            .owner
+            .as_ref()
+            .map(|owner| format!("{}/{}", owner.kind, owner.name)),
+        node: node.clone(),
+        fits: nearest.fits,
+        reason: nearest.causes.first().map(|cause| cause.reason),
+        message: lines.join("\n"),
+        causes: nearest.causes.clone(),
+        not_judged: [&nearest.not_judged[..], &pod.not_judged].concat(),
+        notes,
+        spread_selectors: pod
+            .constraints
+            .iter()
+            .map(|it| it.label_selector.clone())
+            .collect(),
+        groups: groups.clone(),
+    })
+}
+
+fn notes(pod: &Pod) -> Vec<String> {
+    let mut notes = Vec::new();
     if !pod.scheduling_gates.is_empty() {
         let gates = join(pod.scheduling_gates.iter().map(|gate| &gate.name), ", ");
-        notes +=
-            &format!("\nnote: it is not scheduled until its schedulingGates are removed: {gates}");
+        notes.push(format!(
+            "it is not scheduled until its schedulingGates are removed: {gates}"
+        ));
     }
     if !["", "default-scheduler"].contains(&pod.scheduler.as_str()) {
-        notes += &format!(
-            "\nnote: its scheduler is {}, whose rules may differ",
+        notes.push(format!(
+            "its scheduler is {}, whose rules may differ",
             pod.scheduler
-        );
+        ));
     }
-    notes
+    notes.iter().map(|note| one_line(note)).collect()
 }
 
 #[cfg(test)]

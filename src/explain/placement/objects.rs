@@ -2,9 +2,14 @@
 //!
 //! Operators and policies stay text: a wrong one makes one pod `invalid`, and the input is still good.
 
+use std::fmt::{self, Display};
+
 use serde::Deserialize;
 
+use super::workload::TEMPLATE_HASH;
+use crate::error::Error;
 use crate::model::label::Labels;
+use crate::model::quantity::Milli;
 use crate::model::selector::{Affinity, Requirement, Selector};
 use crate::model::taint::{Effect, Taint};
 
@@ -16,6 +21,66 @@ pub struct Node {
     pub cordoned: bool,
     /// It exists only as a configuration.
     pub planned: bool,
+    /// Empty if the input does not say.
+    pub allocatable: Vec<(String, Milli)>,
+    /// The user may not list the pods on it.
+    pub pods_hidden: bool,
+}
+
+/// What a pod takes up on its node. A dump has very many, so these are not maps.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub requests: Box<[(String, Milli)]>,
+    pub ports: Box<[HostPort]>,
+}
+
+impl Demand {
+    pub(super) fn request(&self, resource: &str) -> Milli {
+        let listed = self.requests.iter().find(|(name, _)| name == resource);
+        listed.map_or(0, |(_, amount)| *amount)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    number: u16,
+    protocol: String,
+    /// `None` is every address. To the scheduler, `::` is an address like any other.
+    address: Option<String>,
+}
+
+impl HostPort {
+    pub fn new(number: u16, protocol: &str, address: &str) -> Self {
+        Self {
+            number,
+            protocol: if protocol.is_empty() { "TCP" } else { protocol }.to_owned(),
+            address: (!["", "0.0.0.0"].contains(&address)).then(|| address.to_owned()),
+        }
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.number == other.number
+            && self.protocol == other.protocol
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+impl Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.address {
+            Some(address) if address.contains(':') => write!(f, "[{address}]:")?,
+            Some(address) => write!(f, "{address}:")?,
+            None => {}
+        }
+        write!(f, "{}/{}", self.number, self.protocol)
+    }
+}
+
+/// The controller that made a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
 }
 
 /// A `generateName` ends in a dash, which no real name does. Many objects may share one.
@@ -32,10 +97,14 @@ pub struct BoundPod {
     pub labels: Labels,
     /// It is terminating or has finished, so spread does not count it.
     pub leaving: bool,
+    pub finished: bool,
+    pub demand: Demand,
+    /// The name of the DaemonSet that made it.
+    pub daemon_set: Option<Box<str>>,
 }
 
 /// A pod that is looking for a node.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     /// `Pod`, or the kind of the workload whose template this is.
     pub kind: &'static str,
@@ -53,9 +122,58 @@ pub struct Pod {
     pub constraints: Vec<Constraint>,
     pub scheduling_gates: Vec<SchedulingGate>,
     pub scheduler: String,
+    pub owner: Option<Owner>,
+    pub demand: Demand,
+    /// Why the API server would refuse its requests or limits.
+    pub resource_fault: Option<Box<Error>>,
+    /// The rules that it uses and that nodereg does not know.
+    pub not_judged: Vec<&'static str>,
 }
 
 impl Pod {
+    /// A Deployment and a CronJob are told by the names that they give to the pod's own controller.
+    pub fn belongs_to(&self, kind: &str, name: &str) -> bool {
+        let Some(owner) = &self.owner else {
+            return false;
+        };
+        let suffix = owner
+            .name
+            .strip_prefix(name)
+            .and_then(|rest| rest.strip_prefix('-'));
+        match (kind, owner.kind.as_str(), suffix) {
+            ("Deployment", "ReplicaSet", Some(hash)) => self
+                .labels
+                .get(TEMPLATE_HASH)
+                .is_some_and(|own| own == hash),
+            // The suffix is the minutes since 1970.
+            ("CronJob", "Job", Some(time)) => {
+                time.len() >= 8 && time.bytes().all(|byte| byte.is_ascii_digit())
+            }
+            _ => owner.kind == kind && owner.name == name,
+        }
+    }
+
+    /// Whether the two have one controller and differ only in name.
+    pub(super) fn is_replica_of(&self, other: &Self) -> bool {
+        self.owner.is_some()
+            && *other
+                == Self {
+                    name: other.name.clone(),
+                    ..self.clone()
+                }
+    }
+
+    /// Whether `bound` has to go before this pod can be made, and so leaves it its room.
+    pub(super) fn replaces(&self, bound: &BoundPod) -> bool {
+        let is_predecessor = match self.kind {
+            "Pod" => bound.name == self.name,
+            "StatefulSet" => bound.name.strip_suffix("-0") == Some(&self.name),
+            "DaemonSet" => bound.daemon_set.as_deref() == Some(&self.name),
+            _ => false,
+        };
+        is_predecessor && bound.namespace == self.namespace && !is_unnamed(&self.name)
+    }
+
     pub(super) fn hard_constraints(&self) -> impl Iterator<Item = &Constraint> {
         self.constraints
             .iter()
@@ -81,7 +199,7 @@ impl Pod {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct SchedulingGate {
     pub name: String,
@@ -136,7 +254,7 @@ impl Toleration {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(
     default,
     rename_all = "camelCase",

@@ -5,8 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
+use super::filters;
 use super::objects::{BoundPod, Constraint, Node, Pod, Toleration};
-use super::{Reason, Refusal, filters};
+use super::verdict::{Cause, Reason};
+use crate::explain::text::kubectl;
 use crate::model::join;
 use crate::model::label::Labels;
 use crate::model::selector::Affinity;
@@ -14,15 +16,16 @@ use crate::model::selector::Requirement;
 
 /// Spread by host name has a domain for each node, and no one reads thousands in every message.
 const MAX_LISTED_DOMAINS: usize = 50;
-/// A topology is as large as the cluster, so only so many are kept.
-const MAX_TOPOLOGIES: usize = 256;
+/// A topology or a tally may be as large as the cluster, so only so many are kept.
+const MAX_KEPT: usize = 256;
 
 /// All that decides which nodes take part in a constraint.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Scope {
     key: String,
     required_keys: Vec<String>,
-    affinity: Option<(Labels, Option<Affinity>, bool)>,
+    /// The last part is the one node that a daemon's pod is for.
+    affinity: Option<(Labels, Option<Affinity>, Option<String>)>,
     tolerations: Option<Vec<Toleration>>,
 }
 
@@ -32,26 +35,32 @@ struct Topology<'a> {
     domains: BTreeSet<&'a str>,
 }
 
-struct Tally {
-    domains: usize,
-    here: usize,
+struct Tally<'a> {
+    /// Only of the domains that hold a pod.
+    counts: BTreeMap<&'a str, usize>,
     least: usize,
-    listing: String,
+}
+
+/// One constraint of a pod, with the counts that hold for every node.
+pub struct Spread<'a, 'p> {
+    constraint: &'p Constraint,
+    selector: Vec<Requirement>,
+    topology: Rc<Topology<'a>>,
+    tally: Rc<Tally<'a>>,
 }
 
 /// A namespace's pods: all of them, those with a key, or those with a key and value.
 type Shelf<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
 
 pub struct Census<'a> {
-    node: &'a Node,
-    others: &'a [Node],
+    nodes: Vec<&'a Node>,
     index: HashMap<Shelf<'a>, Vec<&'a BoundPod>>,
     topologies: HashMap<Scope, Rc<Topology<'a>>>,
-    tallies: HashMap<(Scope, String, Vec<Requirement>), Rc<Tally>>,
+    tallies: HashMap<(Scope, String, Vec<Requirement>), Rc<Tally<'a>>>,
 }
 
 impl<'a> Census<'a> {
-    pub fn new(node: &'a Node, others: &'a [Node], bound: &'a [BoundPod]) -> Self {
+    pub fn new(nodes: Vec<&'a Node>, bound: &'a [BoundPod]) -> Self {
         let mut index: HashMap<Shelf<'a>, Vec<&BoundPod>> = HashMap::new();
         for pod in bound.iter().filter(|pod| !pod.leaving) {
             index
@@ -70,87 +79,21 @@ impl<'a> Census<'a> {
             }
         }
         Self {
-            node,
-            others,
+            nodes,
             index,
             topologies: HashMap::new(),
             tallies: HashMap::new(),
         }
     }
 
-    pub(super) fn check(&mut self, pod: &Pod) -> Result<(), Refusal> {
+    /// `node` matters only to a daemon's pod.
+    pub fn spreads<'p>(&mut self, pod: &'p Pod, node: &Node) -> Vec<Spread<'a, 'p>> {
         pod.hard_constraints()
-            .try_for_each(|constraint| self.check_one(pod, constraint))
+            .map(|constraint| self.spread(pod, constraint, node))
+            .collect()
     }
 
-    fn check_one(&mut self, pod: &Pod, constraint: &Constraint) -> Result<(), Refusal> {
-        let (node, key) = (self.node, &constraint.topology_key);
-        let Some(domain) = node.labels.get(key) else {
-            let command = format!("kubectl label node {} {key}=VALUE", node.name);
-            return Err(Refusal {
-                reason: Reason::MissingTopologyKey,
-                cause: format!(
-                    "{} has no label {key}, over which the pod must spread",
-                    node.name
-                ),
-                fix: format!("{} to give it that label", filters::on_node(node, &command)),
-            });
-        };
-        let selector = effective_selector(pod, constraint);
-        // The scheduler counts no pod for an empty selector, as for an absent one.
-        if selector.is_empty() {
-            return Ok(());
-        }
-        let tally = self.tally(pod, constraint, &selector, domain);
-        let number = |field: i32| usize::try_from(field).unwrap_or_default();
-        let min_domains = constraint.min_domains.map_or(1, number);
-        let least = if tally.domains < min_domains {
-            0
-        } else {
-            tally.least
-        };
-        let own = usize::from(selector.iter().all(|it| it.matches(&pod.labels)));
-        let skew = (tally.here + own).saturating_sub(least);
-        if skew <= number(constraint.max_skew) {
-            return Ok(());
-        }
-        let (floor, remedy) = if tally.domains < min_domains {
-            let floor = format!(
-                "0, as minDomains is {min_domains} and there are {}",
-                tally.domains
-            );
-            (floor, "add nodes in more domains, lower minDomains")
-        } else if constraint.node_taints_policy.as_deref() == Some("Honor") {
-            (least.to_string(), "let the emptiest domain take pods")
-        } else {
-            let remedy =
-                "let the emptiest domain take pods (if it is tainted, set nodeTaintsPolicy: Honor)";
-            (least.to_string(), remedy)
-        };
-        Err(Refusal {
-            reason: Reason::Spread,
-            cause: format!(
-                "the skew over {key} would be {skew}, above maxSkew {}: {domain:?} would hold {} against a \
-                 minimum of {floor}\nselector: {}\npods by domain: {}",
-                constraint.max_skew,
-                tally.here + own,
-                join(&selector, ","),
-                tally.listing,
-            ),
-            fix: format!(
-                "{remedy}, raise maxSkew to {skew}, or use whenUnsatisfiable: ScheduleAnyway{}",
-                revision_hint(pod, &selector)
-            ),
-        })
-    }
-
-    fn tally(
-        &mut self,
-        pod: &Pod,
-        constraint: &Constraint,
-        selector: &[Requirement],
-        here: &str,
-    ) -> Rc<Tally> {
+    fn spread<'p>(&mut self, pod: &Pod, constraint: &'p Constraint, node: &Node) -> Spread<'a, 'p> {
         let scope = Scope {
             key: constraint.topology_key.clone(),
             required_keys: pod
@@ -163,7 +106,7 @@ impl<'a> Census<'a> {
                 Some((
                     pod.node_selector.clone(),
                     pod.affinity.clone(),
-                    pod.per_node,
+                    pod.per_node.then(|| node.name.clone()),
                 ))
             },
             tolerations: if constraint.node_taints_policy.as_deref() == Some("Honor") {
@@ -172,12 +115,29 @@ impl<'a> Census<'a> {
                 None
             },
         };
+        let selector = effective_selector(pod, constraint);
+        let topology = self.topology(pod, &scope);
+        let tally = self.tally(pod, scope, &topology, &selector);
+        Spread {
+            constraint,
+            selector,
+            topology,
+            tally,
+        }
+    }
+
+    fn tally(
+        &mut self,
+        pod: &Pod,
+        scope: Scope,
+        topology: &Topology<'a>,
+        selector: &[Requirement],
+    ) -> Rc<Tally<'a>> {
         let question = (scope, pod.namespace.clone(), selector.to_vec());
         if let Some(tally) = self.tallies.get(&question) {
             return tally.clone();
         }
-        let topology = self.topology(pod, &question.0);
-        let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+        let mut counts: BTreeMap<&'a str, usize> = BTreeMap::new();
         for bound in self
             .shortlist(&pod.namespace, selector)
             .into_iter()
@@ -191,15 +151,16 @@ impl<'a> Census<'a> {
         }
         let all_occupied = counts.len() == topology.domains.len();
         let tally = Rc::new(Tally {
-            domains: topology.domains.len(),
-            here: counts.get(here).copied().unwrap_or_default(),
             least: if all_occupied {
                 counts.values().copied().min().unwrap_or_default()
             } else {
                 0
             },
-            listing: listing(&topology.domains, &counts, here),
+            counts,
         });
+        if self.tallies.len() >= MAX_KEPT {
+            self.tallies.clear();
+        }
         self.tallies.insert(question, tally.clone());
         tally
     }
@@ -209,12 +170,9 @@ impl<'a> Census<'a> {
             return topology.clone();
         }
         let takes_part = |node: &&Node| {
-            let suits = || {
-                if pod.per_node {
-                    node.name == self.node.name
-                } else {
-                    filters::suits(pod, node)
-                }
+            let suits = || match &scope.affinity {
+                Some((.., Some(only))) => node.name == *only,
+                _ => filters::suits(pod, node),
             };
             scope
                 .required_keys
@@ -223,17 +181,14 @@ impl<'a> Census<'a> {
                 && (scope.affinity.is_none() || suits())
                 && (scope.tolerations.is_none() || filters::untolerated(pod, node).next().is_none())
         };
-        let domain_of: HashMap<&str, &str> =
-            (self.others.iter().chain([self.node]).filter(takes_part))
-                .filter_map(|node| {
-                    Some((node.name.as_str(), node.labels.get(&scope.key)?.as_str()))
-                })
-                .collect();
+        let domain_of: HashMap<&str, &str> = (self.nodes.iter().copied().filter(takes_part))
+            .filter_map(|node| Some((node.name.as_str(), node.labels.get(&scope.key)?.as_str())))
+            .collect();
         let topology = Rc::new(Topology {
             domains: domain_of.values().copied().collect(),
             domain_of,
         });
-        if self.topologies.len() >= MAX_TOPOLOGIES {
+        if self.topologies.len() >= MAX_KEPT {
             self.topologies.clear();
         }
         self.topologies.insert(scope.clone(), topology.clone());
@@ -269,6 +224,84 @@ impl<'a> Census<'a> {
         narrowed
             .min_by_key(size)
             .unwrap_or_else(|| vec![shelf(None, None)])
+    }
+}
+
+impl Spread<'_, '_> {
+    pub fn check(&self, pod: &Pod, node: &Node) -> Option<Cause> {
+        let Self {
+            constraint,
+            selector,
+            topology,
+            tally,
+        } = self;
+        let key = &constraint.topology_key;
+        let Some(domain) = node.labels.get(key) else {
+            let command = kubectl(
+                "label node",
+                &[node.name.clone(), format!("{key}=VALUE")],
+                "",
+            );
+            return Some(Cause::new(
+                Reason::MissingTopologyKey,
+                key,
+                &format!(
+                    "{} has no label {key}, over which the pod must spread",
+                    node.name
+                ),
+                &format!("{} to give it that label", filters::on_node(node, &command)),
+            ));
+        };
+        // The scheduler counts no pod for an empty selector, as for an absent one.
+        if selector.is_empty() {
+            return None;
+        }
+        let domains = topology.domains.len();
+        let here = tally
+            .counts
+            .get(domain.as_str())
+            .copied()
+            .unwrap_or_default();
+        let number = |field: i32| usize::try_from(field).unwrap_or_default();
+        let min_domains = constraint.min_domains.map_or(1, number);
+        let least = if domains < min_domains {
+            0
+        } else {
+            tally.least
+        };
+        let own = usize::from(selector.iter().all(|it| it.matches(&pod.labels)));
+        let skew = (here + own).saturating_sub(least);
+        if skew <= number(constraint.max_skew) {
+            return None;
+        }
+        let (floor, remedy) = if domains < min_domains {
+            let floor = format!(
+                "0, as minDomains is {min_domains} and there are {}",
+                domains
+            );
+            (floor, "add nodes in more domains, lower minDomains")
+        } else if constraint.node_taints_policy.as_deref() == Some("Honor") {
+            (least.to_string(), "let the emptiest domain take pods")
+        } else {
+            let remedy =
+                "let the emptiest domain take pods (if it is tainted, set nodeTaintsPolicy: Honor)";
+            (least.to_string(), remedy)
+        };
+        let message = format!(
+            "the skew over {key} would be {skew}, above maxSkew {}: {domain:?} would hold {} against a \
+             minimum of {floor}",
+            constraint.max_skew,
+            here + own,
+        );
+        let fix = format!(
+            "{remedy}, raise maxSkew to {skew}, or use whenUnsatisfiable: ScheduleAnyway{}",
+            revision_hint(pod, selector)
+        );
+        let listing = listing(&topology.domains, &tally.counts, domain);
+        let cause = Cause::new(Reason::Spread, key, &message, &fix)
+            .with_line(&format!("selector: {}", join(selector, ",")))
+            .with_line(&format!("pods by domain: {listing}"));
+        Some(cause)
     }
 }
 

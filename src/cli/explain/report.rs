@@ -1,0 +1,131 @@
+//! The verdicts of `nodereg explain`, for people.
+
+use std::collections::HashMap;
+
+use crate::explain::Explanation;
+use crate::explain::placement::{Cause, Group, Verdict};
+use crate::explain::text::one_line;
+use crate::model::{join, some_of};
+
+pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
+    let place = node.as_deref().map_or("any node".to_owned(), one_line);
+    if verdicts.is_empty() {
+        return format!("There is no unbound pod or workload to judge on {place}.");
+    }
+    let body = if node.is_some() {
+        on_one_node
+    } else {
+        on_all_nodes
+    };
+    // Each entry is a verdict, its text, and the number of further replicas that have the same.
+    let (mut entries, mut positions) = (Vec::<(&Verdict, String, usize)>::new(), HashMap::new());
+    for verdict in verdicts {
+        let text =
+            body(verdict) + &indented(verdict.notes.iter().map(|note| format!("note: {note}")));
+        let namespace = verdict.pod.split('/').next();
+        let position = match &verdict.owner {
+            Some(owner) => *positions
+                .entry((namespace, owner, text.clone()))
+                .or_insert(entries.len()),
+            None => entries.len(),
+        };
+        match entries.get_mut(position) {
+            Some((.., more)) => *more += 1,
+            None => entries.push((verdict, text, 0)),
+        }
+    }
+    let entry = |(verdict, text, more): (&Verdict, String, usize)| {
+        let replicas = match &verdict.owner {
+            Some(owner) if more > 0 => format!(" and {more} more of {}", one_line(owner)),
+            _ => String::new(),
+        };
+        format!(
+            "{} {}{replicas}: {text}",
+            verdict.kind,
+            one_line(&verdict.pod)
+        )
+    };
+    let fitting = verdicts.iter().filter(|verdict| verdict.fits).count();
+    format!(
+        "{}\nFit on {place}: {fitting} of {}.",
+        join(entries.into_iter().map(entry), ""),
+        verdicts.len()
+    )
+}
+
+fn on_one_node(verdict: &Verdict) -> String {
+    let mut reasons: Vec<&str> = verdict
+        .causes
+        .iter()
+        .map(|cause| cause.reason.into())
+        .collect();
+    reasons.dedup();
+    let outcome = if verdict.fits {
+        "fits".to_owned()
+    } else {
+        format!("refused ({})", reasons.join(", "))
+    };
+    format!(
+        "{outcome}\n{}",
+        indented(details(&verdict.causes, &verdict.not_judged))
+    )
+}
+
+fn on_all_nodes(verdict: &Verdict) -> String {
+    let size = |group: &Group| group.nodes.len();
+    let all: usize = verdict.groups.iter().map(size).sum();
+    let fitting: usize = verdict
+        .groups
+        .iter()
+        .filter(|group| group.fits)
+        .map(size)
+        .sum();
+    // What the nodes leave open is said of each group, and the rest is the pod's own.
+    let of_nodes = |rule: &&str| {
+        verdict
+            .groups
+            .iter()
+            .any(|group| group.not_judged.contains(rule))
+    };
+    let own: Vec<&str> = verdict
+        .not_judged
+        .iter()
+        .copied()
+        .filter(|rule| !of_nodes(rule))
+        .collect();
+    let lines = verdict.groups.iter().map(group).chain(details(&[], &own));
+    format!("fits on {fitting} of {}\n{}", nodes(all), indented(lines))
+}
+
+fn group(group: &Group) -> String {
+    let fault = |cause: &Cause| {
+        format!("{} {}", <&str>::from(cause.reason), cause.subject)
+            .trim_end()
+            .to_owned()
+    };
+    let outcome = if group.fits {
+        "fits".to_owned()
+    } else {
+        format!("refused ({})", join(group.causes.iter().map(fault), "; "))
+    };
+    format!(
+        "{outcome} on {}: {}\n{}",
+        nodes(group.nodes.len()),
+        one_line(&some_of(&group.nodes)),
+        indented(details(&group.causes, &group.not_judged))
+    )
+}
+
+fn details(causes: &[Cause], not_judged: &[&str]) -> Vec<String> {
+    let open = (!not_judged.is_empty()).then(|| format!("not judged: {}", not_judged.join(", ")));
+    causes.iter().map(Cause::text).chain(open).collect()
+}
+
+fn nodes(count: usize) -> String {
+    format!("{count} node{}", if count == 1 { "" } else { "s" })
+}
+
+fn indented(blocks: impl IntoIterator<Item = String>) -> String {
+    let indent = |block: String| join(block.lines().map(|line| format!("  {line}\n")), "");
+    blocks.into_iter().map(indent).collect()
+}

@@ -1,0 +1,174 @@
+//! What the pods on a node leave for one more: host ports, the pod count and resources.
+
+use std::collections::HashMap;
+
+use super::objects::{BoundPod, HostPort, Node, Pod};
+use super::verdict::{Cause, Reason};
+use crate::model::quantity::{self, Milli, ONE};
+
+/// Every kubelet reports these, so a Node without one is incomplete. Any other that is absent, the node lacks.
+const ALWAYS_REPORTED: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
+
+pub struct Room<'a> {
+    pub node: &'a Node,
+    tenants: Vec<&'a BoundPod>,
+    requested: HashMap<&'a str, Milli>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub causes: Vec<Cause>,
+    pub not_judged: Vec<&'static str>,
+}
+
+/// A terminating pod keeps its share until it is gone, and a finished one has none.
+pub fn rooms<'a>(nodes: &'a [Node], bound: &'a [BoundPod]) -> Vec<Room<'a>> {
+    let empty = |node| Room {
+        node,
+        tenants: Vec::new(),
+        requested: HashMap::new(),
+    };
+    let mut rooms: Vec<Room<'a>> = nodes.iter().map(empty).collect();
+    let mut joined: HashMap<&str, &mut Room<'a>> =
+        (rooms.iter_mut().filter(|room| !room.node.planned))
+            .map(|room| (room.node.name.as_str(), room))
+            .collect();
+    for pod in bound.iter().filter(|pod| !pod.finished) {
+        if let Some(room) = joined.get_mut(pod.node.as_str()) {
+            room.tenants.push(pod);
+            for (resource, amount) in &pod.demand.requests {
+                *room.requested.entry(resource).or_default() += amount;
+            }
+        }
+    }
+    rooms
+}
+
+impl Room<'_> {
+    /// The causes are in the scheduler's order.
+    pub fn check(&self, pod: &Pod) -> Findings {
+        let mut findings = Findings::default();
+        if !self.node.pods_hidden {
+            findings.causes.extend(
+                pod.demand
+                    .ports
+                    .iter()
+                    .filter_map(|port| self.clash(pod, port)),
+            );
+        } else if !pod.demand.ports.is_empty() {
+            findings.not_judged.push("host ports");
+        }
+        let replaced = Vec::from_iter(self.tenants.iter().filter(|tenant| pod.replaces(tenant)));
+        let staying = self.tenants.len() - replaced.len();
+        match self
+            .allocatable("pods")
+            .map(|limit| usize::try_from(limit / ONE).unwrap_or(usize::MAX))
+        {
+            None => findings.not_judged.push("pod count"),
+            Some(limit) if staying >= limit => findings.causes.push(Cause::new(
+                Reason::PodCount,
+                "",
+                &format!(
+                    "{} holds {staying} pods, and allows {limit}",
+                    self.node.name
+                ),
+                "move pods off the node, or raise its kubelet's maxPods",
+            )),
+            Some(_) => {}
+        }
+        for (resource, request) in &pod.demand.requests {
+            let Some(allocatable) = self.allocatable(resource) else {
+                if !findings.not_judged.contains(&"resources") {
+                    findings.not_judged.push("resources");
+                }
+                continue;
+            };
+            let freed: Milli = replaced
+                .iter()
+                .map(|tenant| tenant.demand.request(resource))
+                .sum();
+            let free = allocatable - self.requested.get(resource.as_str()).unwrap_or(&0) + freed;
+            if *request > free {
+                findings
+                    .causes
+                    .push(self.shortage(resource, *request, free.max(0), allocatable));
+            }
+        }
+        findings
+    }
+
+    /// `None` if the input does not tell how much there is, or who uses it.
+    fn allocatable(&self, resource: &str) -> Option<Milli> {
+        if self.node.pods_hidden || self.node.allocatable.is_empty() {
+            return None;
+        }
+        let listed = self
+            .node
+            .allocatable
+            .iter()
+            .find(|(name, _)| name == resource);
+        listed
+            .map(|(_, amount)| *amount)
+            .or((!ALWAYS_REPORTED.contains(&resource)).then_some(0))
+    }
+
+    fn clash(&self, pod: &Pod, port: &HostPort) -> Option<Cause> {
+        let holds = |tenant: &BoundPod| tenant.demand.ports.iter().any(|held| held.overlaps(port));
+        let holder = self
+            .tenants
+            .iter()
+            .find(|tenant| holds(tenant) && !pod.replaces(tenant))?;
+        Some(Cause::new(
+            Reason::HostPort,
+            &port.to_string(),
+            &format!(
+                "host port {port} on {} is taken by {}/{}",
+                self.node.name, holder.namespace, holder.name
+            ),
+            "use another port, or move that pod off the node",
+        ))
+    }
+
+    fn shortage(&self, resource: &str, request: Milli, free: Milli, allocatable: Milli) -> Cause {
+        let [asked, left, all] =
+            [request, free, allocatable].map(|amount| written(resource, amount));
+        let (has, fix) = if allocatable == 0 {
+            (
+                "none".to_owned(),
+                format!("use a node that offers {resource}, or drop the request"),
+            )
+        } else if request > allocatable {
+            (
+                format!("{left} free of {all}"),
+                "lower the request, or use a larger node: it is too much even for an empty one"
+                    .to_owned(),
+            )
+        } else if free == 0 {
+            (
+                format!("0 free of {all}"),
+                "move pods that request it off the node".to_owned(),
+            )
+        } else {
+            (
+                format!("{left} free of {all}"),
+                format!("lower the request to {left}, or move pods off the node"),
+            )
+        };
+        let message = format!(
+            "the pod requests {asked} of {resource}, and {} has {has}",
+            self.node.name
+        );
+        Cause::new(Reason::Resources, resource, &message, &fix)
+    }
+}
+
+/// An exact quantity, which can be pasted into a manifest.
+fn written(resource: &str, amount: Milli) -> String {
+    let is_bytes =
+        ["memory", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-");
+    match u64::try_from(amount / ONE) {
+        _ if amount % ONE != 0 => format!("{amount}m"),
+        Ok(bytes) if is_bytes => quantity::of_bytes(bytes),
+        _ => (amount / ONE).to_string(),
+    }
+}
