@@ -16,7 +16,8 @@ fn objects(nodes: usize) -> impl Iterator<Item = Value> {
     let node = |n: usize| {
         let labels =
             json!({"kubernetes.io/hostname": format!("n{n}"), "zone": format!("z{}", n % 3)});
-        json!({"kind": "Node", "metadata": {"name": format!("n{n}"), "labels": labels}})
+        json!({"kind": "Node", "metadata": {"name": format!("n{n}"), "labels": labels},
+            "status": {"allocatable": {"cpu": "16", "memory": "64Gi", "pods": "110"}}})
     };
     let pod = move |n: usize| {
         let labels = json!({"app": format!("a{}", n / PODS_PER_NODE)});
@@ -27,7 +28,7 @@ fn objects(nodes: usize) -> impl Iterator<Item = Value> {
         );
         let spec = json!({
             "nodeName": (!n.is_multiple_of(PODS_PER_NODE)).then(|| format!("n{}", n % nodes)),
-            "containers": [{"name": "main", "env": env}],
+            "containers": [{"name": "main", "env": env, "resources": {"requests": {"cpu": "100m", "memory": "1Gi"}}}],
             "topologySpreadConstraints": [spread("zone"), spread("kubernetes.io/hostname")],
         });
         json!({"kind": "Pod", "metadata": {"name": format!("p{n}"), "uid": "1", "labels": labels}, "spec": spec})

@@ -61,3 +61,78 @@ fn it_foresees_where_a_pending_pod_lands() {
     });
     assert_eq!(verdict(&format!("--node {name}")), None);
 }
+
+/// Removes a test's namespace, even if the test fails.
+struct Namespace<'a>(&'a Cluster, String);
+
+impl Drop for Namespace<'_> {
+    fn drop(&mut self) {
+        self.0
+            .control_plane
+            .run(&format!("kubectl delete namespace {} --wait=false", self.1));
+    }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn it_gives_every_cause_for_a_workload_on_all_nodes() {
+    let host = Cluster::shared().host();
+    let (cluster, name) = (&host.cluster, &host.name);
+    let node = &cluster.control_plane.name;
+    host.write(
+        "/root/admin.conf",
+        cluster.control_plane.read("/etc/kubernetes/admin.conf"),
+    );
+    cluster.kubectl(&format!("create namespace {name}"));
+    let _namespace = Namespace(cluster, name.clone());
+    // The API server's own pod holds this port, in another namespace.
+    let container = json!({"name": "main", "image": "none", "ports": [{"containerPort": 6443, "hostPort": 6443}],
+        "resources": {"limits": {"cpu": 9999}}});
+    for (app, replicas) in [("train", 2), ("idle", 0)] {
+        let spec = json!({"containers": [container], "tolerations": [{"operator": "Exists"}],
+            "nodeSelector": {"kubernetes.io/hostname": node}});
+        cluster.apply(&json!({
+            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": app, "namespace": name},
+            "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": app}},
+                "template": {"metadata": {"labels": {"app": app}}, "spec": spec}},
+        }));
+    }
+    eventually(
+        "the scheduler has refused both replicas for their port",
+        || {
+            let pods = cluster.get(&format!("pods -n {name}")).to_string();
+            pods.matches("have free ports").count() == 2
+        },
+    );
+    let explain = |args: &str| {
+        host.run(&format!(
+            "nodereg explain {args} -n {name} --kubeconfig /root/admin.conf"
+        ))
+    };
+
+    explain("deploy/train")
+        .succeeds()
+        .prints("and 1 more of ReplicaSet/train-")
+        .prints(&format!(
+            "refused (host-port 6443/TCP; resources cpu) on 1 node: {node}"
+        ))
+        .prints("is taken by kube-system/kube-apiserver-");
+    for (args, kinds) in [
+        ("-l app=train", &["Pod", "Pod"][..]),
+        ("deploy/idle", &["Deployment"]),
+    ] {
+        let verdicts = explain(&format!("{args} --node {node} -o json"))
+            .succeeds()
+            .json();
+        let verdicts = verdicts.as_array().unwrap();
+        assert_eq!(
+            Vec::from_iter(verdicts.iter().map(|it| it["kind"].as_str().unwrap())),
+            kinds
+        );
+        assert_eq!(verdicts[0]["reason"], "host-port");
+        assert_eq!(verdicts[0]["causes"][1]["subject"], "cpu");
+    }
+    explain("sts/train")
+        .exits(2)
+        .says("the cluster has no StatefulSet train");
+}

@@ -181,21 +181,85 @@ pub fn random_case(seed: u64) -> Case {
         },
         "topologySpreadConstraints": Value::from_iter(keys.iter().map(|key| random_constraint(rng, format!("{name}/{key}")))),
     });
-    Case {
+    let mut case = Case {
         candidate: pod(&name, "default", labels(rng), spec),
         name,
         nodes,
         bound,
+    };
+    // Room is checked before spread, so some cases leave it out.
+    if rng.u8(..100) < 60 {
+        case.make_room_scarce(rng);
     }
+    case
+}
+
+fn random_container(rng: &mut Rng, name: &str) -> Value {
+    let sizes = json!({
+        "cpu": pick(rng, &[json!("250m"), json!(0.5), json!(1)]),
+        "memory": pick(rng, &["256Mi", "500M", "1Gi"]),
+        "ephemeral-storage": maybe(rng, 20, json!("1Gi")),
+    });
+    let mut limits = json!({"hugepages-2Mi": maybe(rng, 10, json!("4Mi")), "example.com/gpu": maybe(rng, 10, json!(1))});
+    let mut requests = json!({});
+    json_patch::merge(
+        if rng.bool() {
+            &mut limits
+        } else {
+            &mut requests
+        },
+        &sizes,
+    );
+    json!({"name": name, "image": "example.invalid/app:1", "resources": {"requests": requests, "limits": limits}})
+}
+
+/// Gives a pod requests, and often a host port.
+fn add_demands(rng: &mut Rng, pod: &mut Value) {
+    let mut containers = ["app", "first", "second"].map(|name| random_container(rng, name));
+    for init in &mut containers[1..] {
+        init["restartPolicy"] = maybe(rng, 50, json!("Always"));
+    }
+    let number = pick(rng, &[80, 80, 80, 81]);
+    let port = json!({
+        "containerPort": number, "hostPort": maybe(rng, 75, json!(number)), "protocol": maybe(rng, 15, json!("UDP")),
+        "hostIP": pick(rng, &[Value::Null, json!("0.0.0.0"), json!("10.0.0.1"), json!("10.0.0.2")]),
+    });
+    containers[pick(rng, &[0, 0, 0, 1])]["ports"] = maybe(rng, 75, json!([port]));
+    let [app, first, second] = containers;
+    pod["spec"]["containers"] = json!([app]);
+    pod["spec"]["initContainers"] = json!([maybe(rng, 50, first), maybe(rng, 25, second)]);
+    pod["spec"]["hostNetwork"] = maybe(rng, 30, json!(true));
+    *pod = without_nulls(pod.take());
 }
 
 impl Case {
+    fn make_room_scarce(&mut self, rng: &mut Rng) {
+        for node in &mut self.nodes {
+            let room = json!({
+                "cpu": pick(rng, &["2", "3500m", "8"]), "memory": pick(rng, &["2Gi", "4Gi", "8Gi"]),
+                "ephemeral-storage": pick(rng, &["1Gi", "3Gi"]), "pods": pick(rng, &["1", "2", "3", "110", "110"]),
+                "hugepages-2Mi": maybe(rng, 70, json!("4Mi")), "example.com/gpu": maybe(rng, 70, json!("1")),
+            });
+            json_patch::merge(
+                &mut node["status"],
+                &json!({"capacity": room, "allocatable": room}),
+            );
+        }
+        for pod in &mut self.bound {
+            add_demands(rng, pod);
+            if rng.u8(..8) == 0 {
+                pod["status"] = json!({"phase": "Succeeded"});
+            }
+        }
+        add_demands(rng, &mut self.candidate);
+    }
+
     /// The copy of the candidate that has the name of node `index`, and room only there.
     pub fn candidate_for(&self, index: usize) -> Value {
         let mut pod = self.candidate.clone();
         pod["metadata"]["name"] = format!("{}-{index}", self.name).into();
-        pod["spec"]["containers"][0]["resources"] =
-            json!({"limits": {format!("example.com/slot{index}"): "1"}});
+        pod["spec"]["containers"][0]["resources"]["limits"][format!("example.com/slot{index}")] =
+            "1".into();
         pod
     }
 }

@@ -14,16 +14,23 @@ use serde_json::{Value, json};
 use crate::support::{Cluster, Container, eventually};
 use cases::{CORDON, Case, random_case};
 
-const CASES: u64 = 130;
+const CASES: u64 = 160;
 const LIVE: &str = "nodereg explain -o json --kubeconfig /etc/kubernetes/admin.conf";
 
 /// What the scheduler says of a node, and our word for it. The first match counts.
-const PHRASES: [(&str, &str); 8] = [
+const PHRASES: [(&str, &str); 15] = [
     ("were unschedulable", "cordon"),
     ("untolerated taint", "taint"),
     ("node affinity/selector", "affinity"),
     ("satisfy plugin(s) [NodeAffinity]", "affinity"),
-    ("Insufficient", "other node"),
+    ("have free ports", "host-port"),
+    ("Too many pods", "pod-count"),
+    ("Insufficient example.com/slot", "other node"),
+    ("Insufficient cpu", "cpu"),
+    ("Insufficient memory", "memory"),
+    ("Insufficient ephemeral-storage", "ephemeral-storage"),
+    ("Insufficient hugepages-2Mi", "hugepages-2Mi"),
+    ("Insufficient example.com/gpu", "example.com/gpu"),
     ("missing required label", "missing-topology-key"),
     ("topology spread constraints", "spread"),
     ("pod affinity rules", "fits"),
@@ -35,6 +42,36 @@ fn list(items: impl IntoIterator<Item = Value>) -> String {
 
 fn word(verdict: &Value) -> &str {
     verdict["reason"].as_str().unwrap_or("fits")
+}
+
+/// The scheduler stops at the first rule that fails, but names every shortage of a node.
+fn scheduler_words(verdict: &Value) -> Vec<&str> {
+    if !["pod-count", "resources"].contains(&word(verdict)) {
+        return vec![word(verdict)];
+    }
+    let causes = verdict["causes"].as_array().unwrap().iter();
+    causes
+        .filter_map(
+            |cause| match (word(cause), cause["subject"].as_str().unwrap()) {
+                ("resources", slot) if slot.starts_with("example.com/slot") => Some("other node"),
+                ("resources", resource) => Some(resource),
+                ("pod-count", _) => Some("pod-count"),
+                _ => None,
+            },
+        )
+        .collect()
+}
+
+/// What the scheduler should say of a pod, if the groups of `--all-nodes` are right.
+fn grouped_counts(verdict: &Value) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    for group in verdict["groups"].as_array().unwrap() {
+        let first = json!({"reason": group["causes"][0]["reason"], "causes": group["causes"]});
+        for word in scheduler_words(&first) {
+            *counts.entry(word.to_owned()).or_default() += group["nodes"].as_array().unwrap().len();
+        }
+    }
+    counts
 }
 
 fn scheduler_message(pod: &Value) -> Option<&str> {
@@ -68,13 +105,15 @@ fn expected_counts<'a>(
     index: usize,
     pinned: bool,
 ) -> BTreeMap<&'a str, usize> {
-    let own = verdicts.iter().map(word).enumerate().map(|(node, word)| {
-        if node == index || ["cordon", "taint", "affinity"].contains(&word) {
-            word
-        } else {
-            "other node"
-        }
-    });
+    let own = verdicts
+        .iter()
+        .enumerate()
+        .flat_map(|(node, verdict)| match word(verdict) {
+            _ if node == index => scheduler_words(verdict),
+            "cordon" | "taint" | "affinity" | "host-port" => scheduler_words(verdict),
+            "pod-count" | "resources" => [scheduler_words(verdict), vec!["other node"]].concat(),
+            _ => vec!["other node"],
+        });
     let passes_cordon = case.candidate["spec"]["tolerations"]
         .to_string()
         .contains(CORDON);
@@ -143,6 +182,13 @@ fn submit(cluster: &Cluster, cases: &[Case]) -> BTreeMap<String, Value> {
         create(machine, cases.iter().flat_map(|case| case.bound.clone())),
         ""
     );
+    // A pod is created without its status.
+    let bound = cases.iter().flat_map(|case| &case.bound);
+    machine.write(
+        "/tmp/finished.json",
+        list(bound.filter(|pod| pod["status"].is_object()).cloned()),
+    );
+    cluster.kubectl(r#"patch -f /tmp/finished.json --subresource status --type merge -p '{"status": {"phase": "Succeeded"}}'"#);
     cluster.kubectl("delete pods -A -l leaving --wait=false");
     let candidates = cases
         .iter()
@@ -245,6 +291,18 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
                     .find(|it| it["pod"] == format!("default/{name}"))
                     .unwrap();
                 assert_eq!(word(found), word(verdict), "{name}");
+                let everywhere = machine
+                    .run(&format!("{LIVE} pod/{name} --all-nodes"))
+                    .succeeds()
+                    .json();
+                let said = scheduler_counts(message)
+                    .into_iter()
+                    .map(|(word, count)| (word.to_owned(), count));
+                assert_eq!(
+                    grouped_counts(&everywhere[0]),
+                    said.collect(),
+                    "{name}: {message}"
+                );
                 machine.write("/tmp/pod.json", case.candidate.to_string());
                 let run = machine.run(&format!("{LIVE} --node {name} -f /tmp/pod.json"));
                 assert_eq!(
@@ -257,7 +315,7 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
     }
     eprintln!("{scheduled} clusters reached the scheduler; verdicts: {seen:?}");
     assert!(
-        scheduled >= 100 && seen.len() == 7 && seen.values().all(|count| *count >= 5),
+        scheduled >= 100 && seen.len() == 10 && seen.values().all(|count| *count >= 5),
         "{scheduled} {seen:?}"
     );
 }
