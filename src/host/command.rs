@@ -43,7 +43,9 @@ fn name(command: &Command) -> String {
 pub async fn run(command: &mut Command, limit: Duration) -> Result<Output> {
     let output = tokio::time::timeout(limit, command.output())
         .await
-        .map_err(|_| Error::other(format!("{} did not finish within {limit:?}", name(command))))?
+        .map_err(|_| {
+            Error::other(format!("{} did not finish within {limit:?}", name(command))).transient()
+        })?
         .context(format!("cannot run {}", name(command)))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     Ok(Output {

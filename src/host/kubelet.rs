@@ -350,9 +350,14 @@ pub async fn version_of(binary: &Path) -> Result<Version> {
     let text = command::stdout(&mut command::new(binary, ["--version"]), QUICK).await;
     let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
     version.map_err(|error| {
+        let fix = if error.transient {
+            "run this again once the host is less busy"
+        } else {
+            "install the kubelet"
+        };
         Error::check(error.message)
             .at("cannot learn the kubelet's version")
-            .fix("install the kubelet")
+            .fix(fix)
     })
 }
 
