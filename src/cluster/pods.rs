@@ -107,8 +107,11 @@ impl Pod {
 
     /// Whether it has neither finished nor been told to.
     pub fn is_live(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none()
-            && !["Succeeded", "Failed"].contains(&self.status.phase.as_str())
+        self.metadata.deletion_timestamp.is_none() && !self.has_finished()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
     /// A DaemonSet owns it, or the Node does, as it does a static pod's mirror.

@@ -67,7 +67,7 @@ pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>>
         running.flags.clone_from(&process.flags);
     }
 
-    let mut settings = Vec::new();
+    let (mut settings, unmasked) = (Vec::new(), observed.unmasked());
     for (winner, losers) in claims.winners() {
         let arrives = value_in(&wanted.effective, winner);
         let is_asked_for = name.is_none_or(|name| is_named(winner, name));
@@ -75,7 +75,8 @@ pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>>
         if is_asked_for && (arrives.is_some() || winner.value.is_null()) {
             settings.push(Setting {
                 winner: Entry::of(winner),
-                pending: !is_for_registration(winner) && arrives != value_in(&running, winner),
+                pending: unmasked.contains(&winner.name())
+                    || (!is_for_registration(winner) && arrives != value_in(&running, winner)),
                 overrides: losers.into_iter().rev().map(Entry::of).collect(),
             });
         }

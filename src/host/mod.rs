@@ -1,7 +1,6 @@
 //! This machine: facts about it as plain data, and the few things that nodereg does to it.
 
 pub mod capacity;
-pub mod checkpoint;
 pub mod command;
 pub mod cri;
 pub mod kubeadm;

@@ -153,6 +153,11 @@ impl Effective {
         self.flag("root-dir").unwrap_or(paths::KUBELET_DIR).into()
     }
 
+    /// What the CPU and memory managers remember. The kubelet exits if that was under other settings.
+    pub fn checkpoints(&self) -> [PathBuf; 2] {
+        ["cpu_manager_state", "memory_manager_state"].map(|name| self.root_dir().join(name))
+    }
+
     /// The node's addresses that this host must have. A cloud provider may know of others.
     pub fn local_node_ips(&self) -> Vec<IpAddr> {
         let mut ips = self.node_ips();

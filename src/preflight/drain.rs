@@ -44,7 +44,7 @@ pub fn command(node: &NodeName) -> String {
 pub fn what_is_left(node: &Node, pods: &[Pod]) -> Option<String> {
     let left: Vec<String> = pods
         .iter()
-        .filter(|pod| pod.is_live() && !pod.stays_through_a_drain())
+        .filter(|pod| !pod.has_finished() && !pod.stays_through_a_drain())
         .map(Pod::name)
         .collect();
     if !left.is_empty() {

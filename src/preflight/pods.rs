@@ -26,6 +26,8 @@ pub struct Load {
     /// Those that have not finished, oldest first.
     pub pods: Vec<Pod>,
     pub usage: Usage,
+    /// Why the node does not count as drained, if it does not.
+    pub undrained: Option<String>,
 }
 
 impl Load {
@@ -241,6 +243,7 @@ mod tests {
         .into();
         Load {
             name: "host".parse().unwrap(),
+            undrained: None,
             node: serde_json::from_value(node).unwrap(),
             pods: vec![pod("old", json!({"disk": "ssd"})), pod("new", json!({}))],
             usage: Usage {

@@ -1,6 +1,6 @@
 //! Compares files by what they mean to the installed kubelet, not by their text.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -43,9 +43,20 @@ impl Meaning {
         a != b && self.to_a_running_kubelet(a) != self.to_a_running_kubelet(b)
     }
 
-    /// Tells one change that needs a restart from another.
+    /// Tells one change that needs a restart from another. The state holds these, so the formula must stay.
     pub fn digest(&self, files: &Files) -> String {
-        sha256(format!("{} {}", self.kubelet, self.to_a_running_kubelet(files)).as_bytes())
+        let mut flags = self.of(KubeletFile::Env, files).unwrap_or_default();
+        if let Some(flags) = flags.as_object_mut() {
+            flags.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
+        }
+        sha256(
+            format!(
+                "{} {}",
+                self.kubelet,
+                json!([flags, self.of(KubeletFile::Config, files)])
+            )
+            .as_bytes(),
+        )
     }
 
     /// `wanted`, in the text of `present` wherever that already means the same.
@@ -83,6 +94,28 @@ impl Meaning {
                 || flag.name == flag::HOSTNAME_OVERRIDE
                 || command_line.contains(&flag)
         })
+    }
+
+    /// The names of the settings in `files` that take effect, and of those that lose to a flag or a drop-in.
+    pub fn open_and_masked(&self, files: &Files) -> (BTreeSet<String>, BTreeSet<String>) {
+        let names = |flags: &Value, config: &Value| -> BTreeSet<String> {
+            let flags = flags.as_object().into_iter().flat_map(|flags| flags.keys());
+            let flags = flags
+                .filter(|name| !REGISTRATION_FLAGS.contains(&name.as_str()))
+                .map(|name| format!("--{name}"));
+            flags
+                .chain(
+                    fields::chosen(config)
+                        .into_iter()
+                        .map(|(path, _)| path.join(".")),
+                )
+                .collect()
+        };
+        let whole = |file| self.of(file, files).unwrap_or_default();
+        let open = self.to_a_running_kubelet(files);
+        let open = names(&open[0], &open[1]);
+        let masked = &names(&whole(KubeletFile::Env), &whole(KubeletFile::Config)) - &open;
+        (open, masked)
     }
 
     /// Whether a flag in the env file makes a difference to a kubelet that has registered.

@@ -99,6 +99,17 @@ impl Claim {
     /// Whether this claim leaves nothing of an earlier one. An empty mapping merges, and removes nothing.
     fn replaces(&self, earlier: &Self) -> bool {
         let adds_up = match (&self.source, &earlier.source) {
+            // Between two of the node's files, the later flag replaces the earlier before the kubelet sees either.
+            (
+                Source::Flag {
+                    file, unit: false, ..
+                },
+                Source::Flag {
+                    file: other,
+                    unit: false,
+                    ..
+                },
+            ) if file != other => false,
             (Source::Flag { flag, .. }, Source::Flag { .. }) => {
                 flag != flag::FEATURE_GATES && fields::accumulates(flag)
             }
@@ -333,7 +344,8 @@ fn is_a_surprise(winner: &Claim, loser: &Claim) -> bool {
             | Source::Flag { file: None, .. }
     );
     match (&winner.source, &loser.source) {
-        _ if was_not_chosen || winner.source == loser.source => false,
+        _ if was_not_chosen || winner.source == loser.source || loser.value == json!({}) => false,
+        (Source::File { .. }, Source::Reservations) => false,
         (Source::File { .. }, Source::Patch { .. }) => true,
         (Source::File { generated, .. }, _)
         | (

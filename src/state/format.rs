@@ -60,6 +60,19 @@ pub struct State {
     /// What the token's pool gives an unfinished join. The run that finishes it may have no token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_at_join: Option<Share>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub masked: Option<Masked>,
+    /// A change on a drained node was undone after a kubelet had started on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale_checkpoints: bool,
+}
+
+/// Settings in the applied files that one start of the kubelet does not have, because a flag or a
+/// drop-in won. Once that is gone, they need a restart although no file of nodereg's has changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Masked {
+    pub invocation: String,
+    pub names: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -92,6 +92,8 @@ impl State {
             interruptions: None,
             fallback: None,
             pool_at_join: None,
+            masked: None,
+            stale_checkpoints: false,
         }
     }
 
@@ -167,6 +169,25 @@ impl State {
             ));
         }
         self.applied = Some(next);
+    }
+
+    pub fn masked_in(&self, invocation: &str) -> BTreeSet<String> {
+        let masked = self
+            .masked
+            .as_ref()
+            .filter(|masked| masked.invocation == invocation);
+        masked
+            .map(|masked| masked.names.clone())
+            .unwrap_or_default()
+    }
+
+    pub fn note_masked(&mut self, invocation: &str, mut names: BTreeSet<String>) {
+        names.extend(self.masked_in(invocation));
+        self.masked = Some(Masked {
+            invocation: invocation.to_owned(),
+            names,
+        })
+        .filter(|masked| !masked.names.is_empty());
     }
 
     /// The last rollback, if it undid the change with this digest.

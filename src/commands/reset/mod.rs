@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::host::lock::Lock;
 use crate::host::system::{System, ThisHost};
 use crate::host::systemd::{Action, Unit};
-use crate::host::{self, checkpoint, kubeadm, kubelet, machine};
+use crate::host::{self, kubeadm, kubelet, machine};
 use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
 use crate::model::name::NodeName;
 use crate::model::paths;
@@ -321,7 +321,6 @@ fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
             || disk::is_temporary(name)
             || ["kubelet.crt", "kubelet.key"].contains(&name)
     };
-    let root = effective.root_dir();
     let mut files: Vec<PathBuf> = [
         paths::KUBECONFIG,
         paths::BOOTSTRAP_KUBECONFIG,
@@ -334,7 +333,7 @@ fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
             .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
             .map(|entry| entry.path()),
     );
-    files.extend(checkpoint::FILES.map(|(name, _)| root.join(name)));
+    files.extend(effective.checkpoints());
     files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
     files.push(ca);
     files

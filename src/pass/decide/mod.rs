@@ -110,6 +110,12 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
             }
         }
     }
+    if let (Some(invocation), Some(applied)) =
+        (observed.host.kubelet.invocation(), &decision.state.applied)
+    {
+        let (_, masked) = observed.meaning.open_and_masked(&applied.files);
+        decision.state.note_masked(&invocation, masked);
+    }
     decision.pending = pending(observed, &decision.state, wanted.as_ref().ok().copied());
     if let (Some(upkeep), Some(pending), Ok(wanted)) = (intent.upkeep(), &decision.pending, &wanted)
         && upkeep.due.as_ref() == Some(&pending.digest)

@@ -5,7 +5,6 @@ use std::path::Path;
 use super::{Decision, restart};
 use crate::api::Reason;
 use crate::config::DriftPolicy;
-use crate::host::checkpoint::Checkpoint;
 use crate::model::paths;
 use crate::model::pool::Share;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
@@ -35,23 +34,12 @@ pub fn for_the_guard(observed: &Observed, decision: &mut Decision) {
         restore_cluster_files(observed, decision);
         decision.quiet.files = decision.quiet.files.or(&observed.baseline.applied());
     }
-    // A change on a drained node has been undone, and the kubelet would exit on what it left.
-    let (next, proved) = (
-        observed.effective(&decision.quiet.files),
-        observed.effective(&observed.baseline.applied()),
-    );
-    let was_drained = observed
-        .stored
-        .journal
-        .as_ref()
-        .is_some_and(|journal| journal.drained);
-    let is_stale = |it: &&Checkpoint| was_drained || (!it.suits(&next) && !it.suits(&proved));
-    decision.stale_checkpoints = observed
-        .checkpoints
-        .iter()
-        .filter(is_stale)
-        .map(|it| it.path.clone())
-        .collect();
+    if std::mem::take(&mut decision.state.stale_checkpoints) {
+        decision.stale_checkpoints = observed
+            .effective(&decision.quiet.files)
+            .checkpoints()
+            .into();
+    }
 }
 
 /// The files stay as the running kubelet has read them.

@@ -66,7 +66,7 @@ impl Change {
                 kubelet: Some(observed.meaning.kubelet.clone()),
             },
             base: Some(wanted.base.clone()).filter(|base| *base != observed.baseline.state.base),
-            drained: intent.applying().drained,
+            drained: intent.applying().drained || observed.baseline.state.stale_checkpoints,
             digest: observed.meaning.digest(&wanted.files),
             old: observed.effective(&previous.files),
             new: wanted.effective.clone(),
@@ -168,7 +168,7 @@ pub(super) fn checks(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) 
 
 fn not_drained(observed: &Observed) -> Option<Finding> {
     let why = match &observed.load {
-        Some(Ok(load)) => drain::what_is_left(&load.node, &load.pods)?,
+        Some(Ok(load)) => load.undrained.clone()?,
         _ => "its Node and its pods could not be read".to_owned(),
     };
     let fix = format!("run `{}` first", drain::command(&observed.meaning.name));

@@ -5,14 +5,11 @@ use super::{remember_cluster_files, write};
 use crate::api::Reason;
 use crate::bootstrap::serving;
 use crate::config::Timeout;
-use crate::disk;
 use crate::error::{Error, Kind, Result};
-use crate::host::checkpoint::Checkpoint;
 use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::host::systemd::Action;
 
-use crate::model::effective::Effective;
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
@@ -96,7 +93,12 @@ pub async fn make<T>(
     if let Some(base) = &change.base {
         state.base = base.clone();
     }
+    state.note_masked(
+        &proved.invocation,
+        observed.meaning.open_and_masked(&change.next.files).1,
+    );
     state.proved_invocation = Some(proved.invocation);
+    state.stale_checkpoints = false;
     (state.interruptions, state.fallback) = (None, None);
     if let Some(rollback) = &mut state.last_rollback {
         rollback.change = None;
@@ -125,7 +127,7 @@ async fn put_in_place(
         )?;
     }
     write::replace(&context.root, present, &change.disk)?;
-    clear_checkpoints(context, change, new)?;
+    clear_checkpoints(context, change)?;
     let kubelet = &observed.host.kubelet;
     let adds_drop_in = kubelet.wiring == Wiring::NeedsDropIn;
     if adds_drop_in || kubelet.unit().is_some_and(|unit| unit.needs_reload) {
@@ -144,20 +146,14 @@ async fn put_in_place(
     Ok(())
 }
 
-/// A running kubelet writes them only as pods come and go. Without a drain, one that does not suit
-/// `settings` is what an interrupted change has left.
-fn clear_checkpoints(
-    context: &Context<'_, impl System>,
-    change: &Change,
-    settings: &Effective,
-) -> Result<()> {
-    for checkpoint in Checkpoint::read_all(&context.root.of(settings.root_dir())) {
-        if change.drained || !checkpoint.suits(settings) {
-            disk::remove(&checkpoint.path)?;
-            tracing::info!("removed {}", checkpoint.path.display());
-        }
-    }
-    Ok(())
+/// The kubelet need not be stopped for this, because it writes them only as pods come and go.
+fn clear_checkpoints(context: &Context<'_, impl System>, change: &Change) -> Result<()> {
+    let mut paths = change
+        .new
+        .checkpoints()
+        .into_iter()
+        .filter(|_| change.drained);
+    paths.try_for_each(|path| write::remove_checkpoint(&context.root, &path))
 }
 
 async fn roll_back(
@@ -211,7 +207,7 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
         previous.set_other(path, change.previous.other(path).map(str::to_owned));
     }
     write::replace(&context.root, &present, &previous)?;
-    clear_checkpoints(context, change, &change.old)?;
+    clear_checkpoints(context, change)?;
     if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
         context.system.control(Action::Reload).await?;
     }
@@ -227,6 +223,7 @@ fn stand_down(context: &Context<'_, impl System>, journal: &Journal, state: &mut
             "the node was reset and its kubelet stopped while the change was being proved",
         );
     }
+    state.stale_checkpoints |= journal.drained;
     let undone = DiskImage::read(root, state)
         .and_then(|present| write::replace(root, &present, &present.without_writes_of(journal)));
     match undone.and_then(|()| close_journal(context, state)) {

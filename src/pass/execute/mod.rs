@@ -44,12 +44,8 @@ pub async fn execute(
         .for_each(|news| tracing::warn!("{news}"));
     if intent.is_guard() {
         for path in &decision.stale_checkpoints {
-            match disk::remove(path) {
-                Ok(_) => tracing::warn!(
-                    "removed {}, which an undone change has left",
-                    path.display()
-                ),
-                Err(error) => tracing::warn!("{error}"),
+            if let Err(error) = write::remove_checkpoint(&context.root, path) {
+                tracing::warn!("{error}");
             }
         }
         return write_for_the_guard(context, intent, observed, decision, state)

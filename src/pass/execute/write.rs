@@ -94,3 +94,10 @@ pub fn replace_others(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<(
     }
     Ok(())
 }
+
+pub fn remove_checkpoint(root: &Root, path: &Path) -> Result<()> {
+    if disk::remove(root.of(path))? {
+        tracing::info!("removed {}", path.display());
+    }
+    Ok(())
+}

@@ -155,6 +155,8 @@ impl Baseline {
         if has_restarted {
             self.state.stale_invocation = invocation;
         }
+        self.state.stale_checkpoints |=
+            journal.drained && journal.invocation != scene.host.kubelet.invocation();
         self.disk = self.disk.without_writes_of(&journal);
         self.disk.files = self.disk.files.or(&journal.previous);
         self.news

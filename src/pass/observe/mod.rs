@@ -28,12 +28,12 @@ use crate::config::Timeout;
 use crate::error::{Error, Result, Warnings};
 use crate::host::Host;
 use crate::host::capacity::Capacity;
-use crate::host::checkpoint::Checkpoint;
 use crate::host::system::System;
 use crate::model::effective::{Effective, RESOLV_CONF};
 use crate::model::name::NodeName;
 use crate::model::profile::Prohibited;
 use crate::model::spec::{Files, NodeSpec};
+use crate::preflight::drain;
 use crate::preflight::pods::Load;
 use crate::render::marks::{Marks, Rules};
 use crate::render::meaning::Meaning;
@@ -64,7 +64,6 @@ pub struct Observed {
     pub resolver: Option<String>,
     /// Read only for an admin.
     pub capacity: Option<Capacity>,
-    pub checkpoints: Vec<Checkpoint>,
     pub warnings: Warnings,
 }
 
@@ -144,14 +143,15 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
             .ok()
             .flatten();
     }
-    let kubelet_root = context
-        .root
-        .of(host.kubelet.effective(&baseline.applied()).root_dir());
+    let kubelet_root = || {
+        context
+            .root
+            .of(host.kubelet.effective(&baseline.applied()).root_dir())
+    };
     Ok(Observed {
         capacity: intent
             .is_attended()
-            .then(|| Capacity::observe(&host.machine, &kubelet_root)),
-        checkpoints: Checkpoint::read_all(&kubelet_root),
+            .then(|| Capacity::observe(&host.machine, &kubelet_root())),
         now: context.system.now(),
         host,
         meaning,
@@ -179,6 +179,15 @@ impl Observed {
         self.snapshot()?.node.as_ref()
     }
 
+    pub fn unmasked(&self) -> std::collections::BTreeSet<String> {
+        running::unmasked(
+            &self.meaning,
+            &self.host.kubelet,
+            &self.baseline.state,
+            &self.baseline.applied(),
+        )
+    }
+
     pub fn effective(&self, files: &Files) -> Effective {
         self.host.kubelet.effective(files)
     }
@@ -204,6 +213,7 @@ impl<S: System> Scene<'_, S> {
             tokio::join!(pods, self.context.system.usage(effective, &spec.cri_socket));
         Some(pods.map(|pods| Load {
             name: spec.name.clone(),
+            undrained: drain::what_is_left(&node, &pods),
             node,
             pods: pods.into_iter().filter(pods::Pod::is_live).collect(),
             usage,

@@ -1,11 +1,14 @@
 //! Which files the running kubelet has read. They need not be those on disk.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Scene;
 use crate::disk;
+use crate::host::kubelet::Kubelet;
 use crate::host::system::System;
 use crate::model::spec::{Files, KubeletFile};
+use crate::render::meaning::Meaning;
 use crate::state::State;
 
 /// How long one process must be healthy before its files count as good.
@@ -39,7 +42,23 @@ pub(super) fn is_stale(scene: &Scene<'_, impl System>, state: &State, applied: &
         !process.flags.is_empty() && !scene.meaning.is_running_with(&process.flags, applied);
     // Flags that one restart has not brought are kept away by the unit, and another would not help.
     state.stale_invocation == kubelet.invocation()
+        || !unmasked(scene.meaning, kubelet, state, applied).is_empty()
         || (lacks_flags && state.proved_invocation != kubelet.invocation())
+}
+
+/// The applied settings that the running kubelet lacks, because something won over them that has since gone.
+pub fn unmasked(
+    meaning: &Meaning,
+    kubelet: &Kubelet,
+    state: &State,
+    applied: &Files,
+) -> BTreeSet<String> {
+    let then = state.masked_in(&kubelet.invocation().unwrap_or_default());
+    if then.is_empty() {
+        then
+    } else {
+        &then & &meaning.open_and_masked(applied).0
+    }
 }
 
 /// How long to wait while another writer may still be at work on the kubelet's files.

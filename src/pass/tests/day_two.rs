@@ -150,6 +150,9 @@ async fn a_manager_policy_changes_only_on_a_drained_node() {
     );
     assert!(node.read(CHECKPOINT).is_some());
 
+    node.cluster.objects().pods[0]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+    assert!(node.apply_allowing(DRAINED).await.is_err());
+
     let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "uid": "a", "controller": true});
     node.cluster.objects().pods[0]["metadata"]["ownerReferences"] = json!([owner]);
     node.apply_allowing(DRAINED).await.unwrap();
@@ -158,26 +161,30 @@ async fn a_manager_policy_changes_only_on_a_drained_node() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_kill_of_a_drained_change_leaves_a_checkpoint_that_stops_the_kubelet() {
+async fn a_drained_change_that_is_killed_and_undone_leaves_no_checkpoint() {
     for writes in 0.. {
         let node = FakeNode::joined("").await;
         drain(&node);
         node.configure(STATIC);
-        if killed_after(writes, node.apply_allowing(DRAINED))
-            .await
-            .is_some()
-        {
-            return assert!(writes > 2);
+        assert!(
+            killed_after(writes, node.apply_allowing(DRAINED))
+                .await
+                .is_none()
+        );
+        if node.running_with("cpuManagerPolicy") != "static" {
+            continue;
         }
         node.write(CHECKPOINT, r#"{"policyName": "static"}"#);
+        // The daemon undoes the change, because this kubelet has not stayed up.
+        node.stop();
+        node.daemon().await;
 
         node.restart().await;
 
-        assert_eq!(
-            node.read(CHECKPOINT).is_some(),
-            node.running_with("cpuManagerPolicy") == "static",
-            "{writes}"
-        );
+        assert!(node.running_with("cpuManagerPolicy").is_null() && node.read(CHECKPOINT).is_none());
+        node.write(CHECKPOINT, r#"{"policyName": "none"}"#);
+        node.restart().await;
+        return assert!(node.read(CHECKPOINT).is_some());
     }
 }
 
@@ -193,4 +200,40 @@ async fn reservations_follow_the_number_of_pods_and_yield_to_the_nodes_own() {
     );
     let thresholds = node.running_with("evictionHard");
     assert!(thresholds["memory.available"] == "100Mi" && thresholds["nodefs.available"] == "10%");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_setting_needs_its_restart_once_what_won_over_it_has_gone() {
+    let (node, drop_in) = (FakeNode::blank(), "/etc/kubelet.d/a.conf");
+    node.write(drop_in, "maxPods: 60");
+    node.configure_registration("{kubeletExtraArgs: [{name: config-dir, value: /etc/kubelet.d}]}");
+    node.join().await.unwrap();
+    node.wait(60).await;
+    node.configure("kubelet: {maxPods: 200}");
+    assert!(!node.apply().await.unwrap().restarted);
+
+    node.remove(drop_in);
+
+    assert!(node.status().await.decision.pending.is_some());
+    assert!(node.apply().await.unwrap().restarted && node.running_with("maxPods") == 200);
+    assert!(!node.apply().await.unwrap().changed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_real_losers_to_the_saved_file_are_named() {
+    let node = FakeNode::joined("labels: {a: b}").await;
+    node.configure_registration("{kubeletExtraArgs: [{name: system-reserved, value: memory=1Gi}]}");
+    node.write(
+        "/etc/nodereg/conf.d/zz-join.yaml",
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n\
+         nodeRegistration: {name: host, kubeletExtraArgs: [{name: system-reserved, value: cpu=1}]}\n---\n\
+         apiVersion: nodereg.io/v1alpha1\nkind: AgentConfiguration\nreservations: EKS\nkubelet: {kubeReserved: {cpu: 1m}}",
+    );
+
+    let found = messages(&node, Reason::SettingOverridden).await;
+
+    assert!(
+        found.len() == 1 && found[0].starts_with("systemReserved: memory=1Gi"),
+        "{found:?}"
+    );
 }

@@ -116,6 +116,16 @@ fn a_setting_that_loses_is_named_with_the_winner_and_restarts_nothing() {
     assert!(compared > 10);
     host.configure(agent_config("kubelet: {kubeAPIBurst: 77}"));
     assert_eq!(setting(&host, "kubeAPIBurst")["pending"], true);
+
+    // Removing the winner changes none of nodereg's files, and still takes a restart.
+    host.configure(agent_config("kubelet: {eventRecordQPS: 3}"));
+    assert_eq!(
+        host.run("nodereg apply -o json").succeeds().json()["restarted"],
+        false
+    );
+    host.sh("sed -i 's/ --event-qps=8//' /etc/default/kubelet");
+    host.run("nodereg apply").succeeds().prints("is in line");
+    assert_eq!(host.configz()["eventRecordQPS"], 3);
 }
 
 #[test]
