@@ -23,6 +23,7 @@ mod pools;
 mod profiles;
 mod proof;
 mod proxy;
+mod readme;
 mod registration;
 mod safety;
 mod soak;

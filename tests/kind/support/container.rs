@@ -78,11 +78,13 @@ impl Container {
     /// Puts the nodereg under test in /usr/bin.
     pub fn install_binary(&self) {
         let path = lab::binary();
+        // Another test may be running the one that is there, or installing it too.
+        let staged = format!("/usr/bin/.nodereg-{}", fastrand::u32(..));
         self.write(
-            "/usr/bin/nodereg",
+            &staged,
             std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")),
         );
-        self.sh("chmod 755 /usr/bin/nodereg; nodereg --version");
+        self.sh(&format!("chmod 755 {staged}; mv {staged} /usr/bin/nodereg; nodereg --version"));
     }
 
     /// Starts `command` as the unit `port-PORT`, and waits until it listens on that TCP port.
