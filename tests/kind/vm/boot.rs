@@ -55,10 +55,10 @@ fn nothing_is_written_under_a_var_that_is_mounted_late() {
         "[Unit]\nDefaultDependencies=no\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
          ExecStart=sh -c 'until [ -e /run/attached ]; do sleep 1; done'\n",
     );
-    // With nofail the boot goes on, and so do the units that are masked here only to let it.
+    // A stock boot waits for /var, which would prove nothing. This one is made to go on without it.
     guest.sh("mkfs.ext4 -q -d /var /dev/vda
         echo '/dev/vda /var ext4 nofail,x-systemd.requires=attach.service 0 0' >>/etc/fstab
-        systemctl mask systemd-journal-flush systemd-update-utmp systemd-journal-catalog-update
+        systemctl mask systemd-{journal-flush,journal-catalog-update,pstore,random-seed,tpm2-setup}
         sed /^RequiresMountsFor/d /usr/lib/systemd/system/basic.target >/etc/systemd/system/basic.target");
     let attach_late = || {
         reboot(&guest);

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{FATAL, FATAL_WORDS, Guest, KUBELET_CONFIG, STATE, eventually};
 
 /// `systemd-analyze security` rates from 0 to 10, and lower is tighter.
-const MOST_EXPOSURE: &str = "30";
+const MOST_EXPOSURE: &str = "25";
 
 #[test]
 #[ignore = "needs Docker"]
