@@ -23,7 +23,7 @@ const MAX_DRIFTED_FILES: usize = 10;
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
-    /// As kubectl shows it.
+    /// As kubectl shows it, but `Unknown` while the kubelet does not report.
     pub status: String,
     pub pool: Option<String>,
     pub pending: bool,

@@ -10,19 +10,25 @@ fn lines(text: &str) -> Vec<Vec<&str>> {
         Some((time, rest)) if time.trim_start_matches(['[', ' ']).parse::<f64>().is_ok() => rest,
         _ => line,
     };
-    text.lines().map(|line| untimed(line).split_whitespace().collect()).collect()
+    text.lines()
+        .map(|line| untimed(line).split_whitespace().collect())
+        .collect()
 }
 
 /// Asserts that `printed` is the README's sample at this position, once it has the README's names.
 #[track_caller]
 fn assert_sample(position: usize, host: &Host, printed: &str) {
-    let block = README.split("```console\n").nth(position + 1).expect("a sample");
+    let block = README
+        .split("```console\n")
+        .nth(position + 1)
+        .expect("a sample");
     let (_, sample) = block.split_once("```").unwrap().0.split_once('\n').unwrap();
     let printed = printed
         .replace(&host.cluster.token.endpoint, "192.0.2.10:6443")
         .replace(&host.name, "worker-1");
     // A container's cgroups are those of the machine, and a slow one is waited for aloud.
-    let is_the_labs = |line: &str| line.contains("SystemVerification") || line.starts_with("warning: ");
+    let is_the_labs =
+        |line: &str| line.contains("SystemVerification") || line.starts_with("warning: ");
     let mut is_skipping = false;
     let mut kept = String::new();
     for line in printed.lines() {
@@ -57,8 +63,15 @@ fn its_samples_are_real_output() {
 
     host.set("kubelet: {maxPods: 200}");
     cluster.control_plane.install_binary();
-    let nodes = || cluster.control_plane.sh(&format!("nodereg nodes -l kubernetes.io/hostname={}", host.name));
-    eventually("the report shows the change", || nodes().contains("yes") && !nodes().contains("PodLoss"));
+    let nodes = || {
+        cluster.control_plane.sh(&format!(
+            "nodereg nodes -l kubernetes.io/hostname={}",
+            host.name
+        ))
+    };
+    eventually("the report shows the change", || {
+        nodes().contains("yes") && !nodes().contains("PodLoss")
+    });
 
     for (position, printed) in [joined, failed, refused, nodes()].iter().enumerate() {
         assert_sample(position, &host, printed);

@@ -88,27 +88,6 @@ pub async fn reset(
     let _lock = Lock::acquire(&Root::of_this_host()).await?;
     let reset = Reset::plan(input, options).await?;
     reset.check_that_it_can_finish()?;
-    if reset.control_plane && kubeadm::Kubeadm::find().is_err() {
-        return Err(
-            Error::check("a control plane is reset by kubeadm, which is not installed")
-                .fix("install it, so that the etcd member is removed"),
-        );
-    }
-    // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
-    match &reset.node_exists {
-        _ if !reset.control_plane || !disk::exists(paths::manifest("etcd")) => {}
-        Ok(true) => {}
-        Ok(false) => {
-            return Err(Error::check(
-                "the Node has been deleted, so kubeadm could not remove this host's etcd member",
-            )
-            .fix("run `nodereg join` to register it again, then reset, and delete the Node last"));
-        }
-        Err(error) => tracing::warn!(
-            "{}; if the cluster lives on, remove this host's etcd member with `etcdctl member remove`",
-            error.message
-        ),
-    }
     let has_unit = Unit::observe().await?.is_some();
     reset.keep_the_configuration()?;
     // Before the rest, so that the daemon and the guard restore nothing.
@@ -148,6 +127,27 @@ pub async fn reset(
 
 impl Reset {
     fn check_that_it_can_finish(&self) -> Result<()> {
+        if self.control_plane && kubeadm::Kubeadm::find().is_err() {
+            return Err(Error::check(
+                "a control plane is reset by kubeadm, which is not installed",
+            )
+            .fix("install it, so that the etcd member is removed"));
+        }
+        // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
+        match &self.node_exists {
+            _ if !self.control_plane || !disk::exists(paths::manifest("etcd")) => {}
+            Ok(true) => {}
+            Ok(false) => {
+                return Err(Error::check(
+                "the Node has been deleted, so kubeadm could not remove this host's etcd member",
+            )
+            .fix("run `nodereg join` to register it again, then reset, and delete the Node last"));
+            }
+            Err(error) => tracing::warn!(
+                "{}; if the cluster lives on, remove this host's etcd member with `etcdctl member remove`",
+                error.message
+            ),
+        }
         let mut removed = self
             .removed
             .iter()

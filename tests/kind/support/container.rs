@@ -84,7 +84,9 @@ impl Container {
             &staged,
             std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}")),
         );
-        self.sh(&format!("chmod 755 {staged}; mv {staged} /usr/bin/nodereg; nodereg --version"));
+        self.sh(&format!(
+            "chmod 755 {staged}; mv {staged} /usr/bin/nodereg; nodereg --version"
+        ));
     }
 
     /// Starts `command` as the unit `port-PORT`, and waits until it listens on that TCP port.
