@@ -133,6 +133,20 @@ impl Applied {
         let wanted = observed.wanted.as_ref().ok();
         let allocatable =
             wanted.and_then(|wanted| status::allocatable(observed, &wanted.effective));
+        let accepted = pass.decision.state.profile.profile;
+        if wanted.is_some_and(|wanted| {
+            !wanted.spec.control_plane && wanted.spec.latency_profile != accepted
+        }) {
+            let problem = "the latency profile is two steps away, and this takes the first";
+            let problem = Problem::new(
+                Level::Warning,
+                Reason::ActionProhibited,
+                problem,
+                "run `nodereg apply` again",
+            );
+            tracing::warn!("{problem}");
+            problems.push(problem);
+        }
         let (jump, was_refused) = (
             observed.prohibited.clone(),
             pass.decision.refusal.is_some() || pass.decision.veto.is_some(),
