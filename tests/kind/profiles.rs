@@ -80,7 +80,12 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
         cluster.kubectl("apply -f /root/cluster.yaml");
     };
     let manifest = include_str!("../../packaging/cluster.yaml");
-    install(manifest.split("\n---\n").next().unwrap());
+    let mut documents = manifest.split("\n---\n");
+    install(
+        documents
+            .find(|text| text.contains("name: nodeconfigs.nodereg.io"))
+            .unwrap(),
+    );
     cluster.kubectl("wait --for condition=established crd/nodeconfigs.nodereg.io");
     assert_the_api_server_refuses_jumps(&cluster);
     install(manifest);

@@ -15,9 +15,8 @@ fn lines(text: &str) -> Vec<Vec<&str>> {
         .collect()
 }
 
-/// Asserts that `printed` is the README's sample at this position, once it has the README's names.
-#[track_caller]
-fn assert_sample(position: usize, host: &Host, printed: &str) {
+/// What the README's sample at this position should be instead, if it is not what was `printed`.
+fn correction(position: usize, host: &Host, printed: &str) -> Option<String> {
     let block = README
         .split("```console\n")
         .nth(position + 1)
@@ -26,9 +25,12 @@ fn assert_sample(position: usize, host: &Host, printed: &str) {
     let printed = printed
         .replace(&host.cluster.token.endpoint, "192.0.2.10:6443")
         .replace(&host.name, "worker-1");
-    // A container's cgroups are those of the machine, and a slow one is waited for aloud.
-    let is_the_labs =
-        |line: &str| line.contains("SystemVerification") || line.starts_with("warning: ");
+    // Warnings describe the lab's machine, and the wait for the lock depends on who is faster.
+    let is_the_labs = |line: &str| {
+        line.starts_with("[WARNING ")
+            || line.starts_with("warning: ")
+            || line.contains("waiting for the lock")
+    };
     let mut is_skipping = false;
     let mut kept = String::new();
     for line in printed.lines() {
@@ -37,7 +39,7 @@ fn assert_sample(position: usize, host: &Host, printed: &str) {
             kept += &format!("{line}\n");
         }
     }
-    assert!(lines(&kept) == lines(sample), "the README needs:\n{kept}");
+    (lines(&kept) != lines(sample)).then_some(kept)
 }
 
 #[test]
@@ -58,6 +60,10 @@ fn its_samples_are_real_output() {
         "run {0}-web --image localhost/pause:lab --overrides '{{\"spec\": {{\"nodeName\": \"{0}\"}}}}'",
         host.name
     ));
+    cluster.kubectl(&format!(
+        "wait --for condition=Ready --timeout 3m pod/{}-web",
+        host.name
+    ));
     host.set("kubelet: {maxPods: 1}");
     let refused = host.run("nodereg apply 2>&1").exits(3).stdout;
 
@@ -73,7 +79,14 @@ fn its_samples_are_real_output() {
         nodes().contains("yes") && !nodes().contains("PodLoss")
     });
 
-    for (position, printed) in [joined, failed, refused, nodes()].iter().enumerate() {
-        assert_sample(position, &host, printed);
-    }
+    let corrections: Vec<String> = [joined, failed, refused, nodes()]
+        .iter()
+        .enumerate()
+        .filter_map(|(position, printed)| correction(position, &host, printed))
+        .collect();
+    assert!(
+        corrections.is_empty(),
+        "the README needs:\n{}",
+        corrections.join("\n")
+    );
 }
