@@ -71,8 +71,6 @@ reasons! {
     SettingOverridden,
     /// The unit of the kubelet does not read a file that holds settings of this node.
     SettingsCannotArrive,
-    /// The cluster's `kubelet-config` has settings that this node has not taken in.
-    ClusterConfigDiffers,
     /// `evictionHard` drops default thresholds.
     PartialEviction,
     /// Only an admin can set this label or annotation.
@@ -89,6 +87,8 @@ reasons! {
     NodeConfigUnreadable,
     /// The daemon cannot listen on `metricsAddress`.
     MetricsUnavailable,
+    /// The cluster's `kubelet-config` has settings that this node has not taken in.
+    ClusterConfigDiffers,
     /// A change was made with a restart, and proved.
     Applied,
     /// A change was undone.
