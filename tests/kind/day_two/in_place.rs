@@ -5,10 +5,12 @@ use serde_json::Value;
 use crate::support::{Cluster, FATAL_SETTING, Host, eventually};
 
 const STATIC: &str = "cpuManagerPolicy: static, kubeReserved: {cpu: 500m}";
+const STATIC_MEMORY: &str = "memoryManagerPolicy: Static, systemReserved: {memory: 100Mi}, \
+    evictionHard: {memory.available: 100Mi}, reservedMemory: [{numaNode: 0, limits: {memory: 200Mi}}]";
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_drained_node_changes_its_cpu_policy_and_can_go_back() {
+fn a_drained_node_changes_its_policies_and_can_go_back() {
     let host = Cluster::shared().managed_host("");
     host.run_pod();
     let uid = host.node()["metadata"]["uid"].take();
@@ -43,6 +45,15 @@ fn a_drained_node_changes_its_cpu_policy_and_can_go_back() {
     host.set(&format!("kubelet: {{{STATIC}}}"));
     host.run("nodereg apply --drained").succeeds();
     assert_eq!(policy(), ("static".into(), "static".into()));
+
+    host.set(&format!("kubelet: {{{STATIC}, {STATIC_MEMORY}}}"));
+    host.run("nodereg apply").exits(2).says("--drained");
+    host.run("nodereg apply --drained").succeeds();
+    assert_eq!(host.configz()["memoryManagerPolicy"], "Static");
+    assert_eq!(
+        host.read_yaml("/var/lib/kubelet/memory_manager_state")["policyName"],
+        "Static"
+    );
     assert_eq!(host.node()["metadata"]["uid"], uid);
     assert_eq!(
         host.run("nodereg apply -o json").succeeds().json()["changed"],
