@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use std::net::IpAddr;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::GeneralName;
+use x509_parser::public_key::PublicKey;
 
 use crate::error::{Error, Result};
 use crate::model::name::NodeName;
@@ -71,6 +72,7 @@ pub struct Certificate {
     /// `None` unless the subject is a node.
     pub node: Option<NodeName>,
     pub addresses: Vec<IpAddr>,
+    pub has_rsa_key: bool,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
 }
@@ -89,6 +91,7 @@ impl Certificate {
         Ok(Self {
             node: user.and_then(|user| user.strip_prefix(NODE_USER_PREFIX)?.parse().ok()),
             addresses: addresses_of(&certificate),
+            has_rsa_key: matches!(certificate.public_key().parsed(), Ok(PublicKey::RSA(_))),
             not_before: time(certificate.validity().not_before),
             not_after: time(certificate.validity().not_after),
         })

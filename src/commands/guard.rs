@@ -36,17 +36,14 @@ pub async fn guard() -> Result<()> {
     let caller = Caller::Guard {
         keeps_state: lock.is_some() && stored.is_ok(),
     };
+    let system = ThisHost::knowing(state.kubelet_binary.clone());
     let intent = Intent {
         state: Some(state),
         ..Intent::new(caller, None)
     };
-    pass::run(
-        &Context::new(&ThisHost::default(), Cluster::Offline),
-        &intent,
-        lock,
-    )
-    .await?
-    .executed?;
+    pass::run(&Context::new(&system, Cluster::Offline), &intent, lock)
+        .await?
+        .executed?;
     stored.map(drop)
 }
 

@@ -97,10 +97,10 @@ fn from_yaml(text: &str) -> Result<Objects> {
     let mut warnings = Warnings::default();
     yaml::for_each_part(text, &mut warnings, |part| {
         match part {
-            yaml::Part::Item(item) => items.push(to_json(&item, false), None),
+            yaml::Part::Item(item) => items.push(into_json(item, false), None),
             yaml::Part::Rest(rest) => {
                 let items = std::mem::take(&mut items);
-                objects.append(match to_json(&rest, false) {
+                objects.append(match into_json(rest, false) {
                     Value::Object(rest) => items.finish(rest)?,
                     Value::Array(entries) => items.finish_array(entries)?,
                     scalar => items.finish_array(vec![scalar])?,
@@ -240,21 +240,25 @@ impl<'de> Visitor<'de> for ItemsVisitor<'_> {
     }
 }
 
-fn to_json(node: &yaml::Node, in_labels: bool) -> Value {
+fn into_json(node: yaml::Node, in_labels: bool) -> Value {
     match node {
         yaml::Node::Null => Value::Null,
-        yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.as_str().into(),
-        yaml::Node::List(items) => items.iter().map(|item| to_json(item, false)).collect(),
+        yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.into(),
+        yaml::Node::List(items) => items
+            .into_iter()
+            .map(|item| into_json(item, false))
+            .collect(),
         yaml::Node::Map(entries) => {
-            let value =
-                |key: &str, node: &yaml::Node| match !in_labels && TYPED_FIELDS.contains(&key) {
-                    true => node.to_json(),
-                    false => to_json(node, LABEL_MAPS.contains(&key)),
+            let mut fields = Map::new();
+            for (key, node) in entries {
+                let value = if !in_labels && TYPED_FIELDS.contains(&key.as_str()) {
+                    node.to_json()
+                } else {
+                    into_json(node, LABEL_MAPS.contains(&key.as_str()))
                 };
-            entries
-                .iter()
-                .map(|(key, node)| (key.clone(), value(key, node)))
-                .collect()
+                fields.insert(key, value);
+            }
+            fields.into()
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use tokio::process::Command;
+
 use super::command::{self, QUICK};
 use super::systemd::{Process, Unit};
 use crate::disk::{self, Root};
@@ -346,8 +348,15 @@ pub fn read_files(root: &Root) -> Result<Files> {
     Ok(files)
 }
 
+/// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
+pub(super) fn question(binary: &Path) -> Command {
+    let mut command = command::new(binary, [""; 0]);
+    command.env("GOGC", "off");
+    command
+}
+
 pub async fn version_of(binary: &Path) -> Result<Version> {
-    let text = command::stdout(&mut command::new(binary, ["--version"]), QUICK).await;
+    let text = command::stdout(question(binary).arg("--version"), QUICK).await;
     let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
     version.map_err(|error| {
         let fix = if error.transient {

@@ -19,6 +19,7 @@ pub mod volumes;
 
 use crate::error::{Error, Result};
 use crate::model::endpoint::CriSocket;
+use crate::model::version::KnownBinary;
 use kubelet::Kubelet;
 use machine::Machine;
 use network::Address;
@@ -28,6 +29,8 @@ pub struct Host {
     pub machine: Machine,
     pub addresses: Vec<Address>,
     pub kubelet: Kubelet,
+    /// `None` for a wrapper, which may come to start another kubelet without changing itself.
+    pub kubelet_binary: Option<KnownBinary>,
     /// Those of the well-known runtime sockets on which something listens.
     pub live_sockets: Vec<CriSocket>,
     pub runs_resolved: bool,
@@ -73,6 +76,7 @@ impl Host {
                 kubelet_version.parse(),
                 Ok(Some(unit)),
             ),
+            kubelet_binary: None,
             live_sockets: vec![CriSocket::default()],
             runs_resolved: false,
         }

@@ -23,11 +23,13 @@ use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::model::effective::Effective;
 use crate::model::endpoint::CriSocket;
-use crate::model::version::Version;
+use crate::model::version::{KnownBinary, Version};
 use crate::model::{paths, sha256};
 
 const HEALTHZ_LIMIT: Duration = Duration::from_secs(2);
 const REMEMBERED_VERDICTS: usize = 64;
+/// Every kubelet is larger than this, and every known wrapper is smaller.
+const SMALLEST_KUBELET: u64 = 32 << 20;
 
 pub trait System {
     fn now(&self) -> Timestamp;
@@ -50,7 +52,7 @@ pub trait System {
 #[derive(Default)]
 pub struct ThisHost {
     pub kubelet: WhichKubelet,
-    version: RefCell<Option<(String, Version)>>,
+    version: RefCell<Option<KnownBinary>>,
     verdicts: RefCell<Vec<(String, Verdict)>>,
 }
 
@@ -71,6 +73,14 @@ impl ThisHost {
         }
     }
 
+    /// Starts from what an earlier process has learnt.
+    pub fn knowing(binary: Option<KnownBinary>) -> Self {
+        Self {
+            version: RefCell::new(binary),
+            ..Self::default()
+        }
+    }
+
     /// Everything but the kubelet's version, for a caller that has other work to start first.
     pub async fn host_assuming(&self, version: Version) -> Host {
         let (unit, live_sockets, runs_resolved) =
@@ -81,6 +91,7 @@ impl ThisHost {
         };
         Host {
             kubelet: Kubelet::new(&Root::of_this_host(), binary, Ok(version), unit),
+            kubelet_binary: None,
             machine: Machine::observe(),
             addresses: network::addresses(),
             live_sockets,
@@ -93,13 +104,16 @@ impl ThisHost {
             return Ok(version.clone());
         }
         let identity = identity_of(binary);
-        if let Some((known, version)) = self.version.borrow().clone()
-            && known == identity
+        if let Some(known) = self.version.borrow().clone()
+            && known.identity == identity
         {
-            return Ok(version);
+            return Ok(known.version);
         }
         let version = kubelet::version_of(binary).await?;
-        self.version.replace(Some((identity, version.clone())));
+        self.version.replace(Some(KnownBinary {
+            identity,
+            version: version.clone(),
+        }));
         Ok(version)
     }
 }
@@ -112,6 +126,10 @@ impl System for ThisHost {
     async fn host(&self) -> Host {
         let mut host = self.host_assuming(Version::newest()).await;
         host.kubelet.version = self.version_of(&host.kubelet.binary).await;
+        let file = host.kubelet.binary.metadata();
+        if file.is_ok_and(|file| file.len() >= SMALLEST_KUBELET) {
+            host.kubelet_binary = self.version.borrow().clone();
+        }
         host
     }
 

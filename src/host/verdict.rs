@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::command::{self, QUICK};
-use super::kubelet::Launch;
+use super::kubelet::{self, Launch};
 use super::kubelet_log;
 use crate::model::flag::Flag;
 
@@ -45,7 +45,8 @@ impl Verdict {
 }
 
 pub async fn ask(binary: &Path, launch: &Launch) -> Verdict {
-    let mut command = command::new(binary, launch.flags.iter().map(Flag::to_string));
+    let mut command = kubelet::question(binary);
+    command.args(launch.flags.iter().map(Flag::to_string));
     if let Some(config) = &launch.own_config {
         let Ok(file) = command::in_memory(config) else {
             return Verdict::Unknown;

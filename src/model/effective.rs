@@ -55,6 +55,7 @@ pub const CGROUP_ROOT: Setting = setting("cgroup-root", "cgroupRoot", "");
 pub const SERVER_TLS_BOOTSTRAP: Setting =
     setting("rotate-server-certificates", "serverTLSBootstrap", "false");
 pub const TLS_CERT_FILE: Setting = setting("tls-cert-file", "tlsCertFile", "");
+pub const TLS_CIPHER_SUITES: Setting = setting("tls-cipher-suites", "tlsCipherSuites", "");
 pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
 pub const RUNTIME_ENDPOINT: Setting =
     setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 
 /// The oldest and newest kubelet minors that the tables describe.
@@ -16,6 +18,14 @@ pub type Release = (u64, u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version(semver::Version);
+
+/// What one kubelet binary has answered to `--version`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownBinary {
+    /// Changes whenever the file is replaced or rewritten.
+    pub identity: String,
+    pub version: Version,
+}
 
 impl Version {
     /// What stands in where no version is known.

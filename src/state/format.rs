@@ -13,7 +13,7 @@ use crate::model::profile::Accepted;
 use crate::model::secret::CaPin;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};
 use crate::model::taint::Taint;
-use crate::model::version::Version;
+use crate::model::version::{KnownBinary, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +65,9 @@ pub struct State {
     /// A change on a drained node was undone after a kubelet had started on it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stale_checkpoints: bool,
+    /// Spares the guard a run of the kubelet, which would add a tenth of a second to each start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_binary: Option<KnownBinary>,
 }
 
 /// Settings in the applied files that one start of the kubelet does not have, because a flag or a

@@ -94,6 +94,7 @@ impl State {
             pool_at_join: None,
             masked: None,
             stale_checkpoints: false,
+            kubelet_binary: None,
         }
     }
 

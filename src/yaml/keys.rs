@@ -8,24 +8,43 @@ use crate::error::{Error, Result, Warnings};
 /// The parser puts this in place of a quoted `"<<"`, which is an ordinary key and merges nothing.
 pub const QUOTED_MERGE: &str = "\0<<";
 
+/// Up to this many keys, comparing each with each is quicker than hashing them.
+const FEW_KEYS: usize = 16;
+
 /// A repeated key warns and the later value wins, as in kubeadm.
-pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
-    let entries = match node {
-        Node::Map(entries) => entries,
-        Node::List(items) => {
-            return items
-                .into_iter()
-                .map(|item| resolve(item, warnings))
-                .collect::<Result<_>>()
-                .map(Node::List);
+pub fn resolve(node: &mut Node, warnings: &mut Warnings) -> Result<()> {
+    match node {
+        Node::List(items) => items
+            .iter_mut()
+            .try_for_each(|item| resolve(item, warnings)),
+        Node::Map(entries) => {
+            for (_, value) in entries.iter_mut() {
+                resolve(value, warnings)?;
+            }
+            if !is_plainly_resolved(entries) {
+                *entries = resolved(std::mem::take(entries), warnings)?;
+            }
+            Ok(())
         }
-        scalar => return Ok(scalar),
-    };
+        Node::Null | Node::Plain(_) | Node::Quoted(_) => Ok(()),
+    }
+}
+
+/// A dump has millions of small mappings, and none of them needs any work.
+fn is_plainly_resolved(entries: &[(String, Node)]) -> bool {
+    entries.len() <= FEW_KEYS
+        && entries.iter().enumerate().all(|(position, (key, _))| {
+            let mut earlier = entries.iter().take(position);
+            !key.ends_with("<<") && earlier.all(|(other, _)| other != key)
+        })
+}
+
+fn resolved(entries: Vec<(String, Node)>, warnings: &mut Warnings) -> Result<Vec<(String, Node)>> {
     let mut resolved: Vec<(String, Node)> = Vec::new();
     let mut positions: HashMap<String, usize> = HashMap::new();
     let mut merged: Vec<Node> = Vec::new();
     for (key, value) in entries {
-        match (key.as_str(), resolve(value, warnings)?) {
+        match (key.as_str(), value) {
             ("<<", Node::List(sources)) => merged.extend(sources),
             ("<<", source) => merged.push(source),
             (_, value) => match positions
@@ -65,5 +84,5 @@ pub fn resolve(node: Node, warnings: &mut Warnings) -> Result<Node> {
             *key = "<<".to_owned();
         }
     }
-    Ok(Node::Map(resolved))
+    Ok(resolved)
 }

@@ -5,6 +5,7 @@ mod keys;
 mod lines;
 mod parse;
 mod stream;
+mod syntax;
 
 use serde_json::{Map, Value};
 

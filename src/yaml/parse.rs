@@ -11,6 +11,7 @@ use serde::de::{
     self, Deserialize, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor,
 };
 
+use super::syntax::{self, NO_BREAK_SPACE, TOO_DEEP, TOO_MANY_ALIASES};
 use super::{Node, keys};
 use crate::error::{Error, Result, Warnings};
 
@@ -19,12 +20,6 @@ const MAX_BRACKET_DEPTH: usize = 128;
 /// Aliases may grow a text to this many times its size, plus a constant for small files.
 const MAX_EXPANSION: usize = 4;
 const EXPANSION_ALLOWANCE: usize = 200_000;
-
-/// Comes with text that was copied from a web page, and looks like indentation without being any.
-const NO_BREAK_SPACE: char = '\u{a0}';
-
-const TOO_DEEP: &str = "the YAML is nested too deeply";
-const TOO_MANY_ALIASES: &str = "the YAML's aliases expand to too much data";
 
 /// Every document that is not empty.
 pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
@@ -48,7 +43,8 @@ pub fn documents(text: &str, warnings: &mut Warnings) -> Result<Vec<Node>> {
             Texts(&mut node, shape)
                 .deserialize(second)
                 .map_err(|error| describe(&error, text))?;
-            documents.push(keys::resolve(node, warnings)?);
+            keys::resolve(&mut node, warnings)?;
+            documents.push(node);
         }
     }
     Ok(documents)
@@ -98,21 +94,7 @@ fn describe(error: &serde_yaml::Error, source: &str) -> Error {
     } else if text.contains("repetition limit") || text.contains(TOO_MANY_ALIASES) {
         return Error::config(TOO_MANY_ALIASES);
     }
-    let suspect = |line: &str| match line {
-        _ if line.starts_with("```") => Some("remove the Markdown fence"),
-        _ if line.trim_start_matches(' ').starts_with('\t') => {
-            Some("indent with spaces, not a tab,")
-        }
-        _ if line.contains(NO_BREAK_SPACE) => Some("replace the no-break space with a plain one"),
-        _ if line.contains("{{") => Some("fill in the template's placeholder"),
-        _ => None,
-    };
-    let fix = source
-        .lines()
-        .zip(1..)
-        .find_map(|(line, number)| Some(format!("{} on line {number}", suspect(line)?)));
-    Error::config(format!("not valid YAML: {text}"))
-        .fix(fix.unwrap_or_else(|| "check the indentation and the quotes on that line".to_owned()))
+    syntax::error(text, source)
 }
 
 /// The first pass. A number or boolean comes out as an empty `Plain`.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
+use super::syntax::{self, NO_BREAK_SPACE, TOO_DEEP, TOO_MANY_ALIASES};
 use super::{Node, keys};
 use crate::error::{Error, Result, Warnings};
 
@@ -40,10 +41,13 @@ pub fn for_each_part(
         match reader.next()? {
             Event::StreamEnd => return Ok(()),
             Event::DocumentStart(..) => {
-                let rest =
-                    reader.document(|item| each(Part::Item(keys::resolve(item, warnings)?)))?;
+                let mut rest = reader.document(|mut item| {
+                    keys::resolve(&mut item, warnings)?;
+                    each(Part::Item(item))
+                })?;
                 if rest != Node::Null {
-                    each(Part::Rest(keys::resolve(rest, warnings)?))?;
+                    keys::resolve(&mut rest, warnings)?;
+                    each(Part::Rest(rest))?;
                 }
             }
             _ => {}
@@ -69,22 +73,13 @@ impl<'a> Reader<'a> {
                 self.line = span.start.line();
                 Ok(event)
             }
-            Some(Err(error)) => Err(self.invalid(error)),
-            None => Err(self.invalid("it ends too early")),
+            Some(Err(error)) => Err(syntax::error(error, self.text)),
+            None => Err(syntax::error("it ends too early", self.text)),
         }
     }
 
-    fn invalid(&self, problem: impl std::fmt::Display) -> Error {
-        let mut lines = self.text.lines().zip(1..);
-        let fix =
-            lines.find_map(|(line, number)| Some(format!("{} on line {number}", leftover(line)?)));
-        Error::config(format!("not valid YAML: {problem}")).fix(
-            fix.unwrap_or_else(|| "check the indentation and the quotes on that line".to_owned()),
-        )
-    }
-
     fn refused(&self, problem: &str) -> Error {
-        self.invalid(format!("{problem} at line {}", self.line))
+        syntax::error(format!("{problem} at line {}", self.line), self.text)
     }
 
     fn document(&mut self, mut each: impl FnMut(Node) -> Result<()>) -> Result<Node> {
@@ -131,7 +126,9 @@ impl<'a> Reader<'a> {
         };
         match key {
             Node::Quoted(key) if key == "<<" => Ok(Some(keys::QUOTED_MERGE.to_owned())),
-            Node::Plain(key) | Node::Quoted(key) if !key.starts_with('\u{a0}') => Ok(Some(key)),
+            Node::Plain(key) | Node::Quoted(key) if !key.starts_with(NO_BREAK_SPACE) => {
+                Ok(Some(key))
+            }
             Node::Plain(_) | Node::Quoted(_) => {
                 Err(self.refused("a key starts with a no-break space"))
             }
@@ -185,7 +182,7 @@ impl<'a> Reader<'a> {
         self.check_depth(depth)?;
         self.copied += 1 + node.text().map_or(0, str::len);
         if self.copied > MAX_COPIED {
-            return Err(Error::config("the YAML's aliases expand to too much data"));
+            return Err(Error::config(TOO_MANY_ALIASES));
         }
         match node {
             Node::List(items) => items
@@ -201,22 +198,9 @@ impl<'a> Reader<'a> {
 
     fn check_depth(&self, depth: usize) -> Result<()> {
         if depth > MAX_DEPTH {
-            return Err(Error::config("the YAML is nested too deeply"));
+            return Err(Error::config(TOO_DEEP));
         }
         Ok(())
-    }
-}
-
-/// Says how to mend what an editor, a template or a web page left on a line.
-fn leftover(line: &str) -> Option<&'static str> {
-    match line {
-        _ if line.starts_with("```") => Some("remove the Markdown fence"),
-        _ if line.trim_start_matches(' ').starts_with('\t') => {
-            Some("indent with spaces, not a tab,")
-        }
-        _ if line.contains('\u{a0}') => Some("replace the no-break space with a plain one"),
-        _ if line.contains("{{") => Some("fill in the template's placeholder"),
-        _ => None,
     }
 }
 

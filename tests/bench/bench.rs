@@ -2,6 +2,7 @@
 
 mod explain;
 mod fleet;
+mod guard;
 mod idle;
 mod join;
 mod nodes;
@@ -24,9 +25,11 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 6] = [
+    let parts: [(_, &dyn Fn()); 8] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
+        ("cold", &|| join::run_cold(&cluster)),
+        ("guard", &|| guard::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),
         ("pools", &|| pools::run(&cluster)),

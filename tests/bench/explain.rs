@@ -1,14 +1,16 @@
 //! `explain` on generated dumps of large clusters.
 
 use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::numbers;
 use crate::support::lab::binary;
+use crate::{numbers, summarise};
 
+const ROUNDS: usize = 5;
 const PODS_PER_NODE: usize = 30;
 
 /// One pod in 30 is Pending, with a selector of its own and two constraints.
@@ -59,36 +61,41 @@ fn write_dump(nodes: usize, format: &str, file: impl Write) -> std::io::Result<(
     write!(file, "{}", if is_json { "]}" } else { "" })
 }
 
+/// Seconds, and MiB at the peak.
+fn measure(dump: &Path) -> (f64, f64) {
+    let mut command = Command::new(binary());
+    command
+        .args(["explain", "--node", "n0", "-o", "json", "-f"])
+        .arg(dump);
+    let (start, mut peak) = (Instant::now(), 0.0);
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    while child.try_wait().unwrap().is_none() {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        peak = kibibytes.map_or(peak, |text| numbers(text)[0] / 1024.0);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert!(child.wait().unwrap().success());
+    (start.elapsed().as_secs_f64(), peak)
+}
+
 pub fn run() {
-    for (nodes, format) in [(500, "JSON"), (5000, "JSON"), (500, "YAML")] {
+    let dumps = [(500, "JSON"), (500, "YAML"), (5000, "JSON")];
+    let [json, yaml, _] = dumps.map(|(nodes, format)| {
         let dump = tempfile::NamedTempFile::new().unwrap();
         write_dump(nodes, format, &dump).unwrap();
-        let mut command = Command::new(binary());
-        command
-            .args(["explain", "--node", "n0", "-o", "json", "-f"])
-            .arg(dump.path());
-        let (start, mut peak) = (Instant::now(), 0.0);
-        let mut child = command
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        while child.try_wait().unwrap().is_none() {
-            let status =
-                std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-            let kibibytes = status
-                .lines()
-                .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-            peak = kibibytes.map_or(peak, |text| numbers(text)[0] / 1024.0);
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        assert!(child.wait().unwrap().success());
-        let (megabytes, seconds) = (
-            dump.as_file().metadata().unwrap().len() / 1_000_000,
-            start.elapsed().as_secs_f64(),
-        );
-        println!(
-            "{nodes} Nodes in {megabytes} MB of {format}: {seconds:.1} s, {peak:.0} MiB at the peak"
-        );
-    }
+        let megabytes = dump.as_file().metadata().unwrap().len() / 1_000_000;
+        let what = format!("{nodes} Nodes in {megabytes} MB of {format}");
+        let (times, peaks) = (0..ROUNDS).map(|_| measure(dump.path())).unzip();
+        summarise(&format!("{what}, peak memory"), "MiB", peaks);
+        summarise(&what, "s", times)
+    });
+    println!("YAML / JSON: {:.1}", yaml / json);
 }

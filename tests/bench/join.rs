@@ -45,47 +45,47 @@ fn milestones(host: &Host) -> [f64; 3] {
     })
 }
 
+fn join_with_nodereg(host: &Host) -> (f64, f64) {
+    measure(host, &format!("nodereg join {}", host.cluster.token))
+}
+
+fn join_with_kubeadm(host: &Host) -> (f64, f64) {
+    let token = &host.cluster.token;
+    measure(
+        host,
+        &format!("kubeadm join {token} --ignore-preflight-errors SystemVerification"),
+    )
+}
+
+fn seconds(name: &str, runs: &[(f64, f64)]) -> f64 {
+    let times = runs.iter().map(|run| run.0).collect();
+    summarise(&format!("{name}, to Ready"), "s", times)
+}
+
+fn memory(name: &str, runs: &[(f64, f64)]) -> f64 {
+    let peaks = runs.iter().map(|run| run.1).collect();
+    summarise(&format!("{name}, peak memory"), "MiB", peaks)
+}
+
 pub fn run(cluster: &Cluster) {
-    let token = &cluster.token;
     let (mut ours, mut theirs, mut floor) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut profiles, mut first_start) = (Vec::new(), Vec::new());
+    let mut profiles = Vec::new();
     for _ in 0..ROUNDS {
         let host = cluster.host();
-        ours.push(measure(&host, &format!("nodereg join {token}")));
+        ours.push(join_with_nodereg(&host));
         profiles.push(milestones(&host));
-        let start_kubelet_after = |preparation: &str| {
-            host.sh(&format!("systemctl stop kubelet; {preparation}"));
-            cluster.kubectl(&format!("delete node {}", host.name));
-            measure(&host, "systemctl start kubelet")
-        };
         // The floor is a kubelet that has its files and certificate already.
-        floor.push(start_kubelet_after(""));
-        first_start.push(start_kubelet_after(
-            "rm /var/lib/kubelet/pki/kubelet.{crt,key}",
-        ));
+        host.sh("systemctl stop kubelet");
+        cluster.kubectl(&format!("delete node {}", host.name));
+        floor.push(measure(&host, "systemctl start kubelet"));
         drop(host);
-        theirs.push(measure(
-            &cluster.host(),
-            &format!("kubeadm join {token} --ignore-preflight-errors SystemVerification"),
-        ));
+        theirs.push(join_with_kubeadm(&cluster.host()));
     }
-    let seconds = |name: &str, runs: &[(f64, f64)]| {
-        summarise(
-            &format!("{name}, to Ready"),
-            "s",
-            runs.iter().map(|run| run.0).collect(),
-        )
-    };
-    let memory = |name: &str, runs: &[(f64, f64)]| {
-        summarise(
-            &format!("{name}, peak memory"),
-            "MiB",
-            runs.iter().map(|run| run.1).collect(),
-        )
-    };
-    let time_ratio = seconds("nodereg", &ours) / seconds("kubeadm", &theirs);
-    seconds("floor", &floor);
-    seconds("floor, making its serving certificate", &first_start);
+    let time = seconds("nodereg", &ours);
+    let (to_kubeadm, to_floor) = (
+        time / seconds("kubeadm", &theirs),
+        time / seconds("floor", &floor),
+    );
     for (index, text) in MILESTONES.iter().enumerate() {
         summarise(
             &format!("nodereg, to \"{text}\""),
@@ -94,5 +94,27 @@ pub fn run(cluster: &Cluster) {
         );
     }
     let memory_ratio = memory("nodereg", &ours) / memory("kubeadm", &theirs);
-    println!("nodereg / kubeadm: time {time_ratio:.2}, memory {memory_ratio:.2}");
+    println!("nodereg / kubeadm: time {to_kubeadm:.2}, memory {memory_ratio:.2}");
+    println!("nodereg / floor: time {to_floor:.2}");
+}
+
+/// This empties the page cache of the machine that the benchmark runs on.
+fn cold_host(cluster: &Cluster) -> Host {
+    let host = cluster.host();
+    // Pages that the control plane's kubelet has mapped would stay, so the host gets its own copy.
+    host.sh("cp -p /usr/bin/kubelet{,.new}; mv /usr/bin/kubelet{.new,}
+        sync; echo 3 >/proc/sys/vm/drop_caches");
+    host
+}
+
+pub fn run_cold(cluster: &Cluster) {
+    let round = |_| {
+        (
+            join_with_nodereg(&cold_host(cluster)),
+            join_with_kubeadm(&cold_host(cluster)),
+        )
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS).map(round).unzip();
+    let ratio = seconds("nodereg", &ours) / seconds("kubeadm", &theirs);
+    println!("nodereg / kubeadm: time {ratio:.2}");
 }

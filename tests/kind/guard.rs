@@ -100,3 +100,24 @@ fn what_kubeadm_upgrade_writes_is_the_new_base_under_the_nodes_settings() {
     host.run("nodereg apply").succeeds();
     assert_eq!(in_force(), [110, 1003]);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_guard_runs_the_kubelet_only_once_its_binary_has_changed() {
+    let host = Cluster::shared().managed_host("");
+    host.sh("systemctl stop nodereg");
+    // The binary can be looked at but not run, which leaves its identity as it is.
+    let guard_without_a_kubelet = || {
+        host.run(
+            "unshare --mount sh -ec 'mount --bind /usr/bin/kubelet /usr/bin/kubelet
+                mount -o remount,bind,noexec /usr/bin/kubelet; nodereg guard'",
+        )
+    };
+    let quiet = host.assert_writes_nothing(guard_without_a_kubelet);
+    assert_eq!(quiet.succeeds().stderr, "");
+
+    host.swap_kubelet("1.33.4");
+    guard_without_a_kubelet().says("cannot learn the kubelet's version");
+    host.restart_kubelet();
+    assert_eq!(guard_without_a_kubelet().succeeds().stderr, "");
+}

@@ -72,3 +72,31 @@ fn gates_from_every_source_merge_in_rising_precedence() {
     assert_eq!(info["kubeProxyVersion"], "v1.34.3");
     assert_eq!(info, host.node()["status"]["nodeInfo"]);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_serving_key_suits_the_cipher_suites_wherever_they_are_set() {
+    const RSA_ONLY: &str = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256";
+    let host = Cluster::shared().managed_host("");
+    // In TLS 1.2 the suite names the kind of the server's key.
+    let suite = || {
+        host.sh("openssl s_client -tls1_2 -brief -connect 127.0.0.1:10250 </dev/null 2>&1 | grep Ciphersuite")
+    };
+    assert!(suite().contains("ECDHE-ECDSA"));
+    host.sh("systemctl stop nodereg; cp -a /var/lib/kubelet/pki /root/pki");
+
+    host.write(
+        "/etc/default/kubelet",
+        format!("KUBELET_EXTRA_ARGS=--tls-cipher-suites={RSA_ONLY}\n"),
+    );
+    host.restart_kubelet();
+    assert!(suite().contains("ECDHE-RSA"));
+
+    host.sh("rm /etc/default/kubelet; cp /root/pki/kubelet.{crt,key} /var/lib/kubelet/pki");
+    host.restart_kubelet();
+    assert!(suite().contains("ECDHE-ECDSA"));
+    host.set(&format!("kubelet: {{tlsCipherSuites: [{RSA_ONLY}]}}"));
+    host.run("nodereg apply").succeeds();
+    assert!(suite().contains("ECDHE-RSA"));
+    assert_eq!(host.configz()["tlsCipherSuites"], json!([RSA_ONLY]));
+}

@@ -7,8 +7,7 @@ use super::checks::Checked;
 use super::membership::Start;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
-use crate::bootstrap::serving::FirstKey;
-use crate::bootstrap::{certificate, pool};
+use crate::bootstrap::{certificate, pool, serving};
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
@@ -118,11 +117,6 @@ impl Enrolment {
             &start.config,
         );
         let mut connection = checked.connection.clone();
-        let serving_key = if self.state.joined {
-            None
-        } else {
-            FirstKey::begin(&checked.effective)
-        };
         let mut issued = None;
         if self.new_credential {
             // A certificate that cannot be stored would be issued again with every attempt.
@@ -185,8 +179,8 @@ impl Enrolment {
             })?;
             self.has_written = true;
         }
-        if let Some(key) = serving_key {
-            key.store(&cert_dir, name).await?;
+        if !self.state.joined {
+            serving::create(&cert_dir, name, &checked.effective)?;
         }
         // A kubeadm join that failed leaves its token here.
         self.has_written |= disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;

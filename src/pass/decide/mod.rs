@@ -87,6 +87,7 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
         diff: String::new(),
         again_in: None,
     };
+    decision.state.kubelet_binary = observed.host.kubelet_binary.clone();
     let wanted = restart::acceptable(observed, intent);
     let label_loss = label_loss(observed, &mut decision.marks.held);
     match &intent.caller {

@@ -9,7 +9,6 @@ use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::host::systemd::Action;
-
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
@@ -119,12 +118,10 @@ async fn put_in_place(
     let has_moved = observed.baseline.state.joined
         && !new.node_ips().is_empty()
         && new.node_ips() != change.old.node_ips();
+    let (cert_dir, name) = (context.root.of(new.cert_dir()), &change.next.spec.name);
+    serving::follow_cipher_suites(&cert_dir, name, new)?;
     if serving::is_self_signed(new) && has_moved {
-        serving::provide(
-            &context.root.of(new.cert_dir()),
-            &change.next.spec.name,
-            &new.node_ips(),
-        )?;
+        serving::follow_addresses(&cert_dir, name, &new.node_ips())?;
     }
     write::replace(&context.root, present, &change.disk)?;
     clear_checkpoints(context, change)?;

@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Node;
 
 use super::disk_image::DiskImage;
 use super::{Caller, Context, Decision, Intent, Observed};
+use crate::bootstrap::serving;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
 use crate::disk;
@@ -47,6 +48,13 @@ pub async fn execute(
             if let Err(error) = write::remove_checkpoint(&context.root, path) {
                 tracing::warn!("{error}");
             }
+        }
+        let settings = observed.effective(&decision.quiet.files);
+        let cert_dir = context.root.of(settings.cert_dir());
+        if let Err(error) =
+            serving::follow_cipher_suites(&cert_dir, &observed.meaning.name, &settings)
+        {
+            tracing::warn!("{error}");
         }
         return write_for_the_guard(context, intent, observed, decision, state)
             .map(|()| Executed::default());
