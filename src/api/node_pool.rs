@@ -1,7 +1,7 @@
 //! The `NodePool` and `NodePoolMember` resources. `packaging/cluster.yaml` holds the definitions
 //! that follow from them.
 //!
-//! Their fields are plain text, so that one object with a bad value cannot break a list of all.
+//! What the schema cannot check is plain text here, so that one bad value cannot break a list of all.
 
 use std::collections::BTreeMap;
 

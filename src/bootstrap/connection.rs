@@ -27,7 +27,7 @@ impl Connection {
     pub async fn open(config: &Config, credential: &Result<Credential>) -> Result<Self> {
         let (discovery, token) = (&config.join.discovery, config.token());
         let has_token = matches!(token, Ok(Some(_))) || discovery.tls_bootstrap_token.is_some();
-        let unusable = match credential {
+        let mut unusable = match credential {
             Ok(credential) => match Self::over(credential.access.clone(), true).await {
                 Err(error) if error.status == Some(401) => error
                     .at("the node's client certificate is refused")
@@ -42,6 +42,9 @@ impl Connection {
         };
         let can_bootstrap = matches!(token, Ok(Some(_))) || discovery.file.is_some();
         if !can_bootstrap && crate::disk::exists(paths::KUBECONFIG) {
+            if let Err(error) = token {
+                unusable.message += &format!("; and the token is of no use: {}", error.message);
+            }
             return Err(unusable);
         }
         let access = discovery::discover(discovery, token?.as_ref()).await?;
@@ -56,10 +59,7 @@ impl Connection {
     }
 
     pub async fn over(access: Access, is_node: bool) -> Result<Self> {
-        let ca = access
-            .ca()
-            .cloned()
-            .ok_or_else(|| Error::other(format!("{} names no CA", paths::KUBECONFIG)))?;
+        let ca = access.require_ca()?.clone();
         let api = Api::new(&access)?;
         let (server, settings) = tokio::try_join!(api.server(), Settings::fetch(&api))?;
         Ok(Self {

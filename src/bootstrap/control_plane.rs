@@ -93,15 +93,7 @@ impl Delegate<'_> {
 
     async fn run_phase(&self, phase: &[&str]) -> Result<()> {
         let document = self.document(self.given_discovery()?);
-        let result = kubeadm::run(&[&["join", "phase"], phase].concat(), Some(&document)).await;
-        result.map_err(|mut error| {
-            // kubeadm repeats a discovery URL whole, with its password and its signed query.
-            if let Some(DiscoveryFile::Url(url)) = &self.config.join.discovery.file {
-                let public = format!("{}{}", Endpoint::of_url(url).url(), url.path());
-                error.message = error.message.replace(&url.to_string(), &public);
-            }
-            error
-        })
+        kubeadm::run(&[&["join", "phase"], phase].concat(), Some(&document)).await
     }
 
     /// Needs a running kubelet, and no token: admin.conf leads to the cluster.
@@ -216,10 +208,7 @@ impl Delegate<'_> {
             .as_ref()
             .and_then(|control_plane| control_plane.certificate_key.as_ref());
         let mut document = join.to_document();
-        json_patch::merge(
-            &mut document,
-            &json!({"discovery": null, "skipPhases": null}),
-        );
+        json_patch::merge(&mut document, &json!({"discovery": null}));
         let own = json!({
             "apiVersion": self.kubeadm.api_version,
             "discovery": discovery,

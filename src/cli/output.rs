@@ -156,7 +156,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
         let padded = row
             .iter()
             .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}"));
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count())));
         format!("{}\n", join(padded, "  ").trim_end())
     };
     rows.iter().map(line).collect()

@@ -8,6 +8,7 @@ use kube::core::ObjectMeta;
 use super::Api;
 use crate::error::Result;
 use crate::model::name::NodeName;
+use crate::model::shortened;
 use crate::state::Notice;
 
 const MAX_MESSAGE_CHARS: usize = 1000;
@@ -28,7 +29,7 @@ pub async fn post(
         involved_object: object,
         type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
         reason: Some(notice.reason.clone()),
-        message: Some(notice.message.chars().take(MAX_MESSAGE_CHARS).collect()),
+        message: Some(shortened(&notice.message, MAX_MESSAGE_CHARS)),
         source: Some(EventSource {
             component: Some("nodereg".into()),
             host: host.map(NodeName::to_string),

@@ -40,8 +40,10 @@ impl Access {
             .parse::<http::Uri>()
             .ok()
             .filter(|url| url.scheme_str() == Some("https"));
+        // What comes before an `@` may be a password.
+        let shown = server.rsplit('@').next().unwrap_or_default();
         let server =
-            url.ok_or_else(|| Error::config(format!("the server {server:?} is not an https URL")))?;
+            url.ok_or_else(|| Error::config(format!("the server {shown:?} is not an https URL")))?;
         Ok(Self {
             server,
             trust,

@@ -38,7 +38,7 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 /// The server is asked to end each watch after a number of seconds in this range.
 pub const WATCH_SECONDS: std::ops::Range<u32> = 420..600;
 
-/// kubeadm's sample HAProxy has cut idle connections after 35 s, and once did after 20.
+/// kubeadm's sample HAProxy cuts an idle connection after as little as 20 s.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const SHORTEST_FULL_WATCH: Duration = Duration::from_secs(WATCH_SECONDS.start as u64 - 15);
 const MAX_BODY_BYTES: usize = 64 << 20;

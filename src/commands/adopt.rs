@@ -18,7 +18,8 @@ use crate::model::profile::{Accepted, Source};
 use crate::model::spec::{Files, Identity, KubeletFile, NodeSpec};
 use crate::model::{fields, flag, paths};
 use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
-use crate::render::{self, Unresolved, marks, meaning};
+use crate::render::diff;
+use crate::render::{self, Unresolved, marks};
 use crate::state::{Applied, Cluster, Membership, State};
 
 pub struct Adoption {
@@ -32,7 +33,7 @@ pub async fn adopt(input: &Input, dry_run: bool) -> Result<Outcome> {
     host::require_root()?;
     let (root, system) = (Root::of_this_host(), ThisHost::default());
     let is_joined = disk::exists(paths::KUBECONFIG);
-    let lock = if dry_run || !is_joined {
+    let lock = if dry_run || !(is_joined || disk::exists(paths::STATE_FILE)) {
         None
     } else {
         Some(Lock::acquire(&root).await?)
@@ -253,7 +254,7 @@ impl Adoption {
         lock: Option<Lock>,
     ) -> Result<Outcome> {
         let (path, dry_run) = (input.adopted_path(), lock.is_none());
-        let diff = meaning::diff(
+        let diff = diff::of_file(
             &path.to_string_lossy(),
             disk::read(&path)?.as_deref(),
             Some(&self.text),

@@ -151,19 +151,19 @@ impl Applied {
             observed.prohibited.clone(),
             pass.decision.refusal.is_some() || pass.decision.veto.is_some(),
         );
-        let unchanged = Outcome::unchanged(observed.meaning.name.clone(), dry_run);
-        let (outcome, mut failure) = match pass.outcome(dry_run) {
-            Ok(outcome) => (outcome, None),
-            Err(error) => {
-                let reason = match error.kind {
-                    Kind::RolledBack => Reason::RolledBack,
-                    _ if was_refused => Reason::ChangeRefused,
-                    _ => Reason::PassFailed,
-                };
-                problems.insert(0, Problem::of(Level::Error, reason, &error));
-                (unchanged, Some(error))
-            }
-        };
+        if let Some(veto) = pass.decision.veto.as_ref().filter(|_| dry_run) {
+            problems.push(Problem::of(Level::Error, Reason::ChangeRefused, veto));
+        }
+        let outcome = pass.what_was_done(dry_run);
+        let mut failure = pass.outcome(dry_run).err();
+        if let Some(error) = &failure {
+            let reason = match error.kind {
+                Kind::RolledBack => Reason::RolledBack,
+                _ if was_refused => Reason::ChangeRefused,
+                _ => Reason::PassFailed,
+            };
+            problems.insert(0, Problem::of(Level::Error, reason, error));
+        }
         // A jump in this node's own configuration is an error, but one that holds up nothing else.
         if let Some(jump) = jump {
             let problem = Problem::of(Level::Warning, Reason::ActionProhibited, &jump.to_error());

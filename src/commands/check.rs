@@ -68,7 +68,13 @@ pub async fn check(input: &Input) -> Result<Report> {
         Ok(_) => {}
     }
     if start.joined().is_some() {
-        let mut diagnosed = diagnosis(input, &system).await?;
+        let mut diagnosed = match diagnosis(input, &system).await {
+            // The findings so far name the cause, such as a missing kubelet.
+            Err(error) if error.kind == Kind::Check && findings.iter().any(Finding::blocks) => {
+                Vec::new()
+            }
+            diagnosed => diagnosed?,
+        };
         // A stopped runtime is named both as kubeadm names it and as the node's problem.
         let is_repeat = |problem: &Finding| {
             problem.name != Reason::RuntimeDown.to_string()
@@ -77,7 +83,6 @@ pub async fn check(input: &Input) -> Result<Report> {
                     .any(|finding| finding.message == problem.message)
         };
         diagnosed.retain(|problem| !is_repeat(problem));
-
         findings.extend(diagnosed);
     }
     if let Ok(connection) = &checks.connection {

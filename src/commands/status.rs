@@ -58,12 +58,9 @@ pub async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
     }
     let intent = Intent::new(Caller::Status, Some(loaded.as_ref()));
     let pass = pass::run(&Context::new(system, Cluster::OwnCredential), &intent, None).await?;
-    let policy = intent
-        .config()
-        .and_then(|config| config.agent.restart_policy);
     Ok(Status::of(
         &pass.observed,
         &pass.decision,
-        policy.unwrap_or_default(),
+        intent.restart_policy(),
     ))
 }

@@ -26,7 +26,7 @@ pub enum Quoting {
     Literal,
 }
 
-/// Whether `wanted` is `applied` without the quotes that an earlier release passed on.
+/// Whether `wanted` is `applied` without quotes that kubeadm would have removed.
 pub fn is_quoting_correction(applied: &Flag, wanted: &Flag) -> bool {
     applied.name == wanted.name
         && applied.value != wanted.value

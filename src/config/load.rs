@@ -252,7 +252,12 @@ impl Input {
         let is_safe = |path: &Path| memory::is_safe_to_read_again(path, &self.directory);
         if let Some(directory) = &config.join.patches {
             let is_trusted = given.patches.is_some() || is_safe(directory);
-            config.patches = node.patches_of(directory, is_trusted, warnings)?;
+            // With nothing to remember, a directory that is given and missing is a typing error.
+            config.patches = if given.patches.is_some() && node.patches.is_empty() {
+                patches::load(directory, warnings)?
+            } else {
+                node.patches_of(directory, is_trusted, warnings)?
+            };
         }
         if let Some(DiscoveryFile::Path(path)) = &config.join.discovery.file {
             let is_trusted = given.discovery.file.is_some() || (path.is_file() && is_safe(path));

@@ -109,9 +109,13 @@ pub async fn run(
     context: Option<&str>,
     metrics_address: Option<SocketAddr>,
 ) -> Result<()> {
-    let api = match (kubeconfig, user::of_this_pod()?) {
-        (None, Some(api)) => api,
-        _ => user::require(kubeconfig, context).await?,
+    let own = match (kubeconfig, context) {
+        (None, None) => user::of_this_pod()?,
+        _ => None,
+    };
+    let api = match own {
+        Some(api) => api,
+        None => user::require(kubeconfig, context).await?,
     };
     LocalSet::new().run_until(serve(api, metrics_address)).await
 }

@@ -291,13 +291,12 @@ impl Reconciler {
                     message => message.to_owned(),
                 };
                 let notice = notice(is_warning, &condition.type_, message);
-                context
-                    .announce(
-                        pool.object_ref(&()),
-                        &status.observed_generation.to_string(),
-                        &notice,
-                    )
-                    .await?;
+                let occasion = status.observed_generation.to_string();
+                let announced = context.announce(pool.object_ref(&()), &occasion, &notice);
+                // A quota on Events must not hold up the status, or the rollout.
+                if let Err(error) = announced.await {
+                    context.note_failure(&name, &error);
+                }
             }
         }
         let (params, patch) = (

@@ -90,6 +90,7 @@ impl Reserved {
             .filter_map(Value::as_str)
             .for_each(|address| reserved.add(address, API_SERVER));
 
+        // `Api::for_each` is not `Send`, which a reconciler has to be.
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
             let page = api.call(api.all::<LooseService>().list(&params)).await?;

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
 use super::marks::{Changes, has_taint};
+use crate::api::Reason;
 use crate::api::member::{LEAVING, OFFER, Offer, POOL, TURN, Turn};
 use crate::api::node_pool::NodePool;
 use crate::api::report::{MAX_MESSAGE_CHARS, PoolReport};
@@ -248,7 +249,7 @@ impl Member {
         }
         if let Some(failure) = failure {
             let message = printable(&failure.message, MAX_MESSAGE_CHARS);
-            return if failure.reason == "RolledBack" {
+            return if failure.reason == Reason::RolledBack.to_string() {
                 self.failed("RolledBack", &format!("rolled the change back: {message}"))
             } else {
                 self.failed("NodeRefused", &format!("refused the change: {message}"))

@@ -31,7 +31,7 @@ use cycle::Daemon;
 const PERIOD: Duration = Duration::from_mins(5);
 /// Lets an editor finish its save, and a burst of triggers become one pass.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// No pass has deadlines that add up to this, so the watchdog may take it for a hang.
+/// No pass takes this long with the default timeouts, so the watchdog may take it for a hang.
 const HUNG: Duration = Duration::from_mins(30);
 
 /// The longest that a stop waits for the API server.
@@ -84,7 +84,7 @@ async fn serve(input: Input) -> Result<()> {
             let pause = daemon
                 .pass()
                 .await
-                .unwrap_or(PERIOD)
+                .unwrap_or(Duration::MAX)
                 .min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
             busy_since.set(None);
             if is_reload && daemon.is_up_to_date() && !pause.is_zero() {

@@ -185,7 +185,9 @@ impl Objects {
         let owners: Vec<OwnerReference> = take(object, "/metadata/ownerReferences")?;
         let owner = owners.into_iter().find(|owner| owner.controller);
         let owner = owner.map(|OwnerReference { kind, name, .. }| Owner { kind, name });
-        if node.is_empty() {
+        if node.is_empty() && leaving {
+            // The scheduler will never look at it.
+        } else if node.is_empty() {
             let pod = self.unbound_pod(object, "", stored)?;
             self.unbound.push(Pod {
                 kind: "Pod",

@@ -115,13 +115,29 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
     )))
 }
 
+/// kubeadm repeats a discovery URL whole, with its password and its signed query.
+fn without_secrets_of_urls(line: &str) -> String {
+    let public = |word: &str| {
+        let (before, rest) = word.split_once("https://")?;
+        let url = rest.trim_end_matches([' ', '"']);
+        let (bare, after) = (url.split('?').next()?, rest.strip_prefix(url)?);
+        let (authority, path) = bare.split_at(bare.find('/').unwrap_or(bare.len()));
+        let host = authority.rsplit('@').next()?;
+        Some(format!("{before}https://{host}{path}{after}"))
+    };
+    line.split_inclusive([' ', '"'])
+        .map(|word| public(word).unwrap_or_else(|| word.to_owned()))
+        .collect()
+}
+
 async fn relay(stream: Option<impl AsyncRead + Unpin>) -> Vec<String> {
     let start = tokio::time::Instant::now();
     let mut said = Vec::new();
-    let Some(mut lines) = stream.map(|stream| BufReader::new(stream).lines()) else {
+    let Some(mut lines) = stream.map(|stream| BufReader::new(stream).split(b'\n')) else {
         return said;
     };
-    while let Ok(Some(line)) = lines.next_line().await {
+    while let Ok(Some(line)) = lines.next_segment().await {
+        let line = without_secrets_of_urls(String::from_utf8_lossy(&line).trim_end());
         // Progress lines start with the phase in brackets. The rest is advice for kubeadm's own users.
         if start.elapsed() > QUIET && line.starts_with('[') {
             tracing::info!("kubeadm: {line}");
@@ -134,4 +150,19 @@ async fn relay(stream: Option<impl AsyncRead + Unpin>) -> Vec<String> {
         }
     }
     said
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_relayed_without_its_password_and_its_query() {
+        assert_eq!(
+            without_secrets_of_urls(
+                r#"from https://me:pw@a:1/b?sig=x: Get "https://a/b?sig=x": EOF"#
+            ),
+            r#"from https://a:1/b Get "https://a/b": EOF"#
+        );
+    }
 }

@@ -3,12 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tokio::process::Command;
-
-use super::command::{self, QUICK};
 use super::systemd::{Process, Unit};
 use crate::disk::{self, Root};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::effective::Effective;
 use crate::model::flag::{self, Flag};
 use crate::model::spec::{Files, KubeletFile};
@@ -67,7 +64,7 @@ impl Kubelet {
     ) -> Self {
         let bare = Unit::default();
         let known = unit.as_ref().ok().and_then(Option::as_ref).unwrap_or(&bare);
-        let words = known.command.get(1..).unwrap_or_default();
+        let (_, words) = known.program_and_arguments();
         let mut variables = Variables::of(root, known);
         let position = words
             .iter()
@@ -219,10 +216,14 @@ impl Kubelet {
         if self.wiring != Wiring::NeedsDropIn {
             return None;
         }
-        let words = self
+        let (program, words) = self
             .unit()
-            .and_then(|unit| unit.command.get(1..))
+            .map(Unit::program_and_arguments)
             .unwrap_or_default();
+        let program = match program {
+            [] | [_] => self.binary.display().to_string(),
+            wrapped => wrapped.join(" "),
+        };
         let quoted = |word: &String| format!(" {}", envfile::quote_word(word).replace('%', "%%"));
         Some(format!(
             "# Written by `nodereg join`, in place of the drop-in that the kubeadm package installs.\n\
@@ -233,12 +234,11 @@ impl Kubelet {
              EnvironmentFile=-/etc/sysconfig/kubelet\n\
              EnvironmentFile=-/etc/default/kubelet\n\
              ExecStart=\n\
-             ExecStart={binary} $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS{own} ${variable} {EXTRA_ARGS}\n",
+             ExecStart={program} $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS{own} ${variable} {EXTRA_ARGS}\n",
             bootstrap = paths::BOOTSTRAP_KUBECONFIG,
             kubeconfig = paths::KUBECONFIG,
             config = paths::KUBELET_CONFIG,
             env_file = paths::ENV_FILE,
-            binary = self.binary.display(),
             own = join(kept_words(words).iter().map(quoted), ""),
             variable = envfile::VARIABLE,
         ))
@@ -329,45 +329,12 @@ impl Variables {
     }
 }
 
-/// The program that the unit starts, unless that is a wrapper.
-pub fn binary_of(unit: Option<&Unit>) -> PathBuf {
-    let program = unit
-        .and_then(|unit| unit.command.first())
-        .map(PathBuf::from);
-    program
-        .filter(|program| program.ends_with("kubelet"))
-        .or_else(|| command::find_all("kubelet").next())
-        .unwrap_or_else(|| "kubelet".into())
-}
-
 pub fn read_files(root: &Root) -> Result<Files> {
     let mut files = Files::default();
     for file in KubeletFile::ALL {
         files.set(file, disk::read(root.of(file.path()))?.as_deref());
     }
     Ok(files)
-}
-
-/// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
-pub(super) fn question(binary: &Path) -> Command {
-    let mut command = command::new(binary, [""; 0]);
-    command.env("GOGC", "off");
-    command
-}
-
-pub async fn version_of(binary: &Path) -> Result<Version> {
-    let text = command::stdout(question(binary).arg("--version"), QUICK).await;
-    let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
-    version.map_err(|error| {
-        let fix = if error.transient {
-            "run this again once the host is less busy"
-        } else {
-            "install the kubelet"
-        };
-        Error::check(error.message)
-            .at("cannot learn the kubelet's version")
-            .fix(fix)
-    })
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ pub mod command;
 pub mod cri;
 pub mod kubeadm;
 pub mod kubelet;
+mod kubelet_binary;
 pub mod kubelet_log;
 pub mod lock;
 pub mod machine;

@@ -79,12 +79,17 @@ impl Probes {
                 &read("/proc/self/mounts").unwrap_or_default(),
                 &effective.root_dir(),
             ),
-            resolv_conf: read(&effective.text(effective::RESOLV_CONF)),
+            resolv_conf: resolver(effective.text(effective::RESOLV_CONF)),
         }
     }
 }
 
-pub fn is_busy(port: u16) -> bool {
+/// `None` if there is no such file. One that cannot be read, such as `/dev/null`, names no server.
+pub fn resolver(path: impl AsRef<Path>) -> Option<String> {
+    disk::read(path).unwrap_or_else(|_| Some(String::new()))
+}
+
+fn is_busy(port: u16) -> bool {
     TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
         .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }

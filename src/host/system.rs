@@ -13,12 +13,12 @@ use hyper_util::rt::TokioExecutor;
 use k8s_openapi::jiff::Timestamp;
 
 use super::cri::{self, Failure, Runtime};
-use super::kubelet::{self, Kubelet, Launch};
+use super::kubelet::{Kubelet, Launch};
 use super::machine::Machine;
 use super::systemd::{self, Action, Process, Unit};
 use super::usage::Usage;
 use super::verdict::{self, Verdict};
-use super::{Host, kubelet_log, network};
+use super::{Host, kubelet_binary, kubelet_log, network};
 use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::model::effective::Effective;
@@ -87,7 +87,7 @@ impl ThisHost {
             tokio::join!(Unit::observe(), cri::live_sockets(), runs_resolved());
         let binary = match &self.kubelet {
             WhichKubelet::At(binary) => binary.clone(),
-            _ => kubelet::binary_of(unit.as_ref().ok().and_then(Option::as_ref)),
+            _ => kubelet_binary::of_unit(unit.as_ref().ok().and_then(Option::as_ref)),
         };
         Host {
             kubelet: Kubelet::new(&Root::of_this_host(), binary, Ok(version), unit),
@@ -109,7 +109,7 @@ impl ThisHost {
         {
             return Ok(known.version);
         }
-        let version = kubelet::version_of(binary).await?;
+        let version = kubelet_binary::version_of(binary).await?;
         self.version.replace(Some(KnownBinary {
             identity,
             version: version.clone(),

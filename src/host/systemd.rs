@@ -137,6 +137,15 @@ impl Unit {
         !matches!(self.activity, Activity::Stopped | Activity::Failed)
     }
 
+    /// `command` up to the kubelet, which may follow a wrapper such as `env`, and its arguments.
+    pub fn program_and_arguments(&self) -> (&[String], &[String]) {
+        let is_kubelet = |word: &String| word == "kubelet" || word.ends_with("bin/kubelet");
+        let position = self.command.iter().position(is_kubelet);
+        self.command
+            .split_at_checked(position.unwrap_or_default() + 1)
+            .unwrap_or_default()
+    }
+
     pub fn parse(text: &str, now: SystemTime, uptime: Duration) -> Option<Self> {
         let all = |name: &'static str| {
             text.lines()
@@ -266,5 +275,22 @@ mod tests {
         let (age, recorded) = (Duration::from_secs(10), "Thu 1970-01-01 01:00:00 UTC");
         assert_eq!(start_time(at(9000), age, recorded), at(3601));
         assert_eq!(start_time(at(100), age, recorded), at(90));
+    }
+
+    #[test]
+    fn a_wrappers_arguments_are_not_the_kubelets() {
+        for program in [
+            "/opt/kubelet",
+            "/usr/bin/env A=b kubelet",
+            "/usr/bin/numactl --interleave=all /usr/bin/kubelet",
+        ] {
+            let unit = Unit {
+                command: command_line(&format!("argv[]={program} --root-dir /var/lib/kubelet ; ")),
+                ..Unit::default()
+            };
+            let (wrapped, arguments) = unit.program_and_arguments();
+            assert_eq!(wrapped.join(" "), program);
+            assert_eq!(arguments, ["--root-dir", "/var/lib/kubelet"]);
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::command::{self, QUICK};
-use super::kubelet::{self, Launch};
-use super::kubelet_log;
+use super::kubelet::Launch;
+use super::{kubelet_binary, kubelet_log};
 use crate::model::flag::Flag;
 
 /// These come last, and so win over any of the user's. The kubelet validates all its settings, and
@@ -45,7 +45,7 @@ impl Verdict {
 }
 
 pub async fn ask(binary: &Path, launch: &Launch) -> Verdict {
-    let mut command = kubelet::question(binary);
+    let mut command = kubelet_binary::question(binary);
     command.args(launch.flags.iter().map(Flag::to_string));
     if let Some(config) = &launch.own_config {
         let Ok(file) = command::in_memory(config) else {

@@ -63,7 +63,7 @@ impl FromStr for Endpoint {
             })
         });
         endpoint.ok_or_else(|| {
-            let text = if super::secret::is_certificate_key(bare) {
+            let text = if super::secret::is_certificate_key(bare) || bare.contains('@') {
                 "<hidden>"
             } else {
                 text

@@ -57,7 +57,7 @@ impl Flag {
         }
     }
 
-    /// Repeats of these flags add up; of any other, the last one wins.
+    /// Between nodereg's own layers these add up; of any other flag, the last one wins.
     pub fn is_additive(&self) -> bool {
         [NODE_LABELS, FEATURE_GATES].contains(&self.name.as_str())
     }

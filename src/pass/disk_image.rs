@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::host::kubelet;
 use crate::model::paths;
 use crate::model::spec::{Files, KubeletFile};
-use crate::render::meaning;
+use crate::render::diff;
 use crate::state::{Journal, OtherFile, State};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,9 +63,9 @@ impl DiskImage {
 
     pub fn diff(&self, next: &Self) -> String {
         let of_other = |path: &PathBuf| {
-            meaning::diff(&path.to_string_lossy(), self.other(path), next.other(path))
+            diff::of_file(&path.to_string_lossy(), self.other(path), next.other(path))
         };
-        meaning::diff_of_files(&self.files, &next.files)
+        diff::of_files(&self.files, &next.files)
             + &String::from_iter(self.changed_others(next).into_iter().map(of_other))
     }
 

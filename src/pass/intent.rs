@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Decision;
 use crate::api::{Problem, Reason};
 use crate::bootstrap::control_plane::Delegate;
-use crate::config::{Config, Input, Loaded, RestartPolicy, Timeout};
+use crate::config::{Agent, Config, Input, Loaded, RestartPolicy, Timeout};
 use crate::error::{Error, Result};
 use crate::state::State;
 
@@ -70,6 +70,8 @@ pub struct Upkeep {
     pub held: Option<(String, Problem)>,
     /// Problems that only the daemon knows of.
     pub problems: Vec<Problem>,
+    /// The last configuration that could be read, whose policies outlive a broken one.
+    pub last_good: Box<Agent>,
 }
 
 impl<'a> Intent<'a> {
@@ -94,10 +96,21 @@ impl<'a> Intent<'a> {
             .timeout(which)
     }
 
+    pub fn policies(&self) -> Option<&Agent> {
+        let configured = self.config().map(|config| &config.agent);
+        configured.or(self.upkeep().map(|upkeep| &*upkeep.last_good))
+    }
+
     pub fn restart_policy(&self) -> RestartPolicy {
-        self.config()
-            .and_then(|config| config.agent.restart_policy)
+        self.policies()
+            .and_then(|agent| agent.restart_policy)
             .unwrap_or_default()
+    }
+
+    /// The checks that `ignorePreflightErrors` names.
+    pub fn waived(&self) -> &[String] {
+        self.config()
+            .map_or(&[], |config| &config.join.registration.ignored_checks)
     }
 
     pub fn joining(&self) -> Option<&Joining<'a>> {

@@ -5,6 +5,7 @@ mod decide;
 mod disk_image;
 mod execute;
 mod intent;
+mod memory;
 mod observe;
 mod publish;
 pub mod status;
@@ -17,7 +18,8 @@ pub use context::{Cluster, Context, EVENT_BURST};
 pub use decide::{Decision, files_in_use};
 pub use execute::Executed;
 pub use intent::{Applying, Caller, Intent, Joining, Upkeep};
-pub use observe::{Observed, memory_of, vet};
+pub use memory::memory_of;
+pub use observe::{Observed, vet};
 pub use publish::{Published, say_without_a_pass};
 
 use crate::error::Result;
@@ -88,34 +90,38 @@ impl Outcome {
 
 impl Pass {
     pub fn outcome(self, dry_run: bool) -> Result<Outcome> {
-        let Self {
-            observed,
-            decision,
-            executed,
-            published,
-        } = self;
-        if let Some(refusal) = decision.refusal {
+        let outcome = self.what_was_done(dry_run);
+        if let Some(refusal) = self.decision.refusal {
             return Err(refusal);
         }
-        match decision.veto {
+        match self.decision.veto {
             Some(veto) if dry_run => tracing::warn!("{veto}"),
             Some(veto) => return Err(veto),
             None => {}
         }
-        let (executed, published) = (executed?, published?);
+        self.executed.and(self.published).map(|_| outcome)
+    }
+
+    /// A change that is in force counts, even if the cluster could not be told of it afterwards.
+    pub fn what_was_done(&self, dry_run: bool) -> Outcome {
+        let decision = &self.decision;
+        let unchanged = Outcome::unchanged(self.observed.meaning.name.clone(), dry_run);
+        let is_refused = decision.refusal.is_some() || (decision.veto.is_some() && !dry_run);
+        let (Ok(executed), false) = (&self.executed, is_refused) else {
+            return unchanged;
+        };
         let restarted = decision.change.is_some();
         let marks = if dry_run {
             decision.marks_differ
         } else {
-            published.marked
+            self.published.as_ref().is_ok_and(|it| it.marked)
         };
-        Ok(Outcome {
+        Outcome {
             changed: restarted || marks || executed.registered || !decision.diff.is_empty(),
-            node_name: observed.meaning.name,
-            dry_run,
             restarted,
-            diff: decision.diff,
-            unproved: executed.unproved,
-        })
+            diff: decision.diff.clone(),
+            unproved: executed.unproved.clone(),
+            ..unchanged
+        }
     }
 }

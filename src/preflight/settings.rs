@@ -66,7 +66,10 @@ fn cannot_arrive(spec: &NodeSpec, files: &Files, kubelet: &Kubelet) -> Option<Pr
         );
     }
     if launch.own_config.is_none() {
-        lost.extend(own_fields(spec));
+        let mut fields = own_fields(spec);
+        fields.extend(spec.pool.settings.kubelet.keys().cloned());
+        lost.extend(fields);
+        lost.extend(spec.reservation.as_ref().map(|_| "reservations".to_owned()));
         lost.extend(
             spec.latency_profile
                 .map(|_| "the latency profile".to_owned()),

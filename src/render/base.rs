@@ -41,7 +41,7 @@ pub fn base(settings: &Settings, version: &Version) -> Base {
     overlay(&mut config, &settings.kubelet);
     config["rotateCertificates"] = true.into();
 
-    let kubeadm = text("/kubernetesVersion").and_then(|text| text.parse().ok());
+    let kubeadm = settings.version();
     let conventions = Conventions::of(
         kubeadm.as_ref().unwrap_or(version),
         text("/imageRepository").unwrap_or(DEFAULT_IMAGE_REPOSITORY),

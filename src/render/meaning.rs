@@ -195,22 +195,6 @@ fn canonical(node: &NodeName, flags: &[Flag]) -> BTreeMap<String, Vec<String>> {
     by_name
 }
 
-/// A unified diff, in which `None` is a file that does not exist.
-pub fn diff(path: &str, old: Option<&str>, new: Option<&str>) -> String {
-    let name = |text: Option<&str>| text.map_or("/dev/null", |_| path);
-    let lines = similar::TextDiff::from_lines(old.unwrap_or_default(), new.unwrap_or_default());
-    lines
-        .unified_diff()
-        .header(name(old), name(new))
-        .to_string()
-}
-
-pub fn diff_of_files(old: &Files, new: &Files) -> String {
-    KubeletFile::ALL
-        .map(|file| diff(file.path(), old.get(file), new.get(file)))
-        .concat()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,8 @@
 
 mod base;
 mod derive;
+pub mod diff;
+mod editing;
 mod files;
 mod layers;
 pub mod marks;

@@ -124,7 +124,7 @@ impl Claim {
         match field.path.get(self.path.len()..) {
             Some([key]) => crate::model::split_list(&self.text())
                 .any(|pair| pair.split_once(['=', '<']) == Some((key, &field.text()))),
-            _ => self.path == field.path && self.text() == field.text(),
+            _ => self.path == field.path && text_of(&self.value) == text_of(&field.value),
         }
     }
 }

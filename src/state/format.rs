@@ -1,4 +1,4 @@
-//! The stored format. With `model/spec.rs`, these types are what `state.json` holds.
+//! The stored format. These types, and those of `model` that they hold, are what `state.json` is.
 //!
 //! A field that is added without a new format version must be optional, and left out while unset.
 

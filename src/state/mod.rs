@@ -64,7 +64,8 @@ impl Membership {
 
 /// False once the node has been reset, by nodereg or by kubeadm.
 pub fn is_member(root: &Root) -> bool {
-    disk::exists(root.of(MEMBER_MARKER))
+    // A disk that fails to answer has not said that the marker is gone.
+    root.of(MEMBER_MARKER).try_exists().unwrap_or(true)
 }
 
 impl State {

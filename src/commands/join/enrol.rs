@@ -72,6 +72,12 @@ impl Enrolment {
             && let Some(text) = disk::read(&state.cluster.ca_cert_path)?
         {
             let trusted = extended(CaBundle::parse(&text).ok().as_ref(), new)?;
+            // A rewrite would drop the key, and show it in the diff and the journal.
+            if trusted.pem != text && text.contains("PRIVATE KEY") {
+                let path = state.cluster.ca_cert_path.display();
+                let problem = format!("{path} holds a private key, so nodereg does not rewrite it");
+                return Err(Error::check(problem).fix("move the key to a file of its own"));
+            }
             cluster_files.push((state.cluster.ca_cert_path.clone(), trusted.pem));
         }
         if let Ok(held) = held

@@ -19,7 +19,7 @@ use crate::host::lock::Lock;
 use crate::host::system::ThisHost;
 use crate::model::paths;
 use crate::pass::{self, Caller, Cluster, Context, Decision, Intent, Joining, Outcome};
-use crate::render::meaning;
+use crate::render::diff;
 use crate::state::{Membership, State};
 use crate::{host, preflight};
 use checks::{Checked, Checks};
@@ -177,7 +177,7 @@ async fn finish(
     let saved_path = input.saved_path();
     let mut saved_diff = String::new();
     if let Some(text) = &start.loaded.to_save {
-        saved_diff = meaning::diff(
+        saved_diff = diff::of_file(
             &saved_path.to_string_lossy(),
             disk::read(&saved_path)?.as_deref(),
             Some(text),

@@ -1,29 +1,21 @@
 //! `nodereg reset`: leaves the cluster. It removes single files by name, so it never enters a volume.
 
+mod plan;
 mod pods;
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use crate::bootstrap::credential::{self, Credential};
-use crate::cluster::pods::of_node;
-use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::config::Input;
 use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::host::lock::Lock;
-use crate::host::system::{System, ThisHost};
 use crate::host::systemd::{Action, Unit};
-use crate::host::{self, kubeadm, kubelet, machine};
-use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
+use crate::host::{self, kubeadm};
 use crate::model::name::NodeName;
 use crate::model::paths;
-use crate::model::spec::KubeletFile;
 use crate::preflight::drain;
-use crate::render::meaning;
 use crate::state::State;
 use pods::Pods;
 
@@ -171,170 +163,4 @@ impl Reset {
         }
         Ok(())
     }
-
-    async fn plan(input: &Input, options: Options) -> Result<Self> {
-        let state = State::last_known(&Root::of_this_host())?;
-        let applied = state.as_ref().and_then(|state| state.applied.as_ref());
-        let files = kubelet::read_files(&Root::of_this_host())?.or(&applied
-            .map(|applied| applied.files.clone())
-            .unwrap_or_default());
-        let host = ThisHost::default().host().await;
-        let effective = host.kubelet.effective(&files);
-        // A copy of another machine's disk must not speak for that machine's Node or etcd member.
-        let node_name = applied
-            .map(|applied| applied.spec.name.clone())
-            .or_else(|| Credential::of_this_host().ok()?.certificate.node);
-        let node = find_node(node_name.as_ref()).await;
-        let owners = [
-            state.as_ref().map(|state| state.machine.clone()),
-            node.iter().flatten().find_map(nodes::identity),
-        ];
-        let is_copy = owners
-            .into_iter()
-            .flatten()
-            .any(|owner| owner != machine::identity());
-        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"))
-            || disk::exists(paths::manifest("etcd"));
-        if is_copy && is_control_plane {
-            tracing::warn!(
-                "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
-                paths::MANIFESTS
-            );
-        }
-
-        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| {
-            state.cluster.ca_cert_path.clone()
-        });
-        let readable: Vec<PathBuf> = KubeletFile::ALL
-            .into_iter()
-            .rev()
-            .map(|file| file.path().into())
-            .chain([
-                input.saved_path(),
-                input.adopted_path(),
-                paths::DROP_IN.into(),
-            ])
-            .collect();
-        let others = other_files(&effective, ca);
-        let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
-        let mut diff = String::new();
-        for path in readable.iter().filter(exists) {
-            diff += &meaning::diff(&path.to_string_lossy(), disk::read(path)?.as_deref(), None);
-        }
-        // These may hold a key, so only their names are shown.
-        diff.extend(
-            others
-                .iter()
-                .filter(exists)
-                .map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
-        );
-
-        let has_joined = disk::exists(paths::KUBECONFIG)
-            || disk::exists(paths::MEMBER_MARKER)
-            || state.is_some()
-            || files.config.is_some();
-        let mut commands = Vec::new();
-        if let Some(name) = &node_name
-            && !is_copy
-        {
-            commands.push(format!("kubectl delete node {name}"));
-        }
-        let removed = readable.iter().chain(&others).filter(exists).cloned();
-        let to_keep: Vec<PathBuf> = readable
-            .iter()
-            .filter(exists)
-            .filter(|_| has_joined)
-            .cloned()
-            .collect();
-        let folder = Path::new(paths::RESETS_DIR).join(
-            Timestamp::now()
-                .strftime("%Y-%m-%dT%H-%M-%S%.3fZ")
-                .to_string(),
-        );
-        let mut pods = None;
-        if options.remove_pods {
-            let socket = effective
-                .text(RUNTIME_ENDPOINT)
-                .parse()
-                .ok()
-                .or(host.live_sockets.first().cloned());
-            pods = Some(Pods::find(socket.unwrap_or_default(), effective.root_dir()).await?);
-        }
-        let undrained = match (&node, &node_name) {
-            (Ok(Some(node)), Some(name)) if !is_copy => what_is_left(node, name).await,
-            _ => None,
-        };
-        Ok(Self {
-            changed: has_joined
-                || pods
-                    .as_ref()
-                    .is_some_and(|pods| pods.count > 0 || !pods.volumes.is_empty()),
-            kept_in: Some(folder).filter(|_| !to_keep.is_empty()),
-            removed_pods: pods.as_ref().map(|pods| pods.count),
-            unmounted: pods.as_ref().map(|pods| pods.volumes.clone()),
-            to_keep,
-            pods,
-            undrained,
-            has_joined,
-            commands,
-            node_name,
-            control_plane: is_control_plane && !is_copy,
-            dry_run: options.dry_run,
-            removed: if has_joined {
-                removed.collect()
-            } else {
-                Vec::new()
-            },
-            diff: if has_joined { diff } else { String::new() },
-            node_exists: node.map(|node| node.is_some()),
-            cri_socket: effective.text(RUNTIME_ENDPOINT),
-        })
-    }
-}
-
-/// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
-fn cluster() -> Result<Api> {
-    credential::admin().or_else(|_| Api::new(&Credential::of_this_host()?.access))
-}
-
-async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
-    let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
-    let api = cluster()?;
-    retry_if_busy(async || nodes::find(&api, name).await).await
-}
-
-async fn what_is_left(node: &Node, name: &NodeName) -> Option<String> {
-    match async { of_node(&cluster()?, name).await }.await {
-        Ok(pods) => drain::what_is_left(node, &pods),
-        Err(error) => Some(format!("its pods cannot be listed: {}", error.message)),
-    }
-}
-
-fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
-    let in_cert_dir = std::fs::read_dir(effective.cert_dir())
-        .into_iter()
-        .flatten()
-        .flatten();
-    let is_kubelets = |name: &str| {
-        name.starts_with("kubelet-client")
-            || name.starts_with("kubelet-server")
-            || disk::is_temporary(name)
-            || ["kubelet.crt", "kubelet.key"].contains(&name)
-    };
-    let mut files: Vec<PathBuf> = [
-        paths::KUBECONFIG,
-        paths::BOOTSTRAP_KUBECONFIG,
-        paths::LAST_GOOD_CONFIG,
-    ]
-    .map(Into::into)
-    .into();
-    files.extend(
-        in_cert_dir
-            .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
-            .map(|entry| entry.path()),
-    );
-    files.extend(effective.checkpoints());
-    files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
-    files.push(ca);
-    files
 }

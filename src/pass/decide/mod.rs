@@ -16,8 +16,8 @@ use crate::cluster::nodes;
 use crate::error::{Error, Warnings};
 use crate::model::spec::{KubeletFile, NodeSpec};
 use crate::preflight;
+use crate::render::diff;
 use crate::render::marks::{Claim, Marks, Rules};
-use crate::render::meaning;
 use crate::state::State;
 
 pub use restart::{Change, files_in_use};
@@ -156,10 +156,7 @@ fn apply(
     if restarts {
         findings.extend(restart::checks(observed, intent, wanted));
     }
-    let waived = intent
-        .config()
-        .map(|config| config.join.registration.ignored_checks.as_slice());
-    preflight::ignore(&mut findings, waived.unwrap_or_default());
+    preflight::ignore(&mut findings, intent.waived());
     for finding in findings.iter().filter(|finding| !finding.blocks()) {
         decision.warnings.add(finding);
     }
@@ -187,7 +184,7 @@ fn pending(observed: &Observed, state: &State, wanted: Option<&Wanted>) -> Optio
     }
     let digest = meaning.digest(files);
     let diff = if differs {
-        meaning::diff_of_files(applied, &meaning.keeping_text(applied, files))
+        diff::of_files(applied, &meaning.keeping_text(applied, files))
     } else {
         String::new()
     };

@@ -11,7 +11,7 @@ use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::pass::Intent;
 use crate::pass::observe::{Observed, Wanted};
 use crate::preflight::drain;
-use crate::render::meaning;
+use crate::render::diff;
 use crate::state::{Applied, Notice};
 
 /// Applies a configuration that a running kubelet need not know about.
@@ -52,7 +52,7 @@ pub fn for_an_adoption(observed: &Observed, decision: &mut Decision) {
     if !observed.meaning.needs_restart(&present, &wanted.files) {
         return take_all(observed, wanted, decision);
     }
-    let diff = meaning::diff_of_files(
+    let diff = diff::of_files(
         &present,
         &observed.meaning.keeping_text(&present, &wanted.files),
     );
@@ -101,8 +101,7 @@ pub fn for_the_daemon(
         observed.effective(&restart::files_in_use(observed)),
         observed.effective(&applied),
     );
-    let undoes_edits = intent.config().and_then(|config| config.agent.drift)
-        == Some(DriftPolicy::Repair)
+    let undoes_edits = intent.policies().and_then(|agent| agent.drift) == Some(DriftPolicy::Repair)
         && drain::refuse_if_disruptive((spec, &in_use), (spec, &restored)).is_ok()
         && in_use.node_ips() == restored.node_ips();
 

@@ -226,10 +226,7 @@ pub(super) fn unattended(
     let (losses, mut findings): (Vec<Finding>, Vec<Finding>) = checks(observed, intent, wanted)
         .into_iter()
         .partition(|finding| finding.name == Reason::PodLoss.to_string());
-    let waived = intent
-        .config()
-        .map(|config| config.join.registration.ignored_checks.as_slice());
-    preflight::ignore(&mut findings, waived.unwrap_or_default());
+    preflight::ignore(&mut findings, intent.waived());
     let failed = losses.into_iter().chain(findings).find(Finding::blocks);
     let failed = failed.map(|finding| {
         Error::check(format!("[ERROR {}]: {}", finding.name, finding.message)).fix(finding.fix)

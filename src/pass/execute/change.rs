@@ -9,6 +9,7 @@ use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::host::system::System;
 use crate::host::systemd::Action;
+use crate::model::effective::Effective;
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
@@ -114,14 +115,10 @@ async fn put_in_place(
     change: &Change,
 ) -> Result<()> {
     let (new, system) = (&change.new, context.system);
-    // A kubelet that requests its serving certificate asks for the new address by itself.
-    let has_moved = observed.baseline.state.joined
-        && !new.node_ips().is_empty()
-        && new.node_ips() != change.old.node_ips();
-    let (cert_dir, name) = (context.root.of(new.cert_dir()), &change.next.spec.name);
-    serving::follow_cipher_suites(&cert_dir, name, new)?;
-    if serving::is_self_signed(new) && has_moved {
-        serving::follow_addresses(&cert_dir, name, &new.node_ips())?;
+    let cert_dir = context.root.of(new.cert_dir());
+    serving::follow_cipher_suites(&cert_dir, &change.next.spec.name, new)?;
+    if observed.baseline.state.joined {
+        follow_addresses(context, change, &change.old, new)?;
     }
     write::replace(&context.root, present, &change.disk)?;
     clear_checkpoints(context, change)?;
@@ -141,6 +138,21 @@ async fn put_in_place(
         )));
     }
     Ok(())
+}
+
+/// A kubelet that requests its serving certificate asks for the new address by itself.
+fn follow_addresses(
+    context: &Context<'_, impl System>,
+    change: &Change,
+    from: &Effective,
+    to: &Effective,
+) -> Result<()> {
+    let addresses = to.node_ips();
+    if !serving::is_self_signed(to) || addresses.is_empty() || addresses == from.node_ips() {
+        return Ok(());
+    }
+    let cert_dir = context.root.of(to.cert_dir());
+    serving::follow_addresses(&cert_dir, &change.next.spec.name, &addresses)
 }
 
 /// The kubelet need not be stopped for this, because it writes them only as pods come and go.
@@ -170,7 +182,10 @@ async fn roll_back(
             applied.files = change.previous.files.clone();
         }
         // The record comes before the restart, so that a crash cannot make the daemon try it again.
-        state.save(&context.root)?;
+        // A full disk is no reason to leave the kubelet on the harmful settings.
+        if let Err(error) = state.save(&context.root) {
+            tracing::warn!("{error}");
+        }
         let done = if change.previous.files.config.is_none() {
             context.system.control(Action::Stop).await?;
             "removed its new files and stopped it".to_owned()
@@ -204,6 +219,9 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
         previous.set_other(path, change.previous.other(path).map(str::to_owned));
     }
     write::replace(&context.root, &present, &previous)?;
+    if let Err(error) = follow_addresses(context, change, &change.new, &change.old) {
+        tracing::warn!("{error}");
+    }
     clear_checkpoints(context, change)?;
     if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
         context.system.control(Action::Reload).await?;

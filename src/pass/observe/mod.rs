@@ -1,5 +1,6 @@
 //! Reads the host, the state, the configuration and the cluster, and asks the kubelet. It writes nothing.
 
+mod asked;
 mod baseline;
 mod pool;
 mod running;
@@ -17,7 +18,7 @@ pub use baseline::Baseline;
 pub use pool::Standing;
 pub use running::SUSTAINED;
 pub use vitals::Vitals;
-pub use wanted::{Wanted, memory_of};
+pub use wanted::Wanted;
 
 use super::disk_image::DiskImage;
 use super::{Cluster, Context, Intent};
@@ -26,9 +27,9 @@ use crate::cluster::settings::Settings;
 use crate::cluster::{Api, Snapshot, pods, retry, retry_if_busy};
 use crate::config::Timeout;
 use crate::error::{Error, Result, Warnings};
-use crate::host::Host;
 use crate::host::capacity::Capacity;
 use crate::host::system::System;
+use crate::host::{Host, probes};
 use crate::model::effective::{Effective, RESOLV_CONF};
 use crate::model::name::NodeName;
 use crate::model::profile::Prohibited;
@@ -115,8 +116,8 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
         snapshot,
     };
     let mut baseline = Baseline::of(&scene, &stored).await?;
-    let pool = wanted::standing(&scene, &baseline.state);
-    let prohibited = wanted::follow_profile(&scene, &pool, &mut baseline.state);
+    let pool = asked::standing(&scene, &baseline.state);
+    let prohibited = asked::follow_profile(&scene, &pool, &mut baseline.state);
     let wanted = match spec {
         _ if intent.is_guard() => Err(Error::other("the guard reads no configuration")),
         Ok(spec) => {
@@ -139,9 +140,7 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
         vitals = Some(seen);
     }
     if let Ok(wanted) = &wanted {
-        resolver = crate::disk::read(context.root.of(wanted.effective.text(RESOLV_CONF)))
-            .ok()
-            .flatten();
+        resolver = probes::resolver(context.root.of(wanted.effective.text(RESOLV_CONF)));
     }
     let kubelet_root = || {
         context

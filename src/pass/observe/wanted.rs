@@ -1,12 +1,11 @@
 //! From the configuration to the files that should be on disk.
 
+use super::Scene;
 use super::vet::vet;
-use super::{Scene, Standing};
-use crate::config::{self, JoinedNode, Memory, kubelet_fields};
+use crate::config::{self, kubelet_fields};
 use crate::error::{Error, Result, Warnings};
 use crate::host::system::System;
 use crate::model::effective::Effective;
-use crate::model::profile::{Accepted, Prohibited, Published, Source};
 use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::Taint;
 use crate::pass::Caller;
@@ -141,74 +140,4 @@ fn keep_applied_quotes(spec: &mut NodeSpec, applied: &NodeSpec, warnings: &mut W
             flag.clone_from(old);
         }
     }
-}
-
-/// A joining node has no Node to read its pool from, so it goes by what its token has shown.
-pub(super) fn standing(scene: &Scene<'_, impl System>, state: &State) -> Standing {
-    let Some(applied) = state.spec() else {
-        let mut share = state.pool_at_join.clone().unwrap_or_default();
-        if let (Some(_), Published::Object(object)) = (&state.pool_at_join, published(scene)) {
-            share.settings.latency_profile = object.profile;
-        }
-        return Standing {
-            share,
-            ..Standing::default()
-        };
-    };
-    let node = scene.snapshot.and_then(|snapshot| snapshot.node.as_ref());
-    Standing::of(node, &applied.pool, scene.intent.restart_policy())
-}
-
-fn published(scene: &Scene<'_, impl System>) -> Published {
-    scene
-        .snapshot
-        .and_then(|snapshot| snapshot.node_config.clone().ok())
-        .unwrap_or_default()
-}
-
-/// Notes the latency profile that is now asked for, or says why it may not be taken.
-pub(super) fn follow_profile(
-    scene: &Scene<'_, impl System>,
-    pool: &Standing,
-    state: &mut State,
-) -> Option<Prohibited> {
-    let config = scene.intent.config()?;
-    let local = config.agent.latency_profile;
-    let published = published(scene);
-    match state
-        .spec()
-        .map(|spec| (spec.control_plane, spec.latency_profile))
-    {
-        Some((true, _)) => None,
-        Some((false, applied))
-            if pool.is_member && local.is_none() && state.profile.source != Source::Local =>
-        {
-            // What an earlier turn left unapplied must wait for the next.
-            state.profile.profile = applied;
-            state.profile.follow(applied, None, &pool.profile)
-        }
-        Some((false, applied)) => state.profile.follow(applied, local, &published),
-        None if config.join.control_plane.is_some() => None,
-        None => {
-            state.profile = Accepted::first(local, &published);
-            None
-        }
-    }
-}
-
-/// What the configuration may rely on from earlier passes.
-pub fn memory_of(state: Option<&State>) -> Memory {
-    let Some((state, spec)) = state.zip(state.and_then(State::spec)) else {
-        return Memory::Nothing;
-    };
-    Memory::Joined(JoinedNode {
-        folders: state.config_folders.clone(),
-        patches: spec.patches.clone(),
-        server: state.cluster.server.clone(),
-        ca: state
-            .cluster_files
-            .as_ref()
-            .and_then(|files| files.ca.clone()),
-        pins: state.cluster.ca_pins.clone(),
-    })
 }

@@ -212,3 +212,32 @@ async fn without_the_api_server_only_an_offline_apply_restarts() {
     assert!(pass.outcome(false).unwrap().unproved[0].contains("Lease"));
     assert_eq!(node.running_with("maxPods"), 50);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_restarts_the_kubelet_although_the_state_cannot_be_saved() {
+    let node = FakeNode::joined("kubelet: {maxPods: 40}").await;
+    node.configure("kubelet: {maxPods: 50}");
+    node.cut_off_starts.set(1);
+    let (outcome, ()) = tokio::join!(node.apply(), async {
+        sleep(Duration::from_secs(3)).await;
+        // This is in the way of every write beside the state, even for root.
+        let temporary = format!("/var/lib/nodereg/.nodereg-tmp-{}", std::process::id());
+        std::fs::create_dir(node.root.of(temporary)).unwrap();
+    });
+    assert!(outcome.unwrap_err().message.contains("state.json"));
+    assert_eq!(node.running_with("maxPods"), 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_counts_as_a_change_although_the_cluster_cannot_be_told() {
+    let node = FakeNode::joined("").await;
+    node.remove(paths::ENV_FILE);
+    node.cluster.objects().is_down = true;
+    let pass = node.apply_with(node.online(), false).await.unwrap();
+    assert!(pass.what_was_done(false).changed && node.read(paths::ENV_FILE).is_some());
+    assert_error(
+        &pass.outcome(false).unwrap_err(),
+        Kind::Cluster,
+        &["in place"],
+    );
+}

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::fake::{FakeNode, kubelet};
 use crate::api::report::{ALL_IS_WELL, Report};
 use crate::api::{CONDITION, REPORT, Reason};
+use crate::config::{Agent, DriftPolicy};
 use crate::model::paths;
 use crate::pass::Upkeep;
 
@@ -218,4 +219,23 @@ async fn a_stopped_kubelet_is_reported_once_and_only_when_it_has_lasted() {
     node.daemon().await.published.unwrap();
     assert_eq!(condition(&node), ["False", ALL_IS_WELL]);
     assert_eq!(node.cluster.events(), ["KubeletDown"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn repair_goes_on_while_the_configuration_is_broken() {
+    let node = FakeNode::joined("drift: Repair").await;
+    let files = node.files();
+    node.configure("drift: [");
+    node.edit_by_hand(&json!({"podPidsLimit": 999}));
+    node.wait(60).await;
+    let last_good = Agent {
+        drift: Some(DriftPolicy::Repair),
+        ..Agent::default()
+    };
+    node.daemon_with(Upkeep {
+        last_good: last_good.into(),
+        ..Upkeep::default()
+    })
+    .await;
+    assert_eq!(node.files(), files);
 }

@@ -1,0 +1,43 @@
+//! Finds the kubelet's binary, and runs it for an answer.
+
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+use super::command::{self, QUICK};
+use super::systemd::Unit;
+use crate::error::{Error, Result};
+use crate::model::version::Version;
+
+/// The program that the unit starts, unless that is a wrapper.
+pub fn of_unit(unit: Option<&Unit>) -> PathBuf {
+    let program = unit
+        .and_then(|unit| unit.command.first())
+        .map(PathBuf::from);
+    program
+        .filter(|program| program.ends_with("kubelet"))
+        .or_else(|| command::find_all("kubelet").next())
+        .unwrap_or_else(|| "kubelet".into())
+}
+
+/// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
+pub(super) fn question(binary: &Path) -> Command {
+    let mut command = command::new(binary, [""; 0]);
+    command.env("GOGC", "off");
+    command
+}
+
+pub async fn version_of(binary: &Path) -> Result<Version> {
+    let text = command::stdout(question(binary).arg("--version"), QUICK).await;
+    let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
+    version.map_err(|error| {
+        let fix = if error.transient {
+            "run this again once the host is less busy"
+        } else {
+            "install the kubelet"
+        };
+        Error::check(error.message)
+            .at("cannot learn the kubelet's version")
+            .fix(fix)
+    })
+}
