@@ -98,12 +98,16 @@ pub fn run(cluster: &Cluster) {
     println!("nodereg / floor: time {to_floor:.2}");
 }
 
-/// This empties the page cache of the machine that the benchmark runs on.
+/// A host that has booted, and has yet to read a page of the programs that only a join runs.
 fn cold_host(cluster: &Cluster) -> Host {
     let host = cluster.host();
-    // Pages that the control plane's kubelet has mapped would stay, so the host gets its own copy.
-    host.sh("cp -p /usr/bin/kubelet{,.new}; mv /usr/bin/kubelet{.new,}
-        sync; echo 3 >/proc/sys/vm/drop_caches");
+    // Other hosts keep the image's pages warm, so this one gets copies on its own volume.
+    host.sh("for program in kubelet kubeadm nodereg; do
+            cp -p /usr/bin/$program /var/$program; sync /var/$program
+            mount --bind /var/$program /usr/bin/$program
+            dd if=/var/$program iflag=nocache count=0 status=none
+            [[ $(fincore --noheadings --output PAGES /var/$program) -eq 0 ]]
+        done");
     host
 }
 
