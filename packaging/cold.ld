@@ -14,7 +14,7 @@ SECTIONS {
     *(.text*k8s_openapi*certificates* .text*k8s_openapi*authentication* .text*rcgen* .text*yasna*)
     *(.text*clap_mangen* .text*clap_complete* .text*4roff* .text*schemars* .text*similar*)
     /* What libraries bring along. */
-    *(.text*serde_saphyr* .text*granit_parser* .text*annotate_snippets* .text*encoding_rs*)
+    *(.text*serde_saphyr* .text*granit_parser* .text*yaml_events* .text*annotate_snippets* .text*encoding_rs*)
     *(.text*regex* .text*aho_corasick* .text*jsonpath_rust* .text*4pest*)
     *(.text*addr2line* .text*gimli* .text*rustc_demangle* .text*miniz_oxide*)
   }

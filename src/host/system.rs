@@ -83,8 +83,13 @@ impl ThisHost {
 
     /// Everything but the kubelet's version, for a caller that has other work to start first.
     pub async fn host_assuming(&self, version: Version) -> Host {
-        let (unit, live_sockets, runs_resolved) =
-            tokio::join!(Unit::observe(), cri::live_sockets(), runs_resolved());
+        // systemctl takes longest, so it starts first and the rest is read meanwhile.
+        let (unit, runs_resolved, live_sockets, (machine, addresses)) = tokio::join!(
+            Unit::observe(),
+            runs_resolved(),
+            cri::live_sockets(),
+            async { (Machine::observe(), network::addresses()) }
+        );
         let binary = match &self.kubelet {
             WhichKubelet::At(binary) => binary.clone(),
             _ => kubelet_binary::of_unit(unit.as_ref().ok().and_then(Option::as_ref)),
@@ -92,8 +97,8 @@ impl ThisHost {
         Host {
             kubelet: Kubelet::new(&Root::of_this_host(), binary, Ok(version), unit),
             kubelet_binary: None,
-            machine: Machine::observe(),
-            addresses: network::addresses(),
+            machine,
+            addresses,
             live_sockets,
             runs_resolved,
         }

@@ -1,13 +1,17 @@
 //! Hands over a text of any size in parts, so that only one part is in memory at a time.
 
 use std::collections::HashMap;
+use std::iter::Flatten;
+use std::sync::mpsc::{IntoIter, sync_channel};
 
-use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use granit_parser::{Event, ScalarStyle, Tag};
+use nodereg_yaml_events::{Batch, parse};
 
 use super::syntax::{self, NO_BREAK_SPACE, TOO_DEEP, TOO_MANY_ALIASES};
 use super::{Node, keys};
-use crate::error::{Error, Result, Warnings};
+use crate::error::{Context, Error, Result, Warnings};
 
+const BATCHES_AHEAD: usize = 4;
 const MAX_DEPTH: usize = 128;
 /// Anchors and aliases may copy this many nodes and bytes in all.
 const MAX_COPIED: usize = 4 << 20;
@@ -25,34 +29,36 @@ pub fn for_each_part(
     warnings: &mut Warnings,
     mut each: impl FnMut(Part) -> Result<()>,
 ) -> Result<()> {
-    // The last option reads the end of a text as Kubernetes does.
-    let options = granit_parser::options! {
-        emit_comments: false,
-        block_scalar_eof_without_line_feed: true,
-    };
-    let mut reader = Reader {
-        text,
-        parser: Parser::new_from_str_with_options(text, options),
-        anchors: HashMap::new(),
-        copied: 0,
-        line: 1,
-    };
-    loop {
-        match reader.next()? {
-            Event::StreamEnd => return Ok(()),
-            Event::DocumentStart(..) => {
-                let mut rest = reader.document(|mut item| {
-                    keys::resolve(&mut item, warnings)?;
-                    each(Part::Item(item))
-                })?;
-                if rest != Node::Null {
-                    keys::resolve(&mut rest, warnings)?;
-                    each(Part::Rest(rest))?;
+    // Parsing takes most of the time, so it has a core to itself.
+    std::thread::scope(|scope| {
+        let (sender, batches) = sync_channel(BATCHES_AHEAD);
+        std::thread::Builder::new()
+            .spawn_scoped(scope, move || parse(text, &sender))
+            .context("cannot start a thread")?;
+        let mut reader = Reader {
+            text,
+            events: batches.into_iter().flatten(),
+            anchors: HashMap::new(),
+            copied: 0,
+            line: 1,
+        };
+        loop {
+            match reader.next()? {
+                Event::StreamEnd => return Ok(()),
+                Event::DocumentStart(..) => {
+                    let mut rest = reader.document(|mut item| {
+                        keys::resolve(&mut item, warnings)?;
+                        each(Part::Item(item))
+                    })?;
+                    if rest != Node::Null {
+                        keys::resolve(&mut rest, warnings)?;
+                        each(Part::Rest(rest))?;
+                    }
                 }
+                _ => {}
             }
-            _ => {}
         }
-    }
+    })
 }
 
 /// The parser's ID for a node without an anchor. A node with one is kept whole for its aliases.
@@ -60,7 +66,7 @@ const NO_ANCHOR: usize = 0;
 
 struct Reader<'a> {
     text: &'a str,
-    parser: Parser<'a, StrInput<'a>>,
+    events: Flatten<IntoIter<Batch<'a>>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
     line: usize,
@@ -68,9 +74,9 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<Event<'a>> {
-        match self.parser.next() {
-            Some(Ok((event, span))) => {
-                self.line = span.start.line();
+        match self.events.next() {
+            Some(Ok((event, line))) => {
+                self.line = line;
                 Ok(event)
             }
             Some(Err(error)) => Err(syntax::error(error, self.text)),
