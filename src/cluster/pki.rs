@@ -131,6 +131,11 @@ pub(super) fn address_of(name: &GeneralName<'_>) -> Option<IpAddr> {
         .ok()
 }
 
+/// Such a file is never copied into the state, or shown in a diff.
+pub fn holds_a_private_key(text: &str) -> bool {
+    text.contains("PRIVATE KEY")
+}
+
 fn certificates_in(text: &str) -> Result<Vec<Vec<u8>>> {
     let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
     let certificates: Vec<_> = blocks

@@ -1,5 +1,6 @@
 //! Finds the kubelet's binary, and runs it for an answer.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
@@ -21,14 +22,17 @@ pub fn of_unit(unit: Option<&Unit>) -> PathBuf {
 }
 
 /// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
-pub(super) fn question(binary: &Path) -> Command {
-    let mut command = command::new(binary, [""; 0]);
+pub(super) fn question(
+    binary: &Path,
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Command {
+    let mut command = command::new(binary, args);
     command.env("GOGC", "off");
     command
 }
 
 pub async fn version_of(binary: &Path) -> Result<Version> {
-    let text = command::stdout(question(binary).arg("--version"), QUICK).await;
+    let text = command::stdout(&mut question(binary, ["--version"]), QUICK).await;
     let version = text.and_then(|text| text.strip_prefix("Kubernetes ").unwrap_or(&text).parse());
     version.map_err(|error| {
         let fix = if error.transient {

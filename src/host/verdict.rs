@@ -45,8 +45,7 @@ impl Verdict {
 }
 
 pub async fn ask(binary: &Path, launch: &Launch) -> Verdict {
-    let mut command = kubelet_binary::question(binary);
-    command.args(launch.flags.iter().map(Flag::to_string));
+    let mut command = kubelet_binary::question(binary, launch.flags.iter().map(Flag::to_string));
     if let Some(config) = &launch.own_config {
         let Ok(file) = command::in_memory(config) else {
             return Verdict::Unknown;

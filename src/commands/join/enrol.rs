@@ -10,7 +10,7 @@ use crate::bootstrap::credential::{self, Credential};
 use crate::bootstrap::{certificate, pool, serving};
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
-use crate::cluster::pki::CaBundle;
+use crate::cluster::pki::{CaBundle, holds_a_private_key};
 use crate::config::Timeout;
 use crate::disk::{self, Root};
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ impl Enrolment {
         {
             let trusted = extended(CaBundle::parse(&text).ok().as_ref(), new)?;
             // A rewrite would drop the key, and show it in the diff and the journal.
-            if trusted.pem != text && text.contains("PRIVATE KEY") {
+            if trusted.pem != text && holds_a_private_key(&text) {
                 let path = state.cluster.ca_cert_path.display();
                 let problem = format!("{path} holds a private key, so nodereg does not rewrite it");
                 return Err(Error::check(problem).fix("move the key to a file of its own"));

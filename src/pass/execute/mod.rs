@@ -14,7 +14,7 @@ use super::disk_image::DiskImage;
 use super::{Caller, Context, Decision, Intent, Observed};
 use crate::bootstrap::serving;
 use crate::cluster::kubeconfig::Access;
-use crate::cluster::pki::CaBundle;
+use crate::cluster::pki::{CaBundle, holds_a_private_key};
 use crate::disk;
 use crate::error::Result;
 use crate::host::system::System;
@@ -190,7 +190,7 @@ fn remember_cluster_files(state: &mut State, disk: &DiskImage) {
     }
     if let Some(text) = disk.other(&state.cluster.ca_cert_path)
         && CaBundle::parse(text).is_ok()
-        && !text.contains("PRIVATE KEY")
+        && !holds_a_private_key(text)
     {
         copies.ca = Some(text.to_owned());
     }

@@ -1,5 +1,8 @@
 //! The controller's pure decisions, on Nodes that are JSON.
 
+mod membership;
+mod serving;
+
 use std::sync::Arc;
 
 use base64::Engine;
@@ -10,7 +13,6 @@ use serde_json::{Value, json};
 use super::enrolment::{Outcome, outcome};
 use super::fleet::{Place, Roster};
 use super::rollout::{self, Member, Pool, Progress, Role};
-use super::serving;
 use crate::api::member::{self, LEAVING, OFFER, Offer, POOL, TURN};
 use crate::api::node_pool::NodePool;
 use crate::api::{CONDITION, REPORT};
@@ -407,118 +409,5 @@ fn a_spec_that_the_api_server_let_through_is_checked_again() {
             Pool::of(&pool("gpu", spec.clone()), Published::Absent).is_err(),
             "{spec}"
         );
-    }
-}
-
-#[test]
-fn a_node_is_in_the_pools_that_exist_and_claim_it() {
-    let pools = [
-        pool("a", json!({"nodeNames": ["listed", "both", "twice"]})),
-        pool("b", json!({})),
-    ];
-    let records = [("both", "b"), ("twice", "a"), ("orphan", "gone")].map(|(name, pool)| {
-        let spec = json!({"pool": pool, "tokenID": "x", "requestedAt": "2026-01-01T00:00:00Z"});
-        Arc::new(parse(json!({"metadata": {"name": name}, "spec": spec})))
-    });
-    let roster = Roster::of(&pools.map(Arc::new), &records);
-    assert_eq!(
-        ["listed", "twice", "both", "orphan"].map(|name| roster.place_of(name)),
-        [
-            Place::In {
-                pool: "a",
-                by_token: false
-            },
-            Place::In {
-                pool: "a",
-                by_token: true
-            },
-            Place::Conflict(vec!["a", "b"]),
-            Place::Nowhere,
-        ]
-    );
-}
-
-#[test]
-fn a_token_counts_only_before_the_node_and_after_the_record() {
-    let [before, then, after] =
-        [1, 2, 3].map(|second| Time(Timestamp::from_second(second).unwrap()));
-    for created in [None, Some(&then), Some(&after)] {
-        assert_eq!(outcome(&then, created, Some(&before)), Outcome::Counts);
-    }
-    assert_eq!(outcome(&then, Some(&before), None), Outcome::NodeExisted);
-    assert_eq!(outcome(&then, None, Some(&after)), Outcome::Superseded);
-}
-
-#[test]
-fn a_serving_certificate_names_only_what_is_the_nodes_own() {
-    let node = |name: &str, addresses: &[&str]| -> NodeSummary {
-        let addresses = Vec::from_iter(
-            addresses
-                .iter()
-                .map(|address| json!({"type": "Any", "address": address})),
-        );
-        parse(json!({"metadata": {"name": name}, "status": {"addresses": addresses}}))
-    };
-    let own = node("a", &["192.0.2.1", "192.0.2.2", "198.51.100.1", "other"]);
-    let judge = |subject: &str, names: &[&str], usage: &str, others: &[&str]| {
-        let mut params =
-            rcgen::CertificateParams::new(Vec::from_iter(names.iter().map(|it| it.to_string())))
-                .unwrap();
-        if names.contains(&"uri") {
-            params.subject_alt_names = vec![rcgen::SanType::URI("spiffe://a".try_into().unwrap())];
-        }
-        params
-            .distinguished_name
-            .push(rcgen::DnType::OrganizationName, "system:nodes");
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, subject);
-        let pem = params
-            .serialize_request(&rcgen::KeyPair::generate().unwrap())
-            .unwrap()
-            .pem()
-            .unwrap();
-        let request = base64::engine::general_purpose::STANDARD.encode(pem);
-        let request = parse(
-            json!({"spec": {"request": request, "groups": ["system:nodes"], "usages": ["server auth", usage]}}),
-        );
-        let claims = serving::own_claims(&request, &own, &["192.0.2.0/24".parse().unwrap()]);
-        let nodes = [Arc::new(own.clone()), Arc::new(node("b", others))];
-        claims.map_or_else(
-            |why| why,
-            |claims| serving::clash(&claims, &nodes).unwrap_or_default(),
-        )
-    };
-    let names = |names: &[&str]| judge("system:node:a", names, "digital signature", &["192.0.2.2"]);
-
-    assert_eq!(names(&["a", "192.0.2.1"]), "");
-    for (why, words) in [
-        (
-            names(&["a", "other"]),
-            "other is not the node's own host name",
-        ),
-        (names(&["*.a"]), "not the node's own host name"),
-        (names(&["198.51.100.1"]), "outside the pool's subnets"),
-        (names(&["192.0.2.3"]), "does not show the address"),
-        (
-            names(&["::ffff:192.0.2.2"]),
-            "192.0.2.2 is also that of Node b",
-        ),
-        (names(&["uri"]), "not for serving"),
-        (names(&[]), "not for serving"),
-        (
-            judge("system:node:a", &["a"], "client auth", &[]),
-            "not for serving",
-        ),
-        (
-            judge("system:node:b", &["a"], "digital signature", &[]),
-            "its subject",
-        ),
-        (
-            judge("system:node:a", &["a"], "digital signature", &["A"]),
-            "a is also that of Node b",
-        ),
-    ] {
-        assert!(why.contains(words), "{why:?} lacks {words:?}");
     }
 }
