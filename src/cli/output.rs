@@ -189,3 +189,17 @@ pub fn usage(error: &clap::Error) -> ExitCode {
     drop(std::io::stderr().write_all(text.as_bytes()));
     ExitCode::from(Kind::Config as u8)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_takes_a_cell_that_is_wider_than_a_format_can_pad() {
+        let wide = "x".repeat(70_000);
+        assert_eq!(
+            table(&[vec!["A".into()], vec![wide.clone()]]),
+            format!("A\n{wide}\n")
+        );
+    }
+}

@@ -337,4 +337,14 @@ mod tests {
         .unwrap_err();
         assert!(error.message.contains("https"));
     }
+
+    #[test]
+    fn a_refused_server_does_not_show_its_password() {
+        let text = "clusters: [{cluster: {server: 'http://me:hunter2@a'}}]";
+        let error = Access::parse(text, Path::new("/")).unwrap_err().to_string();
+        assert!(
+            error.contains("not an https URL") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
 }

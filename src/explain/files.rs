@@ -326,4 +326,21 @@ mod tests {
             ["1.10", "no", "", "1"]
         );
     }
+
+    #[test]
+    fn a_pending_pod_that_is_being_deleted_is_not_judged() {
+        let judged = |metadata: &str| {
+            let pod = format!(
+                "kind: Pod\nmetadata: {{name: a, {metadata}}}\nspec: {{containers: [{{name: a}}]}}"
+            );
+            parse(&pod).unwrap().unbound.len()
+        };
+        assert_eq!(
+            (
+                judged("uid: a"),
+                judged("deletionTimestamp: 2026-01-01T00:00:00Z")
+            ),
+            (1, 0)
+        );
+    }
 }

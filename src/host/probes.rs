@@ -194,4 +194,10 @@ mod tests {
         ];
         assert_eq!(texts.map(uses_a_bridge), [true, true, false, false]);
     }
+
+    #[test]
+    fn a_resolver_file_that_is_a_device_exists() {
+        assert_eq!(resolver("/dev/null").as_deref(), Some(""));
+        assert_eq!(resolver("/no/such/resolv.conf"), None);
+    }
 }

@@ -176,4 +176,10 @@ mod tests {
             assert!(bad.parse::<CriSocket>().is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn a_refused_address_does_not_show_its_password() {
+        let error = "https://me:hunter2@a:6443".parse::<Endpoint>().unwrap_err();
+        assert!(!error.to_string().contains("hunter2"), "{error}");
+    }
 }
