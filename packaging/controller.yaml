@@ -31,8 +31,12 @@ spec:
           args: [controller, "--metrics-address=127.0.0.1:10291"]
           ports:
             - {name: metrics, containerPort: 10291}
-          livenessProbe:
+          # /healthz fails while the API server is away, too, and no restart mends that.
+          readinessProbe:
             httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+            timeoutSeconds: 10
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /metrics}
             timeoutSeconds: 10
           resources:
             requests: {cpu: 10m, memory: 50Mi}

@@ -14,7 +14,7 @@ use secrecy::SecretString;
 
 use crate::cluster::pki::NODE_USER_PREFIX;
 use crate::cluster::signing_request::{CLIENT_SIGNER, NODES_GROUP};
-use crate::cluster::{Api, Watch, retry};
+use crate::cluster::{Api, Decoded, Watch, retry};
 use crate::error::{Context, Error, Result};
 use crate::model::name::NodeName;
 
@@ -24,14 +24,14 @@ const PROMPT: Duration = Duration::from_secs(2);
 /// The certificate and then its key, in PEM.
 pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<SecretString> {
     let key = KeyPair::generate().context("cannot generate a key")?;
-    let wanted = signing_request(name, &key)?;
+    let wanted = Decoded::from(signing_request(name, &key)?);
     let mut filed: Option<(CertificateSigningRequest, Watch<CertificateSigningRequest>)> = None;
     let certificate = retry("requesting the client certificate", patience, async || {
         let (request, watch) = match &mut filed {
             Some(filed) => filed,
             vacant => {
                 let request = api
-                    .call(api.all().create(&PostParams::default(), &wanted))
+                    .read(api.all().create(&PostParams::default(), &wanted))
                     .await?;
                 let watch = Watch::new(api, &request.name_any());
                 vacant.insert((request, watch))

@@ -172,7 +172,7 @@ impl ClusterInfo {
         };
         let maps = api.within::<ConfigMap>("kube-public");
         let map = api
-            .call(maps.get("cluster-info"))
+            .read(maps.get("cluster-info"))
             .await
             .map_err(unpublished)?;
         Ok(Self(map.data.unwrap_or_default()))

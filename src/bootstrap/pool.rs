@@ -28,7 +28,7 @@ pub async fn share_of_the_token(api: &Api, patience: Duration) -> Result<Option<
     };
     let step = format!("reading NodePool {pool}");
     let read = async || {
-        api.call(api.all::<NodePool>().get(pool))
+        api.read(api.all::<NodePool>().get(pool))
             .await
             .map_err(advise)
     };
@@ -47,9 +47,12 @@ pub async fn share_of_the_token(api: &Api, patience: Duration) -> Result<Option<
 
 /// A cluster that does not say must not stop a join that kubeadm would make.
 async fn groups(api: &Api) -> Result<Vec<String>> {
-    let question = SelfSubjectReview::default();
+    let question = SelfSubjectReview::default().into();
     match api
-        .call(api.all().create(&PostParams::default(), &question))
+        .read(
+            api.all::<SelfSubjectReview>()
+                .create(&PostParams::default(), &question),
+        )
         .await
     {
         Ok(answer) => Ok(answer

@@ -19,8 +19,8 @@ use serde_json::Value;
 
 use super::kubeconfig::Access;
 use super::proxy::ProxySettings;
-use super::retry;
 use super::transport::{self, DEADLINE, Failure};
+use super::{Decoded, Object, retry};
 use crate::error::{Error, Result, root_cause};
 use crate::model::endpoint::Endpoint;
 use crate::model::version::Version;
@@ -89,13 +89,13 @@ impl Api {
     }
 
     /// The objects of one kind, in every namespace if it has any.
-    pub fn all<K: Resource<DynamicType = ()>>(&self) -> kube::Api<K> {
+    pub fn all<K: Object<DynamicType = ()>>(&self) -> kube::Api<Decoded<K>> {
         kube::Api::all(self.client.clone())
     }
 
-    pub fn within<K>(&self, namespace: &str) -> kube::Api<K>
+    pub fn within<K>(&self, namespace: &str) -> kube::Api<Decoded<K>>
     where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        K: Object<DynamicType = (), Scope = NamespaceResourceScope>,
     {
         kube::Api::namespaced(self.client.clone(), namespace)
     }
@@ -120,6 +120,22 @@ impl Api {
             Err(error) if error.status == Some(404) => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    /// The object that a request answers with.
+    pub async fn read<K>(
+        &self,
+        request: impl Future<Output = kube::Result<Decoded<K>>>,
+    ) -> Result<K> {
+        self.call(request).await?.read()
+    }
+
+    /// `None` if there is no such object.
+    pub async fn read_if_present<K>(
+        &self,
+        request: impl Future<Output = kube::Result<Decoded<K>>>,
+    ) -> Result<Option<K>> {
+        self.find(request).await?.map(Decoded::read).transpose()
     }
 
     /// Hands `each` every object of a list of any length, with one page in memory at a time.

@@ -42,7 +42,7 @@ pub async fn post(
     match api
         .call(
             api.within::<Event>("default")
-                .create(&PostParams::default(), &event),
+                .create(&PostParams::default(), &event.into()),
         )
         .await
     {

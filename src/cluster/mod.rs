@@ -1,6 +1,7 @@
 //! The API server: credentials, a client with a deadline on every call, retries and watches.
 
 mod client;
+mod decode;
 pub mod events;
 pub mod kubeconfig;
 pub mod node_config;
@@ -23,6 +24,7 @@ mod watch;
 pub mod mock;
 
 pub use client::{Api, Download, Server};
+pub use decode::{Decoded, LATEST, Object, Unreadable};
 pub use retry::{Backoff, retry, retry_if_busy};
 pub use snapshot::Snapshot;
 pub use transport::WATCH_SECONDS;

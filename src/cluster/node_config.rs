@@ -25,7 +25,7 @@ impl NodeConfigWatch {
 }
 
 pub async fn fetch(api: &Api) -> Result<Published> {
-    match api.call(api.all::<StoredNodeConfig>().get(NAME)).await {
+    match api.read(api.all::<StoredNodeConfig>().get(NAME)).await {
         Err(error) if is_uninstalled(&error) => Ok(Published::Absent),
         object => Ok(read(&object?)),
     }

@@ -1,15 +1,18 @@
 //! A Node as the fleet's tools read it. Most of a Node is its images and managed fields, which
 //! this skips without decoding them.
 
-use k8s_openapi::api::core::v1::{Node, NodeAddress, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
+use super::Object;
 use crate::api::report::{DAEMON_STOPPED, Report};
 use crate::api::{CONDITION, PREFIX, REPORT};
 use crate::model::label::Labels;
+use crate::model::taint::Taint;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
 #[resource(inherit = Node)]
@@ -25,7 +28,42 @@ pub struct NodeSummary {
 #[serde(default)]
 pub struct Spec {
     pub unschedulable: bool,
-    pub taints: Vec<Taint>,
+    pub taints: Vec<LiveTaint>,
+}
+
+/// A Node's taints are replaced as a list, so each must be written back just as it was read.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct LiveTaint {
+    pub key: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    value: String,
+    pub effect: String,
+    /// `timeAdded`, and whatever a later Kubernetes adds.
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+impl From<&Taint> for LiveTaint {
+    fn from(taint: &Taint) -> Self {
+        Self {
+            key: taint.key.clone(),
+            value: taint.value.clone(),
+            effect: taint.effect.to_string(),
+            rest: Map::new(),
+        }
+    }
+}
+
+impl LiveTaint {
+    pub fn is(&self, taint: &Taint) -> bool {
+        self.has_slot_of(taint) && self.value == taint.value
+    }
+
+    /// A Node has at most one taint with a key and an effect.
+    pub fn has_slot_of(&self, taint: &Taint) -> bool {
+        self.key == taint.key && self.effect == taint.effect.to_string()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -85,6 +123,20 @@ fn two_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Cond
     conditions.retain(|condition| ["Ready", CONDITION].contains(&condition.r#type.as_str()));
     conditions.shrink_to_fit();
     Ok(conditions)
+}
+
+impl Object for NodeSummary {
+    const NOUN: &str = "Node";
+    const UNUSED: &[&str] = &[
+        "metadata.managedFields",
+        "status.allocatable",
+        "status.capacity",
+        "status.conditions.lastHeartbeatTime",
+        "status.conditions.lastTransitionTime",
+        "status.conditions.message",
+        "status.images",
+        "status.runtimeHandlers",
+    ];
 }
 
 impl NodeSummary {

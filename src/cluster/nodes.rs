@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use serde_json::Value;
 
-use super::Api;
+use super::{Api, LATEST};
 use crate::error::Result;
 use crate::model::name::NodeName;
 use crate::model::spec::Identity;
@@ -28,16 +28,17 @@ pub const DEFAULT_LABELS: [&str; 5] = [
 ];
 
 pub async fn find(api: &Api, name: &NodeName) -> Result<Option<Node>> {
-    api.find(api.all::<Node>().get(name.as_str())).await
+    api.read_if_present(api.all::<Node>().get(name.as_str()))
+        .await
 }
 
 pub async fn get(api: &Api, name: &NodeName) -> Result<Node> {
-    api.call(api.all::<Node>().get(name.as_str())).await
+    api.read(api.all::<Node>().get(name.as_str())).await
 }
 
 /// A Node is patched and never replaced: a newer server's fields would be lost.
 pub async fn patch(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
-    api.call(
+    api.read(
         api.all::<Node>()
             .patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)),
     )
@@ -46,7 +47,7 @@ pub async fn patch(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
 
 /// Conditions are merged by their type.
 pub async fn patch_status(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
-    api.call(api.all::<Node>().patch_status(
+    api.read(api.all::<Node>().patch_status(
         name.as_str(),
         &PatchParams::default(),
         &Patch::Strategic(patch),
@@ -57,9 +58,11 @@ pub async fn patch_status(api: &Api, name: &NodeName, patch: Value) -> Result<No
 /// When the kubelet last renewed its Lease, by this host's clock.
 pub async fn last_heartbeat(api: &Api, name: &NodeName) -> Result<Option<Timestamp>> {
     let lease = api
-        .find(api.within::<Lease>("kube-node-lease").get(name.as_str()))
+        .read_if_present(api.within::<Lease>("kube-node-lease").get(name.as_str()))
         .await?;
-    Ok(lease.and_then(|lease| Some(lease.spec?.renew_time?.0)))
+    let renewed = lease.and_then(|lease| Some(lease.spec?.renew_time?.0));
+    // No kubelet has written such a time, so it proves nothing.
+    Ok(renewed.filter(|time| *time < LATEST))
 }
 
 pub fn internal_ips(node: &Node) -> Vec<IpAddr> {

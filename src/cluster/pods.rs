@@ -7,8 +7,8 @@ use kube::api::ListParams;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-use super::Api;
-use crate::error::Result;
+use super::{Api, Decoded, Object};
+use crate::error::{Error, Result};
 use crate::model::label::Labels;
 use crate::model::name::NodeName;
 use crate::model::quantity::{self, Milli};
@@ -24,6 +24,24 @@ pub struct Pod {
     pub metadata: ObjectMeta,
     spec: Spec,
     pub status: Status,
+    /// Why its spec is unknown, if it is. Any change may then cost this pod.
+    #[serde(skip)]
+    pub unreadable: Option<Error>,
+}
+
+impl Object for Pod {
+    const NOUN: &str = "pod";
+}
+
+impl From<Decoded<Pod>> for Pod {
+    fn from(pod: Decoded<Self>) -> Self {
+        pod.0.unwrap_or_else(|pod| Self {
+            spec: Spec::default(),
+            status: pod.part("/status").unwrap_or_default(),
+            metadata: pod.metadata,
+            unreadable: Some(pod.error),
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -90,7 +108,8 @@ pub async fn of_node_from_cache(api: &Api, node: &NodeName) -> Result<Vec<Pod>> 
 
 async fn list(api: &Api, node: &NodeName, params: ListParams) -> Result<Vec<Pod>> {
     let params = params.fields(&format!("spec.nodeName={node}"));
-    let mut pods = api.call(api.all::<Pod>().list(&params)).await?.items;
+    let listed = api.call(api.all::<Pod>().list(&params)).await?;
+    let mut pods: Vec<Pod> = listed.into_iter().map(Pod::from).collect();
     pods.sort_by_key(|pod| pod.metadata.creation_timestamp.clone());
     Ok(pods)
 }

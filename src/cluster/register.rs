@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use serde_json::{Map, Value, json};
 
+use super::node_summary::{LiveTaint, NodeSummary};
 use super::{Api, nodes};
 use crate::error::Result;
 use crate::model::label;
@@ -19,7 +20,10 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A Node that appeared meanwhile is no failure: the checks after it judge that one.
 pub async fn create(api: &Api, node: &Node) -> Result<()> {
     match api
-        .call(api.all::<Node>().create(&PostParams::default(), node))
+        .call(
+            api.all::<Node>()
+                .create(&PostParams::default(), &node.clone().into()),
+        )
         .await
     {
         Err(error) if error.status != Some(409) => Err(error),
@@ -54,7 +58,8 @@ pub async fn keep_alive<T>(api: &Api, name: &NodeName) -> T {
 
 /// One attempt, with an admin's credential. A conflict is transient: read the Node again and repeat.
 pub async fn mark_control_plane(admin: &Api, name: &NodeName, taints: &[Taint]) -> Result<bool> {
-    let Some(patch) = control_plane_patch(&nodes::get(admin, name).await?, taints) else {
+    let node = admin.read(admin.all().get(name.as_str())).await?;
+    let Some(patch) = control_plane_patch(&node, taints) else {
         return Ok(false);
     };
     nodes::patch(admin, name, patch)
@@ -70,7 +75,7 @@ pub async fn mark_control_plane(admin: &Api, name: &NodeName, taints: &[Taint]) 
 }
 
 /// The list of taints is replaced whole, so the patch is tied to the version that it was made from.
-fn control_plane_patch(node: &Node, wanted: &[Taint]) -> Option<Value> {
+fn control_plane_patch(node: &NodeSummary, wanted: &[Taint]) -> Option<Value> {
     let has_label = |key: &&str| {
         node.metadata
             .labels
@@ -82,22 +87,13 @@ fn control_plane_patch(node: &Node, wanted: &[Taint]) -> Option<Value> {
         .filter(|key| !has_label(key))
         .map(|key| (key.into(), "".into()))
         .collect();
-    let live = nodes::taints(node);
+    let mut taints = node.spec.taints.clone();
     let missing: Vec<&Taint> = wanted
         .iter()
-        .filter(|taint| !live.contains(taint))
+        .filter(|ours| !taints.iter().any(|theirs| theirs.is(ours)))
         .collect();
-    let mut taints = node
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.taints.clone())
-        .unwrap_or_default();
-    taints.retain(|theirs| {
-        !missing
-            .iter()
-            .any(|ours| ours.key == theirs.key && ours.effect.to_string() == theirs.effect)
-    });
-    taints.extend(missing.iter().map(|taint| taint.to_api()));
+    taints.retain(|theirs| !missing.iter().any(|ours| theirs.has_slot_of(ours)));
+    taints.extend(missing.iter().copied().map(LiveTaint::from));
     if labels.is_empty() && missing.is_empty() {
         return None;
     }
@@ -117,7 +113,7 @@ mod tests {
     #[test]
     fn marking_keeps_other_taints_and_adds_each_of_its_own_once() {
         let theirs =
-            json!({"key": "theirs", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"});
+            json!({"key": "theirs", "effect": "NoExecute", "timeAdded": "9999-12-31T23:59:59Z"});
         let mut marked =
             node(json!([theirs, {"key": "a", "value": "old", "effect": "NoSchedule"}]));
         let wanted = ["a=new:NoSchedule".parse().unwrap()];

@@ -67,7 +67,7 @@ async fn entry(api: &Api, namespace: &str, name: &str, key: &str) -> Result<Stri
         _ => error,
     };
     let map = api
-        .call(api.within::<ConfigMap>(namespace).get(name))
+        .read(api.within::<ConfigMap>(namespace).get(name))
         .await
         .map_err(unpublished)?;
     let text = map.data.and_then(|mut data| data.remove(key));

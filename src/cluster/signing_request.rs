@@ -13,6 +13,7 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::prelude::FromDer;
 use x509_parser::x509::AttributeTypeAndValue;
 
+use super::Object;
 use super::node_summary::slim_metadata;
 use super::pki::{self, NODE_USER_PREFIX};
 
@@ -56,6 +57,10 @@ pub struct Claims {
     pub addresses: Vec<IpAddr>,
     /// Whether it has an alternative name of any other kind.
     pub has_other_names: bool,
+}
+
+impl Object for SigningRequest {
+    const NOUN: &str = "request";
 }
 
 impl SigningRequest {

@@ -1,30 +1,24 @@
 //! Follows one object by name, which is all that a node may watch.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::LocalBoxStream;
-use kube::Resource;
 use kube::runtime::watcher::{self, Event, watcher};
-use serde::de::DeserializeOwned;
 
-use super::Api;
 use super::transport::WATCH_SECONDS;
+use super::{Api, Decoded, Object};
 use crate::error::{Error, Result};
 
 pub struct Watch<K> {
     api: Api,
     name: String,
-    events: Option<LocalBoxStream<'static, watcher::Result<Event<K>>>>,
+    events: Option<LocalBoxStream<'static, watcher::Result<Event<Decoded<K>>>>>,
     /// What the list that begins the watch has shown so far.
     listed: Option<K>,
 }
 
-impl<K> Watch<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
+impl<K: Object<DynamicType = ()>> Watch<K> {
     pub fn new(api: &Api, name: &str) -> Self {
         Self {
             api: api.clone(),
@@ -69,9 +63,9 @@ where
         while let Some(event) = events.next().await {
             match event.map_err(|error| describe(&self.api, error))? {
                 Event::Init => self.listed = None,
-                Event::InitApply(object) => self.listed = Some(object),
+                Event::InitApply(object) => self.listed = Some(object.read()?),
                 Event::InitDone => return Ok(self.listed.take()),
-                Event::Apply(object) => return Ok(Some(object)),
+                Event::Apply(object) => return Ok(Some(object.read()?)),
                 Event::Delete(_) => return Ok(None),
             }
         }

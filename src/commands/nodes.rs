@@ -1,5 +1,7 @@
 //! `nodereg nodes`: what every Node says about itself. None of it is trusted.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -8,7 +10,7 @@ use serde::Serialize;
 use crate::api::member;
 use crate::api::report::{MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
 use crate::cluster::node_summary::NodeSummary;
-use crate::cluster::{Api, retry_if_busy};
+use crate::cluster::{Api, Decoded, Unreadable, retry_if_busy};
 use crate::error::{Error, Result};
 use crate::model::printable;
 use crate::model::version::Version;
@@ -27,6 +29,7 @@ pub struct Row {
     pub status: String,
     pub pool: Option<String>,
     pub pending: bool,
+    /// Each reason once.
     pub problems: Vec<String>,
     /// The first problem, in words.
     pub message: Option<String>,
@@ -57,8 +60,11 @@ pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
     };
     let mut rows = Vec::new();
     let nodes = api.all();
-    let listed = api.for_each(&nodes, params, |node: NodeSummary| {
-        rows.push(row(&node, &control_plane));
+    let listed = api.for_each(&nodes, params, |node: Decoded<NodeSummary>| {
+        rows.push(match node.0 {
+            Ok(node) => row(&node, &control_plane),
+            Err(node) => row_of_unreadable(*node, &control_plane),
+        });
         Ok(())
     });
     listed.await.map_err(|error| match error.status {
@@ -66,6 +72,18 @@ pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
         _ => error,
     })?;
     Ok(rows)
+}
+
+fn row_of_unreadable(node: Unreadable, control_plane: &Version) -> Row {
+    let known = NodeSummary {
+        metadata: node.metadata,
+        ..NodeSummary::default()
+    };
+    Row {
+        problems: vec!["Unreadable".to_owned()],
+        message: Some(printable(&node.error.message, MAX_MESSAGE_CHARS)),
+        ..row(&known, control_plane)
+    }
 }
 
 fn row(node: &NodeSummary, control_plane: &Version) -> Row {
@@ -116,11 +134,14 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
         };
     };
     let problems = report.problems.iter().take(MAX_PROBLEMS);
+    let mut problems: Vec<String> = problems.map(|problem| word(&problem.reason)).collect();
+    let mut seen = BTreeSet::new();
+    problems.retain(|reason| seen.insert(reason.clone()));
     let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
     Row {
         stale: may_have_outlived(node, &report),
         pending: report.pending.is_some(),
-        problems: problems.map(|problem| word(&problem.reason)).collect(),
+        problems,
         message: report
             .problems
             .first()
@@ -190,6 +211,25 @@ mod tests {
             mock.requests()[2].contains("/api/v1/nodes?")
                 && mock.requests()[2].contains("labelSelector=gpu")
         );
+    }
+
+    #[tokio::test]
+    async fn a_node_that_cannot_be_read_has_a_row_that_says_so() {
+        let odd = json!({"metadata": {"name": "odd"}, "spec": {"unschedulable": "soon"}});
+        let mock = Mock::serve(vec![
+            Reply::json(200, json!({"gitVersion": "v1.34.3"})),
+            Reply::json(200, json!({"items": [odd, node(None)]})),
+        ]);
+        let rows = rows(&mock.api(), None).await.unwrap();
+        assert_eq!([&rows[0].name, &rows[0].problems[0]], ["odd", "Unreadable"]);
+        assert_eq!([&rows[0].status, &rows[1].status], ["Unknown", "Ready"]);
+    }
+
+    #[test]
+    fn a_reason_is_shown_once() {
+        let problems = ["PodLoss", "Drift", "PodLoss"].map(|reason| json!({"reason": reason}));
+        let report = json!({"version": "1", "problems": problems}).to_string();
+        assert_eq!(row(node(Some(&report))).problems, ["PodLoss", "Drift"]);
     }
 
     #[test]

@@ -69,8 +69,8 @@ pub async fn create(api: &Api, pool: &str, ttl: Duration) -> Result<SecretString
         ..Secret::default()
     };
     api.call(
-        api.within("kube-system")
-            .create(&PostParams::default(), &secret),
+        api.within::<Secret>("kube-system")
+            .create(&PostParams::default(), &secret.into()),
     )
     .await?;
     Ok(format!(

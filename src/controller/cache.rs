@@ -4,31 +4,30 @@
 //! controller's writes, or it might give out a turn again that it has only just given.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
+use kube::core::ObjectMeta;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use super::health::Health;
 use super::lock;
-use crate::cluster::{Api, describe_watch_error};
+use crate::cluster::{Api, Decoded, Object, Unreadable};
+
+type Entry<K> = Result<Arc<K>, Arc<Unreadable>>;
 
 pub struct Cache<K> {
-    objects: Mutex<BTreeMap<String, Arc<K>>>,
+    objects: Mutex<BTreeMap<String, Entry<K>>>,
     /// Whether a new version of an object is worth a reconciliation.
     differs: fn(&K, &K) -> bool,
     /// It is true from the end of the first list, and is sent again with each change.
     changes: watch::Sender<bool>,
 }
 
-impl<K> Cache<K>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
+impl<K: Object<DynamicType = ()>> Cache<K> {
     pub fn new(differs: fn(&K, &K) -> bool) -> Self {
         Self {
             objects: Mutex::default(),
@@ -37,13 +36,28 @@ where
         }
     }
 
-    pub fn get(&self, name: &str) -> Option<Arc<K>> {
+    pub fn entry(&self, name: &str) -> Option<Entry<K>> {
         lock(&self.objects).get(name).cloned()
     }
 
-    /// In the order of their names.
+    /// `None` also if it cannot be read.
+    pub fn get(&self, name: &str) -> Option<Arc<K>> {
+        self.entry(name)?.ok()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        lock(&self.objects).contains_key(name)
+    }
+
+    /// Those that can be read, in the order of their names.
     pub fn all(&self) -> Vec<Arc<K>> {
-        lock(&self.objects).values().cloned().collect()
+        lock(&self.objects).values().flatten().cloned().collect()
+    }
+
+    pub fn unreadable(&self) -> Vec<Arc<Unreadable>> {
+        let objects = lock(&self.objects);
+        let errors = objects.values().filter_map(|entry| entry.as_ref().err());
+        errors.cloned().collect()
     }
 
     pub fn changes(&self) -> watch::Receiver<bool> {
@@ -51,39 +65,55 @@ where
     }
 
     /// Takes the answer to a write, unless the object has gone meanwhile.
-    pub fn update(&self, object: K) {
-        if self.get(&object.name_any()).is_some() {
+    pub fn update(&self, object: Decoded<K>) {
+        if self.has(&object.name_any()) {
             self.put(object);
         }
     }
 
-    fn put(&self, object: K) {
-        let old = self.get(&object.name_any());
-        if old.as_ref().is_some_and(|old| is_newer(&**old, &object)) {
-            return;
-        }
-        let is_news = old.is_none_or(|old| (self.differs)(&old, &object));
-        lock(&self.objects).insert(object.name_any(), Arc::new(object));
+    pub fn put(&self, object: Decoded<K>) {
+        let (name, new) = self.admit(object);
+        let is_news = match (self.entry(&name), &new) {
+            (Some(old), _) if is_newer(&old, &new) => return,
+            (Some(Ok(old)), Ok(new)) => (self.differs)(&old, new),
+            _ => true,
+        };
+        lock(&self.objects).insert(name, new);
         if is_news {
             self.changes.send_modify(|_| {});
         }
     }
 
-    pub async fn follow(&self, api: &Api, config: watcher::Config) {
+    /// Logs an object as it becomes unreadable.
+    fn admit(&self, object: Decoded<K>) -> (String, Entry<K>) {
+        let name = object.name_any();
+        if let Err(new) = &object.0
+            && !matches!(self.entry(&name), Some(Err(old)) if old.error == new.error)
+        {
+            tracing::warn!("{}", new.error);
+        }
+        (name, object.0.map(Arc::new).map_err(Arc::from))
+    }
+
+    pub async fn follow(&self, api: &Api, health: &Health, config: watcher::Config) {
+        let fields = config.field_selector.clone();
         let mut events = watcher(api.all::<K>(), config).default_backoff().boxed();
-        let mut listed = BTreeMap::new();
+        let fault = || health.fault(format!("listing {}", K::plural(&())), "it has not finished");
+        let (mut listed, mut unlisted) = (BTreeMap::new(), Some(fault()));
         while let Some(event) = events.next().await {
             match event {
-                Err(error) => tracing::warn!(
-                    "watching {}: {}",
-                    K::plural(&()),
-                    describe_watch_error(api, error)
-                ),
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => {
-                    drop(listed.insert(object.name_any(), Arc::new(object)))
+                Err(error) => {
+                    if matches!(error, watcher::Error::InitialListFailed(_)) {
+                        unlisted.get_or_insert_with(fault).update("it has failed");
+                    }
+                    health.outlast::<K>(api, fields.as_deref(), error).await;
                 }
-                Ok(Event::InitDone) => self.replace(std::mem::take(&mut listed)),
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => listed.extend([self.admit(object)]),
+                Ok(Event::InitDone) => {
+                    self.replace(std::mem::take(&mut listed));
+                    unlisted = None;
+                }
                 Ok(Event::Apply(object)) => self.put(object),
                 Ok(Event::Delete(object)) => {
                     lock(&self.objects).remove(&object.name_any());
@@ -93,13 +123,10 @@ where
         }
     }
 
-    fn replace(&self, mut listed: BTreeMap<String, Arc<K>>) {
+    fn replace(&self, mut listed: BTreeMap<String, Entry<K>>) {
         let mut objects = lock(&self.objects);
         for (name, object) in &mut listed {
-            if let Some(known) = objects
-                .get(name)
-                .filter(|known| is_newer(&***known, &**object))
-            {
+            if let Some(known) = objects.get(name).filter(|known| is_newer(known, object)) {
                 *object = known.clone();
             }
         }
@@ -108,17 +135,15 @@ where
     }
 }
 
+fn metadata<K: Resource>(entry: &Entry<K>) -> &ObjectMeta {
+    entry.as_deref().map_or_else(|it| &it.metadata, K::meta)
+}
+
 /// The versions of one object are etcd's revisions, which only grow.
-fn is_newer<K: Resource>(one: &K, other: &K) -> bool {
-    let version = |object: &K| {
-        object
-            .meta()
-            .resource_version
-            .as_ref()?
-            .parse::<u128>()
-            .ok()
-    };
-    one.meta().uid == other.meta().uid && version(one) > version(other)
+fn is_newer<K: Resource>(one: &Entry<K>, other: &Entry<K>) -> bool {
+    let version = |it: &ObjectMeta| it.resource_version.as_ref()?.parse::<u128>().ok();
+    let (one, other) = (metadata(one), metadata(other));
+    one.uid == other.uid && version(one) > version(other)
 }
 
 #[cfg(test)]
@@ -128,7 +153,7 @@ mod tests {
     use super::*;
     use crate::cluster::node_summary::NodeSummary;
 
-    fn node(version: &str, label: &str) -> NodeSummary {
+    fn node(version: &str, label: &str) -> Decoded<NodeSummary> {
         let metadata = json!({"name": "a", "resourceVersion": version, "labels": {label: ""}});
         serde_json::from_value(json!({"metadata": metadata})).unwrap()
     }
@@ -144,7 +169,7 @@ mod tests {
         cache.put(node("11", "new"));
         assert!(!changes.has_changed().unwrap());
 
-        cache.replace([("a".to_owned(), Arc::new(node("9", "old")))].into());
+        cache.replace([cache.admit(node("9", "old"))].into());
         assert!(cache.get("a").unwrap().labels().contains_key("new"));
     }
 }

@@ -53,16 +53,16 @@ pub async fn record(context: &Context, request: &SigningRequest) -> Result<()> {
         .claims()
         .map(|claims| claims.node)
         .filter(|name| crate::model::name::is_subdomain(name));
-    let Some(name) =
-        name.filter(|name| pool.is_some() || context.fleet.records.get(name).is_some())
-    else {
+    let Some(name) = name.filter(|name| pool.is_some() || context.fleet.records.has(name)) else {
         return Ok(());
     };
     let api = &context.api;
     let (nodes, records) = (api.all::<NodeSummary>(), api.all::<NodePoolMember>());
-    let (node, record) =
-        tokio::try_join!(api.find(nodes.get(&name)), api.find(records.get(&name)))?;
-    let created = node.and_then(|node| node.metadata.creation_timestamp);
+    let (node, record) = tokio::try_join!(
+        api.find(nodes.get(&name)),
+        api.read_if_present(records.get(&name))
+    )?;
+    let created = node.and_then(|node| node.creation_timestamp());
     let recorded = record.as_ref().map(|record| &record.spec);
     match (
         outcome(

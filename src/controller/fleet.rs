@@ -1,6 +1,6 @@
 //! The cluster as the controller knows it, and who is in which pool.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use futures_util::{Stream, StreamExt, stream};
@@ -8,11 +8,15 @@ use kube::{Resource, ResourceExt};
 use tokio::sync::watch;
 
 use super::cache::Cache;
+use super::health::Health;
 use super::{lock, watch_config};
+use crate::api::member;
 use crate::api::node_config::{self, StoredNodeConfig};
-use crate::api::node_pool::{NodePool, NodePoolMember};
+use crate::api::node_pool::{NodePool, NodePoolMember, NodePoolSpec};
 use crate::cluster::node_summary::NodeSummary;
-use crate::cluster::{self, Api};
+use crate::cluster::{self, Api, Unreadable};
+use crate::error::Error;
+use crate::model::label::Labels;
 use crate::model::profile::Published;
 
 pub struct Fleet {
@@ -50,14 +54,14 @@ impl Default for Fleet {
 }
 
 impl Fleet {
-    pub async fn follow(&self, api: &Api) {
+    pub async fn follow(&self, api: &Api, health: &Health) {
         let the_one = format!("metadata.name={}", node_config::NAME);
         tokio::join!(
-            self.nodes.follow(api, watch_config()),
-            self.pools.follow(api, watch_config()),
-            self.records.follow(api, watch_config()),
+            self.nodes.follow(api, health, watch_config()),
+            self.pools.follow(api, health, watch_config()),
+            self.records.follow(api, health, watch_config()),
             self.node_config
-                .follow(api, watch_config().fields(&the_one)),
+                .follow(api, health, watch_config().fields(&the_one)),
         );
     }
 
@@ -86,10 +90,46 @@ impl Fleet {
     }
 
     pub fn latency_profile(&self) -> Published {
-        let object = self.node_config.get(node_config::NAME);
-        object
-            .as_deref()
-            .map_or(Published::Absent, cluster::node_config::read)
+        match self.node_config.entry(node_config::NAME) {
+            Some(Ok(object)) => cluster::node_config::read(&object),
+            Some(Err(_)) => Published::Unknown,
+            None => Published::Absent,
+        }
+    }
+
+    /// For a pool that cannot be read, this is its stand-in and the reason.
+    pub fn pool(&self, name: &str) -> Option<(Arc<NodePool>, Option<Error>)> {
+        Some(match self.pools.entry(name)? {
+            Ok(pool) => (pool, None),
+            Err(pool) => (stand_in(&pool), Some(pool.error.clone())),
+        })
+    }
+
+    /// Stand-ins included.
+    pub fn all_pools(&self) -> Vec<Arc<NodePool>> {
+        let mut pools = self.pools.all();
+        pools.extend(self.pools.unreadable().iter().map(|pool| stand_in(pool)));
+        pools
+    }
+
+    /// Why a member of this pool cannot be read, if one cannot. It may be taking a change.
+    pub fn unreadable_member_of(&self, pool: &str) -> Option<String> {
+        let roster = self.roster();
+        let is_member = |name: &str, labels: Option<&Labels>| {
+            labels.and_then(member::pool_in) == Some(pool) || roster.claims(pool, name)
+        };
+        let nodes = self
+            .nodes
+            .unreadable()
+            .into_iter()
+            .filter(|node| is_member(node.name(), node.metadata.labels.as_ref()));
+        let records = self.records.unreadable().into_iter().filter(|record| {
+            let node = self.nodes.get(record.name());
+            record.part::<String>("/spec/pool").as_deref() == Some(pool)
+                || is_member(record.name(), node.as_ref().map(|node| node.labels()))
+        });
+        let first = nodes.chain(records).next()?;
+        Some(first.error.message.clone())
     }
 
     pub fn roster(&self) -> Arc<Roster> {
@@ -102,10 +142,25 @@ impl Fleet {
             kept.sources
                 .iter_mut()
                 .for_each(watch::Receiver::mark_unchanged);
-            kept.roster = Arc::new(Roster::of(&self.pools.all(), &self.records.all()));
+            let mut roster = Roster::of(&self.all_pools(), &self.records.all());
+            let unreadable = self.records.unreadable();
+            roster.unknown = unreadable.iter().map(|it| it.name().to_owned()).collect();
+            kept.roster = Arc::new(roster);
         }
         kept.roster.clone()
     }
+}
+
+/// It keeps its claims, so that no other pool takes its members, and it has a status to say why it is halted.
+fn stand_in(pool: &Unreadable) -> Arc<NodePool> {
+    Arc::new(NodePool {
+        metadata: pool.metadata.clone(),
+        spec: NodePoolSpec {
+            node_names: pool.part("/spec/nodeNames").unwrap_or_default(),
+            ..NodePoolSpec::default()
+        },
+        status: pool.part("/status"),
+    })
 }
 
 fn merged<const N: usize>(sources: [watch::Receiver<bool>; N]) -> impl Stream<Item = ()> + Send {
@@ -118,15 +173,21 @@ fn merged<const N: usize>(sources: [watch::Receiver<bool>; N]) -> impl Stream<It
     stream::select_all(sources.map(changes))
 }
 
-/// The pools that claim each node, and whether by token. Nothing that a node can write goes into it.
+/// Who is in which pool. Nothing that a node can write goes into it.
 #[derive(Debug, Default)]
-pub struct Roster(BTreeMap<String, BTreeMap<String, bool>>);
+pub struct Roster {
+    /// The pools that claim each node, and whether by token.
+    claims: BTreeMap<String, BTreeMap<String, bool>>,
+    /// The nodes whose `NodePoolMember` cannot be read.
+    unknown: BTreeSet<String>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Place<'a> {
     Nowhere,
     In { pool: &'a str, by_token: bool },
     Conflict(Vec<&'a str>),
+    Unknown,
 }
 
 impl Roster {
@@ -150,11 +211,23 @@ impl Roster {
                 .or_default()
                 .insert(record.spec.pool.clone(), true);
         }
-        Self(claims)
+        Self {
+            claims,
+            unknown: BTreeSet::new(),
+        }
+    }
+
+    fn claims(&self, pool: &str, node: &str) -> bool {
+        self.claims
+            .get(node)
+            .is_some_and(|pools| pools.contains_key(pool))
     }
 
     pub fn place_of(&self, node: &str) -> Place<'_> {
-        let claims: Vec<(&String, &bool)> = self.0.get(node).into_iter().flatten().collect();
+        if self.unknown.contains(node) {
+            return Place::Unknown;
+        }
+        let claims: Vec<(&String, &bool)> = self.claims.get(node).into_iter().flatten().collect();
         match claims[..] {
             [] => Place::Nowhere,
             [(pool, by_token)] => Place::In {

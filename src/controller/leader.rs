@@ -10,12 +10,14 @@ use kube::api::PostParams;
 use kube::core::ObjectMeta;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::health::Health;
 use crate::cluster::Api;
 use crate::error::Result;
 use crate::host::machine::Machine;
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "nodereg-controller";
+const CONCERN: &str = "the Lease";
 
 /// These are kube-controller-manager's. A leader gives up well before another may take over.
 const DURATION_SECONDS: u8 = 15;
@@ -24,6 +26,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Candidate {
     api: Api,
+    health: Health,
     identity: String,
     /// The Lease as it was last read, and since when it has been like that.
     seen: Option<(LeaseSpec, Instant)>,
@@ -32,9 +35,11 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(api: Api) -> Self {
+    pub fn new(api: Api, health: Health) -> Self {
+        health.fail(CONCERN, "it has not been read yet");
         Self {
             api,
+            health,
             identity: format!("{}_{:08x}", Machine::observe().hostname, fastrand::u32(..)),
             seen: None,
             renewed: Instant::now(),
@@ -79,11 +84,11 @@ impl Candidate {
     pub async fn resign(&self) {
         let leases = self.api.within::<Lease>(NAMESPACE);
         let release = async {
-            let mut lease = leases.get(NAME).await.ok()?;
+            let mut lease = leases.get(NAME).await.ok()?.0.ok()?;
             let holder = &mut lease.spec.as_mut()?.holder_identity;
             holder.take_if(|holder| *holder == self.identity)?;
             leases
-                .replace(NAME, &PostParams::default(), &lease)
+                .replace(NAME, &PostParams::default(), &lease.into())
                 .await
                 .ok()
         };
@@ -92,8 +97,17 @@ impl Candidate {
 
     /// Takes or renews the Lease. False if it is another's.
     async fn claim(&mut self) -> Result<bool> {
+        let claimed = self.try_to_claim().await;
+        match &claimed {
+            Ok(_) => self.health.recover(CONCERN),
+            Err(error) => self.health.fail(CONCERN, &error.message),
+        }
+        claimed
+    }
+
+    async fn try_to_claim(&mut self) -> Result<bool> {
         let (leases, began) = (self.api.within::<Lease>(NAMESPACE), Instant::now());
-        let found = self.api.find(leases.get(NAME)).await?;
+        let found = self.api.read_if_present(leases.get(NAME)).await?;
         let old = found
             .as_ref()
             .and_then(|lease| lease.spec.clone())
@@ -118,7 +132,7 @@ impl Candidate {
         let written = match found {
             Some(lease) => {
                 self.api
-                    .call(leases.replace(NAME, &params, &Lease { spec, ..lease }))
+                    .call(leases.replace(NAME, &params, &Lease { spec, ..lease }.into()))
                     .await
             }
             None => {
@@ -127,7 +141,7 @@ impl Candidate {
                     ..ObjectMeta::default()
                 };
                 self.api
-                    .call(leases.create(&params, &Lease { metadata, spec }))
+                    .call(leases.create(&params, &Lease { metadata, spec }.into()))
                     .await
             }
         };

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde_json::{Map, Value};
 
 use crate::api::member::{self, POOL, RECORD};
-use crate::cluster::node_summary::NodeSummary;
+use crate::cluster::node_summary::{LiveTaint, NodeSummary};
 use crate::model::label::{self, Labels};
 use crate::model::taint::{Effect, Taint};
 
@@ -17,17 +16,15 @@ pub struct Changes {
     /// A merge patch.
     pub labels: Map<String, Value>,
     pub added_taints: Vec<Taint>,
-    pub removed_taints: Vec<core::Taint>,
+    pub removed_taints: Vec<LiveTaint>,
 }
 
-fn record_of(taint: &core::Taint) -> String {
+fn record_of(taint: &LiveTaint) -> String {
     member::record_of_taint(&taint.key, &taint.effect)
 }
 
-pub fn has_taint(taints: &[core::Taint], wanted: &Taint) -> bool {
-    taints
-        .iter()
-        .any(|live| Taint::from_api(live).is_ok_and(|live| live == *wanted))
+pub fn has_taint(taints: &[LiveTaint], wanted: &Taint) -> bool {
+    taints.iter().any(|live| live.is(wanted))
 }
 
 impl Changes {
@@ -46,13 +43,9 @@ impl Changes {
         {
             changes.labels.insert(key.clone(), value.as_str().into());
         }
-        let is_wanted = |live: &core::Taint| {
-            taints
-                .iter()
-                .any(|taint| record_of(&taint.to_api()) == record_of(live))
-        };
+        let is_wanted = |live: &LiveTaint| taints.iter().any(|taint| live.has_slot_of(taint));
         let is_left_over =
-            |taint: &&core::Taint| live.contains_key(&record_of(taint)) && !is_wanted(taint);
+            |taint: &&LiveTaint| live.contains_key(&record_of(taint)) && !is_wanted(taint);
         changes
             .removed_taints
             .extend(node.spec.taints.iter().filter(is_left_over).cloned());
@@ -85,8 +78,8 @@ impl Changes {
 
     /// The Node's labels and taints after these changes, with a record of each that is the
     /// controller's. `claimed` are taints that the node has registered with on the pool's behalf.
-    pub fn applied_to(&self, node: &NodeSummary, claimed: &[Taint]) -> (Labels, Vec<core::Taint>) {
-        let added: Vec<core::Taint> = self.added_taints.iter().map(Taint::to_api).collect();
+    pub fn applied_to(&self, node: &NodeSummary, claimed: &[Taint]) -> (Labels, Vec<LiveTaint>) {
+        let added: Vec<LiveTaint> = self.added_taints.iter().map(LiveTaint::from).collect();
         let mut taints = node.spec.taints.clone();
         taints.retain(|taint| {
             !self.removed_taints.contains(taint)
@@ -102,7 +95,7 @@ impl Changes {
             .filter(|key| *key != POOL)
             .map(|key| member::record_of_label(key)))
         .chain(added.iter().map(record_of))
-        .chain(claimed.map(|taint| record_of(&taint.to_api())));
+        .chain(claimed.map(|taint| record_of(&taint.into())));
         labels.extend(new_records.map(|record| (record, String::new())));
         // A record goes with what it records, or it would claim whatever an admin sets there later.
         let present: BTreeSet<String> = labels

@@ -5,6 +5,7 @@
 mod cache;
 mod enrolment;
 mod fleet;
+mod health;
 mod leader;
 mod marks;
 mod metrics;
@@ -37,6 +38,7 @@ use crate::error::{Context as _, Error, Result};
 use crate::model::sha256;
 use crate::state::Notice;
 use fleet::Fleet;
+use health::Health;
 use leader::Candidate;
 use metrics::Metrics;
 
@@ -49,6 +51,7 @@ const RETRY: Duration = Duration::from_secs(2);
 struct Context {
     api: Api,
     fleet: Fleet,
+    health: Health,
     metrics: Metrics,
 }
 
@@ -126,22 +129,23 @@ async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
         listen(SignalKind::terminate())?,
         listen(SignalKind::interrupt())?,
     );
-    let metrics = Metrics::default();
+    let (metrics, health) = (Metrics::default(), Health::default());
+    let mut candidate = Candidate::new(api.clone(), health.clone());
     if let Some(address) = metrics_address {
         let listener = TcpListener::bind(address)
             .await
             .context(format!("cannot listen on {address}"))?;
-        let registry = metrics.registry();
+        let (registry, health) = (metrics.registry(), health.clone());
         tokio::task::spawn_local(server::serve(
             listener,
             Rc::new(move || server::page_of(&registry)),
+            Rc::new(move || health.faults()),
         ));
     }
     tracing::info!(
         "nodereg {} is running as a controller",
         env!("CARGO_PKG_VERSION")
     );
-    let mut candidate = Candidate::new(api.clone());
     let terms = async {
         require_installation(&api).await?;
         loop {
@@ -149,7 +153,7 @@ async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
             metrics.leader.set(1);
             tokio::select! {
                 () = candidate.hold() => {}
-                () = lead(api.clone(), metrics.clone()) => {}
+                () = lead(api.clone(), metrics.clone(), health.clone()) => {}
             }
             metrics.stand_down();
         }
@@ -175,10 +179,11 @@ async fn require_installation(api: &Api) -> Result<()> {
 }
 
 /// Each term reads the cluster afresh: what was cached before it may lack the last leader's writes.
-async fn lead(api: Api, metrics: Metrics) {
+async fn lead(api: Api, metrics: Metrics, health: Health) {
     let context = Arc::new(Context {
         api,
         fleet: Fleet::default(),
+        health,
         metrics,
     });
     let reconcile = async {
@@ -189,5 +194,8 @@ async fn lead(api: Api, metrics: Metrics) {
             requests::keep(&context)
         );
     };
-    tokio::join!(context.fleet.follow(&context.api), reconcile);
+    tokio::join!(
+        context.fleet.follow(&context.api, &context.health),
+        reconcile
+    );
 }

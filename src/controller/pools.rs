@@ -18,7 +18,7 @@ use super::{Context, DEBOUNCE, RETRY, lock, notice, status, watch_config};
 use crate::api::member::{self, OFFER, TURN};
 use crate::api::node_pool::{NodePool, NodePoolStatus, PROGRESSING, UPDATED};
 use crate::cluster::node_summary::NodeSummary;
-use crate::cluster::pods;
+use crate::cluster::{Decoded, pods};
 use crate::error::{Error, Result};
 use crate::model::join;
 use crate::preflight::pods::unselected;
@@ -42,10 +42,10 @@ pub async fn keep(context: &Arc<Context>) {
         context: context.clone(),
         selections: Mutex::default(),
     };
-    let reconcile = |pool: Arc<NodePool>, reconciler: Arc<Reconciler>| async move {
+    let reconcile = |pool: Arc<Decoded<NodePool>>, reconciler: Arc<Reconciler>| async move {
         reconciler.reconcile(&pool.name_any()).await
     };
-    let retry = |pool: Arc<NodePool>, error: &Error, reconciler: Arc<Reconciler>| {
+    let retry = |pool: Arc<Decoded<NodePool>>, error: &Error, reconciler: Arc<Reconciler>| {
         reconciler
             .context
             .note_failure(&format!("NodePool {}", pool.name_any()), error);
@@ -70,8 +70,7 @@ pub async fn let_go_of_orphans(context: &Context) {
     let mut changes = pin!(fleet.changes());
     loop {
         let pools: Vec<String> = fleet
-            .pools
-            .all()
+            .all_pools()
             .iter()
             .map(|pool| pool.name_any())
             .collect();
@@ -80,7 +79,10 @@ pub async fn let_go_of_orphans(context: &Context) {
         for node in fleet.nodes.all() {
             let is_orphan = member::pool_in(node.labels())
                 .is_some_and(|pool| pools.iter().all(|name| name != pool))
-                && !matches!(roster.place_of(node.name()), Place::In { .. });
+                && !matches!(
+                    roster.place_of(node.name()),
+                    Place::In { .. } | Place::Unknown
+                );
             if is_orphan
                 && (node.labels().contains_key(TURN) || node.annotations().contains_key(OFFER))
             {
@@ -117,12 +119,17 @@ impl Reconciler {
     async fn reconcile(&self, name: &str) -> Result<Action> {
         let Context { fleet, .. } = &*self.context;
         // The roster follows this copy of the pool, so the two always agree.
-        let Some(object) = fleet.pools.get(name) else {
+        let Some((object, unreadable)) = fleet.pool(name) else {
             return Ok(Action::await_change());
         };
         let (nodes, conflicts) = self.nodes_of(name);
-        let Plan { patches, progress } = match Pool::of(&object, fleet.latency_profile()) {
-            Ok(pool) => {
+        let pool = unreadable.map_or_else(|| Pool::of(&object, fleet.latency_profile()), Err);
+        let Plan { patches, progress } = match pool {
+            Ok(mut pool) => {
+                pool.halt = fleet.unreadable_member_of(name).map(|message| Halt {
+                    reason: "Unreadable",
+                    message,
+                });
                 let members = nodes
                     .into_iter()
                     .map(|(node, role)| Member::new(&pool, node, role));
@@ -153,9 +160,8 @@ impl Reconciler {
         };
         // Asking for pods takes time, and an admin may have corrected or paused the pool meanwhile.
         if fleet
-            .pools
-            .get(name)
-            .is_none_or(|now| now.metadata.generation != object.metadata.generation)
+            .pool(name)
+            .is_none_or(|(now, _)| now.metadata.generation != object.metadata.generation)
         {
             return Ok(Action::await_change());
         }
@@ -211,6 +217,9 @@ impl Reconciler {
                     if member::pool_in(node.labels()) == Some(name) {
                         nodes.push((node, Role::Contested));
                     }
+                }
+                Place::Unknown if member::pool_in(node.labels()) == Some(name) => {
+                    nodes.push((node, Role::Contested));
                 }
                 _ => {}
             }

@@ -16,6 +16,7 @@ use super::fleet::Place;
 use super::reserved::Reserved;
 use super::{Context, RETRY, enrolment, lock, notice, serving, watch_config};
 use crate::api::node_pool::{NodePool, ServingCertificates};
+use crate::cluster::Decoded;
 use crate::cluster::pki::NODE_USER_PREFIX;
 use crate::cluster::signing_request::{CLIENT_SIGNER, Claims, SERVING_SIGNER, SigningRequest};
 use crate::error::{Error, Result};
@@ -41,20 +42,28 @@ pub async fn keep(context: &Arc<Context>) {
         reserved: tokio::sync::Mutex::default(),
         posted: Mutex::default(),
     };
-    let reconcile = |request: Arc<SigningRequest>, reconciler: Arc<Reconciler>| async move {
+    let reconcile = |request: Arc<Decoded<SigningRequest>>, reconciler: Arc<Reconciler>| async move {
+        let request = match &request.0 {
+            Ok(request) => request,
+            Err(request) => {
+                tracing::warn!("{}", request.error);
+                return Ok(Action::await_change());
+            }
+        };
         match request.spec.signer_name.as_str() {
-            CLIENT_SIGNER => enrolment::record(&reconciler.context, &request).await?,
-            SERVING_SIGNER if request.is_pending() => return reconciler.consider(&request).await,
+            CLIENT_SIGNER => enrolment::record(&reconciler.context, request).await?,
+            SERVING_SIGNER if request.is_pending() => return reconciler.consider(request).await,
             _ => {}
         }
         Ok(Action::await_change())
     };
-    let retry = |request: Arc<SigningRequest>, error: &Error, reconciler: Arc<Reconciler>| {
-        reconciler
-            .context
-            .note_failure(&format!("request {}", request.name_any()), error);
-        Action::requeue(RETRY)
-    };
+    let retry =
+        |request: Arc<Decoded<SigningRequest>>, error: &Error, reconciler: Arc<Reconciler>| {
+            reconciler
+                .context
+                .note_failure(&format!("request {}", request.name_any()), error);
+            Action::requeue(RETRY)
+        };
     let changes = context
         .fleet
         .changes_of_pools()
@@ -63,7 +72,12 @@ pub async fn keep(context: &Arc<Context>) {
         .with_config(controller::Config::default().concurrency(8))
         .reconcile_all_on(changes)
         .run(reconcile, retry, Arc::new(reconciler))
-        .count()
+        .for_each(|outcome| async {
+            if let Err(controller::Error::QueueError(error)) = outcome {
+                let Context { api, health, .. } = &**context;
+                health.outlast::<SigningRequest>(api, None, error).await;
+            }
+        })
         .await;
 }
 
@@ -77,7 +91,7 @@ impl Reconciler {
             .unwrap_or_default();
         let pool = match fleet.roster().place_of(&name) {
             Place::In { pool, .. } => fleet.pools.get(pool),
-            Place::Nowhere | Place::Conflict(_) => None,
+            Place::Nowhere | Place::Conflict(_) | Place::Unknown => None,
         };
         let Some(pool) =
             pool.filter(|pool| pool.spec.serving_certificates == ServingCertificates::Approve)
@@ -107,6 +121,12 @@ impl Reconciler {
         pool: &NodePool,
     ) -> Result<(), String> {
         let nodes = &self.context.fleet.nodes;
+        if let Some(node) = nodes.unreadable().first() {
+            return Err(format!(
+                "cannot tell which addresses are taken: {}",
+                node.error.message
+            ));
+        }
         let node = nodes.get(name).ok_or("there is no such Node")?;
         let subnets = pool.spec.parsed_subnets().map_err(|error| error.message)?;
         let claims = serving::own_claims(request, &node, &subnets)?;

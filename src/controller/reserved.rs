@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::signing_request::Claims;
-use crate::cluster::{Api, settings};
+use crate::cluster::{Api, Object, settings};
 use crate::error::{Context, Result};
 use crate::model::endpoint::Endpoint;
 use crate::model::split_list;
@@ -39,6 +39,14 @@ struct LooseSlice {
     metadata: ObjectMeta,
     #[serde(default)]
     endpoints: Value,
+}
+
+impl Object for LooseService {
+    const NOUN: &str = "Service";
+}
+
+impl Object for LooseSlice {
+    const NOUN: &str = "EndpointSlice";
 }
 
 /// Each maps to whose it is.
@@ -82,8 +90,8 @@ impl Reserved {
                 reserved.add(&address.ip().to_string(), ENDPOINT);
             }
         }
-        let slices: kube::Api<LooseSlice> = kube::Api::namespaced(api.client(), "default");
-        let servers = api.call(slices.get("kubernetes")).await?;
+        let slices = api.within::<LooseSlice>("default");
+        let servers = api.read(slices.get("kubernetes")).await?;
         let addresses =
             items(&servers.endpoints).flat_map(|endpoint| items(&endpoint["addresses"]));
         addresses
@@ -94,9 +102,9 @@ impl Reserved {
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
             let page = api.call(api.all::<LooseService>().list(&params)).await?;
-            page.items
-                .iter()
-                .for_each(|service| reserved.add_service(service));
+            for service in page.items {
+                reserved.add_service(&service.read()?);
+            }
             params.continue_token = page.metadata.continue_.filter(|next| !next.is_empty());
             if params.continue_token.is_none() {
                 return Ok(reserved);

@@ -37,6 +37,8 @@ pub struct Pool {
     node_config_uid: Option<String>,
     max_unavailable: usize,
     paused: bool,
+    /// A halt that no member's verdict shows.
+    pub halt: Option<Halt>,
 }
 
 impl Pool {
@@ -67,6 +69,7 @@ impl Pool {
             node_config_uid: node_config.map(|it| it.uid),
             max_unavailable: usize::try_from(spec.rollout.max_unavailable).unwrap_or_default(),
             paused: spec.rollout.paused,
+            halt: None,
         })
     }
 }
@@ -77,7 +80,7 @@ pub enum Role {
     ByToken,
     /// It is no longer a member, and still has some of what the pool gave it.
     Leaving,
-    /// Another pool claims it too. It is left as it is, but a turn that it has still counts.
+    /// Another pool claims it too, or may. It is left as it is, but a turn that it has still counts.
     Contested,
 }
 
@@ -354,6 +357,7 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
         Verdict::Failed(halt) => Some(halt.clone()),
         _ => None,
     });
+    let halt = halt.or_else(|| pool.halt.clone());
     let may_begin = halt.is_none() && !pool.paused;
     let taken = verdicts
         .iter()

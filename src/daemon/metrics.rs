@@ -55,6 +55,7 @@ impl Metrics {
                 Task::spawn(server::serve(
                     listener,
                     Rc::new(move || page.borrow().clone()),
+                    Rc::new(String::new),
                 )),
             ));
         }

@@ -26,6 +26,9 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 /// Gives the text of `/metrics`.
 pub type Page = Rc<dyn Fn() -> String>;
 
+/// Gives the text of a failing `/healthz`, which is empty while all is well.
+pub type Faults = Rc<dyn Fn() -> String>;
+
 pub fn page_of(registry: &Registry) -> String {
     let mut page = String::new();
     encode(&mut page, registry)
@@ -34,7 +37,7 @@ pub fn page_of(registry: &Registry) -> String {
 }
 
 /// When it is full, the oldest connection gives way, so idle ones cannot keep a probe out.
-pub async fn serve(listener: TcpListener, page: Page) {
+pub async fn serve(listener: TcpListener, page: Page, faults: Faults) {
     let mut tasks = JoinSet::new();
     let mut clients = VecDeque::<AbortHandle>::new();
     loop {
@@ -49,15 +52,16 @@ pub async fn serve(listener: TcpListener, page: Page) {
         {
             oldest.abort();
         }
-        clients.push_back(tasks.spawn_local(converse(stream, page.clone())));
+        clients.push_back(tasks.spawn_local(converse(stream, page.clone(), faults.clone())));
         // A request that has arrived is answered before a burst of connections can evict it.
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, page: Page) {
-    let service =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(&request, &page()))));
+async fn converse(stream: TcpStream, page: Page, faults: Faults) {
+    let service = service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(answer(&request, &page(), &faults())))
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_LIMIT)
@@ -68,10 +72,13 @@ async fn converse(stream: TcpStream, page: Page) {
     drop(tokio::time::timeout(CLIENT_LIMIT, connection).await);
 }
 
-fn answer(request: &Request<Incoming>, page: &str) -> Response<String> {
+fn answer(request: &Request<Incoming>, page: &str, faults: &str) -> Response<String> {
     let (status, kind, body) = match (request.method(), request.uri().path()) {
         (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, OPEN_METRICS, page),
-        (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "text/plain", "ok\n"),
+        (&Method::GET | &Method::HEAD, "/healthz") => match faults {
+            "" => (StatusCode::OK, "text/plain", "ok\n"),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", faults),
+        },
         _ => (
             StatusCode::NOT_FOUND,
             "text/plain",
@@ -98,7 +105,11 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let local = tokio::task::LocalSet::new();
-        local.spawn_local(serve(listener, Rc::new(|| "the page".to_owned())));
+        local.spawn_local(serve(
+            listener,
+            Rc::new(|| "the page".to_owned()),
+            Rc::new(String::new),
+        ));
         let clients = async {
             let mut idle = Vec::new();
             for _ in 0..2 * MAX_CLIENTS {

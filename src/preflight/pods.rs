@@ -68,7 +68,12 @@ impl Load {
         if self.uses_too_much_memory(new) && !self.uses_too_much_memory(old) {
             losses.push(loss("leaving pods less memory than they use, by kubeReserved, systemReserved or evictionHard,", &all));
         }
-        losses.into_iter().flatten().collect()
+        let unknown = self.pods.iter().filter_map(|pod| pod.unreadable.as_ref());
+        let unknown = unknown.map(|error| {
+            let error = error.clone().at("a restart may cost a pod");
+            Problem::of(Level::Error, Reason::PodLoss, &error)
+        });
+        losses.into_iter().flatten().chain(unknown).collect()
     }
 
     fn over_the_count(&self, new: &Effective) -> Option<Problem> {
@@ -152,10 +157,11 @@ pub fn unselected<'a>(
 ) -> (BTreeSet<String>, Vec<&'a Pod>) {
     let (mut keys, mut lost) = (BTreeSet::new(), Vec::new());
     let after_all = label::patched(labels, changes);
-    for pod in pods
-        .iter()
-        .filter(|pod| pod.selects(name, labels) && !pod.selects(name, &after_all))
-    {
+    let is_at_risk = |pod: &&Pod| match pod.unreadable {
+        Some(_) => !changes.is_empty(),
+        None => pod.selects(name, labels) && !pod.selects(name, &after_all),
+    };
+    for pod in pods.iter().filter(is_at_risk) {
         let breaks =
             |change: &(&String, &Value)| !pod.selects(name, &label::patched(labels, [*change]));
         let alone: Vec<&String> = changes.iter().filter(breaks).map(|(key, _)| key).collect();
@@ -208,7 +214,11 @@ fn loss(cause: &str, pods: &[&Pod]) -> Option<Problem> {
     if pods.is_empty() {
         return None;
     }
-    let names: Vec<String> = pods.iter().map(|pod| pod.name()).collect();
+    let name = |pod: &&Pod| match pod.unreadable {
+        Some(_) => format!("{} (which cannot be read)", pod.name()),
+        None => pod.name(),
+    };
+    let names: Vec<String> = pods.iter().map(name).collect();
     Some(Problem::new(
         Level::Error,
         Reason::PodLoss,
@@ -286,6 +296,22 @@ mod tests {
             assert_eq!(cost(limit), "");
             assert!(cost(beyond).ends_with(pods));
         }
+    }
+
+    #[test]
+    fn a_pod_that_cannot_be_read_is_named_and_holds_a_restart_and_each_label() {
+        let odd = json!({"metadata": {"name": "odd", "namespace": "n"}, "spec": {"containers": 1}});
+        let odd: crate::cluster::Decoded<Pod> = serde_json::from_value(odd).unwrap();
+        let mut load = load();
+        load.pods.push(odd.into());
+        let losses = load.losses(&Effective::default(), &Effective::default());
+        assert!(losses.len() == 1 && losses[0].message.contains("cannot read pod n/odd"));
+        let (keys, problem) = load
+            .unselected(json!({"spare": null}).as_object().unwrap())
+            .unwrap();
+        assert_eq!(join(keys, ","), "spare");
+        assert!(problem.message.ends_with("n/odd (which cannot be read)"));
+        assert!(load.unselected(&Map::new()).is_none());
     }
 
     #[test]

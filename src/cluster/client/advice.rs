@@ -36,10 +36,10 @@ impl Api {
                 self.refusal(code, Some(&status.message))
             }
             (_, kube::Error::SerdeError(error)) => Error::cluster(format!(
-                "{} does not answer like an API server: {error}",
+                "cannot read the answer of {}: {error}",
                 self.route
             ))
-            .fix("check the address and port")
+            .fix("see what answers there: it may be a proxy or another server, and not the API server")
             .transient(),
             _ => self.unreachable(&root_cause(error)),
         }

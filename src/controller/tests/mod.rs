@@ -1,6 +1,7 @@
 //! The controller's pure decisions, on Nodes that are JSON.
 
 mod membership;
+mod odd;
 mod serving;
 
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! Node pools, with the controller as a Deployment under the packaged RBAC.
 
 mod marks;
+mod odd;
 mod rollout;
 mod serving;
 mod walk_through;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{cluster, wait_event};
 use crate::support::{BareNode, Cluster, eventually};
 
-fn is_approved(cluster: &Cluster, request: &str) -> bool {
+pub(super) fn is_approved(cluster: &Cluster, request: &str) -> bool {
     cluster.get(&format!("csr {request}"))["status"]["conditions"][0]["type"] == "Approved"
 }
 

@@ -1,0 +1,85 @@
+//! Objects that are odd, or cannot be read.
+
+use super::super::fleet::Fleet;
+use super::super::rollout::Halt;
+use super::*;
+
+#[test]
+fn anothers_taint_is_written_back_unchanged() {
+    let theirs =
+        json!({"key": "theirs", "effect": "NoExecute", "timeAdded": "9999-12-31T23:59:59Z"});
+    let mut world = World::new(1, json!({"taints": [taint("ours", "NoSchedule")]}));
+    world.nodes[0]["spec"]["taints"] = json!([theirs]);
+    world.settle();
+    assert_eq!(
+        world.nodes[0]["spec"]["taints"],
+        json!([theirs, taint("ours", "NoSchedule")])
+    );
+}
+
+#[test]
+fn a_pool_that_cannot_be_read_keeps_its_claims() {
+    let fleet = Fleet::default();
+    for (name, approval) in [("odd", "Later"), ("plain", "Manual")] {
+        let spec = json!({"nodeNames": ["both", name], "servingCertificates": approval});
+        fleet
+            .pools
+            .put(parse(json!({"metadata": {"name": name}, "spec": spec})));
+    }
+    assert_eq!(
+        fleet.roster().place_of("both"),
+        Place::Conflict(vec!["odd", "plain"])
+    );
+    let error = |name| fleet.pool(name).unwrap().1;
+    assert!(error("odd").unwrap().message.contains("NodePool odd"));
+    assert_eq!(error("plain"), None);
+    // So nothing is approved in its name.
+    assert!(fleet.pools.get("odd").is_none());
+}
+
+#[test]
+fn a_member_that_cannot_be_read_concerns_its_own_pool_alone() {
+    let fleet = Fleet::default();
+    for name in ["a", "b", "c"] {
+        fleet
+            .pools
+            .put(pool(name, json!({"nodeNames": [format!("of-{name}")]})).into());
+    }
+    for name in ["of-a", "outsider"] {
+        fleet
+            .nodes
+            .put(parse(json!({"metadata": {"name": name}, "spec": 1})));
+    }
+    fleet.records.put(parse(
+        json!({"metadata": {"name": "new"}, "spec": {"pool": "b"}}),
+    ));
+    let [a, b, c] = ["a", "b", "c"].map(|pool| fleet.unreadable_member_of(pool));
+    assert!(a.unwrap().contains("Node of-a") && b.unwrap().contains("NodePoolMember new"));
+    assert_eq!((c, fleet.roster().place_of("new")), (None, Place::Unknown));
+
+    let changes = fleet.nodes.changes();
+    fleet
+        .nodes
+        .put(parse(json!({"metadata": {"name": "of-a"}})));
+    assert!(changes.has_changed().unwrap() && fleet.unreadable_member_of("a").is_none());
+}
+
+#[test]
+fn no_turn_begins_while_a_member_cannot_be_read_and_harmless_changes_go_on() {
+    let world = World::new(1, json!({"labels": {"a": "b"}, "kubelet": {"maxPods": 50}}));
+    let mut pool = Pool::of(&pool("gpu", world.spec), Published::Absent).unwrap();
+    let member = [Member::new(
+        &pool,
+        Arc::new(parse(world.nodes[0].clone())),
+        Role::Listed,
+    )];
+    let labels = |pool: &Pool| {
+        rollout::plan(pool, &member, world.now).patches[0].1["metadata"]["labels"].clone()
+    };
+    assert!(labels(&pool)[TURN].is_string());
+    pool.halt = Some(Halt {
+        reason: "Unreadable",
+        message: String::new(),
+    });
+    assert!(labels(&pool)[TURN].is_null() && labels(&pool)["a"] == "b");
+}
