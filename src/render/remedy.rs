@@ -118,7 +118,7 @@ pub fn apply(
     ))
 }
 
-pub fn refuse(
+fn refuse(
     Objection {
         fault,
         settings,

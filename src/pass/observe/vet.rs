@@ -1,5 +1,6 @@
 //! Asks the kubelet about a set of files until it accepts them, or nothing more can be left out.
 
+use crate::error::Error;
 use crate::host::kubelet::Kubelet;
 use crate::host::system::System;
 use crate::host::verdict::Verdict;
@@ -7,8 +8,9 @@ use crate::model::spec::Files;
 use crate::render::objection;
 use crate::render::remedy::{self, Leniency, Refusal};
 
-/// A kubelet names one fault at a time. This is more than the gates that five minors remove.
-const MAX_REMEDIES: usize = 50;
+/// A kubelet names one fault a run, so this bounds the time. It is enough for a list of every gate
+/// that a kubelet has.
+const MAX_REMEDIES: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Vetted {
@@ -49,25 +51,29 @@ pub async fn vet(
                 .and_then(|version| objection::by_tables(&effective, version)),
         };
         let Some(objection) = objection.or_else(|| objection::late(&effective)) else {
-            return vetted;
+            break;
         };
         match remedy::apply(&vetted.files, &objection, kubelet, leniency) {
             Ok((files, remedy)) if vetted.remedies.len() < MAX_REMEDIES => {
                 vetted.files = files;
                 vetted.remedies.push(remedy);
             }
-            Ok(_) => {
-                return Vetted {
-                    refusal: Some(remedy::refuse(&objection)),
-                    ..vetted
-                };
-            }
-            Err(refusal) => {
-                return Vetted {
-                    refusal: Some(refusal),
-                    ..vetted
-                };
+            remedied => {
+                vetted.refusal = Some(remedied.err().unwrap_or_else(too_many));
+                break;
             }
         }
+    }
+    // The kubelet finds its faults in no fixed order, and a report must not change by itself.
+    vetted.remedies.sort();
+    vetted
+}
+
+fn too_many() -> Refusal {
+    let problem = format!("the kubelet would exit on more than {MAX_REMEDIES} settings");
+    Refusal {
+        error: Error::config(problem)
+            .fix("remove the feature gates and flags that `kubelet --help` does not list"),
+        check: None,
     }
 }

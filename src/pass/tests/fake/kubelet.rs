@@ -7,7 +7,7 @@ use crate::yaml;
 
 pub const BINARY: &str = "/usr/bin/kubelet";
 pub const OLD: &str = "1.33.4";
-/// This one no longer knows `RETIRED_GATE`.
+/// This one no longer knows the gates that start with `RETIRED_GATE`.
 pub const NEW: &str = "1.34.1";
 pub const RETIRED_GATE: &str = "Retired";
 pub const UNKNOWN_FLAG: &str = "no-such-flag";
@@ -35,9 +35,12 @@ pub fn refusal(version: &Version, settings: &Effective) -> Option<String> {
     if config["kind"] != "KubeletConfiguration" {
         return Some("failed to load kubelet config file".to_owned());
     }
-    if version.minor() >= 34 && settings.gates().0.contains_key(RETIRED_GATE) {
+    let mut gates = settings.gates().0.into_keys();
+    if version.minor() >= 34
+        && let Some(gate) = gates.rfind(|gate| gate.starts_with(RETIRED_GATE))
+    {
         return Some(format!(
-            "failed to set feature gates from initial flags-based config: unrecognized feature gate: {RETIRED_GATE}"
+            "failed to set feature gates from initial flags-based config: unrecognized feature gate: {gate}"
         ));
     }
     if let Some(count) = config["maxPods"].as_i64()
