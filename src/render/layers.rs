@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::patch;
 use crate::error::Result;
 use crate::host::kubelet::Kubelet;
-use crate::model::effective::{EVICTION_HARD, Effective};
+use crate::model::effective::{EVICTION_HARD, Effective, RUNTIME_ENDPOINT};
 use crate::model::fields;
 use crate::model::limits::{self, MEMORY_SIGNAL};
 use crate::model::profile::REPORT_FREQUENCY;
@@ -111,8 +111,11 @@ fn reservations(reservation: &Reservation, base: &Base, effective: &Effective) -
 
 /// The fields that would change for this node if its base were `new`. A patch that fails on it counts as a change.
 pub fn differences(spec: &NodeSpec, old: &Base, new: &Base, kubelet: &Kubelet) -> Vec<String> {
-    match [old, new].map(|base| merged(&of(spec, base, kubelet))) {
+    let mut fields = match [old, new].map(|base| merged(&of(spec, base, kubelet))) {
         [Ok(old), Ok(new)] => fields::differences(&old, &new),
         _ => fields::differences(&old.config, &new.config),
-    }
+    };
+    // The socket is the node's own. `kubeadm upgrade` copies it into the file that becomes the base.
+    fields.retain(|field| field != RUNTIME_ENDPOINT.field);
+    fields
 }
