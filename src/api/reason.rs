@@ -7,7 +7,8 @@ use serde::Serialize;
 /// Declares the enum, and lets a test hold the manual's table against its descriptions.
 macro_rules! reasons {
     ($(#[doc = $meaning:literal] $name:ident,)*) => {
-        /// Problems come first, the worst at the top. The last six are things that happened.
+        /// Problems come first, the worst at the top, and a cause above its effect.
+        /// The last six are things that happened.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
         pub enum Reason {
             $(#[doc = $meaning] $name,)*
@@ -19,12 +20,12 @@ macro_rules! reasons {
 }
 
 reasons! {
-    /// The kubelet is stopped, keeps exiting, or does not answer.
-    KubeletDown,
-    /// The container runtime does not answer, or is not ready.
-    RuntimeDown,
     /// The client certificate has expired or is lost.
     CertificateUnusable,
+    /// The container runtime does not answer, or is not ready.
+    RuntimeDown,
+    /// The kubelet is stopped, keeps exiting, or does not answer.
+    KubeletDown,
     /// The API server does not answer. It gets no Event.
     Unreachable,
     /// The Node is gone. nodereg does not create it again.
