@@ -15,6 +15,7 @@ use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
 
 use crate::error::{Context, Error, Result};
+use crate::model::secret;
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
@@ -97,6 +98,11 @@ pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
         .metadata()
         .and_then(|metadata| metadata.modified())
         .ok()
+}
+
+/// The mode for a file of settings, which others may read unless it holds a secret.
+pub fn mode_for(text: &str) -> u32 {
+    if secret::is_in(text) { PRIVATE } else { PUBLIC }
 }
 
 /// `mode` is for a new file. One that exists keeps its owner and mode, since someone may have

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What is shown in place of a secret.
+pub const HIDDEN: &str = "<hidden>";
+
 /// Nobody reads more, and each new one is compared with all before it.
 const MAX_WARNINGS: usize = 500;
 
@@ -64,7 +67,7 @@ impl Error {
 
     pub fn fix(self, fix: impl Display) -> Self {
         Self {
-            fix: Some(fix.to_string()),
+            fix: Some(redact(&fix.to_string())),
             ..self
         }
     }
@@ -119,9 +122,32 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .to_string()
 }
 
-/// Hides whatever looks like a bootstrap token. This is the last defence, for a token that was
-/// pasted into the wrong place.
+/// Hides the password of any URL, and whatever looks like a bootstrap token.
 pub fn redact(text: &str) -> String {
+    let text = without_tokens(text);
+    let mut parts = text.split("://");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |shown, rest| match password_in(rest) {
+        Some(at) => format!("{shown}://{}{HIDDEN}{}", &rest[..at.start], &rest[at.end..]),
+        None => shown + "://" + rest,
+    })
+}
+
+/// `rest` is what follows a URL's scheme.
+fn password_in(rest: &str) -> Option<std::ops::Range<usize>> {
+    let url = rest.split(|c: char| c.is_whitespace() || c == '"').next()?;
+    let authority = url.split(['/', '?', '#']).next()?;
+    let (user, after) = authority.split_once(':')?;
+    // A slash that someone forgot to escape ends the authority early, with no port before it.
+    let has_port = user.starts_with('[') || after.bytes().all(|byte| byte.is_ascii_digit());
+    let end = authority
+        .rfind('@')
+        .or(url.rfind('@').filter(|_| !has_port))?;
+    Some(user.len() + 1..end).filter(|password| !password.is_empty())
+}
+
+/// This is the last defence, for a token that was pasted into the wrong place.
+fn without_tokens(text: &str) -> String {
     let is_separator = |c: char| !(c.is_ascii_alphanumeric() || c == '.' || c == '-');
     let has_length =
         |part: &str, length: usize| part.len() == length && part.chars().all(char::is_alphanumeric);
@@ -131,7 +157,7 @@ pub fn redact(text: &str) -> String {
             .trim_matches(['.', '-']);
         match word.split_once('.') {
             Some((id, secret)) if has_length(id, 6) && has_length(secret, 16) => {
-                piece.replace(secret, "<hidden>")
+                piece.replace(secret, HIDDEN)
             }
             _ => piece.to_owned(),
         }
@@ -191,5 +217,15 @@ mod tests {
         );
         let name = "worker.abcdefghijklmnop.example.com é";
         assert_eq!(redact(name), name);
+    }
+
+    #[test]
+    fn redacts_the_password_of_each_url_and_nothing_else() {
+        assert_eq!(
+            redact("http://a:1,https://me:p@ss@b/c@d 'ftp://me:a/b@c'"),
+            "http://a:1,https://me:<hidden>@b/c@d 'ftp://me:<hidden>@c'"
+        );
+        let plain = "https://me@a:1/b https://[::1]:2/c@d unix:///a:b@c http://a:3: ask me@b";
+        assert_eq!(redact(plain), plain);
     }
 }

@@ -13,6 +13,7 @@ use crate::model::effective::RUNTIME_ENDPOINT;
 use crate::model::endpoint::CriSocket;
 use crate::model::gates::Gates;
 use crate::model::name::NodeName;
+use crate::model::secret;
 use crate::model::spec::{Files, NodeSpec};
 use crate::model::taint::Taint;
 use crate::pass::vet::vet;
@@ -104,11 +105,11 @@ pub async fn render(input: &Input, kubelet: WhichKubelet) -> Result<Rendering> {
             .files
             .flags()
             .iter()
-            .map(ToString::to_string)
+            .map(|flag| secret::hidden(&flag.to_string()))
             .collect(),
         taints: rendered.taints,
-        env_file: rendered.files.env.unwrap_or_default(),
-        kubelet_config: rendered.files.config.unwrap_or_default(),
+        env_file: secret::hidden(&rendered.files.env.unwrap_or_default()),
+        kubelet_config: secret::hidden(&rendered.files.config.unwrap_or_default()),
         instance_config: rendered.files.instance.unwrap_or_default(),
     })
 }

@@ -136,7 +136,7 @@ impl Input {
         let Some(text) = &loaded.to_save else {
             return Ok(());
         };
-        disk::write(self.saved_path(), text, disk::PUBLIC)?;
+        disk::write(self.saved_path(), text, disk::mode_for(text))?;
         tracing::info!("saved the configuration as {}", self.saved_path().display());
         Ok(())
     }

@@ -1,10 +1,12 @@
-//! Finds in the kubelet's log why it exited, and never takes an innocent line for the reason.
+//! Finds in the log of the kubelet, or of its runtime, why it exited, and never takes an innocent line for the reason.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::command::{self, QUICK};
+use crate::error::{HIDDEN, redact};
+use crate::model::secret::HEADER_FLAG;
 use crate::model::{join, shortened};
 
 /// systemd's message that a process of a unit has failed.
@@ -14,10 +16,14 @@ const LOG_DELAY: Duration = Duration::from_millis(150);
 const MAX_CHARS: usize = 1000;
 
 pub async fn cause_of_exit(invocation: Option<&str>) -> Option<String> {
+    let (log, exit) = last_run("kubelet.service", invocation).await?;
+    explain(&log, &exit)
+}
+
+/// The log of the given start of a unit, or else of the last that failed, and systemd's record of its end.
+pub async fn last_run(unit: &str, invocation: Option<&str>) -> Option<(String, Value)> {
     tokio::time::sleep(LOG_DELAY).await;
-    let which = invocation.map_or("UNIT=kubelet.service".to_owned(), |id| {
-        format!("INVOCATION_ID={id}")
-    });
+    let which = invocation.map_or(format!("UNIT={unit}"), |id| format!("INVOCATION_ID={id}"));
     let exit = journal(&[
         "--output=json",
         "--lines=1",
@@ -34,7 +40,7 @@ pub async fn cause_of_exit(invocation: Option<&str>) -> Option<String> {
         &format!("_SYSTEMD_INVOCATION_ID={invocation}"),
     ])
     .await;
-    explain(&log, &exit)
+    Some((log, exit))
 }
 
 async fn journal(args: &[&str]) -> String {
@@ -46,20 +52,30 @@ async fn journal(args: &[&str]) -> String {
 
 /// `exit` is systemd's record of how the process ended.
 fn explain(log: &str, exit: &Value) -> Option<String> {
-    if let Some(reason) = announced_exit(log) {
-        return Some(reason);
-    }
+    // Some parts of the kubelet log an error and exit at once, with no word that they do.
+    let last_error = log.lines().last().and_then(|line| klog_message(line, 'E'));
+    announced_exit(log).or_else(|| unannounced_exit(last_error, exit))
+}
+
+/// `last_error` is the log's last line, if that is an error. It did not cause a signal.
+pub fn unannounced_exit(last_error: Option<&str>, exit: &Value) -> Option<String> {
     let status = exit["EXIT_STATUS"].as_str()?;
     if exit["EXIT_CODE"] != "exited" {
         return Some(format!("it was killed by signal {status}"));
     }
-    // Some parts of the kubelet log an error and exit at once, with no word that they do.
-    let last_error = log.lines().last().and_then(|line| klog_message(line, 'E'));
-    Some(
-        last_error.map_or(format!("it ended with status {status}"), |line| {
-            shortened(line, MAX_CHARS)
-        }),
-    )
+    Some(last_error.map_or(format!("it ended with status {status}"), quotable))
+}
+
+/// Secrets go first, since one that is cut in two is no longer recognised.
+pub fn quotable(reason: &str) -> String {
+    let mut reason = redact(reason);
+    let (start, end) = ("invalid argument \"", format!("\" for \"--{HEADER_FLAG}\""));
+    if let Some((before, rest)) = reason.split_once(start)
+        && let Some((_, after)) = rest.rsplit_once(&end)
+    {
+        reason = format!("{before}{start}{HIDDEN}{end}{after}");
+    }
+    shortened(&reason, MAX_CHARS)
 }
 
 /// The reason that a kubelet gave as it exited, without klog's prefix and quoting.
@@ -93,10 +109,7 @@ pub fn announced_exit(log: &str) -> Option<String> {
         }
     })?;
     // An error in the configuration is followed by a dump of it.
-    Some(shortened(
-        reason.split(", path: &TypeMeta").next()?,
-        MAX_CHARS,
-    ))
+    reason.split(", path: &TypeMeta").next().map(quotable)
 }
 
 /// The message of a line such as `E1225 04:38:47.7 199 run.go:72] text`, if it has this level.
@@ -126,6 +139,11 @@ mod tests {
                 r#"{"msg":"command failed","err":"bad, path: &TypeMeta{}"}"#,
                 "bad",
             ),
+            (
+                r#"Error: invalid argument "a \"b" for "--manifest-url-header" flag: malformed pair"#,
+                r#"Error: invalid argument "<hidden>" for "--manifest-url-header" flag: malformed pair"#,
+            ),
+            ("Error: no http://a:b@c", "Error: no http://a:<hidden>@c"),
             ("panic: boom\n\ngoroutine 1 [running]:", "panic: boom"),
         ] {
             assert_eq!(announced_exit(log).as_deref(), Some(reason));

@@ -1,9 +1,13 @@
 //! Bootstrap tokens and CA pins. A token has no `Display`, and its `Debug` hides the secret.
 
+mod in_settings;
+
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use secrecy::{ExposeSecret, SecretString};
+
+pub use in_settings::{HEADER_FIELD, HEADER_FLAG, hidden, hidden_lines, is_in};
 
 use crate::error::{Error, Result};
 

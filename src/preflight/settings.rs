@@ -6,7 +6,7 @@ use crate::api::Level::Warning;
 use crate::api::{Problem, Reason};
 use crate::host::kubelet::{Kubelet, Wiring};
 use crate::model::effective::{EVICTION_HARD, Effective};
-use crate::model::spec::{Base, Files, NodeSpec, PatchKind};
+use crate::model::spec::{Base, Files, NodeSpec, Patch, PatchKind};
 use crate::model::{flag, join, limits};
 
 pub fn surprises(spec: &NodeSpec, base: &Base, files: &Files, kubelet: &Kubelet) -> Vec<Problem> {
@@ -17,30 +17,20 @@ pub fn surprises(spec: &NodeSpec, base: &Base, files: &Files, kubelet: &Kubelet)
 
 /// The fields at the top of the configuration that the node's patches set.
 pub fn patched_fields(spec: &NodeSpec) -> BTreeSet<String> {
-    let mut fields = BTreeSet::new();
-    for patch in &spec.patches {
-        if patch.kind == PatchKind::Json {
-            let paths = patch
-                .body
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|step| step["path"].as_str());
-            fields.extend(
-                paths
-                    .filter_map(|path| path.split('/').nth(1))
-                    .map(str::to_owned),
-            );
-        } else {
-            fields.extend(
-                patch
-                    .body
-                    .as_object()
-                    .into_iter()
-                    .flat_map(|body| body.keys().cloned()),
-            );
-        }
-    }
+    spec.patches.iter().flat_map(fields_of).collect()
+}
+
+fn fields_of(patch: &Patch) -> Vec<String> {
+    let mut fields: Vec<String> = if patch.kind == PatchKind::Json {
+        let steps = patch.body.as_array().into_iter().flatten();
+        steps
+            .filter_map(|step| step["path"].as_str()?.split('/').nth(1))
+            .map(str::to_owned)
+            .collect()
+    } else {
+        let body = patch.body.as_object().into_iter();
+        body.flat_map(|body| body.keys().cloned()).collect()
+    };
     fields.retain(|field| !["kind", "apiVersion", "$patch"].contains(&field.as_str()));
     fields
 }
@@ -91,20 +81,33 @@ fn cannot_arrive(spec: &NodeSpec, files: &Files, kubelet: &Kubelet) -> Option<Pr
     ))
 }
 
+/// The setting that gives this node its hard thresholds, as the user wrote it.
+fn own_thresholds(spec: &NodeSpec) -> Option<String> {
+    let (flag, field) = (EVICTION_HARD.flag, EVICTION_HARD.field);
+    let sets_them = |patch: &&Patch| fields_of(patch).iter().any(|name| name == field);
+    if flag::last(&spec.args, flag).is_some() {
+        Some(format!("{flag} in kubeletExtraArgs"))
+    } else if let Some(patch) = spec.patches.iter().rfind(sets_them) {
+        Some(format!("{field} in the patch {}", patch.file))
+    } else {
+        let is_set = spec.overrides.contains_key(field);
+        is_set.then(|| format!("kubelet.{field}"))
+    }
+}
+
 fn partial_eviction(spec: &NodeSpec, base: &Base, effective: &Effective) -> Option<Problem> {
-    let is_own = own_fields(spec).contains(EVICTION_HARD.field)
-        || flag::last(&spec.args, EVICTION_HARD.flag).is_some();
+    let setting = own_thresholds(spec)?;
     let kept = limits::hard_eviction(effective);
     let mut dropped = limits::hard_eviction(&Effective {
         flags: Vec::new(),
         config: base.config.clone(),
     });
     dropped.retain(|signal, _| !kept.contains_key(signal));
-    if !is_own || dropped.is_empty() {
+    if dropped.is_empty() {
         return None;
     }
     let problem = format!(
-        "this node's evictionHard turns off the thresholds for {}",
+        "{setting} turns off the thresholds for {}",
         join(dropped.keys(), ", ")
     );
     let fix = "list those signals too, with 0% for any that is meant to be off";

@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use super::layers::{self, Layer};
 use crate::api::{Level, Problem, Reason};
 use crate::config;
+use crate::error::{HIDDEN, redact};
 use crate::host::kubelet::Kubelet;
 use crate::model::fields::{self, FieldPath};
 use crate::model::flag::{self, Flag};
 use crate::model::spec::{Base, Files, NodeSpec, PatchKind};
-use crate::model::{join, shortened};
+use crate::model::{join, secret, shortened};
 use crate::yaml;
 
 const MAX_VALUE_CHARS: usize = 80;
@@ -82,17 +83,11 @@ impl Claim {
         self.path.join(".")
     }
 
-    /// As a person would write it. Headers may hold a credential.
+    /// As a person would write it, without its secrets.
     pub fn text(&self) -> String {
-        match &self.value {
-            _ if self
-                .path
-                .first()
-                .is_some_and(|field| field == "staticPodURLHeader") =>
-            {
-                "<hidden>".to_owned()
-            }
-            value => text_of(value),
+        match self.path.first() {
+            Some(field) if field.eq_ignore_ascii_case(secret::HEADER_FIELD) => HIDDEN.to_owned(),
+            _ => redact(&text_of(&self.value)),
         }
     }
 

@@ -51,7 +51,7 @@ pub fn back_up(
             continue;
         }
         let backup = file.backup_path();
-        disk::write(root.of(&backup), text, disk::PUBLIC)?;
+        disk::write(root.of(&backup), text, disk::PRIVATE)?;
         tracing::info!("kept the previous {} as {backup}", file.path());
     }
     Ok(())
@@ -70,7 +70,13 @@ pub fn replace(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<()> {
     replace_others(root, from, to)?;
     for file in changed {
         if let Some(text) = to.files.get(file) {
-            disk::write(root.of(file.path()), text, disk::PUBLIC)?;
+            let path = root.of(file.path());
+            let mode = if disk::exists(&path) {
+                disk::mode_for(text)
+            } else {
+                disk::PRIVATE
+            };
+            disk::write(path, text, mode)?;
             tracing::info!("wrote {}", file.path());
         }
     }

@@ -1,5 +1,6 @@
 //! The whole pass, under a temporary root.
 
+mod answers;
 mod apply;
 mod daemon;
 mod day_two;
@@ -9,4 +10,5 @@ mod interruptions;
 mod join;
 mod pool;
 mod property;
+mod secrets;
 mod upgrade;
