@@ -2,23 +2,23 @@
 
 use std::fmt::{self, Display};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Reason;
 use crate::error::{Error, redact};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Warning,
     Error,
     /// An error that cannot be ignored.
-    #[serde(rename = "error")]
+    #[serde(rename = "error", skip_deserializing)]
     Fatal,
 }
 
 /// The result of a check, under kubeadm's name for it where there is one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding<Name = String> {
     pub name: Name,
     pub level: Level,

@@ -2,14 +2,14 @@
 
 use std::fmt::{self, Display};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Declares the enum, and lets a test hold the manual's table against its descriptions.
 macro_rules! reasons {
     ($(#[doc = $meaning:literal] $name:ident,)*) => {
         /// Problems come first, the worst at the top, and a cause above its effect.
         /// The last six are things that happened.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Reason {
             $(#[doc = $meaning] $name,)*
         }

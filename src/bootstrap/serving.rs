@@ -15,8 +15,8 @@ use crate::error::{Context, Result};
 use crate::model::effective::{Effective, SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE, TLS_CIPHER_SUITES};
 use crate::model::name::NodeName;
 
-const CERTIFICATE: &str = "kubelet.crt";
-const KEY: &str = "kubelet.key";
+pub const CERTIFICATE: &str = "kubelet.crt";
+pub const KEY: &str = "kubelet.key";
 const LIFETIME: Duration = Duration::from_hours(365 * 24);
 /// The kubelet allows as much for clocks that differ.
 const BACKDATING: Duration = Duration::from_hours(1);
@@ -132,7 +132,7 @@ fn certify(directory: &Path, name: &NodeName, addresses: &[IpAddr], key: &KeyPai
 }
 
 /// The kubelet signs its own with a throwaway CA, which it names `HOST-ca@TIME`.
-fn is_from_a_real_ca(pem: &str) -> bool {
+pub fn is_from_a_real_ca(pem: &str) -> bool {
     let Ok(block) = pem::parse(pem) else {
         return false;
     };

@@ -1,26 +1,33 @@
 //! `nodereg adopt`: takes over a node that kubeadm joined or initialised, and restarts nothing.
 
-use k8s_openapi::api::core::v1::Node;
+use std::path::Path;
 
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::Value;
+
+use crate::api::member::{self, Offer};
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::{Api, nodes, retry, retry_if_busy};
-use crate::config::{Config, Input, Timeout};
+use crate::config::{Config, Input, JoinedNode, Memory, Timeout};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result, Warnings};
 use crate::host::kubelet::Kubelet;
 use crate::host::lock::Lock;
 use crate::host::system::{System, ThisHost};
-use crate::host::{self, kubelet, machine, upgrade};
+use crate::host::verdict::Verdict;
+use crate::host::{self, Host, kubelet, machine, upgrade};
 use crate::model::endpoint::Endpoint;
 use crate::model::name::NodeName;
+use crate::model::pool::Share;
 use crate::model::profile::{Accepted, Source};
-use crate::model::spec::{Files, Identity, KubeletFile, NodeSpec};
+use crate::model::spec::{Base, Files, Identity, KubeletFile, NodeSpec};
 use crate::model::{fields, flag, paths};
 use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
-use crate::render::diff;
-use crate::render::{self, Unresolved, marks};
-use crate::state::{Applied, Cluster, Membership, State};
+use crate::render::{self, Unresolved, derive, diff, marks};
+use crate::state::{self, Applied, Cluster, Membership, State};
+use crate::yaml;
 
 pub struct Adoption {
     state: State,
@@ -108,6 +115,48 @@ fn name_overriding_flags(kubelet: &Kubelet, files: &Files) {
     }
 }
 
+/// A node that has lost its state runs on files that nodereg wrote. What came from its
+/// configuration, its profile or its pool must go on following those. Returns the pool's part.
+fn leave_what_nodereg_wrote(
+    derived: &mut Config,
+    input: &Input,
+    host: &Host,
+    found: &NodeSpec,
+    base: &Base,
+    node: Option<&Node>,
+) -> Result<Share> {
+    let installed = Input::new(input.directory.clone(), None, Config::default())?;
+    let loaded = installed.load(&Memory::Joined(JoinedNode::default()))?;
+    let mut config = Config::default();
+    let mut found_before = Value::Null;
+    for layer in loaded.layers {
+        if layer.file == input.adopted_path() {
+            found_before = layer.config.agent.kubelet.into();
+        } else {
+            config = config.overridden_by(layer.config);
+        }
+    }
+    config.patches = loaded.config.patches;
+    let warnings = &mut Warnings::default();
+    let configured = render::node_spec(&config, host, Some(found), Unresolved::Warn, warnings)?
+        .with_profile(found.latency_profile);
+    let rendered = render::render(&configured, base, host, warnings)?
+        .files
+        .config;
+    let rendered = yaml::to_json(&rendered.unwrap_or_default())?;
+    derive::leave_to_the_configuration(derived, &configured, base, &rendered);
+
+    let Some(node) = node.filter(|node| member::pool_in(node.labels()).is_some()) else {
+        return Ok(Share::default());
+    };
+    let offer = node.annotations().get(member::OFFER);
+    let offer: Option<Offer> = offer.and_then(|text| serde_json::from_str(text).ok());
+    let mut share =
+        derive::take_pool_share(derived, &found_before, offer.unwrap_or_default().taints);
+    share.settings.latency_profile = found.latency_profile;
+    Ok(share)
+}
+
 fn back_up(found: &Files) -> Result<()> {
     for file in KubeletFile::ALL {
         if let Some(text) = found.get(file) {
@@ -154,7 +203,7 @@ impl Adoption {
                 &mut Warnings::default(),
             )
         };
-        let by_files = || Ok(spec_of(&render::derive(&observed, &cluster_config, None)?.0)?.name);
+        let by_files = || Ok(spec_of(&derive::derive(&observed, &cluster_config, None)?.0)?.name);
         let name: Result<NodeName> = credential
             .as_ref()
             .ok()
@@ -176,24 +225,36 @@ impl Adoption {
             Some(node) => Some(nodes::lasting_taints(node)),
             None => Some(vec![crate::model::taint::Taint::control_plane()]),
         };
-        let (mut derived, base) = render::derive(&observed, &cluster_config, taints)?;
+        let (mut derived, mut base) = derive::derive(&observed, &cluster_config, taints)?;
+        let unknown = match system
+            .verdict(&host.kubelet, &host.kubelet.launch(&observed))
+            .await
+        {
+            Verdict::Accepts { ignored } => ignored,
+            Verdict::Exits(_) | Verdict::Unknown => Vec::new(),
+        };
+        for field in derive::leave_ignored_fields(&mut derived, &mut base, &unknown) {
+            tracing::warn!(
+                "the kubelet ignores {field} in {}, so it is not adopted as a setting",
+                paths::KUBELET_CONFIG
+            );
+        }
         if !name.is_default_for(&host.machine.hostname) {
             derived.join.registration.name = Some(name);
         }
-        // A node that nodereg managed before runs a profile's values, and those are not its own settings.
         let profile = node.as_ref().and_then(marks::applied_profile);
-        if profile.is_some() {
-            derived.agent.kubelet.retain(|field, _| {
-                !["nodeStatusUpdateFrequency", "nodeStatusReportFrequency"]
-                    .contains(&field.as_str())
-            });
-        }
         // The file has the resolver that it needs already.
-        let spec = NodeSpec {
+        let mut spec = NodeSpec {
             resolv_conf: None,
             ..spec_of(&derived)?
         }
         .with_profile(profile);
+        if state::is_member(&root) || profile.is_some() {
+            spec.pool =
+                leave_what_nodereg_wrote(&mut derived, input, &host, &spec, &base, node.as_ref())?;
+            spec.taints
+                .retain(|taint| !spec.pool.taints.contains(taint));
+        }
         name_overriding_flags(&host.kubelet, &observed);
         let taints = render::render(&spec, &base, &host, &mut Warnings::default())?.taints;
 
@@ -220,6 +281,8 @@ impl Adoption {
             server: endpoint.url(),
             ca_pins: connection.ca.pins.clone(),
             ca_cert_path: derived.join.ca_cert_path(),
+            // kubeadm may have written another place than its own, but nothing says so.
+            found_ca_file: derived.join.ca_cert_path() != Path::new(paths::CA_CERT),
         };
         let state = State {
             joined: true,

@@ -126,7 +126,7 @@ async fn static_pods(connection: &Connection) -> Vec<Finding> {
 async fn diagnosis(input: &Input, system: &ThisHost) -> Result<Vec<Finding>> {
     let Status {
         node, mut problems, ..
-    } = status::status(input, system).await?;
+    } = status::overview_of(input, system).await?.status;
     // The checks of a join have found these two already.
     problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
     let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();

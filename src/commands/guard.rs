@@ -36,7 +36,7 @@ pub async fn guard() -> Result<()> {
     let caller = Caller::Guard {
         keeps_state: lock.is_some() && stored.is_ok(),
     };
-    let system = ThisHost::knowing(state.kubelet_binary.clone());
+    let system = ThisHost::during_a_start(state.kubelet_binary.clone());
     let intent = Intent {
         state: Some(state),
         ..Intent::new(caller, None)
@@ -57,6 +57,7 @@ fn stand_in(root: &Root) -> Result<State> {
         server: String::new(),
         ca_pins: Vec::new(),
         ca_cert_path: paths::CA_CERT.into(),
+        found_ca_file: false,
     };
     Ok(State {
         joined: true,

@@ -11,7 +11,7 @@ use crate::host::{self, machine, systemd};
 use crate::model::paths;
 use crate::pass::status::{Phase, Status};
 use crate::pass::{self, Caller, Cluster, Context, Intent};
-use crate::state::Membership;
+use crate::state::{Membership, daemon_problems};
 
 /// The status, and what only a command can tell.
 #[derive(Debug, Serialize)]
@@ -25,12 +25,25 @@ pub struct Overview {
 }
 
 pub async fn overview(input: &Input) -> Result<Overview> {
-    let system = ThisHost::default();
-    let (status, daemon_running) = tokio::join!(
-        status(input, &system),
-        systemd::is_active("nodereg.service")
-    );
-    let status = status?;
+    overview_of(input, &ThisHost::default()).await
+}
+
+pub async fn overview_of(input: &Input, system: &ThisHost) -> Result<Overview> {
+    let (status, daemon_running) =
+        tokio::join!(status(input, system), systemd::is_active("nodereg.service"));
+    let mut status = status?;
+    if daemon_running {
+        for mut problem in daemon_problems::load(&Root::of_this_host())? {
+            let is_over = problem.name == Reason::JoinFailed && status.phase == Phase::Joined;
+            if !is_over && status.problems.iter().all(|own| own.name != problem.name) {
+                problem.message.insert_str(0, "the daemon: ");
+                status.problems.push(problem);
+            }
+        }
+        status
+            .problems
+            .sort_by_key(|problem| (!problem.blocks(), problem.name));
+    }
     let adoptable =
         [Phase::NotJoined, Phase::Left].contains(&status.phase) && disk::exists(paths::KUBECONFIG);
     Ok(Overview {
@@ -40,7 +53,7 @@ pub async fn overview(input: &Input) -> Result<Overview> {
     })
 }
 
-pub async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
+async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
     host::require_root()?;
     let membership = Membership::load(&Root::of_this_host())?;
     let state = membership.state();

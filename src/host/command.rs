@@ -1,7 +1,7 @@
 //! Runs other programs, always with a deadline and never through a shell.
 
 use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -75,10 +75,14 @@ pub fn find_all(program: &str) -> impl Iterator<Item = PathBuf> {
     let candidates: Vec<PathBuf> = std::env::split_paths(&path)
         .map(|directory| directory.join(program))
         .collect();
-    let is_program = |file: Metadata| file.is_file() && file.mode() & 0o111 != 0;
     candidates
         .into_iter()
-        .filter(move |candidate| candidate.metadata().is_ok_and(is_program))
+        .filter(|candidate| is_executable(candidate))
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }
 
 /// A file for a child to read that never reaches a disk.

@@ -16,6 +16,10 @@ use crate::model::endpoint::CriSocket;
 const DEADLINE: Duration = Duration::from_secs(2);
 /// This is the kubelet's own limit for a request about a pod.
 const POD_DEADLINE: Duration = Duration::from_mins(2);
+/// The kubelet takes as much, and a runtime with many dead pods needs it.
+const MAX_REPLY_BYTES: usize = 16 << 20;
+/// A network plugin often fails the first time, so kubeadm also tries this often.
+const REMOVAL_ATTEMPTS: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Runtime {
@@ -134,7 +138,10 @@ pub async fn remove(socket: &CriSocket, sandbox: &Sandbox) -> Result<(), Failure
         "/runtime.v1.RuntimeService/StopPodSandbox",
         "/runtime.v1.RuntimeService/RemovePodSandbox",
     ] {
-        call_once::<_, ()>(socket, method, sandbox.clone()).await?;
+        let mut attempts = 1..REMOVAL_ATTEMPTS;
+        while let Err(failure) = call_once::<_, ()>(socket, method, sandbox.clone()).await {
+            attempts.next().ok_or(failure)?;
+        }
     }
     Ok(())
 }
@@ -258,7 +265,8 @@ where
     Q: prost::Message + 'static,
     R: prost::Message + Default + 'static,
 {
-    let mut client = tonic::client::Grpc::new(channel.clone());
+    let mut client =
+        tonic::client::Grpc::new(channel.clone()).max_decoding_message_size(MAX_REPLY_BYTES);
     client
         .ready()
         .await
@@ -322,6 +330,60 @@ mod tests {
         let _listener = frozen.listen(1).unwrap();
         for _ in 0..5 {
             assert!(is_listening(&socket).await);
+        }
+    }
+
+    /// A runtime that fails its first `failures` calls, and answers the rest with `reply`.
+    fn runtime(directory: &std::path::Path, reply: Vec<u8>, failures: usize) -> CriSocket {
+        use http_body_util::{BodyExt, Full};
+        use hyper_util::rt::{TokioExecutor, TokioIo};
+
+        let socket: CriSocket = directory
+            .join("cri.sock")
+            .to_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let listener = tokio::net::UnixListener::bind(socket.path()).unwrap();
+        let length = u32::try_from(reply.len()).unwrap().to_be_bytes();
+        let frame = hyper::body::Bytes::from([&[0][..], &length, &reply].concat());
+        let calls = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
+        let service = hyper::service::service_fn(move |_| {
+            let fails = calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < failures;
+            let status = http::HeaderValue::from(if fails { 2 } else { 0 });
+            let trailers = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), status)]);
+            let body = Full::new(frame.clone()).with_trailers(async { Some(Ok(trailers)) });
+            async { Ok::<_, std::convert::Infallible>(http::Response::new(body)) }
+        });
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+                tokio::spawn(server.serve_connection(TokioIo::new(stream), service.clone()));
+            }
+        });
+        socket
+    }
+
+    #[tokio::test]
+    async fn takes_a_reply_as_large_as_the_kubelet_does() {
+        let directory = tempfile::tempdir().unwrap();
+        let items = vec![
+            Sandbox {
+                id: "a".repeat(1 << 20)
+            };
+            15
+        ];
+        let reply = prost::Message::encode_to_vec(&ListPodSandboxResponse { items });
+        let listed = sandboxes(&runtime(directory.path(), reply, 0)).await;
+        assert_eq!(listed.map(|all| all.len()), Ok(15));
+    }
+
+    #[tokio::test]
+    async fn the_removal_of_a_pod_is_tried_again_but_not_for_ever() {
+        for (failures, succeeds) in [(REMOVAL_ATTEMPTS - 1, true), (REMOVAL_ATTEMPTS, false)] {
+            let directory = tempfile::tempdir().unwrap();
+            let socket = runtime(directory.path(), Vec::new(), failures);
+            assert_eq!(remove(&socket, &Sandbox::default()).await.is_ok(), succeeds);
         }
     }
 }

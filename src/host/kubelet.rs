@@ -1,26 +1,36 @@
 //! The installed kubelet: its binary, its files, and the command line that its unit gives it.
 
+mod command;
+mod script;
+mod variables;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::systemd::{Process, Unit};
+use super::systemd::{Process, Service, Unit};
 use crate::disk::{self, Root};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::effective::Effective;
 use crate::model::flag::{self, Flag};
 use crate::model::spec::{Files, KubeletFile};
 use crate::model::version::Version;
 use crate::model::{envfile, join, paths};
 use crate::yaml;
+use command::Command;
+use variables::Variables;
 
 const EXTRA_ARGS: &str = "$KUBELET_EXTRA_ARGS";
-const EXTRA_ARGS_FILES: [&str; 2] = ["/etc/sysconfig/kubelet", "/etc/default/kubelet"];
+const DROP_IN_READS: [&str; 3] = [
+    paths::ENV_FILE,
+    "/etc/sysconfig/kubelet",
+    "/etc/default/kubelet",
+];
 const THE_UNIT: &str = "the kubelet's unit (see `systemctl cat kubelet`)";
 
 /// How the kubelet's unit stands to the env file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
-    /// It has kubeadm's drop-in, or something like it.
+    /// It has kubeadm's drop-in, or something like it. So does, as for kubeadm, a command that cannot be followed.
     ReadsEnvFile,
     /// It cannot reach any cluster as it is, so a join adds a drop-in.
     NeedsDropIn,
@@ -30,7 +40,7 @@ pub enum Wiring {
 
 #[derive(Clone, Debug)]
 pub struct Kubelet {
-    pub binary: PathBuf,
+    pub binary: Result<PathBuf>,
     pub version: Result<Version>,
     /// `None` if systemd has no such unit, and an error if systemd could not be asked.
     pub unit: Result<Option<Unit>>,
@@ -39,6 +49,8 @@ pub struct Kubelet {
     pub flags_before: Vec<Flag>,
     pub flags_after: Vec<Flag>,
     pub environment: BTreeMap<String, String>,
+    /// The text of the drop-in that this host lacks, if it has the kubelet's package without kubeadm's.
+    pub missing_drop_in: Option<String>,
     /// The environment file that holds each of the unit's flags, where one does.
     flag_files: Vec<(Flag, PathBuf)>,
     /// The text of each file that a `--config` or `--config-dir` names, and nodereg does not write.
@@ -56,49 +68,49 @@ pub struct Launch {
 }
 
 impl Kubelet {
-    pub fn new(
-        root: &Root,
-        binary: PathBuf,
-        version: Result<Version>,
-        unit: Result<Option<Unit>>,
-    ) -> Self {
-        let bare = Unit::default();
-        let known = unit.as_ref().ok().and_then(Option::as_ref).unwrap_or(&bare);
-        let (_, words) = known.program_and_arguments();
-        let mut variables = Variables::of(root, known);
-        let position = words
-            .iter()
-            .position(|word| word.strip_prefix('$') == Some(envfile::VARIABLE));
-        let own = variables.expand(words);
-        let (wiring, flags_before, flags_after) = if let Some(position) = position {
-            let (before, after) = words.split_at(position);
-            (
-                Wiring::ReadsEnvFile,
-                variables.expand(before),
-                variables.expand(after),
-            )
-        } else if flag::last(&own, flag::KUBECONFIG).is_some() {
-            (Wiring::SelfContained, Vec::new(), own)
-        } else {
-            EXTRA_ARGS_FILES
-                .iter()
-                .for_each(|file| variables.read(root, Path::new(file)));
-            let before = [kubeadms_flags(), variables.expand(&kept_words(words))].concat();
-            (
-                Wiring::NeedsDropIn,
-                before,
-                variables.expand(&[EXTRA_ARGS.to_owned()]),
-            )
+    pub fn new(root: &Root, version: Result<Version>, unit: Result<Option<Unit>>) -> Self {
+        let known = unit.as_ref().ok().and_then(Option::as_ref);
+        let service = known.map(|unit| unit.service.clone()).unwrap_or_default();
+        let mut variables = Variables::of(root, &service);
+        let environment = variables.values.clone();
+        let command = command::follow(root, &service.command, &mut variables);
+        let mut words = match &command {
+            Some(command) => command.arguments.clone(),
+            None => flags_given_to_a_wrapper(&service),
         };
+        let own_flags = format!("${}", envfile::VARIABLE);
+        let has_kubeconfig = flag::last(&variables.flags(&words), flag::KUBECONFIG).is_some();
+        let (mut wiring, mut missing_drop_in) = (Wiring::ReadsEnvFile, None);
+        let reads_env_file = words.contains(&own_flags);
+        if !reads_env_file && has_kubeconfig {
+            wiring = Wiring::SelfContained;
+        } else if !reads_env_file {
+            words.retain(|word| word != EXTRA_ARGS);
+            let before = kubeadms_flags().into_iter().map(|flag| flag.to_string());
+            words = before
+                .chain(words)
+                .chain([own_flags.clone(), EXTRA_ARGS.to_owned()])
+                .collect();
+            if let Some(position) = command.as_ref().and_then(|command| command.open_from) {
+                wiring = Wiring::NeedsDropIn;
+                missing_drop_in = Some(drop_in(&service.command, position));
+            }
+            for file in DROP_IN_READS {
+                variables.read(root, Path::new(file));
+            }
+        }
+        let position = words.iter().position(|word| *word == own_flags);
+        let (before, after) = words.split_at(position.unwrap_or_default());
         let mut kubelet = Self {
-            flag_files: variables.flag_files(words),
-            binary,
+            binary: binary(root, known, command, &variables),
+            flags_before: variables.flags(before),
+            flags_after: variables.flags(after),
+            flag_files: variables.flag_files(&words),
             version,
             unit,
             wiring,
-            flags_before,
-            flags_after,
-            environment: variables.values,
+            missing_drop_in,
+            environment,
             foreign_files: BTreeMap::new(),
         };
         kubelet.read_foreign_files(
@@ -210,39 +222,75 @@ impl Kubelet {
         }
         Effective { flags, config }
     }
+}
 
-    /// The drop-in that this host lacks, if it has the kubelet's package without kubeadm's.
-    pub fn missing_drop_in(&self) -> Option<String> {
-        if self.wiring != Wiring::NeedsDropIn {
-            return None;
-        }
-        let (program, words) = self
-            .unit()
-            .map(Unit::program_and_arguments)
-            .unwrap_or_default();
-        let program = match program {
-            [] | [_] => self.binary.display().to_string(),
-            wrapped => wrapped.join(" "),
-        };
-        let quoted = |word: &String| format!(" {}", envfile::quote_word(word).replace('%', "%%"));
-        Some(format!(
-            "# Written by `nodereg join`, in place of the drop-in that the kubeadm package installs.\n\
-             [Service]\n\
-             Environment=\"KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig={bootstrap} --kubeconfig={kubeconfig}\"\n\
-             Environment=\"KUBELET_CONFIG_ARGS=--config={config}\"\n\
-             EnvironmentFile=-{env_file}\n\
-             EnvironmentFile=-/etc/sysconfig/kubelet\n\
-             EnvironmentFile=-/etc/default/kubelet\n\
-             ExecStart=\n\
-             ExecStart={program} $KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS{own} ${variable} {EXTRA_ARGS}\n",
-            bootstrap = paths::BOOTSTRAP_KUBECONFIG,
-            kubeconfig = paths::KUBECONFIG,
-            config = paths::KUBELET_CONFIG,
-            env_file = paths::ENV_FILE,
-            own = join(kept_words(words).iter().map(quoted), ""),
-            variable = envfile::VARIABLE,
-        ))
+/// Without a unit, the kubelet is the one on nodereg's own `PATH`.
+fn binary(
+    root: &Root,
+    unit: Option<&Unit>,
+    command: Option<Command>,
+    variables: &Variables,
+) -> Result<PathBuf> {
+    let Some((unit, wrapper)) = unit.and_then(|unit| Some((unit, unit.service.command.first()?)))
+    else {
+        return Ok(super::command::find_all("kubelet")
+            .next()
+            .unwrap_or("kubelet".into()));
+    };
+    let named = unit.service.command.iter().chain(variables.values.values());
+    let running = unit.process.iter().map(|process| process.program.clone());
+    let mut candidates = named.map(PathBuf::from).chain(running);
+    command
+        .map(|command| command.binary)
+        .or_else(|| candidates.find(|path| command::is_a_kubelet(root, path)))
+        .ok_or_else(|| {
+            Error::check(format!("cannot tell which kubelet {wrapper} starts"))
+                .fix("name it in the kubelet's unit, as in Environment=KUBELET=/opt/bin/kubelet")
+        })
+}
+
+/// What a wrapper that cannot be followed is given for the kubelet: all that follows the kubelet's
+/// name, or else its variables. Its own options are not the kubelet's.
+fn flags_given_to_a_wrapper(service: &Service) -> Vec<String> {
+    let words = &service.command;
+    match words.iter().rposition(|word| word.ends_with("bin/kubelet")) {
+        Some(position) => words[position + 1..].to_vec(),
+        None => words
+            .iter()
+            .filter(|word| word.starts_with('$'))
+            .cloned()
+            .collect(),
     }
+}
+
+/// It repeats `command`, whose arguments start at `position`, with kubeadm's around those.
+fn drop_in(command: &[String], position: usize) -> String {
+    let quoted = |words: &[String]| {
+        let kept = words.iter().filter(|word| *word != EXTRA_ARGS);
+        join(
+            kept.map(|word| envfile::quote_word(word).replace('%', "%%") + " "),
+            "",
+        )
+    };
+    let (program, own) = command.split_at_checked(position).unwrap_or_default();
+    format!(
+        "# Written by `nodereg join`, in place of the drop-in that the kubeadm package installs.\n\
+         [Service]\n\
+         Environment=\"KUBELET_KUBECONFIG_ARGS=--bootstrap-kubeconfig={bootstrap} --kubeconfig={kubeconfig}\"\n\
+         Environment=\"KUBELET_CONFIG_ARGS=--config={config}\"\n\
+         {files}\
+         ExecStart=\n\
+         ExecStart={program}$KUBELET_KUBECONFIG_ARGS $KUBELET_CONFIG_ARGS {own}${variable} {EXTRA_ARGS}\n",
+        bootstrap = paths::BOOTSTRAP_KUBECONFIG,
+        kubeconfig = paths::KUBECONFIG,
+        config = paths::KUBELET_CONFIG,
+        files = DROP_IN_READS
+            .map(|file| format!("EnvironmentFile=-{file}\n"))
+            .concat(),
+        program = quoted(program),
+        own = quoted(own),
+        variable = envfile::VARIABLE,
+    )
 }
 
 /// What kubeadm's drop-in, and so nodereg's, puts in front of the env file's flags.
@@ -252,81 +300,6 @@ fn kubeadms_flags() -> Vec<Flag> {
         Flag::new(flag::KUBECONFIG, paths::KUBECONFIG),
         Flag::new(flag::CONFIG, paths::KUBELET_CONFIG),
     ]
-}
-
-/// The unit's own arguments, which the drop-in repeats.
-fn kept_words(words: &[String]) -> Vec<String> {
-    words
-        .iter()
-        .filter(|word| *word != EXTRA_ARGS)
-        .cloned()
-        .collect()
-}
-
-/// The unit's environment, as systemd builds it: a file beats any `Environment=` line.
-struct Variables {
-    values: BTreeMap<String, String>,
-    files: BTreeMap<String, PathBuf>,
-}
-
-impl Variables {
-    fn of(root: &Root, unit: &Unit) -> Self {
-        let mut variables = Self {
-            values: unit.environment.clone(),
-            files: BTreeMap::new(),
-        };
-        unit.environment_files
-            .iter()
-            .for_each(|file| variables.read(root, file));
-        variables.values.remove(envfile::VARIABLE);
-        variables
-    }
-
-    fn read(&mut self, root: &Root, file: &Path) {
-        let text = disk::read(root.of(file)).ok().flatten().unwrap_or_default();
-        for (name, value) in envfile::variables(&text) {
-            self.files.insert(name.clone(), file.to_owned());
-            self.values.insert(name, value);
-        }
-    }
-
-    fn expand(&self, words: &[String]) -> Vec<Flag> {
-        let mut expanded = Vec::new();
-        for word in words {
-            match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
-                Some(name) => expanded.extend(self.words_of(name)),
-                None => expanded.push(
-                    self.values
-                        .iter()
-                        .fold(word.clone(), |word, (name, value)| {
-                            word.replace(&format!("${{{name}}}"), value)
-                        }),
-                ),
-            }
-        }
-        flag::parse_words(&expanded)
-    }
-
-    fn words_of(&self, name: &str) -> Vec<String> {
-        envfile::split_words(self.values.get(name).map_or("", String::as_str))
-    }
-
-    fn flag_files(&self, words: &[String]) -> Vec<(Flag, PathBuf)> {
-        let names = words
-            .iter()
-            .map(String::as_str)
-            .chain([EXTRA_ARGS])
-            .filter_map(|word| word.strip_prefix('$'));
-        let mut found = Vec::new();
-        for (name, file) in names.filter_map(|name| self.files.get_key_value(name)) {
-            found.extend(
-                flag::parse_words(&self.words_of(name))
-                    .into_iter()
-                    .map(|flag| (flag, file.clone())),
-            );
-        }
-        found
-    }
 }
 
 pub fn read_files(root: &Root) -> Result<Files> {

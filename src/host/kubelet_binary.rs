@@ -1,25 +1,13 @@
-//! Finds the kubelet's binary, and runs it for an answer.
+//! Runs the kubelet's binary for an answer.
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokio::process::Command;
 
 use super::command::{self, QUICK};
-use super::systemd::Unit;
 use crate::error::{Error, Result};
 use crate::model::version::Version;
-
-/// The program that the unit starts, unless that is a wrapper.
-pub fn of_unit(unit: Option<&Unit>) -> PathBuf {
-    let program = unit
-        .and_then(|unit| unit.command.first())
-        .map(PathBuf::from);
-    program
-        .filter(|program| program.ends_with("kubelet"))
-        .or_else(|| command::find_all("kubelet").next())
-        .unwrap_or_else(|| "kubelet".into())
-}
 
 /// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
 pub(super) fn question(

@@ -13,6 +13,7 @@ pub mod network;
 pub mod probes;
 pub mod system;
 pub mod systemd;
+mod unit_files;
 pub mod upgrade;
 pub mod usage;
 pub mod verdict;
@@ -30,7 +31,7 @@ pub struct Host {
     pub machine: Machine,
     pub addresses: Vec<Address>,
     pub kubelet: Kubelet,
-    /// `None` for a wrapper, which may come to start another kubelet without changing itself.
+    /// `None` for a compiled wrapper, which may come to start another kubelet without changing itself.
     pub kubelet_binary: Option<KnownBinary>,
     /// Those of the well-known runtime sockets on which something listens.
     pub live_sockets: Vec<CriSocket>,
@@ -53,6 +54,10 @@ impl Host {
     pub fn sample(kubelet_version: &str) -> Self {
         let unit = systemd::Unit {
             enabled: true,
+            service: systemd::Service {
+                command: vec!["/usr/bin/kubelet".into()],
+                ..Default::default()
+            },
             ..Default::default()
         };
         let nowhere = crate::disk::Root("/nonexistent".into());
@@ -71,12 +76,7 @@ impl Host {
                 net: ipnet::IpNet::new_assert([192, 0, 2, 5].into(), 24),
                 short_lived: false,
             }],
-            kubelet: Kubelet::new(
-                &nowhere,
-                "/usr/bin/kubelet".into(),
-                kubelet_version.parse(),
-                Ok(Some(unit)),
-            ),
+            kubelet: Kubelet::new(&nowhere, kubelet_version.parse(), Ok(Some(unit))),
             kubelet_binary: None,
             live_sockets: vec![CriSocket::default()],
             runs_resolved: false,

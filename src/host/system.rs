@@ -52,6 +52,8 @@ pub trait System {
 #[derive(Default)]
 pub struct ThisHost {
     pub kubelet: WhichKubelet,
+    /// A start is under way, so the unit counts as it is loaded, whatever its files say.
+    is_starting: bool,
     version: RefCell<Option<KnownBinary>>,
     verdicts: RefCell<Vec<(String, Verdict)>>,
 }
@@ -73,9 +75,10 @@ impl ThisHost {
         }
     }
 
-    /// Starts from what an earlier process has learnt.
-    pub fn knowing(binary: Option<KnownBinary>) -> Self {
+    /// For use inside a start of the kubelet's unit, with what an earlier process has learnt of its binary.
+    pub fn during_a_start(binary: Option<KnownBinary>) -> Self {
         Self {
+            is_starting: true,
             version: RefCell::new(binary),
             ..Self::default()
         }
@@ -83,19 +86,24 @@ impl ThisHost {
 
     /// Everything but the kubelet's version, for a caller that has other work to start first.
     pub async fn host_assuming(&self, version: Version) -> Host {
-        // systemctl takes longest, so it starts first and the rest is read meanwhile.
-        let (unit, runs_resolved, live_sockets, (machine, addresses)) = tokio::join!(
-            Unit::observe(),
-            runs_resolved(),
-            cri::live_sockets(),
-            async { (Machine::observe(), network::addresses()) }
-        );
-        let binary = match &self.kubelet {
-            WhichKubelet::At(binary) => binary.clone(),
-            _ => kubelet_binary::of_unit(unit.as_ref().ok().and_then(Option::as_ref)),
+        let unit = async {
+            if self.is_starting {
+                Unit::observe().await
+            } else {
+                Unit::observe_as_edited().await
+            }
         };
+        // systemctl takes longest, so it starts first and the rest is read meanwhile.
+        let (unit, runs_resolved, live_sockets, (machine, addresses)) =
+            tokio::join!(unit, runs_resolved(), cri::live_sockets(), async {
+                (Machine::observe(), network::addresses())
+            });
+        let mut kubelet = Kubelet::new(&Root::of_this_host(), Ok(version), unit);
+        if let WhichKubelet::At(binary) = &self.kubelet {
+            kubelet.binary = Ok(binary.clone());
+        }
         Host {
-            kubelet: Kubelet::new(&Root::of_this_host(), binary, Ok(version), unit),
+            kubelet,
             kubelet_binary: None,
             machine,
             addresses,
@@ -104,10 +112,11 @@ impl ThisHost {
         }
     }
 
-    pub async fn version_of(&self, binary: &Path) -> Result<Version> {
+    pub async fn version_of(&self, kubelet: &Kubelet) -> Result<Version> {
         if let WhichKubelet::OfVersion(version) = &self.kubelet {
             return Ok(version.clone());
         }
+        let binary = kubelet.binary.as_ref().map_err(Clone::clone)?;
         let identity = identity_of(binary);
         if let Some(known) = self.version.borrow().clone()
             && known.identity == identity
@@ -130,9 +139,13 @@ impl System for ThisHost {
 
     async fn host(&self) -> Host {
         let mut host = self.host_assuming(Version::newest()).await;
-        host.kubelet.version = self.version_of(&host.kubelet.binary).await;
-        let file = host.kubelet.binary.metadata();
-        if file.is_ok_and(|file| file.len() >= SMALLEST_KUBELET) {
+        host.kubelet.version = self.version_of(&host.kubelet).await;
+        let mut file = host
+            .kubelet
+            .binary
+            .iter()
+            .flat_map(|binary| binary.metadata());
+        if file.any(|file| file.len() >= SMALLEST_KUBELET) {
             host.kubelet_binary = self.version.borrow().clone();
         }
         host
@@ -167,10 +180,12 @@ impl System for ThisHost {
     }
 
     async fn verdict(&self, kubelet: &Kubelet, launch: &Launch) -> Verdict {
-        if matches!(self.kubelet, WhichKubelet::OfVersion(_)) {
+        let (Ok(binary), WhichKubelet::Installed | WhichKubelet::At(_)) =
+            (&kubelet.binary, &self.kubelet)
+        else {
             return Verdict::Unknown;
-        }
-        let question = sha256(format!("{} {launch:?}", identity_of(&kubelet.binary)).as_bytes());
+        };
+        let question = sha256(format!("{} {launch:?}", identity_of(binary)).as_bytes());
         if let Some((_, verdict)) = self
             .verdicts
             .borrow()
@@ -179,7 +194,7 @@ impl System for ThisHost {
         {
             return verdict.clone();
         }
-        let verdict = verdict::ask(&kubelet.binary, launch).await;
+        let verdict = verdict::ask(binary, launch).await;
         // A refusal may be about a file or directory that is there the next time.
         if verdict.holds_for_good() {
             let mut verdicts = self.verdicts.borrow_mut();

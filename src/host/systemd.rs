@@ -1,7 +1,7 @@
 //! The kubelet's systemd unit, through `systemctl`: minimal hosts have no D-Bus daemon.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::jiff::civil::DateTime;
@@ -10,6 +10,7 @@ use nix::time::{ClockId, clock_gettime};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, UpdateKind};
 
 use super::command::{self, QUICK};
+use super::unit_files;
 use crate::error::Result;
 use crate::model::envfile;
 use crate::model::flag::{self, Flag};
@@ -45,9 +46,16 @@ pub struct Unit {
     /// The ID of the latest start, which outlives its process.
     pub invocation: String,
     pub process: Option<Process>,
+    pub service: Service,
+}
+
+/// What a start of the unit runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Service {
     /// `ExecStart=`, with its variables unexpanded.
     pub command: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// Each may be a wildcard.
     pub environment_files: Vec<PathBuf>,
 }
 
@@ -57,7 +65,8 @@ pub struct Process {
     /// A file that is older than this has been as it is since before the process started.
     pub started: SystemTime,
     pub age: Duration,
-    /// Empty while systemd has only just forked it.
+    /// The kubelet's, which may be a wrapper's child. Both are empty until it has started.
+    pub program: PathBuf,
     pub flags: Vec<Flag>,
 }
 
@@ -81,42 +90,54 @@ impl Action {
 
 impl Process {
     pub fn is_alive(&self) -> bool {
-        let status = self.read(ProcessRefreshKind::nothing(), sysinfo::Process::status);
+        let pid = Pid::from_u32(self.pid);
+        let status = processes(ProcessesToUpdate::Some(&[pid]), UpdateKind::Never)
+            .and_then(|system| Some(system.process(pid)?.status()));
         !matches!(
             status,
             None | Some(ProcessStatus::Zombie | ProcessStatus::Dead)
         )
     }
 
-    fn read_flags(&mut self) {
-        let words = self.read(
-            ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always),
-            |process| {
-                Vec::from_iter(
-                    process
-                        .cmd()
-                        .iter()
-                        .skip(1)
-                        .map(|word| word.to_string_lossy().into_owned()),
-                )
-            },
-        );
-        self.flags = flag::parse_words(&words.unwrap_or_default());
+    fn read_command_line(&mut self) {
+        let main = Pid::from_u32(self.pid);
+        let words = kubelet_under(main, ProcessesToUpdate::Some(&[main]))
+            .or_else(|| kubelet_under(main, ProcessesToUpdate::All));
+        if let Some((program, arguments)) = words.as_deref().and_then(<[String]>::split_first) {
+            self.program = program.into();
+            self.flags = flag::parse_words(arguments);
+        }
     }
+}
 
-    fn read<T>(
-        &self,
-        what: ProcessRefreshKind,
-        take: impl FnOnce(&sysinfo::Process) -> T,
-    ) -> Option<T> {
-        let (pid, mut system) = (Pid::from_u32(self.pid), sysinfo::System::new().ok()?);
-        system.refresh_processes_specifics(
-            ProcessesToUpdate::Some(&[pid]),
-            true,
-            what.without_tasks(),
-        );
-        system.process(pid).map(take)
-    }
+fn processes(which: ProcessesToUpdate<'_>, command_lines: UpdateKind) -> Option<sysinfo::System> {
+    let mut system = sysinfo::System::new().ok()?;
+    let what = ProcessRefreshKind::nothing().with_cmd(command_lines);
+    system.refresh_processes_specifics(which, true, what.without_tasks());
+    Some(system)
+}
+
+/// The command line of the kubelet that is `main` or descends from it.
+fn kubelet_under(main: Pid, among: ProcessesToUpdate<'_>) -> Option<Vec<String>> {
+    let system = processes(among, UpdateKind::Always)?;
+    let is_it = |process: &&sysinfo::Process| {
+        let parent = |pid: &Pid| system.process(*pid)?.parent();
+        let program = process.cmd().first();
+        program.is_some_and(|program| is_named_kubelet(Path::new(program)))
+            && std::iter::successors(Some(process.pid()), parent).any(|pid| pid == main)
+    };
+    let words = system.processes().values().find(is_it)?.cmd().iter();
+    Some(
+        words
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect(),
+    )
+}
+
+/// Some hosts keep several, as `kubelet-1.34.3`.
+pub fn is_named_kubelet(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default();
+    name.to_string_lossy().starts_with("kubelet")
 }
 
 impl Unit {
@@ -128,7 +149,7 @@ impl Unit {
             .unwrap_or_default();
         let mut unit = Self::parse(&text, SystemTime::now(), uptime);
         if let Some(process) = unit.as_mut().and_then(|unit| unit.process.as_mut()) {
-            process.read_flags();
+            process.read_command_line();
         }
         Ok(unit)
     }
@@ -137,13 +158,18 @@ impl Unit {
         !matches!(self.activity, Activity::Stopped | Activity::Failed)
     }
 
-    /// `command` up to the kubelet, which may follow a wrapper such as `env`, and its arguments.
-    pub fn program_and_arguments(&self) -> (&[String], &[String]) {
-        let is_kubelet = |word: &String| word == "kubelet" || word.ends_with("bin/kubelet");
-        let position = self.command.iter().position(is_kubelet);
-        self.command
-            .split_at_checked(position.unwrap_or_default() + 1)
-            .unwrap_or_default()
+    /// The unit with any edit that systemd has yet to load, which a restart by nodereg loads.
+    pub async fn observe_as_edited() -> Result<Option<Self>> {
+        let mut unit = Self::observe().await?;
+        if let Some(unit) = unit.as_mut().filter(|unit| unit.needs_reload) {
+            let folders = systemctl(&["show", "--value", "--property=UnitPath"], QUICK).await?;
+            let folders: Vec<&Path> = folders.split_whitespace().map(Path::new).collect();
+            let hostname = sysinfo::System::host_name().unwrap_or_default();
+            if let Some(edited) = unit_files::read(&folders, UNIT, &hostname)? {
+                unit.service = edited;
+            }
+        }
+        Ok(unit)
     }
 
     pub fn parse(text: &str, now: SystemTime, uptime: Duration) -> Option<Self> {
@@ -171,10 +197,9 @@ impl Unit {
         let age = uptime.saturating_sub(since_boot);
         let started = start_time(now, age, one("ExecMainStartTimestamp"));
         let pid = one("MainPID").parse().ok().filter(|pid| *pid != 0);
-        let assignment = |word: String| {
-            word.split_once('=')
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        };
+        let argv = one("ExecStart")
+            .split_once("argv[]=")
+            .and_then(|(_, rest)| rest.split(" ; ").next());
         Some(Self {
             enabled: one("UnitFileState").starts_with("enabled"),
             activity,
@@ -185,18 +210,26 @@ impl Unit {
                 pid,
                 started,
                 age,
+                program: PathBuf::new(),
                 flags: Vec::new(),
             }),
-            command: command_line(one("ExecStart")),
-            environment: envfile::split_words(one("Environment"))
-                .into_iter()
-                .filter_map(assignment)
-                .collect(),
-            environment_files: all("EnvironmentFiles")
-                .filter_map(|line| Some(line.rsplit_once(" (")?.0.into()))
-                .collect(),
+            service: Service {
+                command: command_line(argv.unwrap_or_default()),
+                environment: assignments(one("Environment")).collect(),
+                environment_files: all("EnvironmentFiles")
+                    .filter_map(|line| Some(line.rsplit_once(" (")?.0.into()))
+                    .collect(),
+            },
         })
     }
+}
+
+/// The variables of an `Environment=`.
+pub(super) fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
+    envfile::split_words(text).into_iter().filter_map(|word| {
+        let (name, value) = word.split_once('=')?;
+        Some((name.to_owned(), value.to_owned()))
+    })
 }
 
 /// The clock may have been stepped since the start. The earlier of what it read then and what it
@@ -213,12 +246,9 @@ fn start_time(now: SystemTime, age: Duration, recorded: &str) -> SystemTime {
 
 /// systemctl shows the words without their quotes. What follows `--name=value` and is no flag or
 /// variable can only be more of that value.
-fn command_line(exec_start: &str) -> Vec<String> {
-    let argv = exec_start
-        .split_once("argv[]=")
-        .and_then(|(_, rest)| rest.split(" ; ").next());
+pub(super) fn command_line(argv: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
-    for word in argv.unwrap_or_default().split_whitespace() {
+    for word in argv.split_whitespace() {
         match words.last_mut() {
             Some(last)
                 if last.starts_with("--")
@@ -259,9 +289,15 @@ mod tests {
             Environment=\"A=--x=1 --y=2\" B=3\nEnvironmentFiles=/a b (ignore_errors=yes)\n\
             EnvironmentFiles=/c (ignore_errors=no)\nLoadState=loaded\nActiveState=activating\nUnitFileState=disabled";
         let unit = Unit::parse(text, at(105), Duration::from_secs(5)).unwrap();
-        assert_eq!(unit.command, ["/opt/kubelet", "$A", "--id=a b", "--v", "2"]);
-        assert_eq!(unit.environment["A"], "--x=1 --y=2");
-        assert_eq!(unit.environment_files, ["/a b", "/c"].map(PathBuf::from));
+        assert_eq!(
+            unit.service.command,
+            ["/opt/kubelet", "$A", "--id=a b", "--v", "2"]
+        );
+        assert_eq!(unit.service.environment["A"], "--x=1 --y=2");
+        assert_eq!(
+            unit.service.environment_files,
+            ["/a b", "/c"].map(PathBuf::from)
+        );
         assert!(unit.is_active() && !unit.enabled);
         assert_eq!(unit.process.unwrap().started, at(102));
         assert_eq!(
@@ -275,22 +311,5 @@ mod tests {
         let (age, recorded) = (Duration::from_secs(10), "Thu 1970-01-01 01:00:00 UTC");
         assert_eq!(start_time(at(9000), age, recorded), at(3601));
         assert_eq!(start_time(at(100), age, recorded), at(90));
-    }
-
-    #[test]
-    fn a_wrappers_arguments_are_not_the_kubelets() {
-        for program in [
-            "/opt/kubelet",
-            "/usr/bin/env A=b kubelet",
-            "/usr/bin/numactl --interleave=all /usr/bin/kubelet",
-        ] {
-            let unit = Unit {
-                command: command_line(&format!("argv[]={program} --root-dir /var/lib/kubelet ; ")),
-                ..Unit::default()
-            };
-            let (wrapped, arguments) = unit.program_and_arguments();
-            assert_eq!(wrapped.join(" "), program);
-            assert_eq!(arguments, ["--root-dir", "/var/lib/kubelet"]);
-        }
     }
 }

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
-use std::str::Chars;
+use std::ops::Range;
+use std::str::CharIndices;
 
 use super::flag::{self, Flag};
 
@@ -15,7 +16,7 @@ pub const MAX_BYTES: usize = 100 << 10;
 /// What a backslash escapes inside double quotes, in an env file as in a shell.
 const SPECIAL: [char; 4] = ['"', '\\', '$', '`'];
 
-/// One line and nothing else, because `kubeadm upgrade` reads the file naively.
+/// The flags take one line, because `kubeadm upgrade` reads the file naively.
 pub fn format(flags: &[Flag]) -> String {
     let words = flags.iter().map(|flag| quote_word(&flag.to_string()));
     format!(
@@ -28,6 +29,33 @@ pub fn parse(text: &str) -> Vec<Flag> {
     flag::parse_words(&split_words(
         variables(text).get(VARIABLE).map_or("", String::as_str),
     ))
+}
+
+/// The flags of `own` among the other lines of `present`. Those are someone else's, such as a
+/// `KUBELET_EXTRA_ARGS` that an admin has appended.
+pub fn among_lines_of(present: &str, own: &str) -> String {
+    let line = match places_of_flags(own).pop() {
+        Some(place) => &own[place],
+        None => "",
+    };
+    let mut text = present.to_owned();
+    let mut places = places_of_flags(present);
+    // Of several assignments the last one counts, so the flags go there.
+    let last = places.pop().unwrap_or_default();
+    let needs_break = !line.is_empty() && !line.ends_with('\n') && last.end < text.len();
+    text.replace_range(
+        last,
+        &format!("{line}{}", if needs_break { "\n" } else { "" }),
+    );
+    for place in places.into_iter().rev() {
+        text.replace_range(place, "");
+    }
+    text
+}
+
+fn places_of_flags(text: &str) -> Vec<Range<usize>> {
+    let own = assignments(text).filter(|assignment| assignment.name == VARIABLE);
+    own.map(|assignment| assignment.place).collect()
 }
 
 /// What a value of `kubeletExtraArgs` becomes under kubeadm, where systemd removes its quotes and
@@ -56,47 +84,77 @@ fn escape(text: &str, special: &[char]) -> String {
 
 /// systemd's first pass: the variables of an `EnvironmentFile=`.
 pub fn variables(text: &str) -> BTreeMap<String, String> {
-    let mut chars = text.chars().peekable();
-    let mut variables = BTreeMap::new();
-    loop {
-        while chars.next_if(char::is_ascii_whitespace).is_some() {}
-        let Some(first) = chars.peek() else {
-            return variables;
-        };
-        let comment = "#;".contains(*first);
-        let name: String =
-            std::iter::from_fn(|| chars.next_if(|c| *c != '\n' && (comment || *c != '=')))
-                .collect();
-        if chars.next() == Some('=') {
-            variables.insert(name.trim_end().to_owned(), value(&mut chars));
-        }
+    assignments(text).map(|it| (it.name, it.value)).collect()
+}
+
+struct Assignment {
+    name: String,
+    value: String,
+    /// Its bytes in the file, up to the start of the next line.
+    place: Range<usize>,
+}
+
+struct Reader<'a>(Peekable<CharIndices<'a>>);
+
+impl Reader<'_> {
+    fn next_if(&mut self, accepts: impl FnOnce(char) -> bool) -> Option<char> {
+        self.0.next_if(|(_, c)| accepts(*c)).map(|(_, c)| c)
+    }
+
+    fn next(&mut self) -> Option<char> {
+        self.next_if(|_| true)
     }
 }
 
+fn assignments(text: &str) -> impl Iterator<Item = Assignment> {
+    let mut reader = Reader(text.char_indices().peekable());
+    std::iter::from_fn(move || {
+        loop {
+            while reader.next_if(|c| c.is_ascii_whitespace()).is_some() {}
+            let &(start, first) = reader.0.peek()?;
+            let comment = "#;".contains(first);
+            let name: String =
+                std::iter::from_fn(|| reader.next_if(|c| c != '\n' && (comment || c != '=')))
+                    .collect();
+            if reader.next() == Some('=') {
+                let value = value(&mut reader);
+                let end = reader.0.peek().map_or(text.len(), |(index, _)| *index);
+                return Some(Assignment {
+                    name: name.trim_end().to_owned(),
+                    value,
+                    place: start..end,
+                });
+            }
+        }
+    })
+}
+
 /// Quotes count only at the start of a value, or straight after other quotes.
-fn value(chars: &mut Peekable<Chars<'_>>) -> String {
+fn value(reader: &mut Reader<'_>) -> String {
     let mut value = String::new();
     loop {
-        while chars.next_if(|c| " \t".contains(*c)).is_some() {}
-        let Some(quote) = chars.next_if(|c| "\"'".contains(*c)) else {
+        while reader.next_if(|c| " \t".contains(c)).is_some() {}
+        let Some(quote) = reader.next_if(|c| "\"'".contains(c)) else {
             break;
         };
-        while let Some(c) = chars.next().filter(|c| *c != quote) {
+        while let Some(c) = reader.next().filter(|c| *c != quote) {
             let escapes = quote == '"' && c == '\\';
-            match chars.next_if(|next| escapes && (SPECIAL.contains(next) || *next == '\n')) {
+            match reader.next_if(|next| escapes && (SPECIAL.contains(&next) || next == '\n')) {
                 Some('\n') => {}
                 escaped => value.push(escaped.unwrap_or(c)),
             }
         }
     }
     let mut bare = String::new();
-    while let Some(c) = chars.next().filter(|c| !"\r\n".contains(*c)) {
+    while let Some(c) = reader.next_if(|c| !"\r\n".contains(c)) {
         bare.extend(if c == '\\' {
-            chars.next().filter(|next| *next != '\n')
+            reader.next().filter(|next| *next != '\n')
         } else {
             Some(c)
         });
     }
+    reader.next_if(|c| c == '\r');
+    reader.next_if(|c| c == '\n');
     value + bare.trim_end()
 }
 
@@ -158,6 +216,21 @@ mod tests {
                 .into()
         );
         assert_eq!(split_words(&read["A"]), ["--x=a b", "--y"]);
+    }
+
+    #[test]
+    fn new_flags_leave_every_other_line_where_it_is() {
+        let own = format(&[Flag::new("v", "2")]);
+        let with_own = |present: &str| {
+            among_lines_of(&present.replace('@', VARIABLE), &own).replace(&own, "<own>")
+        };
+        assert_eq!(with_own(""), "<own>");
+        assert_eq!(with_own("A=1"), "<own>A=1");
+        assert_eq!(with_own("# é\n@=\"a \\\n b\"\r\nA=1\n"), "# é\n<own>A=1\n");
+        assert_eq!(with_own("@=a\nA=1\n@=b"), "A=1\n<own>");
+        let quoted = format!("A='\n{VARIABLE}=a'\n#{VARIABLE}=b\n");
+        assert_eq!(with_own(&quoted), format!("<own>{quoted}"));
+        assert_eq!(among_lines_of(&format!("{own}A=1\n"), ""), "A=1\n");
     }
 
     #[test]

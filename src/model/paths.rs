@@ -26,6 +26,8 @@ pub const STATE_FILE: &str = "/var/lib/nodereg/state.json";
 pub const LOCK_FILE: &str = "/run/nodereg/lock";
 /// What a guard without the lock has left out, for the next pass to report.
 pub const GUARD_NOTES: &str = "/run/nodereg/left-out";
+/// The problems that only the daemon knows of, for `status`.
+pub const DAEMON_PROBLEMS: &str = "/run/nodereg/problems.json";
 /// `kubeadm reset` empties this directory, so the marker's absence shows that the node has left.
 pub const MEMBER_MARKER: &str = "/var/lib/kubelet/nodereg-managed";
 pub const BACKUP_DIR: &str = "/var/lib/nodereg/backup";

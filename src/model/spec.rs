@@ -131,6 +131,24 @@ impl Files {
         envfile::parse(self.env.as_deref().unwrap_or_default())
     }
 
+    /// Changes no other line of the env file.
+    pub fn with_flags(self, flags: &[Flag]) -> Self {
+        let own = Self {
+            env: Some(envfile::format(flags)),
+            ..self.clone()
+        };
+        own.with_other_lines_of(&self)
+    }
+
+    /// Only the flags in the env file are nodereg's, so the rest is as `present` has it.
+    pub fn with_other_lines_of(mut self, present: &Self) -> Self {
+        if let Some(present) = &present.env {
+            let text = envfile::among_lines_of(present, self.env.as_deref().unwrap_or_default());
+            self.env = Some(text).filter(|text| self.env.is_some() || !text.is_empty());
+        }
+        self
+    }
+
     /// These files, with `fallback`'s in place of any that do not exist.
     pub fn or(&self, fallback: &Self) -> Self {
         let mut files = Self::default();

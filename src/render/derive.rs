@@ -1,12 +1,13 @@
 //! The reverse of rendering: from the files of a node that kubeadm joined to the configuration behind them.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::config::{Agent, Config, ControlPlane, Join, Registration};
 use crate::error::{Error, Result};
 use crate::model::flag::{self, Flag};
 use crate::model::kubeadm::Conventions;
-use crate::model::spec::{Base, Files};
+use crate::model::pool::{self, Share};
+use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::{self, Taint};
 use crate::model::{effective, fields, label, paths};
 use crate::yaml;
@@ -87,6 +88,87 @@ pub fn derive(
     ))
 }
 
+/// Takes the fields that the kubelet ignores out of the node's own settings, where `MaxPods` would
+/// be read as `maxPods`. In the base they stay as they are, until an upgrade drops them.
+pub fn leave_ignored_fields(
+    derived: &mut Config,
+    base: &mut Base,
+    unknown: &[String],
+) -> Vec<String> {
+    let is_ignored = |key: &String| {
+        unknown.contains(key) || fields::lookup(key).is_some_and(|(name, _)| name != key)
+    };
+    let ignored: Vec<String> = derived
+        .agent
+        .kubelet
+        .keys()
+        .filter(|key| is_ignored(key))
+        .cloned()
+        .collect();
+    for key in &ignored {
+        let own = derived.agent.kubelet.remove_entry(key);
+        json_patch::merge(&mut base.config, &own.into_iter().collect());
+    }
+    ignored
+}
+
+/// On a node that nodereg has managed, `configured` is what its own files ask for, and `rendered`
+/// their result over `base`. A copy of what they set would outlive its removal from them.
+pub fn leave_to_the_configuration(
+    derived: &mut Config,
+    configured: &NodeSpec,
+    base: &Base,
+    rendered: &Value,
+) {
+    let mut own = Value::from(std::mem::take(&mut derived.agent.kubelet));
+    for (path, value) in fields::leaves(&own) {
+        let result = fields::get(rendered, &path);
+        if *result == value || result != fields::get(&base.config, &path) {
+            fields::remove(&mut own, &path);
+        }
+    }
+    derived.agent.kubelet = own.as_object().cloned().unwrap_or_default();
+    derived
+        .agent
+        .labels
+        .retain(|key, _| !configured.labels.contains_key(key));
+    let registration = &mut derived.join.registration;
+    registration
+        .args
+        .retain(|arg| flag::last(&configured.args, &arg.name).is_none());
+    if !configured.taints.is_empty() {
+        registration.taints = None;
+    }
+}
+
+/// Takes out what a pool can have given: its taints, and each field that a pool may set and that
+/// `found_before`, by an earlier adoption, does not have.
+pub fn take_pool_share(derived: &mut Config, found_before: &Value, taints: Vec<Taint>) -> Share {
+    let mut own = Value::from(std::mem::take(&mut derived.agent.kubelet));
+    let mut given = json!({});
+    for (path, value) in fields::leaves(&own) {
+        let is_allowed =
+            pool::allowed_fields().any(|(name, _)| path.starts_with(&[name.to_owned()]));
+        if is_allowed && !value.is_null() && fields::get(found_before, &path).is_null() {
+            fields::remove(&mut own, &path);
+            fields::set(&mut given, &path, value);
+        }
+    }
+    derived.agent.kubelet = own.as_object().cloned().unwrap_or_default();
+    let registered = &mut derived.join.registration.taints;
+    registered
+        .iter_mut()
+        .for_each(|all| all.retain(|taint| !taints.contains(taint)));
+    registered.take_if(|all| all.is_empty() && !taints.is_empty());
+    Share {
+        settings: pool::Settings {
+            kubelet: given.as_object().cloned().unwrap_or_default(),
+            latency_profile: None,
+        },
+        taints,
+    }
+}
+
 /// A field that someone has deleted counts too, or it would come back with the next upgrade.
 fn own_settings(config: &mut Value, cluster: &Value) -> Map<String, Value> {
     let mut deleted = fields::chosen(cluster);
@@ -140,7 +222,6 @@ mod tests {
     use crate::model::spec::KubeletFile;
     use crate::render::meaning::Meaning;
     use crate::render::{Unresolved, node_spec, render};
-    use serde_json::json;
 
     #[test]
     fn rendering_what_was_derived_means_the_same() {
@@ -175,5 +256,56 @@ mod tests {
                 .all(|file| meaning.same(file, &files, &again)),
             "{again:?}"
         );
+    }
+
+    fn derived(flags: &str, config: &str) -> (Config, Base) {
+        let files = Files {
+            env: Some(format!("KUBELET_KUBEADM_ARGS={flags}")),
+            config: Some(config.into()),
+            instance: None,
+        };
+        derive(&files, &json!({"port": 1}), None).unwrap()
+    }
+
+    #[test]
+    fn a_field_that_the_kubelet_ignores_does_not_become_a_setting() {
+        let (mut config, mut base) =
+            derived("", "{port: 1, MaxPods: 17, later: 1, podsPerCore: 2}");
+        let ignored = leave_ignored_fields(&mut config, &mut base, &["later".into()]);
+        assert_eq!(ignored, ["MaxPods", "later"]);
+        assert_eq!(json!(config.agent.kubelet), json!({"podsPerCore": 2}));
+        assert_eq!(base.config, json!({"port": 1, "MaxPods": 17, "later": 1}));
+    }
+
+    #[test]
+    fn a_second_adoption_copies_nothing_from_the_configuration_or_the_pool() {
+        let (mut config, base) = derived(
+            "--v=2 --root-dir=/a --node-labels=a=1,b=1 --register-with-taints=gpu:NoSchedule",
+            "{port: 1, maxPods: 40, podsPerCore: 2, podPidsLimit: 3, kubeReserved: {cpu: '1', memory: 1Gi}, address: x}",
+        );
+        let configured = NodeSpec {
+            args: vec![Flag::new("v", "3")],
+            labels: [("a".into(), "1".into())].into(),
+            ..NodeSpec::sample()
+        };
+        let rendered = json!({"port": 1, "maxPods": 50, "kubeReserved": {"cpu": "1"}});
+        leave_to_the_configuration(&mut config, &configured, &base, &rendered);
+        let taints = taint::parse_list("gpu:NoSchedule").unwrap();
+        let share = take_pool_share(&mut config, &json!({"podPidsLimit": 3}), taints);
+
+        assert_eq!(
+            json!(share.settings.kubelet),
+            json!({"podsPerCore": 2, "kubeReserved": {"memory": "1Gi"}})
+        );
+        assert_eq!(
+            json!(config.agent.kubelet),
+            json!({"podPidsLimit": 3, "address": "x"})
+        );
+        let registration = config.join.registration;
+        assert_eq!(
+            (registration.args, registration.taints),
+            (vec![Flag::new("root-dir", "/a")], None)
+        );
+        assert!(config.agent.labels.keys().eq(["b"]));
     }
 }

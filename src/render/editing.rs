@@ -3,7 +3,6 @@
 use serde_json::{Map, Value};
 
 use super::objection::Setting;
-use crate::model::envfile;
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
 use crate::model::spec::Files;
@@ -74,7 +73,7 @@ impl Settings {
     pub fn written_over(self, files: &Files) -> Files {
         let (before, mut files) = (Self::of(files), files.clone());
         if self.flags != before.flags {
-            files.env = Some(envfile::format(&self.flags));
+            files = files.with_flags(&self.flags);
         }
         if self.config != before.config {
             files.config = Some(yaml::to_string(&self.config.into()));

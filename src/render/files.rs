@@ -99,7 +99,7 @@ pub fn without_a_cluster(
 }
 
 /// Adds the node's name where the kubelet, left to itself, would take another.
-pub fn with_name_flag(mut files: Files, host: &Host, name: &NodeName) -> Files {
+pub fn with_name_flag(files: Files, host: &Host, name: &NodeName) -> Files {
     let own_choice = host
         .kubelet
         .unit_flag(flag::HOSTNAME_OVERRIDE)
@@ -108,7 +108,7 @@ pub fn with_name_flag(mut files: Files, host: &Host, name: &NodeName) -> Files {
     let has_flag = flag::last(&flags, flag::HOSTNAME_OVERRIDE).is_some();
     if files.env.is_some() && !has_flag && !name.is_default_for(own_choice) {
         flags.insert(0, Flag::new(flag::HOSTNAME_OVERRIDE, name.as_str()));
-        files.env = Some(envfile::format(&flags));
+        return files.with_flags(&flags);
     }
     files
 }

@@ -59,11 +59,11 @@ impl Meaning {
         )
     }
 
-    /// `wanted`, in the text of `present` wherever that already means the same.
+    /// `wanted`, in the text of `present` wherever that already means the same, and with its other lines.
     pub fn keeping_text(&self, present: &Files, wanted: &Files) -> Files {
         let names_the_node =
             |files: &Files| flag::last(&files.flags(), flag::HOSTNAME_OVERRIDE).is_some();
-        let mut files = wanted.clone();
+        let mut files = wanted.clone().with_other_lines_of(present);
         for file in KubeletFile::ALL {
             let loses_the_name =
                 file == KubeletFile::Env && names_the_node(wanted) && !names_the_node(present);
@@ -79,11 +79,7 @@ impl Meaning {
         let mut flags = files.flags();
         flags.retain(|flag| !is_for_registration(flag));
         flags.extend(wanted.flags().into_iter().filter(is_for_registration));
-        let merged = Files {
-            env: Some(envfile::format(&flags)),
-            ..files.clone()
-        };
-        self.keeping_text(files, &merged)
+        self.keeping_text(files, &files.clone().with_flags(&flags))
     }
 
     /// Whether a kubelet with this command line has every flag of `files` that matters to a running one.

@@ -1,7 +1,7 @@
 //! Pure: a configuration and facts in; the node's spec, the kubelet's files and its NodeInfo out.
 
 mod base;
-mod derive;
+pub mod derive;
 pub mod diff;
 mod editing;
 mod files;
@@ -18,7 +18,6 @@ pub mod sources;
 mod spec;
 
 pub use base::base;
-pub use derive::derive;
 pub use files::{Rendered, render, with_name_flag, without_a_cluster};
 pub use layers::differences;
 pub use node::{NodeFacts, allocatable, node};

@@ -101,6 +101,9 @@ pub struct Cluster {
     /// Every CA that this cluster is known to have had.
     pub ca_pins: Vec<CaPin>,
     pub ca_cert_path: PathBuf,
+    /// That file was there before the join, so it is someone else's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub found_ca_file: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! What nodereg remembers about this node. It holds no secret.
 
+pub mod daemon_problems;
 mod format;
 
 use std::collections::BTreeSet;
@@ -12,7 +13,7 @@ use crate::disk::{self, Root};
 use crate::error::{Context, Error, Result};
 use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
 use crate::model::profile::Accepted;
-use crate::model::spec::{Base, Identity, NodeSpec};
+use crate::model::spec::{Base, Files, Identity, NodeSpec};
 pub use format::*;
 
 /// Raise it only with a migration from every earlier version, and a sample of each in
@@ -171,6 +172,19 @@ impl State {
             ));
         }
         self.applied = Some(next);
+    }
+
+    /// Whichever set of files is put back later must bring the env file's other lines as they are now.
+    pub fn take_other_lines_of(&mut self, present: &Files) {
+        let applied = self.applied.iter_mut().map(|applied| &mut applied.files);
+        let fallback = self.fallback.iter_mut().map(|fallback| &mut fallback.files);
+        let journal = self
+            .journal
+            .iter_mut()
+            .flat_map(|journal| [&mut journal.previous, &mut journal.next.files]);
+        for files in applied.chain(fallback).chain(journal) {
+            *files = files.clone().with_other_lines_of(present);
+        }
     }
 
     pub fn masked_in(&self, invocation: &str) -> BTreeSet<String> {

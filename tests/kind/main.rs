@@ -18,6 +18,7 @@ mod join;
 mod kubelet_settings;
 mod moves;
 mod node_ip;
+mod not_ours;
 mod packages;
 mod pools;
 mod profiles;

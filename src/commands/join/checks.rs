@@ -97,7 +97,7 @@ impl Checks {
             connection
         };
         let (version, runtime, name_resolves, connection) = tokio::join!(
-            system.version_of(&host.kubelet.binary),
+            system.version_of(&host.kubelet),
             system.runtime(&spec.cri_socket),
             probes::resolves(&spec.name),
             first_answer

@@ -37,15 +37,23 @@ impl Enrolment {
             .as_ref()
             .is_ok_and(|held| held.certificate.node.as_ref() != Some(&checked.spec.name));
         let new_credential = !connection.is_node || is_for_another;
+        let ca_cert_path = start.config.join.ca_cert_path();
+        let earlier = start.membership.state().map(|state| &state.cluster);
         let cluster = Cluster {
             server: connection.access.server_url(),
             ca_pins: connection.ca.pins.clone(),
-            ca_cert_path: start.config.join.ca_cert_path(),
+            found_ca_file: match earlier.filter(|earlier| earlier.ca_cert_path == ca_cert_path) {
+                Some(earlier) => earlier.found_ca_file,
+                // Beside a config.yaml, it is what a failed `kubeadm join` has left.
+                None => disk::exists(&ca_cert_path) && !start.may_be_kubeadms(),
+            },
+            ca_cert_path,
         };
         let mut state = match start.membership.state().cloned() {
             Some(state) if state.joined => State {
                 cluster: Cluster {
                     ca_cert_path: cluster.ca_cert_path,
+                    found_ca_file: cluster.found_ca_file,
                     ..state.cluster
                 },
                 ..state

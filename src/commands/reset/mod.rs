@@ -1,5 +1,6 @@
 //! `nodereg reset`: leaves the cluster. It removes single files by name, so it never enters a volume.
 
+mod files;
 mod plan;
 mod pods;
 
@@ -92,6 +93,14 @@ pub async fn reset(
             args.push(&socket);
         }
         kubeadm::run(&args, None).await?;
+    }
+    // A unit that upholds the kubelet starts it again at once. Without these it exits, and starts no pod.
+    for path in [
+        paths::KUBELET_CONFIG,
+        paths::BOOTSTRAP_KUBECONFIG,
+        paths::KUBECONFIG,
+    ] {
+        disk::remove(path)?;
     }
     if has_unit {
         Action::Stop.run().await?;

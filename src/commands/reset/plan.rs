@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
 use super::pods::Pods;
-use super::{Options, Reset};
+use super::{Options, Reset, files};
 use crate::bootstrap::credential::{self, Credential};
 use crate::cluster::pods::of_node;
 use crate::cluster::{Api, nodes, retry_if_busy};
@@ -54,9 +54,6 @@ impl Reset {
             );
         }
 
-        let ca = state.as_ref().map_or(paths::CA_CERT.into(), |state| {
-            state.cluster.ca_cert_path.clone()
-        });
         let readable: Vec<PathBuf> = KubeletFile::ALL
             .into_iter()
             .rev()
@@ -66,8 +63,9 @@ impl Reset {
                 input.adopted_path(),
                 paths::DROP_IN.into(),
             ])
+            .chain(files::own_ca(&Root::of_this_host(), state.as_ref()))
             .collect();
-        let others = other_files(&effective, ca);
+        let others = other_files(&effective);
         let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
         let mut diff = String::new();
         for path in readable.iter().filter(exists) {
@@ -162,31 +160,15 @@ async fn what_is_left(node: &Node, name: &NodeName) -> Option<String> {
     }
 }
 
-fn other_files(effective: &Effective, ca: PathBuf) -> Vec<PathBuf> {
-    let in_cert_dir = std::fs::read_dir(effective.cert_dir())
-        .into_iter()
-        .flatten()
-        .flatten();
-    let is_kubelets = |name: &str| {
-        name.starts_with("kubelet-client")
-            || name.starts_with("kubelet-server")
-            || disk::is_temporary(name)
-            || ["kubelet.crt", "kubelet.key"].contains(&name)
-    };
-    let mut files: Vec<PathBuf> = [
+fn other_files(effective: &Effective) -> Vec<PathBuf> {
+    let fixed = [
         paths::KUBECONFIG,
         paths::BOOTSTRAP_KUBECONFIG,
         paths::LAST_GOOD_CONFIG,
-    ]
-    .map(Into::into)
-    .into();
-    files.extend(
-        in_cert_dir
-            .filter(|entry| entry.file_name().to_str().is_some_and(is_kubelets))
-            .map(|entry| entry.path()),
-    );
+    ];
+    let mut files: Vec<PathBuf> = fixed.map(Into::into).into();
+    files.extend(files::own_certificates(&Root::of_this_host(), effective));
     files.extend(effective.checkpoints());
     files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
-    files.push(ca);
     files
 }

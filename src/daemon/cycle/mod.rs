@@ -29,7 +29,7 @@ use crate::host::system::ThisHost;
 use crate::model::version::Version;
 use crate::pass::EVENT_BURST;
 use crate::pass::status::{Phase, Status};
-use crate::state::Membership;
+use crate::state::{Membership, daemon_problems};
 
 /// The least time between two attempts at a restart, and the most for which triggers are ignored.
 const HELD_PAUSE: Duration = Duration::from_secs(30);
@@ -258,6 +258,9 @@ impl Daemon {
             tracing::warn!(reason, "{warning}");
         }
         self.logged = warnings;
+        if let Err(error) = daemon_problems::save(&Root::of_this_host(), &status.problems) {
+            tracing::debug!("{error}");
+        }
         self.metrics.publish(status, self.counts);
         super::notify(&[NotifyState::Status(&status.summary())]);
     }

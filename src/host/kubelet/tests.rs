@@ -2,24 +2,46 @@ use serde_json::json;
 
 use super::*;
 
-/// A kubelet with this `ExecStart=`, on a host that has these files.
+const ENVIRONMENT_FILES: [&str; 2] = ["/etc/default/kubelet", "/etc/kubelet.d/*.env"];
+
+/// A kubelet with this `ExecStart=`, on a host that has these files. Those in a `bin` are programs.
 fn kubelet(command: &str, files: &[(&str, &str)]) -> Kubelet {
     let directory = tempfile::tempdir().unwrap();
     let root = Root(directory.path().into());
     for (path, text) in files {
-        disk::write(root.of(path), text, disk::PUBLIC).unwrap();
+        let mode = if path.contains("bin/") {
+            0o755
+        } else {
+            disk::PUBLIC
+        };
+        disk::write(root.of(path), text, mode).unwrap();
     }
-    let unit = Unit {
+    let service = Service {
         command: command.split(' ').map(String::from).collect(),
-        environment_files: vec!["/etc/default/kubelet".into()],
+        environment_files: ENVIRONMENT_FILES.map(Into::into).into(),
+        ..Service::default()
+    };
+    let unit = Unit {
+        service,
         ..Unit::default()
     };
-    Kubelet::new(
-        &root,
-        "/opt/kubelet".into(),
-        "1.34.3".parse(),
-        Ok(Some(unit)),
-    )
+    Kubelet::new(&root, "1.34.3".parse(), Ok(Some(unit)))
+}
+
+/// A host with a kubelet in /opt/bin, another on every `PATH`, and `script` as /opt/bin/start.
+fn wrapped(command: &str, script: &str) -> Kubelet {
+    let files = [
+        ("/opt/bin/kubelet", "ELF"),
+        ("/usr/bin/kubelet", "ELF"),
+        ("/usr/bin/env", "ELF"),
+        ("/opt/bin/start", script),
+        ("/etc/site", "SITE=--node-ip=192.0.2.1"),
+    ];
+    kubelet(command, &files)
+}
+
+fn flags(kubelet: &Kubelet) -> String {
+    join(kubelet.effective(&own_files()).flags, " ")
 }
 
 fn own_files() -> Files {
@@ -77,16 +99,101 @@ fn a_self_contained_unit_reads_only_what_it_names() {
         (effective.flag("v"), &effective.config),
         (None, &json!({"maxPods": 5}))
     );
-    assert_eq!(kubelet.missing_drop_in(), None);
+    assert_eq!(kubelet.missing_drop_in, None);
 }
 
 #[test]
 fn the_drop_in_keeps_the_units_own_flags() {
-    let drop_in = kubelet("kubelet --a=5% $OWN", &[])
-        .missing_drop_in()
-        .unwrap();
+    let drop_in = kubelet("kubelet --a=5% $OWN", &[]).missing_drop_in.unwrap();
     assert!(
         drop_in.ends_with("ARGS --a=5%% $OWN $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n"),
         "{drop_in}"
+    );
+}
+
+#[test]
+fn an_environment_file_may_be_a_wildcard() {
+    let files = [
+        ("/etc/kubelet.d/2.env", "A=--a=2"),
+        ("/etc/kubelet.d/1.env", "A=--a=1\nB=--b=1"),
+        ("/etc/kubelet.d/3.off", "A=--a=3"),
+    ];
+    let kubelet = kubelet("kubelet $KUBELET_KUBEADM_ARGS $A $B", &files);
+    assert_eq!(flags(&kubelet), "--v=1 --a=2 --b=1");
+    assert_eq!(kubelet.origin_of("a", "").unwrap(), "/etc/kubelet.d/2.env");
+}
+
+#[test]
+fn a_script_is_kept_and_its_kubelet_and_flags_are_found() {
+    let script = "#!/bin/sh\n. /etc/site\nBIN=/opt/bin\nmkdir -p /var/lib/kubelet\n/usr/bin/kubelet --version\n\
+        exec \"$BIN/kubelet\" --kubeconfig=/k \\\n --provider-id=\"m://$(hostname)\" --a $UNSET \
+        $KUBELET_KUBEADM_ARGS $SITE >/log 2>&1\n";
+    for command in [
+        "/opt/bin/start",
+        "/bin/bash -e /opt/bin/start",
+        "/usr/bin/env A=b /opt/bin/start",
+    ] {
+        let kubelet = wrapped(command, script);
+        assert_eq!(kubelet.binary, Ok("/opt/bin/kubelet".into()), "{command}");
+        assert_eq!(flags(&kubelet), "--kubeconfig=/k --v=1 --node-ip=192.0.2.1");
+        assert_eq!(kubelet.origin_of("node-ip", "").unwrap(), "/etc/site");
+        assert_eq!(kubelet.missing_drop_in, None);
+    }
+}
+
+#[test]
+fn a_drop_in_repeats_a_wrapper_only_if_that_passes_its_arguments_on() {
+    let start = |command: &str, script: &str| {
+        let kubelet = wrapped(command, script);
+        assert_eq!(kubelet.binary, Ok("/opt/bin/kubelet".into()), "{command}");
+        let drop_in = kubelet.missing_drop_in?;
+        Some(
+            drop_in
+                .rsplit_once("ExecStart=")?
+                .1
+                .split_once(" $")?
+                .0
+                .to_owned(),
+        )
+    };
+    let passing = "#!/bin/sh\nPATH=/opt/bin:$PATH\nexec kubelet --own \"$@\"";
+    assert_eq!(
+        start("/opt/bin/start --a", passing).unwrap(),
+        "/opt/bin/start"
+    );
+    let env = "/usr/bin/env PATH=/opt/bin kubelet";
+    assert_eq!(start(&format!("{env} --a"), "").unwrap(), env);
+
+    assert_eq!(start("/opt/bin/start", "#!/bin/sh\n/opt/bin/kubelet"), None);
+    assert_eq!(start("/bin/sh -c exec /opt/bin/kubelet --a", ""), None);
+    assert_eq!(start("/opt/bin/start --own /opt/bin/kubelet", "ELF"), None);
+}
+
+#[test]
+fn a_kubelet_that_cannot_be_found_is_not_guessed() {
+    for script in [
+        "ELF",
+        "#!/bin/sh\nexec $(pick-a-kubelet)",
+        "#!/bin/sh\nexec /opt/bin/start",
+    ] {
+        let kubelet = wrapped("/opt/bin/start --own", script);
+        assert!(
+            kubelet
+                .binary
+                .as_ref()
+                .unwrap_err()
+                .message
+                .contains("/opt/bin/start")
+        );
+        assert_eq!(kubelet.missing_drop_in, None);
+    }
+    let files = [
+        ("/opt/bin/start", "ELF"),
+        ("/opt/bin/kubelet-1.34", "ELF"),
+        ("/etc/default/kubelet", "KUBELET=/opt/bin/kubelet-1.34"),
+    ];
+    assert_eq!(
+        kubelet("/opt/bin/start", &files).binary,
+        Ok("/opt/bin/kubelet-1.34".into())
     );
 }

@@ -47,7 +47,7 @@ impl Change {
                 .into_iter()
                 .flat_map(|joining| joining.cluster_files.clone()),
         );
-        if let Some(text) = observed.host.kubelet.missing_drop_in() {
+        if let Some(text) = observed.host.kubelet.missing_drop_in.clone() {
             disk.set_other(Path::new(paths::DROP_IN), Some(text));
         }
         let mut previous = DiskImage {

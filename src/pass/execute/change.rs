@@ -6,9 +6,9 @@ use crate::api::Reason;
 use crate::bootstrap::serving;
 use crate::config::Timeout;
 use crate::error::{Error, Kind, Result};
-use crate::host::kubelet::Wiring;
+use crate::host::kubelet::{Kubelet, Wiring};
 use crate::host::system::System;
-use crate::host::systemd::Action;
+use crate::host::systemd::{Action, Unit};
 use crate::model::effective::Effective;
 use crate::model::{envfile, join, paths};
 use crate::pass::decide::Change;
@@ -34,6 +34,10 @@ pub async fn make<T>(
         intent.timeout(Timeout::KubeletHealth),
     );
     write::prepare(root, observed, present, &change.disk, false)?;
+    let kubelet = &observed.host.kubelet;
+    if kubelet.unit().is_some_and(|unit| unit.needs_reload) {
+        reload(system, kubelet).await?;
+    }
     let journal = Journal {
         previous: change.previous.files.clone(),
         next: change.next.clone(),
@@ -122,22 +126,33 @@ async fn put_in_place(
     }
     write::replace(&context.root, present, &change.disk)?;
     clear_checkpoints(context, change)?;
-    let kubelet = &observed.host.kubelet;
-    let adds_drop_in = kubelet.wiring == Wiring::NeedsDropIn;
-    if adds_drop_in || kubelet.unit().is_some_and(|unit| unit.needs_reload) {
+    if observed.host.kubelet.wiring == Wiring::NeedsDropIn {
         system.control(Action::Reload).await?;
-    }
-    if adds_drop_in && system.host().await.kubelet.wiring != Wiring::ReadsEnvFile {
-        return Err(Error::other(format!(
-            "another drop-in overrides the ExecStart= of {}",
-            paths::DROP_IN
-        ))
-        .fix(format!(
-            "see `systemctl cat kubelet`, and add ${} to that command",
-            envfile::VARIABLE
-        )));
+        if system.host().await.kubelet.wiring != Wiring::ReadsEnvFile {
+            let problem = format!(
+                "another drop-in overrides the ExecStart= of {}",
+                paths::DROP_IN
+            );
+            return Err(Error::other(problem).fix(format!(
+                "see `systemctl cat kubelet`, and add ${} to that command",
+                envfile::VARIABLE
+            )));
+        }
     }
     Ok(())
+}
+
+/// The checks went by nodereg's own reading of the unit's files, and systemd must agree with it.
+async fn reload(system: &impl System, checked: &Kubelet) -> Result<()> {
+    system.control(Action::Reload).await?;
+    let service = |unit: &Unit| unit.service.clone();
+    if system.unit().await?.as_ref().map(service) == checked.unit().map(service) {
+        return Ok(());
+    }
+    Err(Error::check(
+        "the kubelet's unit is now loaded, and is not as it was checked, so the kubelet is not restarted",
+    )
+    .fix("see `systemctl cat kubelet`, then run this again"))
 }
 
 /// A kubelet that requests its serving certificate asks for the new address by itself.
@@ -212,7 +227,11 @@ async fn roll_back(
 async fn restore(context: &Context<'_, impl System>, change: &Change, state: &State) -> Result<()> {
     let present = DiskImage::read(&context.root, state)?;
     let mut previous = DiskImage {
-        files: change.previous.files.clone(),
+        files: change
+            .previous
+            .files
+            .clone()
+            .with_other_lines_of(&present.files),
         others: present.others.clone(),
     };
     for path in change.previous.changed_others(&change.disk) {

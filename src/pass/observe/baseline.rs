@@ -64,6 +64,7 @@ impl Baseline {
         if !stored.joined {
             return Ok(baseline);
         }
+        baseline.state.take_other_lines_of(&scene.disk.files);
         if let Some(journal) = baseline.state.journal.take() {
             baseline.recover(scene, journal).await;
         }

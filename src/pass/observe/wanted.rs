@@ -80,6 +80,7 @@ impl Wanted {
                 .with_registration_flags(&vetted.files, &rendered.files);
             vetted.files = scene.meaning.keeping_text(&rendered.files, &whole);
         }
+        newer_in_cluster.retain(|field| !vetted.ignored.contains(field));
         let patched = settings::patched_fields(&spec);
         for field in vetted
             .ignored

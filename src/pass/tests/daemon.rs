@@ -239,3 +239,30 @@ async fn repair_goes_on_while_the_configuration_is_broken() {
     .await;
     assert_eq!(node.files(), files);
 }
+
+#[tokio::test(start_paused = true)]
+async fn other_lines_of_the_env_file_outlive_every_write() {
+    let node = FakeNode::joined("").await;
+    let lines = "# ours\nKUBELET_EXTRA_ARGS=--node-ip=192.0.2.5\nOVS_SOCKDIR=\"/run/ovs/\"\n";
+    node.write(paths::ENV_FILE, &(node.files().env.unwrap() + lines));
+    let assert_kept = |flag: &str| {
+        let text = node.files().env.unwrap();
+        assert!(text.ends_with(lines) && text.contains(flag), "{text}");
+    };
+
+    node.configure("labels: {rack: r1}");
+    node.wait(2).await;
+    assert!(node.daemon().await.decision.drift.is_empty());
+    assert_kept("rack=r1");
+
+    node.configure_registration("{kubeletExtraArgs: [{name: v, value: '3'}]}");
+    node.failing_starts.set(1);
+    node.apply().await.unwrap_err();
+    assert_kept("rack=r1");
+    node.apply().await.unwrap();
+    assert_kept("--v=3");
+
+    node.remove(paths::ENV_FILE);
+    node.restart().await;
+    assert_kept("--v=3");
+}

@@ -39,6 +39,7 @@ impl FakeNode {
                     server: "https://cluster.invalid".into(),
                     ca_pins: Vec::new(),
                     ca_cert_path: paths::CA_CERT.into(),
+                    found_ca_file: false,
                 };
                 State::new(self.host().await.machine.identity, cluster, cluster_base())
             }

@@ -78,7 +78,7 @@ impl FakeNode {
 
     fn installed_kubelet(&self) -> Kubelet {
         let (version, unit) = (self.installed.get().parse(), self.current_unit());
-        Kubelet::new(&self.root, kubelet::BINARY.into(), version, Ok(Some(unit)))
+        Kubelet::new(&self.root, version, Ok(Some(unit)))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{FakeNode, kubelet};
 use crate::disk::crash::WRITES_LEFT;
 use crate::host::kubelet::read_files;
 use crate::host::system::System;
-use crate::host::systemd::{Activity, Process, Unit};
+use crate::host::systemd::{self, Activity, Process, Unit};
 use crate::model::effective::Effective;
 use crate::model::{envfile, paths};
 
@@ -130,6 +130,7 @@ impl FakeNode {
                 pid: self.starts(),
                 started: start.date,
                 age: start.at.elapsed(),
+                program: kubelet::BINARY.into(),
                 flags: start.settings.flags.clone(),
             }),
             _ => None,
@@ -140,13 +141,16 @@ impl FakeNode {
             restarts: service.restarts,
             invocation: (self.starts() + u32::from(service.phase == Phase::Guarding)).to_string(),
             process,
-            command: vec![
-                kubelet::BINARY.to_owned(),
-                format!("--kubeconfig={}", paths::KUBECONFIG),
-                format!("--config={}", paths::KUBELET_CONFIG),
-                format!("${}", envfile::VARIABLE),
-            ],
-            environment_files: vec![paths::ENV_FILE.into()],
+            service: systemd::Service {
+                command: vec![
+                    kubelet::BINARY.to_owned(),
+                    format!("--kubeconfig={}", paths::KUBECONFIG),
+                    format!("--config={}", paths::KUBELET_CONFIG),
+                    format!("${}", envfile::VARIABLE),
+                ],
+                environment_files: vec![paths::ENV_FILE.into()],
+                ..Default::default()
+            },
             ..Unit::default()
         }
     }
