@@ -8,6 +8,8 @@ const MIB: u64 = 1 << 20;
 /// From how many cores on each further one reserves this many tenths of a millicore.
 const GKE_CPU: &[(u64, u64)] = &[(0, 600), (1, 100), (2, 50), (4, 25)];
 const AKS_CPU: &[(u64, u64)] = &[(0, 600), (1, 400), (2, 200), (4, 100)];
+/// Above this many pods, GKE reserves this many more millicores.
+const GKE_MANY_PODS: (u64, u64) = (110, 400);
 /// From how many MiB on this percentage is reserved.
 const GKE_MEMORY: &[(u64, u64)] = &[
     (0, 25),
@@ -71,7 +73,13 @@ impl Reservation {
             Platform::Eks => (GKE_CPU, by_pods(255, 11)),
             Platform::Aks => (AKS_CPU, by_pods(50, 20).min(memory / 4)),
         };
-        let mut reserved = json!({"cpu": format!("{}m", tiered(self.cpus, cpu) / 10), "memory": format!("{memory}Mi")});
+        let mut millicores = tiered(self.cpus, cpu) / 10;
+        let (many, surcharge) = GKE_MANY_PODS;
+        if self.platform == Platform::Gke && max_pods > many {
+            millicores += surcharge;
+        }
+        let mut reserved =
+            json!({"cpu": format!("{millicores}m"), "memory": format!("{memory}Mi")});
         if self.platform == Platform::Eks {
             reserved["ephemeral-storage"] = "1Gi".into();
         }
@@ -106,6 +114,14 @@ mod tests {
             ["60m", "70m", "80m", "90m", "110m", "150m", "230m"]
         );
         assert_eq!(cpu(Platform::Eks), cpu(Platform::Gke));
+    }
+
+    #[test]
+    fn only_gke_reserves_more_cpu_above_110_pods() {
+        let cpu = |platform| [110, 111].map(|pods| reserved(platform, 2, 4096, pods)["cpu"].take());
+        assert_eq!(cpu(Platform::Gke), ["70m", "470m"]);
+        assert_eq!(cpu(Platform::Eks), ["70m", "70m"]);
+        assert_eq!(cpu(Platform::Aks), ["100m", "100m"]);
     }
 
     #[test]
