@@ -34,6 +34,20 @@ pub fn is_quoting_correction(applied: &Flag, wanted: &Flag) -> bool {
 }
 
 pub fn read(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> Result<()> {
+    read_flags(field, list_shaped, into)?;
+    check_taints(into).map_err(|error| field.locate(error.at(flag::TAINTS)))
+}
+
+/// The flags' taints must agree with each other, and with `taints`.
+fn check_taints(registration: &Registration) -> Result<()> {
+    let mut taints = registration.taints.clone().unwrap_or_default();
+    for list in flag::values(&registration.args, flag::TAINTS) {
+        taints.extend(taint::parse_list(list)?);
+    }
+    taint::unite(taints).map(drop)
+}
+
+fn read_flags(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> Result<()> {
     match field.node {
         Node::Map(entries) if list_shaped && !entries.is_empty() => {
             field.warn("v1beta4 wants a list of name and value; the mapping is read all the same");
@@ -144,7 +158,7 @@ fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registrati
             value.parse().map_err(located)?,
         ),
         _ => {
-            check_value(&flag, into).map_err(located)?;
+            check_value(&flag).map_err(located)?;
             into.args.push(flag);
         }
     }
@@ -184,12 +198,9 @@ fn replace<T: PartialEq + std::fmt::Display>(
     *slot = Some(value);
 }
 
-fn check_value(flag: &Flag, so_far: &Registration) -> Result<()> {
+fn check_value(flag: &Flag) -> Result<()> {
     match flag.name.as_str() {
-        flag::TAINTS => {
-            let listed = so_far.taints.iter().flatten().cloned();
-            taint::unite(listed.chain(taint::parse_list(&flag.value)?)).map(drop)
-        }
+        flag::TAINTS => taint::parse_list(&flag.value).map(drop),
         flag::NODE_LABELS => label::parse_list(&flag.value).map(drop),
         flag::FEATURE_GATES => Gates::parse(&flag.value).map(drop),
         flag::NODE_IP => {

@@ -16,7 +16,7 @@ pub mod schema;
 mod text;
 mod token;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -294,10 +294,15 @@ impl Discovery {
 
 impl Registration {
     fn overridden_by(mut self, over: Self) -> Self {
-        let replaces =
-            |new: &Flag, old: &Flag| new == old || (new.name == old.name && !new.is_additive());
-        self.args
-            .retain(|old| !over.args.iter().any(|new| replaces(new, old)));
+        // A flag that adds up is replaced only by its exact repeat.
+        let slot = |flag: &Flag| {
+            (
+                flag.name.clone(),
+                flag.is_additive().then(|| flag.value.clone()),
+            )
+        };
+        let replaced: HashSet<_> = over.args.iter().map(slot).collect();
+        self.args.retain(|old| !replaced.contains(&slot(old)));
         Self {
             name: over.name.or(self.name),
             cri_socket: over.cri_socket.or(self.cri_socket),

@@ -1,5 +1,6 @@
 //! Taints, in the kubelet's `key=value:Effect` spelling.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -12,7 +13,7 @@ use crate::error::{Error, Result};
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
@@ -130,8 +131,10 @@ pub fn parse_list(text: &str) -> Result<Vec<Taint>> {
 /// Drops exact repeats, and refuses two values for one key and effect, on which the kubelet exits.
 pub fn unite(taints: impl IntoIterator<Item = Taint>) -> Result<Vec<Taint>> {
     let mut united: Vec<Taint> = Vec::new();
+    let mut slots = HashMap::new();
     for taint in taints {
-        match united.iter().find(|earlier| earlier.same_slot(&taint)) {
+        let slot = slots.entry((taint.key.clone(), taint.effect));
+        match united.get(*slot.or_insert(united.len())) {
             None => united.push(taint),
             Some(earlier) if *earlier == taint => {}
             Some(earlier) => {
@@ -165,6 +168,22 @@ mod tests {
         assert_eq!(
             parse_list("a=:noschedule,a:NoSchedule,").unwrap(),
             ["a:NoSchedule".parse().unwrap()]
+        );
+    }
+
+    /// If each taint were compared with all before it, this would run for minutes.
+    #[test]
+    fn a_clash_is_found_at_the_end_of_a_very_long_list() {
+        let taint = |number: u32, value: &str| Taint {
+            key: format!("k{number}"),
+            value: value.into(),
+            effect: Effect::NoSchedule,
+        };
+        let taints = (0..100_000).map(|number| taint(number, ""));
+        let error = unite(taints.chain([taint(7, ""), taint(8, "x")])).unwrap_err();
+        assert!(
+            error.message.contains("k8:NoSchedule and k8=x:NoSchedule"),
+            "{error}"
         );
     }
 
