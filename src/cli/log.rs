@@ -48,16 +48,37 @@ pub fn start(verbosity: u32, daemon: bool) {
     );
 }
 
-/// Text from a user or a server can neither drive the terminal nor give away a token.
+/// Text from a user or a server can neither drive the terminal, hide in it, nor give away a token.
 pub fn harmless(text: &str) -> String {
-    let escape = |c: char| {
-        if c.is_control() && c != '\n' {
-            c.escape_default().to_string()
+    let mut shown = String::with_capacity(text.len());
+    for c in redact(text).chars() {
+        if c == '\n' || is_visible(c) {
+            shown.push(c);
         } else {
-            c.to_string()
+            shown.extend(c.escape_default());
         }
-    };
-    redact(text).chars().map(escape).collect()
+    }
+    shown
+}
+
+fn is_visible(c: char) -> bool {
+    match c {
+        _ if c.is_ascii() => !c.is_ascii_control(),
+        // Unicode counts these fillers and selectors as letters, marks or symbols, but they draw nothing.
+        '\u{34f}'
+        | '\u{115f}'
+        | '\u{1160}'
+        | '\u{17b4}'
+        | '\u{17b5}'
+        | '\u{180b}'..='\u{180f}'
+        | '\u{2800}'
+        | '\u{3164}'
+        | '\u{fe00}'..='\u{fe0f}'
+        | '\u{ffa0}'
+        | '\u{e0100}'..='\u{e01ef}' => false,
+        // The standard library knows the rest. It spares an accent only after a letter.
+        _ => format!("a{c}").escape_debug().count() == 2,
+    }
 }
 
 struct Terminal {

@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
+use clap::error::ContextValue;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::json;
@@ -175,19 +176,27 @@ fn write(text: &str) -> Result<()> {
 }
 
 /// Prints help, or a usage error without any secret that was typed in the wrong place.
-pub fn usage(error: &clap::Error) -> ExitCode {
+pub fn usage(mut error: clap::Error) -> ExitCode {
     if !error.use_stderr() {
         drop(error.print());
         return ExitCode::SUCCESS;
     }
-    let is_key = |word: &&str| crate::model::secret::is_certificate_key(word);
-    let text = harmless(&error.to_string());
-    let text = text
-        .split('\'')
-        .filter(is_key)
-        .fold(text.clone(), |text, key| text.replace(key, "<hidden>"));
-    drop(std::io::stderr().write_all(text.as_bytes()));
+    // clap would drop some control characters from the words that it quotes, and break the line at others.
+    let quoted = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(word) => Some((kind, without_secrets(word).replace('\n', r"\n"))),
+        _ => None,
+    });
+    for (kind, word) in Vec::from_iter(quoted) {
+        error.insert(kind, ContextValue::String(word));
+    }
+    drop(std::io::stderr().write_all(without_secrets(&error.to_string()).as_bytes()));
     ExitCode::from(Kind::Config as u8)
+}
+
+fn without_secrets(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    let keys = words.filter(|word| crate::model::secret::is_certificate_key(word));
+    harmless(&keys.fold(text.to_owned(), |text, key| text.replace(key, "<hidden>")))
 }
 
 #[cfg(test)]

@@ -69,3 +69,21 @@ fn a_secret_in_the_wrong_place_is_not_repeated() {
         );
     }
 }
+
+#[test]
+fn an_invisible_character_in_an_argument_is_shown_as_an_escape() {
+    for c in "\u{200b}\u{a0}\u{ad}\u{feff}\u{202e}\u{2028}\u{3164}\u{fe0f}\u{1}".chars() {
+        for run in [
+            nodereg(&[&format!("{c}render")]),
+            with(&[&format!("--dry-run{c}")]),
+            with(&[&format!("--output=json{c}")]),
+            with(&[&format!("--config=a{c}b.yaml")]),
+            with(&[&format!("--cri-socket=x{c}://a")]),
+        ] {
+            run.assert_refused(&c.escape_default().to_string());
+            assert!(!run.stderr.contains(c), "{}", run.stderr);
+        }
+    }
+    with(&["--output=a\nb"]).assert_refused(r"'a\nb'");
+    with(&["--config=é-e\u{301}-節.yaml"]).assert_refused("é-e\u{301}-節.yaml");
+}
