@@ -1,5 +1,8 @@
 //! Reads what a pod takes up on its node, with the API server's defaults.
 
+mod resize;
+mod validation;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
@@ -7,8 +10,10 @@ use serde_json::Value;
 
 use super::placement::{Demand, HostPort};
 use crate::cluster::pods::{self, Sizing};
-use crate::error::{Error, Result};
 use crate::model::quantity::{self, Milli, ONE};
+pub use resize::{ContainerStatus, Status};
+
+const HUGE_PAGES: &str = "hugepages-";
 
 /// A manifest may write a quantity as a number, and YAML's numbers arrive as text.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,11 +38,13 @@ pub struct Spec {
     pub resources: Resources,
     pub overhead: Amounts,
     pub host_network: bool,
+    pub resource_claims: Vec<Claim>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a container")]
 pub struct Container {
+    name: String,
     resources: Resources,
     ports: Vec<Port>,
     restart_policy: String,
@@ -48,6 +55,13 @@ pub struct Container {
 pub struct Resources {
     requests: Amounts,
     limits: Amounts,
+    claims: Vec<Claim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a claim")]
+pub struct Claim {
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,29 +74,40 @@ struct Port {
     protocol: String,
 }
 
-/// Drops all that [`Container`] does not read, which is most of a pod.
-pub fn slim_containers(spec: &mut Value) {
-    for list in ["containers", "initContainers"] {
-        let containers = spec.get_mut(list).and_then(Value::as_array_mut);
+/// Drops all that is not read of a container or its status, which is most of a pod.
+pub fn slim_containers(part: &mut Value) {
+    const READ: [&str; 6] = [
+        "allocatedResources",
+        "name",
+        "ports",
+        "resources",
+        "restartPolicy",
+        "restartPolicyRules",
+    ];
+    for list in [
+        "containers",
+        "initContainers",
+        "containerStatuses",
+        "initContainerStatuses",
+    ] {
+        let containers = part.get_mut(list).and_then(Value::as_array_mut);
         for fields in containers
             .into_iter()
             .flatten()
             .filter_map(Value::as_object_mut)
         {
-            fields.retain(|field, _| {
-                ["resources", "ports", "restartPolicy"].contains(&field.as_str())
-            });
+            fields.retain(|field, _| READ.contains(&field.as_str()));
         }
     }
 }
 
-/// A Node's `status.allocatable`. An amount that cannot be read counts as not given.
-pub fn allocatable(amounts: Amounts) -> Vec<(String, Milli)> {
+/// A Node's `status.allocatable`.
+pub fn allocatable(amounts: Amounts) -> Vec<(String, Option<Milli>)> {
     let read = |(resource, text): (String, Scalar)| {
-        let amount = as_scheduled(&resource, quantity::parse(&text.0)?);
-        Some((resource, amount))
+        let amount = quantity::parse(&text.0).map(|amount| as_scheduled(&resource, amount));
+        (resource, amount)
     };
-    amounts.into_iter().filter_map(read).collect()
+    amounts.into_iter().map(read).collect()
 }
 
 /// The scheduler counts thousandths of a CPU, and whole units of all else.
@@ -95,41 +120,52 @@ fn as_scheduled(resource: &str, amount: Milli) -> Milli {
 }
 
 impl Spec {
-    pub fn demand(&self) -> Demand {
+    pub fn demand(&self, status: &Status) -> Demand {
+        let mut all = self
+            .all_containers()
+            .map(|it| &it.resources)
+            .chain([&self.resources]);
         Demand {
-            requests: self.requests(),
+            requests: self.requests(status),
             ports: self.host_ports(),
+            incomplete: !all.all(Resources::is_readable),
         }
     }
 
-    fn requests(&self) -> Box<[(String, Milli)]> {
-        let container = |container: &Container| pods::Container {
-            // A limit stands in for a missing request.
-            resources: pods::Resources {
-                requests: texts(
-                    container
-                        .resources
-                        .limits
-                        .iter()
-                        .chain(&container.resources.requests),
-                ),
-            },
-            restart_policy: container.restart_policy.clone(),
+    /// The containers alone, without what is set for the whole pod.
+    fn container_sizing(&self, status: &Status) -> Sizing {
+        let sized = |container: &Container, is_resizable: bool| {
+            let mut requests = container.resources.defaulted_requests();
+            if is_resizable {
+                requests = status.of_container(&container.name, requests);
+            }
+            pods::Container {
+                resources: pods::Resources { requests },
+                restart_policy: container.restart_policy.clone(),
+            }
         };
-        // The limit of a whole pod does so only where no container asks for the resource.
+        Sizing {
+            containers: self.containers.iter().map(|it| sized(it, true)).collect(),
+            init_containers: self
+                .init_containers
+                .iter()
+                .map(|it| sized(it, it.is_sidecar()))
+                .collect(),
+            ..Sizing::default()
+        }
+    }
+
+    fn requests(&self, status: &Status) -> Box<[(String, Milli)]> {
+        // The limit of a whole pod stands in for its request only where no container asks for the resource.
         let pod_limits = self.resources.limits.iter().filter(|(resource, _)| {
-            resource.starts_with("hugepages-")
-                || !self
-                    .all_containers()
-                    .any(|it| it.resources.names().any(|name| name == *resource))
+            is_huge_pages(resource) || !self.all_containers().any(|it| it.resources.has(resource))
         });
         let sizing = Sizing {
-            containers: self.containers.iter().map(container).collect(),
-            init_containers: self.init_containers.iter().map(container).collect(),
             resources: pods::Resources {
-                requests: texts(pod_limits.chain(&self.resources.requests)),
+                requests: status.of_pod(texts(pod_limits.chain(&self.resources.requests))),
             },
             overhead: texts(self.overhead.iter()),
+            ..self.container_sizing(status)
         };
         let names: BTreeSet<&String> = (self.all_containers().flat_map(|it| it.resources.names()))
             .chain(self.resources.names())
@@ -145,10 +181,7 @@ impl Spec {
 
     /// An init container holds its ports only if it is a sidecar.
     fn host_ports(&self) -> Box<[HostPort]> {
-        let sidecars = self
-            .init_containers
-            .iter()
-            .filter(|it| it.restart_policy == "Always");
+        let sidecars = self.init_containers.iter().filter(|it| it.is_sidecar());
         let number = |text: &Scalar| text.0.parse().ok().filter(|number: &u16| *number > 0);
         let host_port = |port: &Port| {
             let implied = number(&port.container_port).filter(|_| self.host_network);
@@ -168,22 +201,16 @@ impl Spec {
     fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
     }
+}
 
-    /// Refuses the requests and limits that the API server would refuse.
-    pub fn validate(&self) -> Result<()> {
-        for (list, containers) in [
-            ("initContainers", &self.init_containers),
-            ("containers", &self.containers),
-        ] {
-            for (index, container) in containers.iter().enumerate() {
-                let checked = container.resources.validate();
-                checked.map_err(|error| error.at(format!("spec.{list}[{index}].resources")))?;
-            }
-        }
-        self.resources
-            .validate()
-            .map_err(|error| error.at("spec.resources"))
+impl Container {
+    fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
     }
+}
+
+fn is_huge_pages(resource: &str) -> bool {
+    resource.starts_with(HUGE_PAGES)
 }
 
 /// Of two entries for one resource, the later counts.
@@ -194,33 +221,22 @@ fn texts<'a>(amounts: impl Iterator<Item = (&'a String, &'a Scalar)>) -> pods::A
 }
 
 impl Resources {
+    fn has(&self, resource: &str) -> bool {
+        self.requests.contains_key(resource) || self.limits.contains_key(resource)
+    }
+
     fn names(&self) -> impl Iterator<Item = &String> {
         self.requests.keys().chain(self.limits.keys())
     }
 
-    fn validate(&self) -> Result<()> {
-        for resource in self.names() {
-            let read = |Scalar(text): &Scalar| {
-                quantity::parse(text).ok_or_else(|| {
-                    Error::config(format!("{resource}: {text:?} is not a quantity"))
-                        .fix("write a number with an optional suffix, such as 500m or 2Gi")
-                })
-            };
-            let limit = self.limits.get(resource).map(read).transpose()?;
-            let Some(request) = self.requests.get(resource).map(read).transpose()? else {
-                continue;
-            };
-            let is_extended = resource.contains('/') && !resource.contains("kubernetes.io/");
-            if (is_extended || resource.starts_with("hugepages-")) && limit != Some(request) {
-                return Err(Error::config(format!("{resource} cannot be overcommitted"))
-                    .fix("set its limit to the same amount as its request"));
-            } else if limit.is_some_and(|limit| request > limit) {
-                return Err(Error::config(format!(
-                    "the request for {resource} is above its limit"
-                ))
-                .fix("lower the request, or raise the limit"));
-            }
-        }
-        Ok(())
+    /// A limit stands in for a missing request.
+    fn defaulted_requests(&self) -> pods::Amounts {
+        texts(self.limits.iter().chain(&self.requests))
+    }
+
+    fn is_readable(&self) -> bool {
+        self.defaulted_requests()
+            .values()
+            .all(|text| quantity::parse(text).is_some())
     }
 }

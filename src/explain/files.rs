@@ -10,6 +10,7 @@ use serde::de::{
 use serde_json::{Map, Value};
 
 use super::demand::slim_containers;
+use super::lean::{Lean, UNUSED_METADATA, ValueOf};
 use super::objects::{LABEL_MAPS, Objects};
 use crate::error::{Error, Result, Warnings};
 use crate::{config, yaml};
@@ -17,14 +18,27 @@ use crate::{config, yaml};
 const MAX_BYTES: u64 = 2 << 30;
 
 /// The fields that are not strings. Any other unquoted scalar keeps its exact text.
-const TYPED_FIELDS: [&str; 7] = [
+const TYPED_FIELDS: [&str; 8] = [
     "controller",
     "hostNetwork",
+    "hostUsers",
     "manualSelector",
     "maxSkew",
     "minDomains",
     "tolerationSeconds",
     "unschedulable",
+];
+
+/// What is read of a Node's or a pod's status.
+const STATUS_FIELDS: [&str; 8] = [
+    "allocatable",
+    "allocatedResources",
+    "conditions",
+    "containerStatuses",
+    "initContainerStatuses",
+    "phase",
+    "resize",
+    "resources",
 ];
 
 /// `-` is stdin.
@@ -147,21 +161,18 @@ impl Items {
 
 /// Drops the bulk of an item that has to wait for its list's kind.
 fn slimmed(mut item: Value) -> Value {
-    if let Some(spec) = item.get_mut("spec") {
-        slim_containers(spec);
-    }
     // Volumes matter only to a pod that has yet to be placed.
     let is_bound = item["spec"]["nodeName"]
         .as_str()
         .is_some_and(|node| !node.is_empty());
-    let is_bulk = |field: &str| {
-        ["managedFields", "annotations"].contains(&field) || (is_bound && field == "volumes")
-    };
+    let is_bulk =
+        |field: &str| UNUSED_METADATA.contains(&field) || (is_bound && field == "volumes");
     for (name, part) in item.as_object_mut().into_iter().flatten() {
+        slim_containers(part);
         if let Value::Object(fields) = part {
             fields.retain(|field, _| {
                 if name == "status" {
-                    field == "phase" || field == "allocatable"
+                    STATUS_FIELDS.contains(&field.as_str())
                 } else {
                     !is_bulk(field)
                 }
@@ -203,7 +214,8 @@ impl<'de> Visitor<'de> for DocumentVisitor {
                     rest.get("kind").and_then(Value::as_str),
                 ))?;
             } else {
-                rest.insert(key, map.next_value()?);
+                let value = map.next_value_seed(ValueOf::field(&key))?;
+                rest.insert(key, value);
             }
         }
         Ok(items.finish(rest))
@@ -233,7 +245,7 @@ impl<'de> Visitor<'de> for ItemsVisitor<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        while let Some(item) = seq.next_element()? {
+        while let Some(Lean(item)) = seq.next_element()? {
             self.0.push(item, self.1);
         }
         Ok(())

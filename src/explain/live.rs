@@ -1,12 +1,16 @@
 //! The cluster of the user's kubeconfig. It is only read.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use serde_json::{Value, json};
+use kube::api::{ApiResource, GroupVersionKind, ListParams};
+use kube::core::{DynamicResourceScope, ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::lean::Lean;
 use super::objects::Objects;
 use super::placement::Rules;
 use super::subjects::Reference;
@@ -26,6 +30,53 @@ pub struct Live {
     pub namespace: String,
 }
 
+/// Untyped, so that an object from the cluster is read exactly as one from a file.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Lean")]
+struct Listed {
+    json: Value,
+    /// kube asks for it, and it stays empty.
+    metadata: ObjectMeta,
+}
+
+impl From<Lean> for Listed {
+    fn from(Lean(json): Lean) -> Self {
+        Self {
+            json,
+            metadata: ObjectMeta::default(),
+        }
+    }
+}
+
+impl kube::Resource for Listed {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
 impl Live {
     /// `None` if no kubeconfig is named or found.
     pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<Self>> {
@@ -40,15 +91,31 @@ impl Live {
     }
 
     pub async fn nodes(&self, objects: &mut Objects) -> Result<()> {
-        let nodes = kube::Api::<DynamicObject>::all_with(
-            self.api.client(),
-            &ApiResource::erase::<Node>(&()),
-        );
+        let nodes =
+            kube::Api::<Listed>::all_with(self.api.client(), &ApiResource::erase::<Node>(&()));
         self.api
             .for_each(&nodes, ListParams::default(), |node| {
-                objects.add(json!(node), "Node")
+                objects.add(node.json, "Node")
             })
             .await
+    }
+
+    /// False if the user may not list them.
+    pub async fn device_classes(&self, objects: &mut Objects) -> Result<bool> {
+        let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "DeviceClass");
+        let resource = ApiResource::from_gvk_with_plural(&kind, "deviceclasses");
+        let classes = kube::Api::<Listed>::all_with(self.api.client(), &resource);
+        let add = |class: Listed| objects.add(class.json, &kind.kind);
+        match self
+            .api
+            .for_each(&classes, ListParams::default(), add)
+            .await
+        {
+            // The cluster has no DRA.
+            Err(error) if error.status == Some(404) => Ok(true),
+            Err(error) if error.status == Some(403) => Ok(false),
+            listed => listed.map(|()| true),
+        }
     }
 
     /// The Pending pods that have no node, in one namespace or in all.
@@ -72,10 +139,9 @@ impl Live {
             &GroupVersionKind::gvk(kind.group, "v1", kind.name),
             &kind.plural(),
         );
-        let all =
-            kube::Api::<DynamicObject>::namespaced_with(self.api.client(), namespace, &resource);
+        let all = kube::Api::<Listed>::namespaced_with(self.api.client(), namespace, &resource);
         match self.api.find(all.get(&reference.name)).await? {
-            Some(object) => objects.add(json!(object), kind.name),
+            Some(object) => objects.add(object.json, kind.name),
             None => Ok(()),
         }
     }
@@ -113,12 +179,11 @@ impl Live {
     ) -> Result<()> {
         let params = ListParams::default().fields(fields);
         self.api
-            .for_each(&self.pods(namespace), params, |pod| each(json!(pod)))
+            .for_each(&self.pods(namespace), params, |pod| each(pod.json))
             .await
     }
 
-    /// Untyped, so that a pod from the cluster is read exactly as one from a file.
-    fn pods(&self, namespace: Option<&str>) -> kube::Api<DynamicObject> {
+    fn pods(&self, namespace: Option<&str>) -> kube::Api<Listed> {
         let (client, pods) = (self.api.client(), ApiResource::erase::<Pod>(&()));
         match namespace {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, &pods),
@@ -137,7 +202,7 @@ impl Live {
                 .call(self.pods(Some("kube-system")).list(&params))
                 .await
                 .ok()?;
-            gates = Gates::of_flags(&flag::of_pod(&pods.items.first()?.data));
+            gates = Gates::of_flags(&flag::of_pod(&pods.items.first()?.json));
         }
         let states = Rules::GATES.map(|gate| (gate.to_owned(), gates.enabled(gate, &self.version)));
         let departs =
@@ -161,31 +226,80 @@ fn gates_of_metrics(metrics: &str) -> Gates {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::cluster::mock::{Mock, Reply};
     use crate::model::gates::{MATCH_LABEL_KEYS, SELECTOR_MERGE};
 
-    async fn gates(replies: Vec<Reply>) -> Option<String> {
-        let api = Mock::serve(replies).api();
-        let live = Live {
-            api,
+    fn live(replies: Vec<Reply>) -> Live {
+        Live {
+            api: Mock::serve(replies).api(),
             version: "1.34.3".parse().unwrap(),
             namespace: String::new(),
-        };
-        live.gates().await.map(|gates| gates.to_string())
+        }
+    }
+
+    async fn gates(replies: Vec<Reply>) -> Option<String> {
+        live(replies).gates().await.map(|gates| gates.to_string())
     }
 
     #[tokio::test]
     async fn a_refusal_to_list_all_pods_is_no_failure() {
-        let live = Live {
-            api: Mock::serve(vec![Reply::json(403, json!({}))]).api(),
-            version: "1.34.3".parse().unwrap(),
-            namespace: String::new(),
-        };
+        let live = live(vec![Reply::json(403, json!({}))]);
         assert_eq!(
             live.tenants(Some("a"), &mut Objects::default()).await,
             Ok(false)
         );
+    }
+
+    #[tokio::test]
+    async fn an_odd_pod_costs_no_list() {
+        let deep = r#"{"f:a":"#.repeat(500) + "{}" + &"}".repeat(500);
+        let pod = |containers: &str| {
+            format!(
+                r#"{{"metadata": {{"name": "p", "uid": "u", "managedFields": [{{"time": "9999-12-31T23:59:59Z", "fieldsV1": {deep}}}]}},
+                "spec": {{"nodeName": "a", "containers": {containers}}}}}"#
+            )
+        };
+        let list = format!(
+            r#"{{"metadata": {{}}, "items": [{}, {}]}}"#,
+            pod("5"),
+            pod("[]")
+        );
+        let mut objects = Objects::default();
+        assert_eq!(
+            live(vec![Reply::Text(200, list)])
+                .tenants(None, &mut objects)
+                .await,
+            Ok(true)
+        );
+        assert!(
+            objects
+                .bound
+                .iter()
+                .map(|pod| pod.demand.incomplete)
+                .eq([true, false])
+        );
+        assert_eq!(objects.warnings.iter().count(), 1);
+    }
+
+    #[tokio::test]
+    async fn device_classes_are_known_unless_they_may_not_be_listed() {
+        let list =
+            json!({"metadata": {}, "items": [{"spec": {"extendedResourceName": "x.io/gpu"}}]});
+        for (status, has_all, resources) in [
+            (200, true, &["x.io/gpu"][..]),
+            (404, true, &[]),
+            (403, false, &[]),
+        ] {
+            let (live, mut objects) = (
+                live(vec![Reply::json(status, list.clone())]),
+                Objects::default(),
+            );
+            assert_eq!(live.device_classes(&mut objects).await, Ok(has_all));
+            assert_eq!(objects.device_classes, resources);
+        }
     }
 
     #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod demand;
 pub mod files;
+mod lean;
 mod live;
 mod objects;
 pub mod placement;
@@ -9,6 +10,7 @@ pub mod subjects;
 pub mod text;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -20,7 +22,7 @@ use crate::model::version::{NEWEST_MINOR, Version};
 use crate::render::{self, NodeFacts};
 use live::Live;
 use objects::Objects;
-use placement::{Node, Pod, Rules, Verdict};
+use placement::{DeviceClasses, Node, Pod, Rules, Verdict};
 use subjects::Subjects;
 use text::one_line;
 
@@ -76,9 +78,11 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
         Some(live) => with_cluster(given, live, &request.target).await?,
         None => given,
     };
+    objects.warnings.log();
     objects.drop_repeats();
 
     let (version, rules) = rules(request, live.as_ref(), &objects.unbound).await?;
+    add_device_classes(&mut objects, live.as_ref(), rules).await?;
     let node = take_node(&request.target, &mut objects.nodes, &version).await?;
     let Objects {
         mut nodes,
@@ -100,6 +104,29 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
         rules,
         verdicts,
     })
+}
+
+/// Tells each pod which of its resources DRA backs.
+async fn add_device_classes(
+    objects: &mut Objects,
+    live: Option<&Live>,
+    rules: Rules,
+) -> Result<()> {
+    if !objects.unbound.iter().any(Pod::asks_for_devices) {
+        return Ok(());
+    }
+    let has_all = match live {
+        Some(live) => live.device_classes(objects).await?,
+        None => !objects.device_classes.is_empty(),
+    };
+    let classes = Rc::new(DeviceClasses {
+        resources: objects.device_classes.drain(..).collect(),
+        incomplete: !has_all && rules.dra_backs_resources,
+    });
+    for pod in &mut objects.unbound {
+        pod.device_classes = classes.clone();
+    }
+    Ok(())
 }
 
 /// Takes the one node to judge out of `nodes`. `None` if all are to be judged.
@@ -190,10 +217,10 @@ async fn ask_for_subjects(
                 live.named(reference, namespace, objects).await?;
             }
         }
-        objects.warnings.log();
     } else {
         live.pending(namespace, objects).await?;
     }
+    objects.warnings.log();
     request.subjects.pick(objects, namespace, "the cluster has")
 }
 

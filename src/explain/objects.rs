@@ -1,16 +1,22 @@
 //! Takes from a Kubernetes object the few fields that placement needs, and drops the rest.
 
+mod fields;
+mod pods;
+
 use std::collections::HashSet;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::demand;
-use super::placement::{BoundPod, Controller, Node, Owner, Pod, Workload, is_unnamed};
+use super::placement::{BoundPod, Controller, Node, Pod, Workload, is_unnamed};
 use super::text::one_line;
 use crate::error::{Error, Result, Warnings};
 use crate::model::taint::Taint;
+pub use fields::LABEL_MAPS;
+use fields::{is_stored, name_of, take};
+
+const GROUPS: [&str; 4] = ["apps", "batch", "extensions", "resource.k8s.io"];
 
 /// Each workload's kind and controller, and where the spec with its template is.
 const WORKLOADS: [(&str, Controller, &str); 7] = [
@@ -23,54 +29,13 @@ const WORKLOADS: [(&str, Controller, &str); 7] = [
     ("CronJob", Controller::CronJob, "/spec/jobTemplate/spec"),
 ];
 
-const REQUIRED_AFFINITY: &str =
-    "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
-
-/// The volume sources that the scheduler has rules for.
-const SCHEDULED_VOLUMES: [&str; 10] = [
-    "awsElasticBlockStore",
-    "azureDisk",
-    "cinder",
-    "ephemeral",
-    "gcePersistentDisk",
-    "iscsi",
-    "persistentVolumeClaim",
-    "portworxVolume",
-    "rbd",
-    "vsphereVolume",
-];
-
-/// The fields whose keys are the user's own.
-pub const LABEL_MAPS: [&str; 3] = ["labels", "matchLabels", "nodeSelector"];
-
-/// The fields of a pod's spec in which a slip of the pen would silently change the verdict.
-const JUDGED_FIELDS: [&str; 19] = [
-    "affinity",
-    "effect",
-    "labelSelector",
-    "matchExpressions",
-    "matchFields",
-    "matchLabelKeys",
-    "matchLabels",
-    "maxSkew",
-    "minDomains",
-    "nodeAffinity",
-    "nodeAffinityPolicy",
-    "nodeSelector",
-    "nodeSelectorTerms",
-    "nodeTaintsPolicy",
-    "operator",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "tolerations",
-    "topologyKey",
-    "topologySpreadConstraints",
-];
-
 #[derive(Debug, Default)]
 pub struct Objects {
     pub nodes: Vec<Node>,
     pub bound: Vec<BoundPod>,
     pub unbound: Vec<Pod>,
+    /// The extended resource of each DeviceClass, or an empty name.
+    pub device_classes: Vec<String>,
     pub warnings: Warnings,
 }
 
@@ -82,19 +47,12 @@ struct ApiTaint {
     effect: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "an owner reference")]
-struct OwnerReference {
-    kind: String,
-    name: String,
-    controller: bool,
-}
-
 impl Objects {
     pub fn append(&mut self, later: Self) {
         self.nodes.extend(later.nodes);
         self.bound.extend(later.bound);
         self.unbound.extend(later.unbound);
+        self.device_classes.extend(later.device_classes);
         self.warnings.extend(&later.warnings);
     }
 
@@ -139,11 +97,16 @@ impl Objects {
         let group = object["apiVersion"]
             .as_str()
             .and_then(|version| version.split_once('/'));
-        if group.is_some_and(|(group, _)| !["apps", "batch", "extensions"].contains(&group)) {
+        if group.is_some_and(|(group, _)| !GROUPS.contains(&group)) {
             return Ok(());
         }
         let is = |known: &str| kind.eq_ignore_ascii_case(known);
-        let added = if let Some(item_kind) = kind.strip_suffix("List") {
+        let stored = is_stored(&object);
+        let namespace = object["metadata"]["namespace"]
+            .as_str()
+            .map(|name| format!(" in {name:?}"));
+        let mut faults = Vec::new();
+        if let Some(item_kind) = kind.strip_suffix("List") {
             return match object.get_mut("items").map(Value::take).unwrap_or_default() {
                 Value::Null => Ok(()),
                 Value::Array(items) => items
@@ -155,173 +118,106 @@ impl Objects {
                 ),
             };
         } else if is("Node") {
-            node(&mut object).map(|node| self.nodes.push(node))
+            self.nodes.push(node(&mut object).unwrap_or_else(|fault| {
+                faults.push(fault.clone());
+                Node {
+                    name: name.clone(),
+                    unreadable: Some(fault.into()),
+                    ..Node::default()
+                }
+            }));
         } else if is("Pod") {
-            self.add_pod(&mut object)
+            self.add_pod(&mut object, stored, &mut faults);
+        } else if is("DeviceClass") {
+            let resource = object["spec"]["extendedResourceName"].as_str();
+            self.device_classes
+                .push(resource.unwrap_or_default().to_owned());
         } else if let Some(workload) = WORKLOADS.into_iter().find(|(kind, ..)| is(kind)) {
-            self.add_workload(&mut object, workload)
-        } else {
-            Ok(())
+            self.add_workload(&mut object, workload, &mut faults);
+        }
+        let Some(fault) = faults.into_iter().next() else {
+            return Ok(());
         };
-        added.map_err(|error| error.at(format!("{kind} {name:?}")))
+        // The user can correct a manifest. An object from a cluster may be anyone's, and costs only itself.
+        if !stored {
+            return Err(fault.at(format!("{kind} {name:?}")));
+        }
+        self.warnings.add(one_line(&format!(
+            "{kind} {name:?}{} cannot be read, so what depends on it is not judged: {}",
+            namespace.unwrap_or_default(),
+            fault.message
+        )));
+        Ok(())
     }
 
-    fn add_pod(&mut self, object: &mut Value) -> Result<()> {
-        let is_set = |field: &str| {
-            object["metadata"][field]
-                .as_str()
-                .is_some_and(|text| !text.is_empty())
-        };
-        let stored = ["uid", "resourceVersion", "creationTimestamp"]
-            .into_iter()
-            .any(is_set);
-        let finished = matches!(
-            object["status"]["phase"].as_str(),
-            Some("Succeeded" | "Failed")
-        );
-        let leaving = finished || is_set("deletionTimestamp");
-        let (name, namespace) = (name_of(object), take(object, "/metadata/namespace")?);
-        let node: String = take(object, "/spec/nodeName")?;
-        let owners: Vec<OwnerReference> = take(object, "/metadata/ownerReferences")?;
-        let owner = owners.into_iter().find(|owner| owner.controller);
-        let owner = owner.map(|OwnerReference { kind, name, .. }| Owner { kind, name });
-        if node.is_empty() && leaving {
+    fn add_pod(&mut self, object: &mut Value, stored: bool, faults: &mut Vec<Error>) {
+        match take::<String>(object, "/spec/nodeName") {
+            Ok(node) if !node.is_empty() => self.bound.push(pods::bound(object, node, faults)),
             // The scheduler will never look at it.
-        } else if node.is_empty() {
-            let pod = self.unbound_pod(object, "", stored)?;
-            self.unbound.push(Pod {
-                kind: "Pod",
-                owner,
-                namespace,
-                name,
-                ..pod
-            });
-        } else {
-            self.bound.push(BoundPod {
-                namespace,
-                name,
-                node,
-                leaving,
-                finished,
-                demand: sized_spec(object, "")?.demand(),
-                daemon_set: owner
-                    .filter(|owner| owner.kind == "DaemonSet")
-                    .map(|owner| owner.name.into()),
-                labels: take(object, "/metadata/labels")?,
-            });
+            _ if pods::is_leaving(object) => {}
+            node => {
+                let pod = node.and_then(|_| pods::unbound(object, "", stored, &mut self.warnings));
+                self.unbound.push(Pod {
+                    kind: "Pod",
+                    stored,
+                    refusal: pods::refusal(object),
+                    owner: pods::owner(object)
+                        .map_err(|fault| faults.push(fault))
+                        .unwrap_or_default(),
+                    ..named(pod, object, "", faults)
+                });
+            }
         }
-        Ok(())
     }
 
     fn add_workload(
         &mut self,
         object: &mut Value,
         row: (&'static str, Controller, &str),
-    ) -> Result<()> {
+        faults: &mut Vec<Error>,
+    ) {
         let (kind, controller, spec) = row;
         let template = format!("{spec}/template");
-        if !take::<String>(object, &format!("{template}/spec/nodeName"))?.is_empty() {
+        let node = take::<String>(object, &format!("{template}/spec/nodeName"));
+        if node.as_ref().is_ok_and(|node| !node.is_empty()) {
             self.warnings.add(format!(
                 "a {kind} whose template sets nodeName is left out: it bypasses the scheduler"
             ));
-            return Ok(());
+            return;
         }
-        let workload = Workload {
+        let mut workload = Workload {
             controller,
-            manual_selector: take(object, &format!("{spec}/manualSelector"))?,
-            indexed: take::<String>(object, &format!("{spec}/completionMode"))? == "Indexed",
+            manual_selector: false,
+            indexed: false,
         };
-        let (name, namespace) = (name_of(object), take(object, "/metadata/namespace")?);
-        let pod = self.unbound_pod(object, &template, false)?;
+        let pod = node.and_then(|_| {
+            workload.manual_selector = take(object, &format!("{spec}/manualSelector"))?;
+            workload.indexed =
+                take::<String>(object, &format!("{spec}/completionMode"))? == "Indexed";
+            pods::unbound(object, &template, false, &mut self.warnings)
+        });
         self.unbound.push(workload.pod(Pod {
             kind,
-            namespace,
-            name,
-            ..pod
+            ..named(pod, object, &template, faults)
         }));
-        Ok(())
-    }
-
-    /// The pod whose metadata and spec are under `root`.
-    fn unbound_pod(&mut self, object: &mut Value, root: &str, stored: bool) -> Result<Pod> {
-        let at = |path: &str| format!("{root}{path}");
-        let Some(spec) = object.pointer(&at("/spec")).filter(|spec| spec.is_object()) else {
-            let error = Error::config(format!("{} is missing", dotted(&at("/spec"))));
-            return Err(error.fix("give the whole manifest, and check its indentation"));
-        };
-        if !stored {
-            warn_of_slips(spec, &mut self.warnings);
-        }
-        let not_judged = unknown_rules(spec, stored);
-        let sized = sized_spec(object, root)?;
-        Ok(Pod {
-            stored,
-            not_judged,
-            demand: sized.demand(),
-            resource_fault: sized.validate().err().map(Box::new),
-            labels: take(object, &at("/metadata/labels"))?,
-            host_network: sized.host_network,
-            tolerations: take(object, &at("/spec/tolerations"))?,
-            node_selector: take(object, &at("/spec/nodeSelector"))?,
-            affinity: take(object, &at(REQUIRED_AFFINITY))?,
-            constraints: take(object, &at("/spec/topologySpreadConstraints"))?,
-            scheduling_gates: take(object, &at("/spec/schedulingGates"))?,
-            scheduler: take(object, &at("/spec/schedulerName"))?,
-            ..Pod::default()
-        })
     }
 }
 
-/// What the pod under `root` says of its requests and ports.
-fn sized_spec(object: &mut Value, root: &str) -> Result<demand::Spec> {
-    let at = |path: &str| format!("{root}/spec{path}");
-    if let Some(spec) = object.pointer_mut(&at("")) {
-        demand::slim_containers(spec);
+/// Gives `pod` its name and labels even if its spec cannot be read, so that it can still be asked about.
+fn named(pod: Result<Pod>, object: &mut Value, root: &str, faults: &mut Vec<Error>) -> Pod {
+    let mut note = |fault| faults.push(fault);
+    let pod = pod.map_err(&mut note).unwrap_or_default();
+    Pod {
+        name: name_of(object),
+        namespace: take(object, "/metadata/namespace")
+            .map_err(&mut note)
+            .unwrap_or_default(),
+        labels: take(object, &format!("{root}/metadata/labels"))
+            .map_err(&mut note)
+            .unwrap_or_default(),
+        unreadable: faults.first().cloned().map(Box::new),
+        ..pod
     }
-    Ok(demand::Spec {
-        containers: take(object, &at("/containers"))?,
-        init_containers: take(object, &at("/initContainers"))?,
-        resources: take(object, &at("/resources"))?,
-        overhead: take(object, &at("/overhead"))?,
-        host_network: take(object, &at("/hostNetwork"))?,
-    })
-}
-
-/// The rules that a pod's spec uses and that nodereg does not judge.
-fn unknown_rules(spec: &Value, stored: bool) -> Vec<&'static str> {
-    let has_items = |list: &Value| list.as_array().is_some_and(|items| !items.is_empty());
-    let requires = |kind: &str| {
-        has_items(&spec["affinity"][kind]["requiredDuringSchedulingIgnoredDuringExecution"])
-    };
-    let is_scheduled = |volume: &Value| {
-        SCHEDULED_VOLUMES
-            .iter()
-            .any(|source| !volume[source].is_null())
-    };
-    let uses = [
-        ("inter-pod affinity", requires("podAffinity")),
-        ("inter-pod anti-affinity", requires("podAntiAffinity")),
-        (
-            "volumes",
-            spec["volumes"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(is_scheduled),
-        ),
-        ("resource claims", has_items(&spec["resourceClaims"])),
-        // A stored pod has its class's selector, tolerations and overhead already.
-        (
-            "runtime class",
-            !stored
-                && spec["runtimeClassName"]
-                    .as_str()
-                    .is_some_and(|name| !name.is_empty()),
-        ),
-    ];
-    uses.into_iter()
-        .filter_map(|(rule, used)| used.then_some(rule))
-        .collect()
 }
 
 pub fn node(object: &mut Value) -> Result<Node> {
@@ -343,86 +239,4 @@ pub fn node(object: &mut Value) -> Result<Node> {
         allocatable: demand::allocatable(take(object, "/status/allocatable")?),
         ..Node::default()
     })
-}
-
-fn name_of(object: &Value) -> String {
-    let metadata = &object["metadata"];
-    metadata["name"]
-        .as_str()
-        .or(metadata["generateName"].as_str())
-        .unwrap_or_default()
-        .to_owned()
-}
-
-fn dotted(pointer: &str) -> String {
-    pointer.trim_start_matches('/').replace('/', ".")
-}
-
-/// Moves a field out of `object`. An absent or null one gives the default.
-fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) -> Result<T> {
-    let malformed = |problem: String| {
-        Error::config(problem)
-            .at(dotted(pointer))
-            .fix("correct the field; `kubectl explain` shows its form")
-    };
-    let (mut value, mut field) = (object, "");
-    for next in pointer.split('/').skip(1) {
-        value = match value {
-            Value::Null => return Ok(T::default()),
-            Value::Object(fields) => match fields.get_mut(next).filter(|value| !value.is_null()) {
-                Some(value) => value,
-                None => return Ok(T::default()),
-            },
-            _ => return Err(malformed(format!("{field} is not a mapping"))),
-        };
-        field = next;
-    }
-    settle_nulls(value, field);
-    serde_json::from_value(value.take()).map_err(|error| malformed(error.to_string()))
-}
-
-/// To the API server a null label is an empty one, and any other null field is absent.
-fn settle_nulls(value: &mut Value, field: &str) {
-    match value {
-        Value::Object(labels) if LABEL_MAPS.contains(&field) => {
-            labels
-                .values_mut()
-                .filter(|value| value.is_null())
-                .for_each(|value| *value = "".into());
-        }
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields
-                .iter_mut()
-                .for_each(|(field, value)| settle_nulls(value, field));
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| settle_nulls(item, "")),
-        _ => {}
-    }
-}
-
-/// Unknown fields cannot be refused, since newer clusters add some. Those close to a known one warn.
-fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
-    value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .for_each(|item| warn_of_slips(item, warnings));
-    for (field, value) in value.as_object().into_iter().flatten() {
-        let is_close = |known: &&str| {
-            known.len().abs_diff(field.len()) <= 2 && strsim::osa_distance(known, field) <= 2
-        };
-        if JUDGED_FIELDS.contains(&field.as_str()) {
-            if !LABEL_MAPS.contains(&field.as_str()) {
-                warn_of_slips(value, warnings);
-            }
-        } else if let Some(known) = JUDGED_FIELDS.into_iter().find(is_close)
-            && field != "podAffinity"
-        {
-            warnings.add(format!(
-                "the field {} is ignored; did you mean {known}?",
-                one_line(field)
-            ));
-        }
-    }
 }

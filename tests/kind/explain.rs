@@ -1,6 +1,6 @@
 //! `nodereg explain` on a live cluster. `soak/scheduler` compares many more verdicts with the scheduler's.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Cluster, agent_config, eventually, join_config};
 
@@ -135,4 +135,153 @@ fn it_gives_every_cause_for_a_workload_on_all_nodes() {
     explain("sts/train")
         .exits(2)
         .says("the cluster has no StatefulSet train");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn it_agrees_with_the_control_plane_on_refusals_resizes_and_resources() {
+    let host = Cluster::shared().host();
+    let (cluster, name) = (&host.cluster, &host.name);
+    host.write(
+        "/root/admin.conf",
+        cluster.control_plane.read("/etc/kubernetes/admin.conf"),
+    );
+    host.join("").succeeds();
+    host.run_pod();
+    let image = cluster.get(&format!("pod {name}"))["spec"]["containers"][0]["image"].take();
+    cluster.kubectl(&format!("create namespace {name}"));
+    let _namespace = Namespace(cluster, name.clone());
+    eventually("the namespace takes pods", || {
+        !cluster
+            .get(&format!("serviceaccount default -n {name}"))
+            .is_null()
+    });
+    let pod = |pod: &str, cpu: &str, mut spec: Value| {
+        spec["nodeSelector"] = json!({"kubernetes.io/hostname": name});
+        spec["tolerations"] = json!([{"operator": "Exists"}]);
+        spec["containers"] = json!([{"name": "c", "image": image, "imagePullPolicy": "Never", "resources": {"requests": {"cpu": cpu}}}]);
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod, "namespace": name, "labels": {"team": pod}}, "spec": spec})
+    };
+    let get = |pod: &str| cluster.get(&format!("pod {pod} -n {name}"));
+    let condition = |pod: &str, kind: &str| {
+        let all = get(pod)["status"]["conditions"].take();
+        let found = all
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|it| it["type"] == kind);
+        found.cloned().unwrap_or_default()
+    };
+    let explain = |args: &str| {
+        host.run(&format!(
+            "nodereg explain {args} -n {name} --kubeconfig /root/admin.conf"
+        ))
+    };
+    let judge = |manifest: &Value| {
+        host.write("/root/pod.json", manifest.to_string());
+        explain(&format!("--node {name} -f /root/pod.json -o json"))
+            .succeeds()
+            .json()[0]
+            .take()
+    };
+
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"team": "blue"}}});
+    let affinity =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    cluster.apply(&pod("loner", "0", json!({"affinity": affinity})));
+    cluster.apply(&pod("neighbour", "100m", json!({})));
+    eventually("both pods run", || {
+        ["loner", "neighbour"]
+            .iter()
+            .all(|pod| get(pod)["status"]["phase"] == "Running")
+    });
+
+    // Any tenant can write this time into its own pod.
+    let fields = json!({"metadata": {"managedFields": [{"manager": "odd", "operation": "Update", "apiVersion": "v1",
+        "time": "9999-12-31T23:59:59Z", "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:labels": {"f:team": {}}}}}]}});
+    cluster.kubectl(&format!(
+        "patch pod loner -n {name} --type merge -p '{fields}'"
+    ));
+    assert!(
+        cluster
+            .get(&format!("pod loner -n {name} --show-managed-fields"))
+            .to_string()
+            .contains("9999-12-31")
+    );
+
+    // Each of these is refused by a rule that nodereg does not have.
+    cluster.apply(&json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "db", "namespace": name},
+        "spec": {"storageClassName": "missing", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }));
+    let volumes = json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "db"}}]});
+    for (pending, spec, said, open) in [
+        (
+            "blue",
+            json!({}),
+            "anti-affinity rules",
+            "another pod's anti-affinity",
+        ),
+        (
+            "hub",
+            volumes,
+            "unbound immediate PersistentVolumeClaims",
+            "volumes",
+        ),
+    ] {
+        cluster.apply(&pod(pending, "0", spec));
+        eventually("the scheduler has refused it", || {
+            condition(pending, "PodScheduled")["message"]
+                .to_string()
+                .contains(said)
+        });
+        explain(pending)
+            .succeeds()
+            .prints("fits on 0 of")
+            .prints(said)
+            .prints(&format!("not judged: {open}"))
+            .never_mentions("--overwrite");
+        let verdict = explain(&format!("{pending} --node {name} -o json"))
+            .succeeds()
+            .json()[0]
+            .take();
+        assert_eq!(
+            json!([verdict["fits"], verdict["reason"]]),
+            json!([false, "scheduler"])
+        );
+    }
+
+    let resize = json!({"spec": {"containers": [{"name": "c", "resources": {"requests": {"cpu": "1000"}}}]}});
+    cluster.kubectl(&format!(
+        "patch pod neighbour -n {name} --subresource resize -p '{resize}'"
+    ));
+    eventually("the kubelet finds the resize infeasible", || {
+        condition("neighbour", "PodResizePending")["reason"] == "Infeasible"
+    });
+    let small = pod("small", "50m", json!({}));
+    let verdict = judge(&small);
+    assert_eq!(
+        json!([verdict["fits"], verdict["notJudged"]]),
+        json!([true, []]),
+        "{verdict}"
+    );
+    cluster.apply(&small);
+    eventually("the scheduler agrees", || {
+        get("small")["spec"]["nodeName"] == **name
+    });
+
+    let cases: Vec<Value> =
+        serde_json::from_str(include_str!("../cases/placement/resources.json")).unwrap();
+    for case in cases {
+        let manifest = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "tried", "namespace": name}, "spec": case["spec"]});
+        let answer = cluster.control_plane.sh(&format!(
+            "kubectl create --dry-run=server --validate=false -f - <<<'{manifest}' 2>&1 || true"
+        ));
+        let expected = if case["invalid"].is_null() {
+            "created"
+        } else {
+            "is invalid"
+        };
+        assert!(answer.contains(expected), "{case}: {answer}");
+    }
 }

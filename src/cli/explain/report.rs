@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::explain::Explanation;
-use crate::explain::placement::{Cause, Group, Verdict};
+use crate::explain::placement::{Cause, Group, Reason, Verdict};
 use crate::explain::text::one_line;
 use crate::model::{join, some_of};
 
@@ -63,7 +63,7 @@ fn on_one_node(verdict: &Verdict) -> String {
     let outcome = if verdict.fits {
         "fits".to_owned()
     } else {
-        format!("refused ({})", reasons.join(", "))
+        format!("{} ({})", refused(&verdict.causes), reasons.join(", "))
     };
     format!(
         "{outcome}\n{}",
@@ -106,7 +106,11 @@ fn group(group: &Group) -> String {
     let outcome = if group.fits {
         "fits".to_owned()
     } else {
-        format!("refused ({})", join(group.causes.iter().map(fault), "; "))
+        format!(
+            "{} ({})",
+            refused(&group.causes),
+            join(group.causes.iter().map(fault), "; ")
+        )
     };
     format!(
         "{outcome} on {}: {}\n{}",
@@ -114,6 +118,14 @@ fn group(group: &Group) -> String {
         one_line(&some_of(&group.nodes)),
         indented(details(&group.causes, &group.not_judged))
     )
+}
+
+/// Nobody has refused an object that only nodereg cannot read.
+fn refused(causes: &[Cause]) -> &'static str {
+    match causes.first().map(|cause| cause.reason) {
+        Some(Reason::Unreadable) => "unknown",
+        _ => "refused",
+    }
 }
 
 fn details(causes: &[Cause], not_judged: &[&str]) -> Vec<String> {

@@ -20,6 +20,7 @@ pub const NODE_FAILURES: [&str; 2] = [
 ];
 
 const AFFINITY_VALUES_CHECKED_FROM: u64 = 33;
+const DRA_BACKS_RESOURCES_FROM: u64 = 36;
 
 /// What differs between clusters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Rules {
     selector_merge: bool,
     toleration_comparison: bool,
     checks_affinity_values: bool,
+    /// By default, a DeviceClass can stand behind an extended resource.
+    pub dra_backs_resources: bool,
 }
 
 impl Rules {
@@ -41,6 +44,7 @@ impl Rules {
             selector_merge: match_label_keys && merge,
             toleration_comparison,
             checks_affinity_values: version.minor() >= AFFINITY_VALUES_CHECKED_FROM,
+            dra_backs_resources: version.minor() >= DRA_BACKS_RESOURCES_FROM,
         }
     }
 
@@ -55,6 +59,9 @@ impl Rules {
 
 /// Makes `pod` what the scheduler would see.
 pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
+    if let Some(fault) = &pod.unreadable {
+        return Err(Cause::unreadable(fault));
+    }
     if !rules.match_label_keys {
         pod.constraints
             .iter_mut()
@@ -92,7 +99,7 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
     })
 }
 
-fn require(holds: bool, problem: impl std::fmt::Display, fix: &str) -> Result<()> {
+pub fn require(holds: bool, problem: impl std::fmt::Display, fix: &str) -> Result<()> {
     if holds {
         Ok(())
     } else {

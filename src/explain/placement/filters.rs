@@ -10,6 +10,15 @@ use crate::model::taint::{Effect, Taint};
 
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 
+/// These say what the machine is. With another value, other pods and their volumes would be misled.
+const IDENTITY_LABELS: [&str; 5] = [
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
+
 /// Every failure, in the scheduler's order.
 pub(super) fn check(pod: &Pod, node: &Node) -> Vec<Cause> {
     let mut causes = Vec::new();
@@ -140,6 +149,13 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
             unmet => format!("needs {unmet}"),
         }
     };
+    let can_be_labelled = |it: &Requirement| !IDENTITY_LABELS.contains(&it.key.as_str());
+    let can_be_met = |term: &Term| {
+        let (mut labels, mut fields) = (term.match_expressions.iter(), term.match_fields.iter());
+        labels.len() > 0
+            && labels.all(|it| can_be_labelled(it) || it.holds_on_node(&node.labels))
+            && fields.all(|it| it.accepts(Some(&node.name)))
+    };
     let (mut causes, mut fixes) = (Vec::new(), Vec::new());
     let pairs = pod
         .node_selector
@@ -154,10 +170,11 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
         let pairs = missing.iter().map(ToString::to_string);
         let operands = Vec::from_iter([node.name.clone()].into_iter().chain(pairs));
         let command = kubectl("label node", &operands, "--overwrite");
-        fixes.push(format!(
-            "change the nodeSelector, or {}",
-            on_node(node, &command)
-        ));
+        fixes.push(if missing.iter().all(can_be_labelled) {
+            format!("change the nodeSelector, or {}", on_node(node, &command))
+        } else {
+            "if the pod is meant for this node, change the nodeSelector".to_owned()
+        });
     }
     if let Some(affinity) = pod.affinity.as_ref().filter(|it| {
         !it.terms
@@ -170,7 +187,11 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
             .zip(1..)
             .map(|(term, number)| format!("term {number} {}", needs(term)));
         causes.push(format!("the required node affinity: {}", join(terms, "; ")));
-        fixes.push("add a term that the node meets, or label the node to meet one".to_owned());
+        fixes.push(if affinity.terms.iter().any(can_be_met) {
+            "add a term that the node meets, or label the node to meet one".to_owned()
+        } else {
+            "if the pod is meant for this node, add a term that it meets".to_owned()
+        });
     }
     let message = format!("{} does not match {}", node.name, causes.join(", nor "));
     Cause::new(Reason::Affinity, "", &message, &fixes.join("; and "))

@@ -3,25 +3,30 @@
 mod admission;
 mod filters;
 mod objects;
+mod refusal;
 mod room;
 mod spread;
 mod verdict;
 mod workload;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::text::one_line;
 use crate::model::join;
-pub use admission::Rules;
-pub use objects::{BoundPod, Demand, HostPort, Node, Owner, Pod, is_unnamed};
+pub use admission::{Rules, require};
+pub use objects::{
+    AntiAffinity, BoundPod, Demand, DeviceClasses, HostPort, Node, Owner, Pod, is_extended,
+    is_unnamed,
+};
 use room::{Findings, Room};
-use spread::Census;
+use spread::{Census, Spread};
 pub use verdict::{Cause, Group, Reason, Verdict};
 pub use workload::{Controller, Workload};
 
-pub const NOT_JUDGED: &str = "Volumes, resource claims and inter-pod affinity are not judged.";
+pub const NOT_JUDGED: &str =
+    "Volumes, DRA, declared features and inter-pod affinity are not judged.";
 
 /// Judges each of `pods` by itself on `node`. `others` are the cluster's remaining Nodes.
 pub fn judge(
@@ -45,7 +50,22 @@ pub fn judge_on_each(
     let rooms = room::rooms(nodes, bound);
     let mut census = Census::new(nodes.iter().chain(others).collect(), bound);
     let mut previous: Option<(Pod, Rc<[Group]>)> = None;
+    let repelling: HashSet<(&str, &AntiAffinity)> = (bound.iter().filter(|pod| !pod.finished))
+        .flat_map(|pod| {
+            pod.anti_affinity
+                .iter()
+                .map(|term| (pod.namespace.as_str(), term))
+        })
+        .collect();
     let judge_one = |mut pod: Pod| {
+        // Replicas differ in this, since the scheduler tried them at different times.
+        let refusal = pod.refusal.take();
+        if repelling
+            .iter()
+            .any(|(home, term)| term.may_select(home, &pod))
+        {
+            pod.not_judged.push("another pod's anti-affinity");
+        }
         let groups = match (admission::admit(&mut pod, rules), &previous) {
             (Err(cause), _) => Rc::from([Group {
                 nodes: nodes.iter().map(|node| node.name.clone()).collect(),
@@ -57,7 +77,11 @@ pub fn judge_on_each(
             (Ok(()), Some((other, groups))) if pod.is_replica_of(other) => groups.clone(),
             (Ok(()), _) => grouped(&pod, &rooms, &mut census).into(),
         };
-        let verdict = verdict(&pod, &groups);
+        let overruled = match &refusal {
+            Some(message) => refusal::overrule(groups.clone(), message, nodes),
+            None => groups.clone(),
+        };
+        let verdict = verdict(&pod, &overruled, refusal.as_deref());
         previous = Some((pod, groups));
         verdict
     };
@@ -67,7 +91,7 @@ pub fn judge_on_each(
 /// The groups that come nearest to taking the pod are first.
 fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group> {
     let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
-    let mut spreads = None;
+    let (mut spreads, can_count) = (None, census.can_count(pod));
     for room in rooms {
         let node = room.node;
         // A daemon's pod is made for its node, and so is counted anew on each.
@@ -75,13 +99,7 @@ fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group>
             spreads = None;
         }
         let spreads = spreads.get_or_insert_with(|| census.spreads(pod, node));
-        let Findings {
-            causes: shortages,
-            not_judged,
-        } = room.check(pod);
-        let mut causes = filters::check(pod, node);
-        causes.extend(shortages);
-        causes.extend(spreads.iter().filter_map(|spread| spread.check(pod, node)));
+        let Findings { causes, not_judged } = check(pod, room, spreads, can_count);
         let faults = Vec::from_iter(
             causes
                 .iter()
@@ -104,7 +122,7 @@ fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group>
         let is_unselected = group
             .causes
             .iter()
-            .any(|cause| cause.reason == Reason::Affinity);
+            .any(|cause| [Reason::Affinity, Reason::Unreadable].contains(&cause.reason));
         (
             is_unselected,
             group.causes.len(),
@@ -115,7 +133,27 @@ fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group>
     groups
 }
 
-fn verdict(pod: &Pod, groups: &Rc<[Group]>) -> Option<Verdict> {
+fn check(pod: &Pod, room: &Room<'_>, spreads: &[Spread<'_, '_>], can_count: bool) -> Findings {
+    let node = room.node;
+    if let Some(fault) = &node.unreadable {
+        return Findings {
+            causes: vec![Cause::unreadable(fault)],
+            not_judged: Vec::new(),
+        };
+    }
+    let mut findings = room.check(pod);
+    findings.causes.splice(..0, filters::check(pod, node));
+    let uneven = spreads.iter().filter_map(|spread| spread.check(pod, node));
+    findings
+        .causes
+        .extend(uneven.filter(|cause| can_count || cause.reason != Reason::Spread));
+    if !can_count {
+        findings.leave_open("topology spread");
+    }
+    findings
+}
+
+fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Verdict> {
     let nearest = groups.first()?;
     let node = nearest.nodes.first()?;
     let mut lines: Vec<String> = nearest.causes.iter().map(Cause::text).collect();
@@ -125,7 +163,14 @@ fn verdict(pod: &Pod, groups: &Rc<[Group]>) -> Option<Verdict> {
             one_line(node)
         ));
     }
-    let notes = notes(pod);
+    let mut notes = notes(pod);
+    if nearest
+        .causes
+        .iter()
+        .all(|cause| cause.reason != Reason::Scheduler)
+    {
+        notes.extend(refusal.map(|message| one_line(&refusal::quote(message))));
+    }
     lines.extend(notes.iter().map(|note| format!("note: {note}")));
     Some(Verdict {
         pod: format!("{}/{}", pod.namespace, pod.name),

@@ -2,7 +2,9 @@
 //!
 //! Operators and policies stay text: a wrong one makes one pod `invalid`, and the input is still good.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
+use std::rc::Rc;
 
 use serde::Deserialize;
 
@@ -21,10 +23,12 @@ pub struct Node {
     pub cordoned: bool,
     /// It exists only as a configuration.
     pub planned: bool,
-    /// Empty if the input does not say.
-    pub allocatable: Vec<(String, Milli)>,
+    /// Empty if the input does not say. An amount that cannot be read is `None`.
+    pub allocatable: Vec<(String, Option<Milli>)>,
     /// The user may not list the pods on it.
     pub pods_hidden: bool,
+    /// Why no more than its name is known.
+    pub unreadable: Option<Box<Error>>,
 }
 
 /// What a pod takes up on its node. A dump has very many, so these are not maps.
@@ -32,6 +36,64 @@ pub struct Node {
 pub struct Demand {
     pub requests: Box<[(String, Milli)]>,
     pub ports: Box<[HostPort]>,
+    /// Some of it cannot be read, so the pod may take up more.
+    pub incomplete: bool,
+}
+
+/// A resource that is not Kubernetes' own.
+pub fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/")
+}
+
+/// Which extended resources the scheduler leaves to DRA, on a node that does not offer them itself.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct DeviceClasses {
+    pub resources: BTreeSet<String>,
+    /// The cluster may have classes that were not seen.
+    pub incomplete: bool,
+}
+
+impl DeviceClasses {
+    pub(super) fn back(&self, resource: &str) -> bool {
+        resource.starts_with("deviceclass.resource.kubernetes.io/")
+            || self.resources.contains(resource)
+    }
+}
+
+/// A term of a bound pod's required anti-affinity. It is only named, so its topology is not read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a pod affinity term")]
+pub struct AntiAffinity {
+    label_selector: Option<Selector>,
+    namespaces: Vec<String>,
+    namespace_selector: Option<Selector>,
+}
+
+impl AntiAffinity {
+    /// Stands for terms that cannot be read.
+    pub fn against_all() -> Self {
+        Self {
+            label_selector: Some(Selector::default()),
+            namespaces: Vec::new(),
+            namespace_selector: Some(Selector::default()),
+        }
+    }
+
+    /// `home` is the namespace of the term's own pod. The labels of namespaces are not known.
+    pub(super) fn may_select(&self, home: &str, pod: &Pod) -> bool {
+        let is_in_scope = self.namespace_selector.is_some()
+            || self.namespaces.contains(&pod.namespace)
+            || (self.namespaces.is_empty() && home == pod.namespace);
+        let selects = |selector: &Selector| {
+            let mut pairs = selector.match_labels.iter();
+            pairs.all(|(key, value)| pod.labels.get(key) == Some(value))
+                && selector
+                    .match_expressions
+                    .iter()
+                    .all(|it| it.matches(&pod.labels))
+        };
+        is_in_scope && self.label_selector.as_ref().is_some_and(selects)
+    }
 }
 
 impl Demand {
@@ -101,6 +163,9 @@ pub struct BoundPod {
     pub demand: Demand,
     /// The name of the DaemonSet that made it.
     pub daemon_set: Option<Box<str>>,
+    pub anti_affinity: Box<[AntiAffinity]>,
+    /// Spread cannot count it.
+    pub labels_unreadable: bool,
 }
 
 /// A pod that is looking for a node.
@@ -128,6 +193,11 @@ pub struct Pod {
     pub resource_fault: Option<Box<Error>>,
     /// The rules that it uses and that nodereg does not know.
     pub not_judged: Vec<&'static str>,
+    pub device_classes: Rc<DeviceClasses>,
+    /// What the scheduler said when it last failed to place the pod.
+    pub refusal: Option<String>,
+    /// Why its spec is not known.
+    pub unreadable: Option<Box<Error>>,
 }
 
 impl Pod {
@@ -183,6 +253,13 @@ impl Pod {
     /// Whether other nodes and their pods bear on the verdict.
     pub fn depends_on_others(&self) -> bool {
         self.hard_constraints().next().is_some()
+    }
+
+    pub fn asks_for_devices(&self) -> bool {
+        self.demand
+            .requests
+            .iter()
+            .any(|(resource, _)| is_extended(resource))
     }
 
     pub fn depends_on_gates(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::objects::{BoundPod, HostPort, Node, Pod};
+use super::objects::{BoundPod, HostPort, Node, Pod, is_extended};
 use super::verdict::{Cause, Reason};
 use crate::model::quantity::{self, Milli, ONE};
 
@@ -13,6 +13,8 @@ pub struct Room<'a> {
     pub node: &'a Node,
     tenants: Vec<&'a BoundPod>,
     requested: HashMap<&'a str, Milli>,
+    /// A tenant may take up more than was read.
+    incomplete: bool,
 }
 
 #[derive(Default)]
@@ -21,12 +23,21 @@ pub struct Findings {
     pub not_judged: Vec<&'static str>,
 }
 
+impl Findings {
+    pub fn leave_open(&mut self, rule: &'static str) {
+        if !self.not_judged.contains(&rule) {
+            self.not_judged.push(rule);
+        }
+    }
+}
+
 /// A terminating pod keeps its share until it is gone, and a finished one has none.
 pub fn rooms<'a>(nodes: &'a [Node], bound: &'a [BoundPod]) -> Vec<Room<'a>> {
     let empty = |node| Room {
         node,
         tenants: Vec::new(),
         requested: HashMap::new(),
+        incomplete: false,
     };
     let mut rooms: Vec<Room<'a>> = nodes.iter().map(empty).collect();
     let mut joined: HashMap<&str, &mut Room<'a>> =
@@ -36,6 +47,7 @@ pub fn rooms<'a>(nodes: &'a [Node], bound: &'a [BoundPod]) -> Vec<Room<'a>> {
     for pod in bound.iter().filter(|pod| !pod.finished) {
         if let Some(room) = joined.get_mut(pod.node.as_str()) {
             room.tenants.push(pod);
+            room.incomplete |= pod.demand.incomplete;
             for (resource, amount) in &pod.demand.requests {
                 *room.requested.entry(resource).or_default() += amount;
             }
@@ -55,8 +67,9 @@ impl Room<'_> {
                     .iter()
                     .filter_map(|port| self.clash(pod, port)),
             );
-        } else if !pod.demand.ports.is_empty() {
-            findings.not_judged.push("host ports");
+        }
+        if (self.node.pods_hidden || self.incomplete) && !pod.demand.ports.is_empty() {
+            findings.leave_open("host ports");
         }
         let replaced = Vec::from_iter(self.tenants.iter().filter(|tenant| pod.replaces(tenant)));
         let staying = self.tenants.len() - replaced.len();
@@ -64,7 +77,7 @@ impl Room<'_> {
             .allocatable("pods")
             .map(|limit| usize::try_from(limit / ONE).unwrap_or(usize::MAX))
         {
-            None => findings.not_judged.push("pod count"),
+            None => findings.leave_open("pod count"),
             Some(limit) if staying >= limit => findings.causes.push(Cause::new(
                 Reason::PodCount,
                 "",
@@ -76,13 +89,24 @@ impl Room<'_> {
             )),
             Some(_) => {}
         }
+        if pod.demand.incomplete || (self.incomplete && !pod.demand.requests.is_empty()) {
+            findings.leave_open("resources");
+        }
         for (resource, request) in &pod.demand.requests {
             let Some(allocatable) = self.allocatable(resource) else {
-                if !findings.not_judged.contains(&"resources") {
-                    findings.not_judged.push("resources");
-                }
+                findings.leave_open("resources");
                 continue;
             };
+            if allocatable == 0 {
+                let classes = &pod.device_classes;
+                let is_backed = classes.back(resource);
+                if is_backed || (classes.incomplete && is_extended(resource)) {
+                    findings.leave_open("resources that DRA backs");
+                }
+                if is_backed {
+                    continue;
+                }
+            }
             let freed: Milli = replaced
                 .iter()
                 .map(|tenant| tenant.demand.request(resource))
@@ -107,9 +131,10 @@ impl Room<'_> {
             .allocatable
             .iter()
             .find(|(name, _)| name == resource);
-        listed
-            .map(|(_, amount)| *amount)
-            .or((!ALWAYS_REPORTED.contains(&resource)).then_some(0))
+        match listed {
+            Some((_, amount)) => *amount,
+            None => (!ALWAYS_REPORTED.contains(&resource)).then_some(0),
+        }
     }
 
     fn clash(&self, pod: &Pod, port: &HostPort) -> Option<Cause> {

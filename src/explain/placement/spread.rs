@@ -57,6 +57,9 @@ pub struct Census<'a> {
     index: HashMap<Shelf<'a>, Vec<&'a BoundPod>>,
     topologies: HashMap<Scope, Rc<Topology<'a>>>,
     tallies: HashMap<(Scope, String, Vec<Requirement>), Rc<Tally<'a>>>,
+    has_unreadable_node: bool,
+    /// The namespaces with a pod whose labels are not known.
+    uncountable: HashSet<&'a str>,
 }
 
 impl<'a> Census<'a> {
@@ -78,12 +81,23 @@ impl<'a> Census<'a> {
                     .push(pod);
             }
         }
+        let unlabelled = bound
+            .iter()
+            .filter(|pod| pod.labels_unreadable && !pod.leaving);
         Self {
+            has_unreadable_node: nodes.iter().any(|node| node.unreadable.is_some()),
+            uncountable: unlabelled.map(|pod| pod.namespace.as_str()).collect(),
             nodes,
             index,
             topologies: HashMap::new(),
             tallies: HashMap::new(),
         }
+    }
+
+    /// Whether all that bears on the pod's skew could be read.
+    pub fn can_count(&self, pod: &Pod) -> bool {
+        !pod.depends_on_others()
+            || !(self.has_unreadable_node || self.uncountable.contains(pod.namespace.as_str()))
     }
 
     /// `node` matters only to a daemon's pod.

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde::{Serialize, Serializer};
 
+use crate::error::Error;
 use crate::explain::text::one_line;
 use crate::model::selector::Selector;
 
@@ -19,6 +20,8 @@ pub enum Reason {
     Resources,
     MissingTopologyKey,
     Spread,
+    Scheduler,
+    Unreadable,
 }
 
 impl From<Reason> for &str {
@@ -33,6 +36,8 @@ impl From<Reason> for &str {
             Reason::Resources => "resources",
             Reason::MissingTopologyKey => "missing-topology-key",
             Reason::Spread => "spread",
+            Reason::Scheduler => "scheduler",
+            Reason::Unreadable => "unreadable",
         }
     }
 }
@@ -55,6 +60,16 @@ impl Cause {
             message: one_line(message),
             fix: one_line(fix),
         }
+    }
+
+    pub(super) fn unreadable(fault: &Error) -> Self {
+        let message = format!("the object cannot be read: {}", fault.message);
+        Self::new(
+            Reason::Unreadable,
+            "",
+            &message,
+            "look at that field with kubectl",
+        )
     }
 
     pub(super) fn with_line(mut self, line: &str) -> Self {
@@ -94,7 +109,7 @@ pub struct Verdict {
     pub message: String,
     pub causes: Vec<Cause>,
     pub not_judged: Vec<&'static str>,
-    /// What keeps the pod Pending whichever node it is judged on.
+    /// What holds whichever node the pod is judged on.
     pub notes: Vec<String>,
     /// The `labelSelector` of each spread constraint, as the API server stores it.
     pub spread_selectors: Vec<Option<Selector>>,

@@ -59,7 +59,7 @@ fn requests_are_summed_and_defaulted_as_the_control_plane_does() {
             "resources ephemeral-storage resources memory",
         ),
         (
-            limited("hugepages-2Mi: 6Mi, x.io/fpga: 1"),
+            limited("memory: 1Mi, hugepages-2Mi: 6Mi, x.io/fpga: 1"),
             "resources hugepages-2Mi resources x.io/fpga",
         ),
         (limited("memory: 1GB"), "invalid"),
@@ -229,4 +229,69 @@ fn every_cause_is_given_and_a_taint_stays_where_the_selector_fails_too() {
             "`kubectl taint node a gpu:NoSchedule-`",
         ],
     );
+}
+
+#[test]
+fn a_manifest_is_invalid_if_the_api_server_refuses_its_resources() {
+    let cases: Vec<Value> = serde_json::from_str(&case("placement/resources.json")).unwrap();
+    for case in cases {
+        let input = json!([{"kind": "Node", "metadata": {"name": "a"}}, {"kind": "Pod", "spec": case["spec"]}]);
+        let verdict = explain("--node a -f - -o json", &input.to_string()).json()[0].take();
+        match case["invalid"].as_str() {
+            Some(mention) => assert!(
+                verdict["reason"] == "invalid"
+                    && verdict["message"].as_str().unwrap().contains(mention),
+                "{case}: {verdict}"
+            ),
+            None => assert_eq!(verdict["fits"], true, "{case}: {verdict}"),
+        }
+    }
+}
+
+#[test]
+fn no_fix_relabels_what_a_node_is() {
+    let affinity = |term: &str| {
+        format!(
+            "affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{{{term}}}]}}}}}}"
+        )
+    };
+    let among = |key: &str| format!("[{{key: {key}, operator: In, values: [b]}}]");
+    for (spec, relabels) in [
+        (
+            "nodeSelector: {kubernetes.io/hostname: b, pool: web}".into(),
+            false,
+        ),
+        ("nodeSelector: {kubernetes.io/arch: arm64}".into(), false),
+        (
+            "nodeSelector: {kubernetes.io/hostname: a, pool: web}".into(),
+            true,
+        ),
+        (
+            affinity(&format!(
+                "matchExpressions: {}",
+                among("kubernetes.io/hostname")
+            )),
+            false,
+        ),
+        (
+            affinity(&format!("matchFields: {}", among("metadata.name"))),
+            false,
+        ),
+        (
+            affinity(&format!("matchExpressions: {}", among("pool"))),
+            true,
+        ),
+    ] {
+        let node = "{kind: Node, metadata: {name: a, labels: {kubernetes.io/hostname: a}}}\n";
+        let run = explain(
+            "--node a -f - -o json",
+            &(node.to_owned() + &pod("name: p", &spec)),
+        );
+        let fix = run.json()[0]["causes"][0]["fix"].take();
+        assert_eq!(
+            fix.as_str().unwrap().contains("label"),
+            relabels,
+            "{spec}: {fix}"
+        );
+    }
 }

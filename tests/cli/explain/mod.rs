@@ -1,7 +1,9 @@
 //! `nodereg explain` on files.
 
 mod admission;
+mod odd;
 mod output;
+mod scheduler;
 
 use std::io::Write;
 

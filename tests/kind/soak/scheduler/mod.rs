@@ -41,7 +41,11 @@ fn list(items: impl IntoIterator<Item = Value>) -> String {
 }
 
 fn word(verdict: &Value) -> &str {
-    verdict["reason"].as_str().unwrap_or("fits")
+    // The scheduler refuses every stored candidate, for the affinity that nodereg does not judge.
+    let judged = verdict["reason"]
+        .as_str()
+        .filter(|reason| *reason != "scheduler");
+    judged.unwrap_or("fits")
 }
 
 /// The scheduler stops at the first rule that fails, but names every shortage of a node.
@@ -291,6 +295,7 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
                     .find(|it| it["pod"] == format!("default/{name}"))
                     .unwrap();
                 assert_eq!(word(found), word(verdict), "{name}");
+                assert_eq!(found["fits"], false, "{name}");
                 let everywhere = machine
                     .run(&format!("{LIVE} pod/{name} --all-nodes"))
                     .succeeds()
