@@ -1,6 +1,7 @@
-//! Decodes JSON without `managedFields` and annotations.
+//! Decodes a JSON dump without `managedFields` and annotations.
 //!
 //! Any tenant can write those, with dates, numbers and depths that a decoder refuses. Nothing here uses them.
+//! Unlike the reader for the cluster, this one keeps nulls, since a null label in a manifest is an empty one.
 
 use std::fmt;
 
@@ -11,7 +12,6 @@ use serde_json::{Map, Value};
 
 pub const UNUSED_METADATA: [&str; 2] = ["managedFields", "annotations"];
 
-#[derive(Clone, Debug)]
 pub struct Lean(pub Value);
 
 impl<'de> Deserialize<'de> for Lean {

@@ -1,20 +1,16 @@
 //! The cluster of the user's kubeconfig. It is only read.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{ApiResource, GroupVersionKind, ListParams};
-use kube::core::{DynamicResourceScope, ObjectMeta};
-use serde::Deserialize;
-use serde_json::Value;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use serde_json::{Value, json};
 
-use super::lean::Lean;
 use super::objects::Objects;
 use super::placement::Rules;
 use super::subjects::Reference;
-use crate::cluster::{Api, user};
+use crate::cluster::{Api, Decoded, user};
 use crate::error::Result;
 use crate::model::flag;
 use crate::model::gates::Gates;
@@ -31,49 +27,13 @@ pub struct Live {
 }
 
 /// Untyped, so that an object from the cluster is read exactly as one from a file.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Lean")]
-struct Listed {
-    json: Value,
-    /// kube asks for it, and it stays empty.
-    metadata: ObjectMeta,
-}
+type Listed = Decoded<DynamicObject>;
 
-impl From<Lean> for Listed {
-    fn from(Lean(json): Lean) -> Self {
-        Self {
-            json,
-            metadata: ObjectMeta::default(),
-        }
-    }
-}
-
-impl kube::Resource for Listed {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.kind)
-    }
-
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.group)
-    }
-
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.version)
-    }
-
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&resource.plural)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+/// `Objects` names what it cannot read, and that may be less than the whole.
+fn json_of(listed: Listed) -> Value {
+    match listed.0 {
+        Ok(object) => json!(object),
+        Err(unreadable) => unreadable.part("").unwrap_or_default(),
     }
 }
 
@@ -95,7 +55,7 @@ impl Live {
             kube::Api::<Listed>::all_with(self.api.client(), &ApiResource::erase::<Node>(&()));
         self.api
             .for_each(&nodes, ListParams::default(), |node| {
-                objects.add(node.json, "Node")
+                objects.add(json_of(node), "Node")
             })
             .await
     }
@@ -105,7 +65,7 @@ impl Live {
         let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "DeviceClass");
         let resource = ApiResource::from_gvk_with_plural(&kind, "deviceclasses");
         let classes = kube::Api::<Listed>::all_with(self.api.client(), &resource);
-        let add = |class: Listed| objects.add(class.json, &kind.kind);
+        let add = |class: Listed| objects.add(json_of(class), &kind.kind);
         match self
             .api
             .for_each(&classes, ListParams::default(), add)
@@ -141,7 +101,7 @@ impl Live {
         );
         let all = kube::Api::<Listed>::namespaced_with(self.api.client(), namespace, &resource);
         match self.api.find(all.get(&reference.name)).await? {
-            Some(object) => objects.add(object.json, kind.name),
+            Some(object) => objects.add(json_of(object), kind.name),
             None => Ok(()),
         }
     }
@@ -179,7 +139,7 @@ impl Live {
     ) -> Result<()> {
         let params = ListParams::default().fields(fields);
         self.api
-            .for_each(&self.pods(namespace), params, |pod| each(pod.json))
+            .for_each(&self.pods(namespace), params, |pod| each(json_of(pod)))
             .await
     }
 
@@ -202,7 +162,7 @@ impl Live {
                 .call(self.pods(Some("kube-system")).list(&params))
                 .await
                 .ok()?;
-            gates = Gates::of_flags(&flag::of_pod(&pods.items.first()?.json));
+            gates = Gates::of_flags(&flag::of_pod(&json_of(pods.into_iter().next()?)));
         }
         let states = Rules::GATES.map(|gate| (gate.to_owned(), gates.enabled(gate, &self.version)));
         let departs =
@@ -226,8 +186,6 @@ fn gates_of_metrics(metrics: &str) -> Gates {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::cluster::mock::{Mock, Reply};
     use crate::model::gates::{MATCH_LABEL_KEYS, SELECTOR_MERGE};

@@ -60,7 +60,7 @@ impl Rules {
 /// Makes `pod` what the scheduler would see.
 pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
     if let Some(fault) = &pod.unreadable {
-        return Err(Cause::unreadable(fault));
+        return Err(Cause::unreadable(pod.kind, fault));
     }
     if !rules.match_label_keys {
         pod.constraints

@@ -137,7 +137,7 @@ fn check(pod: &Pod, room: &Room<'_>, spreads: &[Spread<'_, '_>], can_count: bool
     let node = room.node;
     if let Some(fault) = &node.unreadable {
         return Findings {
-            causes: vec![Cause::unreadable(fault)],
+            causes: vec![Cause::unreadable("Node", fault)],
             not_judged: Vec::new(),
         };
     }

@@ -62,8 +62,8 @@ impl Cause {
         }
     }
 
-    pub(super) fn unreadable(fault: &Error) -> Self {
-        let message = format!("the object cannot be read: {}", fault.message);
+    pub(super) fn unreadable(object: &str, fault: &Error) -> Self {
+        let message = format!("the {object} cannot be read: {}", fault.message);
         Self::new(
             Reason::Unreadable,
             "",
