@@ -41,7 +41,10 @@ impl Pulse {
             healthz: vitals.effective.healthz(),
             socket: observed.baseline.state.spec()?.cri_socket.clone(),
             was_healthy: vitals.is_healthy,
-            was_listening: vitals.runtime != Err(Failure::Absent),
+            was_listening: !matches!(
+                vitals.runtime,
+                Err(Failure::Absent | Failure::Exited { .. })
+            ),
         })
     }
 

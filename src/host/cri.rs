@@ -36,6 +36,8 @@ pub struct Runtime {
 pub enum Failure {
     #[error("no runtime is listening")]
     Absent,
+    #[error("the runtime has exited: {cause}")]
+    Exited { unit: &'static str, cause: String },
     #[error("the runtime does not answer within {DEADLINE:?}")]
     Silent,
     #[error("the runtime answers, but its CRI plugin is disabled")]

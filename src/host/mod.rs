@@ -11,6 +11,7 @@ pub mod lock;
 pub mod machine;
 pub mod network;
 pub mod probes;
+mod runtime_exit;
 pub mod system;
 pub mod systemd;
 mod unit_files;

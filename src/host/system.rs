@@ -18,7 +18,7 @@ use super::machine::Machine;
 use super::systemd::{self, Action, Process, Unit};
 use super::usage::Usage;
 use super::verdict::{self, Verdict};
-use super::{Host, kubelet_binary, kubelet_log, network};
+use super::{Host, kubelet_binary, kubelet_log, network, runtime_exit};
 use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::model::effective::Effective;
@@ -27,7 +27,8 @@ use crate::model::version::{KnownBinary, Version};
 use crate::model::{paths, sha256};
 
 const HEALTHZ_LIMIT: Duration = Duration::from_secs(2);
-const REMEMBERED_VERDICTS: usize = 64;
+/// Each setting that is left out takes one, and a pass asks about several sets of files.
+const REMEMBERED_VERDICTS: usize = 2048;
 /// Every kubelet is larger than this, and every known wrapper is smaller.
 const SMALLEST_KUBELET: u64 = 32 << 20;
 
@@ -205,7 +206,10 @@ impl System for ThisHost {
     }
 
     async fn runtime(&self, socket: &CriSocket) -> Result<Runtime, Failure> {
-        cri::probe(socket).await
+        match cri::probe(socket).await {
+            Err(Failure::Absent) => Err(runtime_exit::of(socket).await.unwrap_or(Failure::Absent)),
+            answer => answer,
+        }
     }
 
     async fn usage(&self, effective: &Effective, socket: &CriSocket) -> Usage {

@@ -76,6 +76,9 @@ pub fn unusable_runtime(socket: &CriSocket, runtime: &Result<Runtime, Failure>) 
         Err(Failure::Absent) => {
             "start it (systemctl start containerd), or name its socket with --cri-socket"
         }
+        Err(Failure::Exited { unit, .. }) => {
+            &format!("correct that, and restart it; its log has more: journalctl -u {unit}")
+        }
         Err(Failure::CriDisabled) => {
             "remove \"cri\" from disabled_plugins in /etc/containerd/config.toml, and restart containerd"
         }

@@ -192,6 +192,9 @@ fn faults_under_a_healthy_kubelet_are_named() {
     eventually("the report shows it", || {
         reported_level(&host, "RuntimeDown") == "error"
     });
+
+    host.sh("echo '[broken' >>/etc/containerd/config.toml; systemctl start --no-block containerd");
+    wait_problem(&host, "RuntimeDown", "has exited: containerd: ");
 }
 
 #[test]
