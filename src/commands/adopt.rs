@@ -327,7 +327,7 @@ impl Adoption {
                 disk::remove(input.saved_path())?;
             }
             back_up(&self.state.require_applied()?.files)?;
-            disk::write(&path, &self.text, disk::PUBLIC)?;
+            disk::write(&path, &self.text, disk::mode_for(&self.text))?;
             tracing::info!("saved this node's settings as {}", path.display());
         }
         let show = |decision: &Decision| {

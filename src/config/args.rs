@@ -8,7 +8,7 @@ use super::field::{Field, invalid};
 use crate::error::{Error, Result, redact};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
-use crate::model::{envfile, label, paths, split_list, taint};
+use crate::model::{envfile, label, paths, secret, split_list, taint};
 use crate::yaml::Node;
 
 /// With another path, the kubelet would not use the credentials that nodereg writes.
@@ -67,9 +67,9 @@ fn read_flags(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> 
         let named = |error| naming_the_flag(error, &item);
         if item.node.text().is_some() {
             let text = item.text().map_err(named)?;
-            let (name, value) = text
-                .split_once('=')
-                .ok_or_else(|| item.locate(invalid(text, "{name: ..., value: ...}")))?;
+            let (name, value) = text.split_once('=').ok_or_else(|| {
+                item.locate(invalid(&secret::hidden(text), "{name: ..., value: ...}"))
+            })?;
             item.warn(format!("read as name {name} and its value"));
             add(&item, name, value, into)?;
         } else {
@@ -94,6 +94,7 @@ fn naming_the_flag(error: Error, item: &Field<'_>) -> Error {
     let Some(name) = name else {
         return error;
     };
+    let name = secret::hidden(name);
     let message = redact(&format!("{} (flag {})", error.message, name.escape_debug()));
     Error { message, ..error }
 }
@@ -131,7 +132,7 @@ fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registrati
             .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     {
         return Err(place.locate(invalid(
-            written_name,
+            &secret::hidden(written_name),
             "a flag's name alone, such as node-ip",
         )));
     }
