@@ -196,7 +196,10 @@ impl Input {
                 is_generated: [self.saved_path(), self.adopted_path()].contains(path),
                 config: documents.clone().into(),
             });
-            config = config.overridden_by(documents.into());
+            let mut layer = Config::from(documents);
+            layer.has_adopted_thresholds =
+                *path == self.adopted_path() && layer.agent.sets_thresholds();
+            config = config.overridden_by(layer);
         }
         let new_endpoint = self.new_endpoint(&config.join, memory);
         let mut saved = Config::from(saved);

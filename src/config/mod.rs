@@ -25,6 +25,7 @@ use ipnet::IpNet;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
+use crate::model::effective::EVICTION_HARD;
 use crate::model::endpoint::{CriSocket, Endpoint};
 use crate::model::flag::Flag;
 use crate::model::label::Labels;
@@ -49,6 +50,8 @@ pub struct Config {
     pub agent: Agent,
     /// What `join.patches` holds. Only `Input::load` fills it.
     pub patches: Vec<Patch>,
+    /// An `evictionHard` that `adopt` has found means what it meant to the kubelet.
+    pub has_adopted_thresholds: bool,
     /// The token and `tokenFile` compete: the one from the higher layer is tried first.
     token_file_first: bool,
 }
@@ -200,6 +203,7 @@ impl Config {
             join,
             agent,
             patches: Vec::new(),
+            has_adopted_thresholds: false,
         }
     }
 
@@ -210,6 +214,7 @@ impl Config {
             self.join.discovery.tls_bootstrap_token = None;
         }
         Self {
+            has_adopted_thresholds: self.has_adopted_thresholds || over.has_adopted_thresholds,
             token_file_first: over.token_file_first || (self.token_file_first && !over_has_token),
             patches: if over.join.patches.is_some() {
                 over.patches
@@ -326,6 +331,10 @@ impl ControlPlane {
 }
 
 impl Agent {
+    pub fn sets_thresholds(&self) -> bool {
+        self.kubelet.contains_key(EVICTION_HARD.field)
+    }
+
     pub fn restart_spread(&self) -> Duration {
         self.restart_spread.unwrap_or(Duration::from_mins(5))
     }

@@ -56,6 +56,10 @@ pub struct NodeSpec {
     pub pool: Share,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reservation: Option<Reservation>,
+    /// Whether signals that the `evictionHard` of `overrides` or the pool leaves out keep their defaults.
+    /// A stored spec without this renders to the files that it was applied as.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_default_thresholds: bool,
 }
 
 impl NodeSpec {
@@ -189,6 +193,7 @@ impl NodeSpec {
             overrides: Map::new(),
             pool: Share::default(),
             reservation: None,
+            keeps_default_thresholds: true,
         }
     }
 }

@@ -79,8 +79,10 @@ pub fn derive(
         socket_in_flag: last(flag::RUNTIME_ENDPOINT).is_some(),
         pause_image: last(flag::PAUSE_IMAGE).map(Into::into),
     };
+    let mut config = Config::new(join, agent);
+    config.has_adopted_thresholds = config.agent.sets_thresholds();
     Ok((
-        Config::new(join, agent),
+        config,
         Base {
             config: base,
             conventions,
@@ -307,5 +309,21 @@ mod tests {
             (vec![Flag::new("root-dir", "/a")], None)
         );
         assert!(config.agent.labels.keys().eq(["b"]));
+    }
+
+    #[test]
+    fn thresholds_that_are_found_off_stay_off() {
+        let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());
+        for thresholds in [json!({"memory.available": "1Gi"}), json!({})] {
+            let files = Files {
+                config: Some(json!({"evictionHard": thresholds}).to_string()),
+                ..Files::default()
+            };
+            let (config, base) = derive(&files, &json!({}), None).unwrap();
+            let spec = node_spec(&config, &host, None, Unresolved::Fail, warnings).unwrap();
+            let again = render(&spec, &base, &host, warnings).unwrap().files;
+            let again = yaml::to_json(&again.config.unwrap()).unwrap();
+            assert_eq!(again["evictionHard"], thresholds);
+        }
     }
 }

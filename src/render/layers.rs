@@ -1,5 +1,7 @@
 //! The layers that make up config.yaml, in rising precedence.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::patch;
@@ -23,6 +25,8 @@ pub enum Layer<'a> {
     Reservations(Value),
     Patch(&'a Patch),
     Own(Value),
+    /// The kubelet's own defaults, where it would drop them.
+    Defaults(Value),
 }
 
 impl Layer<'_> {
@@ -36,7 +40,8 @@ impl Layer<'_> {
             | Self::Profile(fields)
             | Self::Pool(fields)
             | Self::Reservations(fields)
-            | Self::Own(fields) => {
+            | Self::Own(fields)
+            | Self::Defaults(fields) => {
                 json_patch::merge(config, fields);
             }
         }
@@ -88,12 +93,33 @@ pub fn of<'a>(spec: &'a NodeSpec, base: &'a Base, kubelet: &Kubelet) -> Vec<Laye
             reservations(reservation, base, &Effective { flags, config }),
         );
     }
+    if spec.keeps_default_thresholds {
+        layers.extend(default_thresholds(&layers));
+    }
     if !base.conventions.socket_in_flag {
         layers.push(Layer::Host(
             json!({"containerRuntimeEndpoint": spec.cri_socket}),
         ));
     }
     layers
+}
+
+/// A kubelet that is given one hard threshold drops its defaults for the others. That stands where
+/// kubeadm's inputs do it, and is made up for where nodereg's own would.
+fn default_thresholds(layers: &[Layer<'_>]) -> Option<Layer<'static>> {
+    let mut of_kubeadm = layers.to_vec();
+    of_kubeadm.retain(|layer| matches!(layer, Layer::Cluster(_) | Layer::Patch(_)));
+    let [before, after] = [&of_kubeadm[..], layers].map(|layers| {
+        limits::hard_eviction(&Effective {
+            flags: Vec::new(),
+            config: merged(layers).unwrap_or_default(),
+        })
+    });
+    let dropped: BTreeMap<&str, &str> = limits::DEFAULT_HARD_EVICTION
+        .into_iter()
+        .filter(|(signal, _)| before.contains_key(*signal) && !after.contains_key(*signal))
+        .collect();
+    (!dropped.is_empty()).then(|| Layer::Defaults(json!({"evictionHard": dropped})))
 }
 
 fn reservations(reservation: &Reservation, base: &Base, effective: &Effective) -> Layer<'static> {

@@ -27,6 +27,8 @@ pub enum Source {
     Profile,
     Pool,
     Reservations,
+    /// The kubelet's default, which nodereg writes out.
+    Default,
     Patch {
         file: String,
     },
@@ -55,6 +57,7 @@ impl Display for Source {
             Self::Profile => f.write_str("latency profile"),
             Self::Pool => f.write_str("pool"),
             Self::Reservations => f.write_str("reservations"),
+            Self::Default => f.write_str("default"),
             Self::Patch { file } => write!(f, "patch {file}"),
             Self::File { file, .. } | Self::DropIn { file } => write!(f, "{}", file.display()),
             Self::Flag {
@@ -232,6 +235,7 @@ impl Claims {
                 Layer::Profile(set) => self.add(fields::leaves(set), &Source::Profile),
                 Layer::Pool(set) => self.add(fields::leaves(set), &Source::Pool),
                 Layer::Reservations(set) => self.add(fields::leaves(set), &Source::Reservations),
+                Layer::Defaults(set) => self.add(fields::leaves(set), &Source::Default),
                 Layer::Patch(patch) => {
                     let is_named = |path: &[String]| {
                         patch.kind != PatchKind::Json && !fields::get(&patch.body, path).is_null()

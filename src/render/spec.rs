@@ -65,6 +65,7 @@ pub fn node_spec(
         },
         patches: config.patches.clone(),
         overrides: config.agent.kubelet.clone(),
+        keeps_default_thresholds: !config.has_adopted_thresholds,
         reservation: reservation(config, host, current),
         pool: current.map(|spec| spec.pool.clone()).unwrap_or_default(),
     })

@@ -100,3 +100,33 @@ fn the_serving_key_suits_the_cipher_suites_wherever_they_are_set() {
     assert!(suite().contains("ECDHE-RSA"));
     assert_eq!(host.configz()["tlsCipherSuites"], json!([RSA_ONLY]));
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn secrets_reach_only_the_kubelet_and_thresholds_keep_their_defaults() {
+    let host = Cluster::shared().host();
+    // The null takes away a threshold that the lab's cluster sets.
+    let settings = "kubelet: {staticPodURL: 'http://me:s3cr3t@127.0.0.1:10248/pods', \
+         staticPodURLHeader: {Key: [s3cr3t]}, evictionHard: {nodefs.inodesFree: null}}";
+    host.write("/root/given.yaml", agent_config(settings));
+    let hides = |output: crate::support::Output| {
+        let text = format!("{}{}", output.stdout, output.stderr);
+        assert!(
+            text.contains("me:<hidden>@") && !text.contains("s3cr3t"),
+            "{text}"
+        );
+    };
+
+    hides(host.run("nodereg render --config /root/given.yaml -o json"));
+    hides(host.join("--config /root/given.yaml --dry-run -o json"));
+    host.join("--config /root/given.yaml").succeeds();
+
+    assert_eq!(host.configz()["evictionHard"]["nodefs.inodesFree"], "5%");
+    host.run("nodereg settings evictionHard").prints("default");
+    hides(host.run("nodereg settings -o json"));
+    hides(host.run("nodereg reset --dry-run -o json"));
+    assert_eq!(
+        host.sh("grep -rl s3cr3t /etc/nodereg /var/lib/nodereg /var/lib/kubelet/*.yaml | xargs stat -c %a"),
+        "600\n600\n600"
+    );
+}

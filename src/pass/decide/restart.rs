@@ -255,6 +255,13 @@ fn needs_an_admin(observed: &Observed, wanted: &Wanted, decision: &Decision) -> 
     if observed.effective(&files_in_use(observed)).node_ips() != wanted.effective.node_ips() {
         return Some(Error::other("it would change the node's address").fix("run `nodereg apply`"));
     }
+    if wanted.only_adds_thresholds && !observed.baseline.is_stale {
+        let problem = "it only turns on default eviction thresholds that this node runs without";
+        return Some(
+            Error::other(problem)
+                .fix("run `nodereg apply`, after setting any that is to stay off to 0%"),
+        );
+    }
     if observed.cluster.is_none() {
         return Some(Error::cluster("the API server has not answered yet"));
     }

@@ -27,6 +27,8 @@ pub struct Wanted {
     pub refusal: Option<Refusal>,
     /// The fields that would change if the cluster's `kubelet-config` were taken in.
     pub newer_in_cluster: Vec<String>,
+    /// The node runs without default thresholds, and nothing else asks for a restart.
+    pub only_adds_thresholds: bool,
 }
 
 impl Wanted {
@@ -41,6 +43,10 @@ impl Wanted {
             profile = state.profile.next_step(applied.latency_profile);
             if !matches!(scene.intent.caller, Caller::Apply(_)) {
                 keep_applied_quotes(&mut spec, applied, warnings);
+            }
+            // A repeated join must not restart the kubelet for the default thresholds.
+            if scene.intent.joining().is_some() && state.joined {
+                spec.keeps_default_thresholds &= applied.keeps_default_thresholds;
             }
         }
         if scene.intent.loaded.is_some() {
@@ -94,6 +100,7 @@ impl Wanted {
         }
         Ok(Self {
             effective: scene.host.kubelet.effective(&vetted.files),
+            only_adds_thresholds: only_adds_thresholds(scene, state, &spec, &base),
             spec,
             base,
             newer_in_cluster,
@@ -103,6 +110,30 @@ impl Wanted {
             refusal: vetted.refusal,
         })
     }
+}
+
+fn only_adds_thresholds(
+    scene: &Scene<'_, impl System>,
+    state: &State,
+    spec: &NodeSpec,
+    base: &Base,
+) -> bool {
+    let Some(applied) = state.spec().filter(|applied| {
+        !applied.keeps_default_thresholds && applied.pool.settings == spec.pool.settings
+    }) else {
+        return false;
+    };
+    let without = NodeSpec {
+        keeps_default_thresholds: false,
+        ..spec.clone()
+    };
+    let files = |spec| render::render(spec, base, scene.host, &mut Warnings::default());
+    let [Ok(applied), Ok(without), Ok(with)] = [applied, &without, spec].map(files) else {
+        return false;
+    };
+    let meaning = scene.meaning;
+    meaning.needs_restart(&without.files, &with.files)
+        && !meaning.needs_restart(&applied.files, &without.files)
 }
 
 /// The conventions are those of the kubeadm that last wrote the node's files, and stay.

@@ -11,4 +11,5 @@ mod join;
 mod pool;
 mod property;
 mod secrets;
+mod thresholds;
 mod upgrade;

@@ -54,12 +54,16 @@ fn reported_level(host: &Host, reason: &str) -> Value {
 #[test]
 #[ignore = "needs Docker"]
 fn the_node_shows_a_stopped_kubelet_but_no_ordinary_restart_and_no_warning() {
-    // The null takes away a threshold that the lab's cluster sets.
     let host = Cluster::shared().managed_host(&format!(
-        "{METRICS}\nkubelet: {{evictionHard: {{memory.available: 1Mi, nodefs.inodesFree: null}}}}"
+        "{METRICS}\n---\n{}",
+        join_config("nodeRegistration: {kubeletExtraArgs: [{name: eviction-hard, value: memory.available<1Mi}]}")
     ));
     host.wait_ready();
-    wait_problem(&host, "PartialEviction", "evictionHard");
+    wait_problem(
+        &host,
+        "PartialEviction",
+        "eviction-hard in kubeletExtraArgs",
+    );
     host.run("nodereg check")
         .succeeds()
         .prints("[WARNING PartialEviction]");
