@@ -112,7 +112,7 @@ fn odd_objects_stop_neither_the_controller_nor_the_list_of_nodes() {
 /// The body, and then the status.
 fn health(cluster: &Cluster, port: u16) -> String {
     let curl = format!("curl -s -w '%{{http_code}}' 127.0.0.1:{port}/healthz");
-    cluster.control_plane.run(&curl).stdout
+    cluster.control_plane.run(&curl).stdout.trim().to_owned()
 }
 
 #[test]
