@@ -60,3 +60,20 @@ async fn a_secret_in_a_setting_is_in_no_diff_and_no_file_that_others_can_read() 
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_misshapen_flag_is_named_without_its_secret() {
+    let node = FakeNode::joined("").await;
+    for item in [
+        "'--manifest-url-header A:s3cr3t'",
+        "{name: '--manifest-url-header=A:s3cr3t', value: ''}",
+        "{name: 'manifest-url-header=A:s3cr3t', value: ''}",
+    ] {
+        node.configure_registration(&format!("{{kubeletExtraArgs: [{item}]}}"));
+        let shown = super::answers::problems(&node).await.concat();
+        assert!(
+            shown.contains("manifest-url-header") && !shown.contains("s3cr3t"),
+            "{shown}"
+        );
+    }
+}
