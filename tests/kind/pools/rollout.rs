@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{AUTOMATIC, TURN, cluster, label, wait_event};
-use crate::support::{Cluster, FATAL_WORDS, Host, Pool, eventually};
+use crate::support::{Cluster, FATAL_WORDS, Host, Pool, STATE, eventually};
 
 /// Joined hosts with these AgentConfiguration fields, in the order in which they get their turns.
 fn members<const N: usize>(cluster: &Cluster, name: &str, fields: [&str; N]) -> (Pool, [Host; N]) {
@@ -96,6 +96,19 @@ fn a_bad_change_stops_at_the_first_node_and_a_good_one_goes_on() {
     manual.run("nodereg apply").succeeds();
     pool.wait_updated();
     assert_eq!(manual.configz()["maxPods"], 60);
+
+    // A member that has lost its state goes on following its pool.
+    manual.sh(&format!("rm {STATE}; nodereg adopt"));
+    manual
+        .run("nodereg settings maxPods")
+        .succeeds()
+        .prints("pool");
+    assert!(manual.status()["pending"].is_null());
+    assert!(
+        !manual
+            .read("/etc/nodereg/conf.d/00-adopted.yaml")
+            .contains("maxPods")
+    );
     cluster.kubectl("delete nodepool rollout");
 }
 
