@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Cause, Error, ErrorContext, Result};
 use crate::model::secret;
 
 pub const PUBLIC: u32 = 0o644;
@@ -274,10 +274,8 @@ fn sync(directory: &Path) -> io::Result<()> {
 }
 
 fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
-    let failure = Error {
-        disk_fault: true,
-        ..Error::other(format!("cannot {verb} {}: {error}", path.display()))
-    };
+    let failure =
+        Error::other(format!("cannot {verb} {}: {error}", path.display())).caused_by(Cause::Disk);
     match error.kind() {
         StorageFull | QuotaExceeded => {
             failure.fix("free space on that file system, then run this again")

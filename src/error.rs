@@ -32,8 +32,20 @@ pub struct Error {
     pub status: Option<u16>,
     /// How long the server asked its clients to stay away.
     pub retry_after: Option<Duration>,
+    pub cause: Option<Cause>,
+}
+
+/// The causes that some caller treats in a way of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
     /// A write has failed.
-    pub disk_fault: bool,
+    Disk,
+    /// The node's client certificate is lost or has expired.
+    Credential,
+    /// Someone has denied a request for a certificate.
+    Denial,
+    /// The server's certificate is not one that this host accepts.
+    UntrustedServer,
 }
 
 impl Error {
@@ -45,7 +57,7 @@ impl Error {
             transient: false,
             status: None,
             retry_after: None,
-            disk_fault: false,
+            cause: None,
         }
     }
 
@@ -79,6 +91,17 @@ impl Error {
         }
     }
 
+    pub fn caused_by(self, cause: Cause) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
+        }
+    }
+
+    pub fn is_caused_by(&self, cause: Cause) -> bool {
+        self.cause == Some(cause)
+    }
+
     pub fn of_kind(self, kind: Kind) -> Self {
         Self { kind, ..self }
     }
@@ -104,11 +127,11 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 /// Turns a library's error into ours, saying what was being done.
-pub trait Context<T> {
+pub trait ErrorContext<T> {
     fn context(self, doing: impl Display) -> Result<T>;
 }
 
-impl<T, E: std::error::Error + 'static> Context<T> for std::result::Result<T, E> {
+impl<T, E: std::error::Error + 'static> ErrorContext<T> for std::result::Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T> {
         self.map_err(|error| Error::other(format!("{doing}: {}", root_cause(&error))))
     }

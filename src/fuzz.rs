@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::proxy::ProxySettings;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::config::Config;
 use crate::error::{Warnings, redact};
 use crate::explain::placement::{self, Rules};
@@ -22,9 +22,10 @@ use crate::model::spec::{Files, Patch, PatchKind};
 use crate::model::taint::Taint;
 use crate::model::version::Version;
 use crate::model::{envfile, label};
-use crate::render::meaning::Meaning;
-use crate::render::remedy::{self, Leniency};
-use crate::render::{self, Unresolved, objection};
+use crate::remedy::objection;
+use crate::remedy::{self, Leniency};
+use crate::render::compare::Comparer;
+use crate::render::{self, Unresolved};
 use crate::state::State;
 use crate::yaml;
 
@@ -62,8 +63,8 @@ fn rendered(config: &Config, patches: Vec<Patch>) -> Option<Files> {
     let (host, warnings) = (Host::sample("1.34.3"), &mut Warnings::default());
     let mut spec = render::node_spec(config, &host, None, Unresolved::Warn, warnings).ok()?;
     spec.patches = patches;
-    let meaning = Meaning::new(&host, &spec.name).ok()?;
-    let base = render::base(&Settings::default(), &meaning.kubelet);
+    let comparer = Comparer::new(&host, &spec.name).ok()?;
+    let base = render::base(&ClusterSettings::default(), &comparer.kubelet);
     let files = render::render(&spec, &base, &host, warnings).ok()?.files;
     let env = files.env.as_deref().expect("an env file");
     assert!(env.lines().count() == 1 && files.flags().ends_with(&spec.args));
@@ -73,7 +74,7 @@ fn rendered(config: &Config, patches: Vec<Patch>) -> Option<Files> {
         config: Some(format!("# A comment.\n{config}")),
         ..files.clone()
     };
-    assert!(!meaning.needs_restart(&files, &commented));
+    assert!(!comparer.needs_restart(&files, &commented));
     Some(files)
 }
 

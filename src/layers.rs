@@ -10,7 +10,7 @@ const ROWS: [&[&str]; 8] = [
     &["commands", "controller", "daemon"],
     &["pass"],
     &["bootstrap", "explain"],
-    &["render", "preflight"],
+    &["render", "remedy", "marks", "preflight"],
     &["config", "host", "cluster", "state"],
     &["api"],
     &["model", "yaml", "disk", "error"],

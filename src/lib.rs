@@ -39,7 +39,9 @@ mod api;
 
 mod disk;
 mod error;
+mod marks;
 mod model;
+mod remedy;
 mod yaml;
 
 pub use cli::main;

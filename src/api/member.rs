@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::label::Labels;
-use crate::model::pool::Settings;
+use crate::model::pool::PoolSettings;
 use crate::model::sha256;
 use crate::model::taint::Taint;
 
@@ -76,7 +76,7 @@ impl Display for Turn {
 pub struct Offer {
     /// Absent while the node is to stay on the settings that it has.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub settings: Option<Settings>,
+    pub settings: Option<PoolSettings>,
     /// The `NodeConfig` that the latency profile is from, if there is one.
     #[serde(rename = "nodeConfigUID", skip_serializing_if = "Option::is_none")]
     pub node_config_uid: Option<String>,
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_turn_survives_as_a_label_and_no_node_may_set_any_of_them() {
-        for revision in [None, Some(Settings::default().revision())] {
+        for revision in [None, Some(PoolSettings::default().revision())] {
             let since = Timestamp::from_second(1_800_000_000).unwrap();
             let turn = Turn { since, revision };
             assert_eq!(check_value(&turn.to_string()), Ok(()));

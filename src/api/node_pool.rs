@@ -15,7 +15,7 @@ use super::member::OWN_LABELS;
 use crate::error::{Error, Result};
 use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
-use crate::model::pool::{FieldType, Settings, allowed_fields};
+use crate::model::pool::{FieldType, PoolSettings, allowed_fields};
 use crate::model::taint::{self, Taint};
 
 /// The conditions of a pool.
@@ -194,8 +194,8 @@ impl NodePoolSpec {
         self.subnets.iter().map(parse).collect()
     }
 
-    pub fn settings(&self) -> Settings {
-        Settings {
+    pub fn settings(&self) -> PoolSettings {
+        PoolSettings {
             kubelet: self.kubelet.clone(),
             latency_profile: None,
         }

@@ -15,7 +15,7 @@ use secrecy::SecretString;
 use crate::cluster::pki::NODE_USER_PREFIX;
 use crate::cluster::signing_request::{CLIENT_SIGNER, NODES_GROUP};
 use crate::cluster::{Api, Decoded, Watch, retry};
-use crate::error::{Context, Error, Result};
+use crate::error::{Cause, Error, ErrorContext, Result};
 use crate::model::name::NodeName;
 
 /// Approval and signing are automatic, and take milliseconds.
@@ -49,11 +49,6 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
     })
     .await?;
     Ok(format!("{}\n{}", certificate.trim_end(), key.serialize_pem()).into())
-}
-
-/// Whether someone has denied the request, so that filing another would only pester them.
-pub fn was_denied(error: &Error) -> bool {
-    error.status.is_none() && error.message.contains(" is Denied: ")
 }
 
 /// Exactly this subject, signer and usages: any other request is not approved automatically.
@@ -102,11 +97,13 @@ fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
             .as_deref()
             .or(refusal.reason.as_deref())
             .unwrap_or("no reason given");
-        return Err(
-            Error::cluster(format!("request {name} is {}: {reason}", refusal.type_)).fix(format!(
-                "see `kubectl describe csr {name}`, then run this again"
-            )),
+        let error = Error::cluster(format!("request {name} is {}: {reason}", refusal.type_)).fix(
+            format!("see `kubectl describe csr {name}`, then run this again"),
         );
+        return Err(Error {
+            cause: (refusal.type_ == "Denied").then_some(Cause::Denial),
+            ..error
+        });
     }
     match status
         .certificate
@@ -155,7 +152,9 @@ mod tests {
         )
         .await;
         assert!(
-            !error.transient && was_denied(&error) && error.message.contains("not on the list"),
+            !error.transient
+                && error.is_caused_by(Cause::Denial)
+                && error.message.contains("not on the list"),
             "{error}"
         );
     }
@@ -165,7 +164,7 @@ mod tests {
         let error = answered(json!([]), Reply::Quiet).await;
         assert!(
             error.transient
-                && !was_denied(&error)
+                && !error.is_caused_by(Cause::Denial)
                 && error
                     .to_string()
                     .contains("kubectl certificate approve csr-1"),

@@ -4,10 +4,10 @@ use crate::bootstrap::credential::Credential;
 use crate::bootstrap::discovery;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Server};
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Result};
 use crate::model::paths;
 use crate::model::secret::NEW_TOKEN_FIX;
 
@@ -17,7 +17,7 @@ pub struct Connection {
     pub ca: CaBundle,
     pub api: Api,
     pub server: Server,
-    pub settings: Settings,
+    pub settings: ClusterSettings,
     /// Whether `access` is the node's own credential, and not a bootstrap one.
     pub is_node: bool,
 }
@@ -33,7 +33,11 @@ impl Connection {
                     .at("the node's client certificate is refused")
                     .fix(NEW_TOKEN_FIX),
                 // A node that was away during a CA rotation trusts only the old CA.
-                Err(error) if is_untrusted(&error) && has_token && discovery.names_a_cluster() => {
+                Err(error)
+                    if error.is_caused_by(Cause::UntrustedServer)
+                        && has_token
+                        && discovery.names_a_cluster() =>
+                {
                     error
                 }
                 opened => return opened,
@@ -61,7 +65,7 @@ impl Connection {
     pub async fn over(access: Access, is_node: bool) -> Result<Self> {
         let ca = access.require_ca()?.clone();
         let api = Api::new(&access)?;
-        let (server, settings) = tokio::try_join!(api.server(), Settings::fetch(&api))?;
+        let (server, settings) = tokio::try_join!(api.server(), ClusterSettings::fetch(&api))?;
         Ok(Self {
             access,
             ca,
@@ -71,11 +75,6 @@ impl Connection {
             is_node,
         })
     }
-}
-
-/// A certificate that is out of date is transient: the cause is a clock, and not the CA.
-fn is_untrusted(error: &Error) -> bool {
-    !error.transient && error.message.contains("invalid peer certificate")
 }
 
 #[cfg(test)]
@@ -96,7 +95,7 @@ mod tests {
         let mut config = Config::default();
         config.join.discovery.endpoint = Some(mock.endpoint.clone());
         let error = Connection::open(&config, &credential).await.err().unwrap();
-        assert!(is_untrusted(&error), "{error}");
+        assert!(error.is_caused_by(Cause::UntrustedServer), "{error}");
 
         config.join.discovery.token = Some("abcdef.0123456789abcdef".parse().unwrap());
         let error = Connection::open(&config, &credential).await.err().unwrap();

@@ -9,7 +9,7 @@ use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::{CaBundle, Certificate};
 use crate::disk::{self, Root};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::model::paths;
 use crate::state::State;
 use crate::yaml;
@@ -60,6 +60,7 @@ impl Credential {
             Error::cluster(error.message)
                 .at("the node's client certificate is lost")
                 .fix(RECOVERY)
+                .caused_by(Cause::Credential)
         })
     }
 
@@ -73,7 +74,8 @@ impl Credential {
                 "the node's client certificate expired at {}",
                 self.certificate.not_after
             ))
-            .fix(RECOVERY));
+            .fix(RECOVERY)
+            .caused_by(Cause::Credential));
         }
         Ok(self)
     }

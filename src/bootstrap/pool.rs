@@ -8,11 +8,11 @@ use kube::api::PostParams;
 use crate::api::node_pool::{NodePool, pool_of_groups};
 use crate::cluster::{Api, retry};
 use crate::error::{Error, Result};
-use crate::model::pool::{Settings, Share};
+use crate::model::pool::{FromPool, PoolSettings};
 
 /// `None` for a token of no pool. The node gets the pool's settings only if no rollout still doubts
 /// them; otherwise they come in its turn.
-pub async fn share_of_the_token(api: &Api, patience: Duration) -> Result<Option<Share>> {
+pub async fn pool_of_the_token(api: &Api, patience: Duration) -> Result<Option<FromPool>> {
     let groups = retry("asking for the token's groups", patience, async || {
         groups(api).await
     })
@@ -36,10 +36,10 @@ pub async fn share_of_the_token(api: &Api, patience: Duration) -> Result<Option<
     let settings = if object.is_settled() {
         object.spec.settings()
     } else {
-        Settings::default()
+        PoolSettings::default()
     };
     let taints = settings.check().and_then(|()| object.spec.parsed_taints());
-    Ok(Some(Share {
+    Ok(Some(FromPool {
         taints: taints.map_err(|error| error.at(step))?,
         settings,
     }))

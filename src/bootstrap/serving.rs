@@ -11,7 +11,7 @@ use rcgen::{
 
 use crate::cluster::pki::Certificate;
 use crate::disk;
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::effective::{Effective, SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE, TLS_CIPHER_SUITES};
 use crate::model::name::NodeName;
 

@@ -67,7 +67,7 @@ pub enum Command {
     /// Join a cluster, with the arguments of `kubeadm join`; safe to repeat
     Join {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlag,
         #[command(flatten)]
         flags: JoinFlags,
         /// Also wait until the Node is Ready
@@ -80,7 +80,7 @@ pub enum Command {
     /// Bring the node in line with its configuration; restart the kubelet if needed, and roll back on failure
     Apply {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlag,
         /// Print what would change, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -129,14 +129,14 @@ pub enum Command {
     /// Run every check of a join, changing nothing; on a joined node, diagnose it
     Check {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlag,
         #[command(flatten)]
         flags: JoinFlags,
     },
     /// Show the kubelet files that a configuration gives; needs no root and no cluster
     Render {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlag,
         #[command(flatten)]
         flags: JoinFlags,
         /// The kubelet binary to ask what it accepts [default: the installed one]
@@ -149,7 +149,7 @@ pub enum Command {
     /// Show this host's NodeInfo, as its kubelet would report it
     Info {
         #[command(flatten)]
-        source: Source,
+        source: ConfigFlag,
         /// Use this version in place of the installed kubelet's
         #[arg(long, value_name = "VERSION")]
         kubelet_version: Option<Version>,
@@ -196,13 +196,13 @@ impl Kubeconfig {
 }
 
 #[derive(Args, Default)]
-pub struct Source {
+pub struct ConfigFlag {
     /// A file with a JoinConfiguration, an AgentConfiguration or both; it wins over /etc/nodereg
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
 }
 
-impl Source {
+impl ConfigFlag {
     pub fn input(&self, flags: Config) -> Result<Input> {
         let directory =
             std::env::var_os("NODEREG_CONFIG_DIR").unwrap_or_else(|| paths::CONFIG_DIR.into());

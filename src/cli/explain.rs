@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 
-use super::args::{Format, Source};
+use super::args::{ConfigFlag, Format};
 use super::join_flags;
 use super::output::Printer;
 use crate::config::Config;
@@ -67,7 +67,7 @@ impl ExplainFlags {
             config => {
                 let mut flags = Config::default();
                 flags.join.registration.name = self.node.as_deref().map(str::parse).transpose()?;
-                Target::Planned(Box::new(Source { config }.input(flags)?))
+                Target::Planned(Box::new(ConfigFlag { config }.input(flags)?))
             }
         };
         Ok(Request {

@@ -7,7 +7,7 @@ use clap_complete::Shell;
 
 use super::args::Cli;
 use crate::config::schema;
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 
 pub fn generate(directory: &Path) -> Result<()> {
     let write = || {

@@ -21,11 +21,11 @@ use clap::Parser;
 use crate::commands::{self, adopt, apply, check, guard, inspect, join};
 use crate::config::Config;
 use crate::daemon;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Error, ErrorContext, Kind, Result};
 use crate::host::kubeadm::Kubeadm;
 use crate::host::system::{ThisHost, WhichKubelet};
 use crate::pass::Applying;
-use args::{Cli, Command, Source};
+use args::{Cli, Command, ConfigFlag};
 use as_kubeadm::Invocation;
 use output::Printer;
 
@@ -78,7 +78,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         tracing::warn!("--vmodule has no effect; use -v");
     }
     let printer = Printer(cli.output);
-    let installed = || Source::default().input(Config::default());
+    let installed = || ConfigFlag::default().input(Config::default());
     match cli.command {
         Command::Join {
             source,

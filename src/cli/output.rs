@@ -14,7 +14,7 @@ use super::status::describe_allocatable;
 use crate::api::Finding;
 use crate::commands::apply::Applied;
 use crate::commands::inspect::Rendering;
-use crate::error::{Context, Kind, Result};
+use crate::error::{ErrorContext, Kind, Result};
 use crate::model::{join, paths};
 use crate::pass::Outcome;
 use crate::yaml;

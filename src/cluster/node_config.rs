@@ -6,7 +6,7 @@ use kube::Resource;
 use super::{Api, Watch};
 use crate::api::node_config::{NAME, StoredNodeConfig};
 use crate::error::{Error, Result};
-use crate::model::profile::{NodeConfig, Published};
+use crate::model::profile::{NodeConfig, NodeConfigView};
 
 pub struct NodeConfigWatch(Watch<StoredNodeConfig>);
 
@@ -16,17 +16,17 @@ impl NodeConfigWatch {
     }
 
     /// `None` where the resource, or the right to read it, has not been installed.
-    pub async fn next(&mut self) -> Result<Option<Published>> {
+    pub async fn next(&mut self) -> Result<Option<NodeConfigView>> {
         match self.0.next().await {
             Err(error) if is_uninstalled(&error) => Ok(None),
-            object => Ok(Some(object?.as_ref().map_or(Published::Absent, read))),
+            object => Ok(Some(object?.as_ref().map_or(NodeConfigView::Absent, read))),
         }
     }
 }
 
-pub async fn fetch(api: &Api) -> Result<Published> {
+pub async fn fetch(api: &Api) -> Result<NodeConfigView> {
     match api.read(api.all::<StoredNodeConfig>().get(NAME)).await {
-        Err(error) if is_uninstalled(&error) => Ok(Published::Absent),
+        Err(error) if is_uninstalled(&error) => Ok(NodeConfigView::Absent),
         object => Ok(read(&object?)),
     }
 }
@@ -36,11 +36,11 @@ fn is_uninstalled(error: &Error) -> bool {
 }
 
 /// A profile from a later release is unknown here, and leaves the node as it is.
-pub fn read(object: &StoredNodeConfig) -> Published {
+pub fn read(object: &StoredNodeConfig) -> NodeConfigView {
     let Ok(profile) = serde_json::from_value(object.spec["workerLatencyProfile"].clone()) else {
-        return Published::Unknown;
+        return NodeConfigView::Unknown;
     };
-    Published::Object(NodeConfig {
+    NodeConfigView::Object(NodeConfig {
         uid: object.metadata.uid.clone().unwrap_or_default(),
         generation: object.metadata.generation.unwrap_or_default(),
         profile,

@@ -10,14 +10,14 @@ use crate::model::version::Version;
 use crate::yaml;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
+pub struct ClusterSettings {
     /// kubeadm's `ClusterConfiguration`.
     pub cluster: Value,
     /// The `KubeletConfiguration` that every node starts from.
     pub kubelet: Value,
 }
 
-impl Settings {
+impl ClusterSettings {
     /// The version that the cluster has, or is being upgraded to.
     pub fn version(&self) -> Option<Version> {
         self.cluster["kubernetesVersion"].as_str()?.parse().ok()

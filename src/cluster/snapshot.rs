@@ -2,11 +2,11 @@
 
 use k8s_openapi::api::core::v1::Node;
 
-use super::settings::Settings;
+use super::settings::ClusterSettings;
 use super::{Api, Server, node_config, nodes};
 use crate::error::Result;
 use crate::model::name::NodeName;
-use crate::model::profile::Published;
+use crate::model::profile::NodeConfigView;
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -14,9 +14,9 @@ pub struct Snapshot {
     pub server: Server,
     /// `None` if there is no such Node.
     pub node: Option<Node>,
-    pub node_config: Result<Published>,
+    pub node_config: Result<NodeConfigView>,
     /// `None` if they were not asked for.
-    pub settings: Option<Result<Settings>>,
+    pub settings: Option<Result<ClusterSettings>>,
 }
 
 impl Snapshot {

@@ -8,7 +8,7 @@ use super::Api;
 use super::kubeconfig::{Access, Trust};
 use super::pki::CaBundle;
 use crate::disk;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::model::endpoint::Endpoint;
 
 /// The cluster and the context's namespace. `None` if no kubeconfig is named or found.

@@ -10,7 +10,7 @@ use crate::api::member::{self, Offer};
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::{Api, nodes, retry, retry_if_busy};
-use crate::config::{Config, Input, JoinedNode, Memory, Timeout};
+use crate::config::{Config, Input, JoinedNode, KnownNode, Timeout};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result, Warnings};
 use crate::host::kubelet::Kubelet;
@@ -20,14 +20,14 @@ use crate::host::verdict::Verdict;
 use crate::host::{self, Host, kubelet, machine, upgrade};
 use crate::model::endpoint::Endpoint;
 use crate::model::name::NodeName;
-use crate::model::pool::Share;
-use crate::model::profile::{Accepted, Source};
+use crate::model::pool::FromPool;
+use crate::model::profile::{Accepted, Origin};
 use crate::model::spec::{Base, Files, Identity, KubeletFile, NodeSpec};
 use crate::model::{fields, flag, paths};
 use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
-use crate::render::{self, Unresolved, derive, diff, marks};
+use crate::render::{self, Unresolved, derive, diff};
 use crate::state::{self, Applied, Cluster, Membership, State};
-use crate::yaml;
+use crate::{marks, yaml};
 
 pub struct Adoption {
     state: State,
@@ -124,9 +124,9 @@ fn leave_what_nodereg_wrote(
     found: &NodeSpec,
     base: &Base,
     node: Option<&Node>,
-) -> Result<Share> {
+) -> Result<FromPool> {
     let installed = Input::new(input.directory.clone(), None, Config::default())?;
-    let loaded = installed.load(&Memory::Joined(JoinedNode::default()))?;
+    let loaded = installed.load(&KnownNode::Joined(JoinedNode::default()))?;
     let mut config = Config::default();
     let mut found_before = Value::Null;
     for layer in loaded.layers {
@@ -147,12 +147,12 @@ fn leave_what_nodereg_wrote(
     derive::leave_to_the_configuration(derived, &configured, base, &rendered);
 
     let Some(node) = node.filter(|node| member::pool_in(node.labels()).is_some()) else {
-        return Ok(Share::default());
+        return Ok(FromPool::default());
     };
     let offer = node.annotations().get(member::OFFER);
     let offer: Option<Offer> = offer.and_then(|text| serde_json::from_str(text).ok());
     let mut share =
-        derive::take_pool_share(derived, &found_before, offer.unwrap_or_default().taints);
+        derive::take_what_the_pool_gave(derived, &found_before, offer.unwrap_or_default().taints);
     share.settings.latency_profile = found.latency_profile;
     Ok(share)
 }
@@ -288,7 +288,7 @@ impl Adoption {
             joined: true,
             profile: Accepted {
                 profile,
-                source: Source::None,
+                source: Origin::None,
             },
             registered_taints: taints,
             applied: Some(Applied {

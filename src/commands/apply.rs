@@ -70,7 +70,7 @@ pub async fn apply(
     } else {
         Some(Lock::acquire(&root).await?)
     };
-    let loaded = input.load(&pass::memory_of(Membership::load(&root)?.state()))?;
+    let loaded = input.load(&pass::known_node(Membership::load(&root)?.state()))?;
     loaded.warnings.log();
     if input.has_file() && loaded.to_save.is_some() {
         tracing::warn!(

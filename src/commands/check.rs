@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use super::join::Options;
 use super::join::checks::Checks;
-use super::join::membership::Start;
+use super::join::start::Start;
 use super::status;
 use crate::api::{Finding, Level, Reason};
 use crate::bootstrap::connection::Connection;
 use crate::cluster::node_config;
 use crate::config::Input;
 use crate::disk::{self, Root};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Cause, Error, Kind, Result};
 use crate::host::system::ThisHost;
 use crate::model::paths;
-use crate::model::profile::{NodeConfig, Published};
+use crate::model::profile::{NodeConfig, NodeConfigView};
 use crate::pass::status::{NodeStatus, Status};
 use crate::state::Membership;
 use crate::{host, preflight, yaml};
@@ -93,13 +93,11 @@ pub async fn check(input: &Input) -> Result<Report> {
         .any(Finding::blocks)
         .then_some(Kind::Check)
         .or(cluster_failure.map(|error| error.kind));
-    let is_news = |error: &&Error| {
-        !findings
-            .iter()
-            .any(|finding| error.message.ends_with(&finding.message))
-    };
+    // The diagnosis of a joined node has named a lost certificate already.
+    let is_new =
+        |error: &&Error| start.joined().is_none() || !error.is_caused_by(Cause::Credential);
     let unreachable = cluster_failure
-        .filter(is_news)
+        .filter(is_new)
         .map(|error| Finding::of(Level::Error, "Discovery", error));
     findings.extend(unreachable);
     Ok(Report { findings, failure })
@@ -113,7 +111,7 @@ async fn static_pods(connection: &Connection) -> Vec<Finding> {
         return Vec::new();
     }
     match node_config::fetch(&connection.api).await {
-        Ok(Published::Object(NodeConfig {
+        Ok(NodeConfigView::Object(NodeConfig {
             profile: Some(profile),
             ..
         })) => preflight::profile::disagreements(profile, &connection.server.version, manifest),

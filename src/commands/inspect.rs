@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::NodeSystemInfo;
 use serde::Serialize;
 
-use crate::config::{Input, Memory, kubelet_fields};
+use crate::config::{Input, KnownNode, kubelet_fields};
 use crate::disk::Root;
 use crate::error::{Error, Kind, Result, Warnings};
 use crate::host::machine::PRODUCT_UUID;
@@ -18,7 +18,7 @@ use crate::model::spec::{Files, NodeSpec};
 use crate::model::taint::Taint;
 use crate::pass::vet::vet;
 use crate::preflight::settings;
-use crate::render::remedy::Leniency;
+use crate::remedy::Leniency;
 use crate::render::{self, Rendered};
 
 #[derive(Debug, Serialize)]
@@ -40,7 +40,7 @@ async fn without_a_cluster(
     host: &Host,
     warnings: &mut Warnings,
 ) -> Result<(NodeSpec, Rendered)> {
-    let loaded = input.load(&Memory::Nothing)?;
+    let loaded = input.load(&KnownNode::Unknown)?;
     warnings.extend(&loaded.warnings);
     let (spec, base, rendered) = render::without_a_cluster(&loaded.config, host, warnings)?;
     let vetted = vet(

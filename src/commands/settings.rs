@@ -38,7 +38,7 @@ pub struct Entry {
 pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>> {
     host::require_root()?;
     let state = Membership::load(&Root::of_this_host())?.joined()?;
-    let loaded = input.load(&pass::memory_of(Some(&state)))?;
+    let loaded = input.load(&pass::known_node(Some(&state)))?;
     let (system, intent) = (
         ThisHost::default(),
         Intent::new(Caller::Status, Some(Ok(&loaded))),

@@ -57,7 +57,7 @@ async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
     host::require_root()?;
     let membership = Membership::load(&Root::of_this_host())?;
     let state = membership.state();
-    let loaded = input.load(&pass::memory_of(state));
+    let loaded = input.load(&pass::known_node(state));
     let copy = state.and_then(|state| state.refuse_a_copy(&machine::identity()).err());
     if copy.is_some() || state.is_none_or(|state| !state.joined) {
         let invalid = loaded

@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::api::node_pool::{NodePool, token_group};
 use crate::cluster::{Api, retry_if_busy, settings};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::model::endpoint::Endpoint;
 use crate::model::name::is_subdomain;
 use crate::model::secret::Token;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::args::Quoting;
 use super::documents::Documents;
-use super::memory::{self, JoinedNode, Memory};
+use super::known_node::{self, JoinedNode, KnownNode};
 use super::text::{read_regular_text, read_text};
 use super::{Config, DiscoveryFile, Join, Timeout, agent, folders, join, patches};
 use crate::disk;
@@ -152,8 +152,8 @@ impl Input {
             .overridden_by(self.flags.join.clone())
     }
 
-    fn starts_afresh(&self, memory: &Memory) -> bool {
-        matches!(memory, Memory::InNoCluster) && self.given_join().discovery.names_a_cluster()
+    fn starts_afresh(&self, known: &KnownNode) -> bool {
+        matches!(known, KnownNode::InNoCluster) && self.given_join().discovery.names_a_cluster()
     }
 
     pub fn installed_files(&self) -> Vec<PathBuf> {
@@ -170,8 +170,8 @@ impl Input {
         self.directory.join(paths::SAVED_CONFIG)
     }
 
-    pub fn load(&self, memory: &Memory) -> Result<Loaded> {
-        if let Memory::Joined(node) = memory {
+    pub fn load(&self, known: &KnownNode) -> Result<Loaded> {
+        if let KnownNode::Joined(node) = known {
             folders::refuse_missing(&node.folders)?;
         }
         let mut warnings = Warnings::default();
@@ -179,7 +179,7 @@ impl Input {
         let mut layers = Vec::new();
         let mut saved = Documents::default();
         let mut saved_before = Config::default();
-        let forgets_adoption = self.starts_afresh(memory);
+        let forgets_adoption = self.starts_afresh(known);
         let mut files = folders::installed_files(&self.directory, &mut warnings)?;
         if forgets_adoption {
             files.retain(|path| *path != self.adopted_path());
@@ -188,7 +188,7 @@ impl Input {
             let mut documents = self.read_installed(path, &mut warnings)?;
             if *path == self.saved_path() {
                 saved_before = documents.clone().into();
-                documents = self.still_in_force(documents, memory, &mut warnings);
+                documents = self.still_in_force(documents, known, &mut warnings);
                 saved = documents.clone();
             }
             layers.push(Layer {
@@ -201,7 +201,7 @@ impl Input {
                 *path == self.adopted_path() && layer.agent.sets_thresholds();
             config = config.overridden_by(layer);
         }
-        let new_endpoint = self.new_endpoint(&config.join, memory);
+        let new_endpoint = self.new_endpoint(&config.join, known);
         let mut saved = Config::from(saved);
         if let Some(given) = &self.given {
             warnings.extend(&given.warnings);
@@ -217,7 +217,7 @@ impl Input {
         }
         let mut config = config.overridden_by(self.flags.clone());
         agent::check_annotation_size(&config.agent.annotations)?;
-        if let Memory::Joined(node) = memory {
+        if let KnownNode::Joined(node) = known {
             self.read_again_or_remember(&mut config, node, &mut warnings)?;
         } else if let Some(directory) = &config.join.patches {
             config.patches = patches::load(directory, &mut warnings)?;
@@ -235,8 +235,8 @@ impl Input {
         })
     }
 
-    fn new_endpoint(&self, installed: &Join, memory: &Memory) -> Option<Endpoint> {
-        let Memory::Joined(node) = memory else {
+    fn new_endpoint(&self, installed: &Join, known: &KnownNode) -> Option<Endpoint> {
+        let KnownNode::Joined(node) = known else {
             return None;
         };
         let given = self.given_join().discovery.endpoint?;
@@ -252,7 +252,7 @@ impl Input {
         warnings: &mut Warnings,
     ) -> Result<()> {
         let given = self.given_join();
-        let is_safe = |path: &Path| memory::is_safe_to_read_again(path, &self.directory);
+        let is_safe = |path: &Path| known_node::is_safe_to_read_again(path, &self.directory);
         if let Some(directory) = &config.join.patches {
             let is_trusted = given.patches.is_some() || is_safe(directory);
             // With nothing to remember, a directory that is given and missing is a typing error.
@@ -275,7 +275,7 @@ impl Input {
     fn still_in_force(
         &self,
         mut saved: Documents,
-        memory: &Memory,
+        known: &KnownNode,
         warnings: &mut Warnings,
     ) -> Documents {
         let given = self
@@ -287,7 +287,7 @@ impl Input {
         if given.is_some_and(|given| given.agent.is_some()) {
             saved.agent = None;
         }
-        if self.starts_afresh(memory) {
+        if self.starts_afresh(known) {
             saved.join = None;
         }
         let Some((kept, given)) = saved.join.as_mut().zip(given_join) else {

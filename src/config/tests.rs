@@ -28,10 +28,10 @@ pub(super) fn write(directory: &Path, name: &str, text: &str) -> PathBuf {
     path
 }
 
-fn load(directory: &Path, file: Option<&Path>, memory: Memory) -> Loaded {
+fn load(directory: &Path, file: Option<&Path>, known: KnownNode) -> Loaded {
     Input::new(directory.into(), file, Config::default())
         .unwrap()
-        .load(&memory)
+        .load(&known)
         .unwrap()
 }
 
@@ -165,7 +165,7 @@ fn layers_merge_in_rising_precedence() {
         "elsewhere/given.yaml",
         &format!("{AGENT}labels: {{d: given}}"),
     );
-    let labels = load(root, Some(&given), Memory::Nothing)
+    let labels = load(root, Some(&given), KnownNode::Unknown)
         .config
         .agent
         .labels;
@@ -214,7 +214,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         "given",
         &format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}"),
     );
-    let config = load(root, Some(&given), Memory::Nothing).config;
+    let config = load(root, Some(&given), KnownNode::Unknown).config;
     assert!(config.join.registration.args.is_empty() && config.agent.labels.is_empty());
 
     let given = write(
@@ -223,7 +223,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"),
     );
     assert_eq!(
-        load(root, Some(&given), Memory::Nothing)
+        load(root, Some(&given), KnownNode::Unknown)
             .config
             .join
             .registration
@@ -232,7 +232,7 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
         1
     );
     assert_eq!(
-        load(root, Some(&given), Memory::InNoCluster)
+        load(root, Some(&given), KnownNode::InNoCluster)
             .config
             .join
             .registration
@@ -280,7 +280,7 @@ fn a_users_own_file_is_not_copied() {
         &format!("{AGENT}labels: {{a: b}}"),
     );
     assert_eq!(
-        load(directory.path(), Some(&own), Memory::Nothing).to_save,
+        load(directory.path(), Some(&own), KnownNode::Unknown).to_save,
         None
     );
 }

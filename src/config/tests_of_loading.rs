@@ -12,12 +12,12 @@ fn input(directory: &Path, flags: Join) -> Input {
     Input::new(directory.into(), None, Config::new(flags, Agent::default())).unwrap()
 }
 
-fn load(directory: &Path, memory: &Memory) -> Result<Loaded> {
-    input(directory, Join::default()).load(memory)
+fn load(directory: &Path, known: &KnownNode) -> Result<Loaded> {
+    input(directory, Join::default()).load(known)
 }
 
-fn joined(loaded: &Loaded) -> Memory {
-    Memory::Joined(JoinedNode {
+fn joined(loaded: &Loaded) -> KnownNode {
+    KnownNode::Joined(JoinedNode {
         folders: loaded.folders(),
         patches: loaded.config.patches.clone(),
         server: "https://old:6443".into(),
@@ -30,8 +30,8 @@ fn warns(loaded: &Loaded, text: &str) -> bool {
 }
 
 #[track_caller]
-fn assert_refused(directory: &Path, memory: &Memory, text: &str) {
-    let error = load(directory, memory).unwrap_err();
+fn assert_refused(directory: &Path, known: &KnownNode, text: &str) {
+    let error = load(directory, known).unwrap_err();
     assert_eq!(error.kind, Kind::Config);
     assert!(error.message.contains(text), "{error}");
 }
@@ -49,24 +49,24 @@ fn a_stored_path_that_anyone_can_write_is_not_read_again() {
     };
     flags.discovery.file = Some(DiscoveryFile::Path(discovery));
     let given = input(own, flags);
-    let first = given.load(&Memory::InNoCluster).unwrap();
+    let first = given.load(&KnownNode::InNoCluster).unwrap();
     given.save(&first).unwrap();
-    let memory = joined(&first);
+    let known = joined(&first);
 
     write(&patches, "kubeletconfiguration.yaml", "maxPods: 52");
-    let stored = load(own, &memory).unwrap();
+    let stored = load(own, &known).unwrap();
     assert_eq!(stored.config.patches[0].body["maxPods"], 51);
     assert!(warns(&stored, "not read again"));
     let file = &stored.config.join.discovery.file;
     assert!(matches!(file, Some(DiscoveryFile::Remembered { .. })));
     assert_eq!(stored.config.to_saved_text(), first.config.to_saved_text());
 
-    let again = given.load(&memory).unwrap().config;
+    let again = given.load(&known).unwrap().config;
     assert_eq!(again.patches[0].body["maxPods"], 52);
     assert_eq!(again.join.discovery.file, first.config.join.discovery.file);
 
     fs::remove_dir_all(&patches).unwrap();
-    let gone = load(own, &memory).unwrap();
+    let gone = load(own, &known).unwrap();
     assert!(warns(&gone, "is gone") && gone.config.patches == first.config.patches);
 }
 
@@ -80,17 +80,17 @@ fn patches_in_the_configuration_directory_are_read_again_but_no_fifo_is() {
         &format!("{JOIN}patches: {{directory: {}/p}}", root.display()),
     );
     write(root, "p/kubeletconfiguration.yaml", "maxPods: 51");
-    let memory = joined(&load(root, &Memory::Nothing).unwrap());
+    let known = joined(&load(root, &KnownNode::Unknown).unwrap());
     write(root, "p/kubeletconfiguration.yaml", "maxPods: 52");
     assert_eq!(
-        load(root, &memory).unwrap().config.patches[0].body["maxPods"],
+        load(root, &known).unwrap().config.patches[0].body["maxPods"],
         52
     );
 
     fs::create_dir(root.join("conf.d")).unwrap();
     for name in ["p/kubeletconfiguration1.yaml", "conf.d/a.yaml"] {
         nix::unistd::mkfifo(&root.join(name), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        assert_refused(root, &memory, name);
+        assert_refused(root, &known, name);
         fs::remove_file(root.join(name)).unwrap();
     }
 }
@@ -99,46 +99,45 @@ fn patches_in_the_configuration_directory_are_read_again_but_no_fifo_is() {
 fn unreadable_is_not_empty_but_a_deleted_file_is_a_removal() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    assert!(load(root, &Memory::Nothing).unwrap().folders().is_empty());
+    assert!(
+        load(root, &KnownNode::Unknown)
+            .unwrap()
+            .folders()
+            .is_empty()
+    );
     let file = write(root, "conf.d/a.yaml", &format!("{AGENT}labels: {{a: b}}"));
-    let memory = joined(&load(root, &Memory::Nothing).unwrap());
+    let known = joined(&load(root, &KnownNode::Unknown).unwrap());
 
     fs::remove_file(file).unwrap();
-    assert!(load(root, &memory).unwrap().files.is_empty());
+    assert!(load(root, &known).unwrap().files.is_empty());
     for name in ["conf.d/a.yaml", "config.yaml"] {
         symlink("gone", root.join(name)).unwrap();
-        assert_refused(root, &memory, name);
+        assert_refused(root, &known, name);
         fs::remove_file(root.join(name)).unwrap();
     }
     fs::remove_dir(root.join("conf.d")).unwrap();
-    assert_refused(root, &memory, "conf.d held configuration files");
+    assert_refused(root, &known, "conf.d held configuration files");
     symlink("gone", root.join("conf.d")).unwrap();
-    assert_refused(root, &Memory::Nothing, "conf.d is a link");
+    assert_refused(root, &KnownNode::Unknown, "conf.d is a link");
 }
 
 #[test]
 fn another_endpoint_is_noticed_and_can_be_left_out() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    let memory = joined(&load(root, &Memory::Nothing).unwrap());
+    let known = joined(&load(root, &KnownNode::Unknown).unwrap());
     let given = |endpoint: &str| {
         let mut flags = Join::default();
         flags.discovery.endpoint = endpoint.parse().ok();
         input(root, flags)
     };
-    let is_new = |endpoint| {
-        given(endpoint)
-            .load(&memory)
-            .unwrap()
-            .new_endpoint
-            .is_some()
-    };
+    let is_new = |endpoint| given(endpoint).load(&known).unwrap().new_endpoint.is_some();
     assert!(!is_new("old:6443") && is_new("saved:1"));
 
     let discovery = "discovery: {bootstrapToken: {apiServerEndpoint: 'saved:1'}}";
     write(root, paths::SAVED_CONFIG, &format!("{JOIN}{discovery}"));
     assert!(!is_new("saved:1") && is_new("new:1"));
-    let kept = given("new:1").without_endpoint().load(&memory).unwrap();
+    let kept = given("new:1").without_endpoint().load(&known).unwrap();
     assert_eq!((kept.new_endpoint, kept.to_save), (None, None));
 }
 
@@ -150,7 +149,7 @@ fn adopted_values_are_literal() {
     derived.join.registration.args = vec![Flag::new("x", r#"it's a\"b"#), Flag::new("y", "'a'")];
     let text = input(root, Join::default()).adopted_text(derived.clone());
     write(root, paths::ADOPTED_CONFIG, &text.unwrap());
-    let loaded = load(root, &Memory::Nothing).unwrap();
+    let loaded = load(root, &KnownNode::Unknown).unwrap();
     assert!(!warns(&loaded, "passed whole"));
     assert_eq!(
         loaded.config.join.registration.args,
@@ -164,7 +163,7 @@ fn annotations_are_limited_across_files() {
     let root = directory.path();
     let annotation = |key, size| format!("{AGENT}annotations: {{{key}: {}}}", "x".repeat(size));
     write(root, "conf.d/a.yaml", &annotation("big", 150 << 10));
-    assert!(load(root, &Memory::Nothing).is_ok());
+    assert!(load(root, &KnownNode::Unknown).is_ok());
     write(root, "conf.d/b.yaml", &annotation("small", 60 << 10));
-    assert_refused(root, &Memory::Nothing, "the largest is big");
+    assert_refused(root, &KnownNode::Unknown, "the largest is big");
 }

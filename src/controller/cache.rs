@@ -73,13 +73,13 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
 
     pub fn put(&self, object: Decoded<K>) {
         let (name, new) = self.admit(object);
-        let is_news = match (self.entry(&name), &new) {
+        let is_new = match (self.entry(&name), &new) {
             (Some(old), _) if is_newer(&old, &new) => return,
             (Some(Ok(old)), Ok(new)) => (self.differs)(&old, new),
             _ => true,
         };
         lock(&self.objects).insert(name, new);
-        if is_news {
+        if is_new {
             self.changes.send_modify(|_| {});
         }
     }

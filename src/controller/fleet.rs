@@ -17,7 +17,7 @@ use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::{self, Api, Unreadable};
 use crate::error::Error;
 use crate::model::label::Labels;
-use crate::model::profile::Published;
+use crate::model::profile::NodeConfigView;
 
 pub struct Fleet {
     pub nodes: Cache<NodeSummary>,
@@ -89,11 +89,11 @@ impl Fleet {
         ]
     }
 
-    pub fn latency_profile(&self) -> Published {
+    pub fn latency_profile(&self) -> NodeConfigView {
         match self.node_config.entry(node_config::NAME) {
             Some(Ok(object)) => cluster::node_config::read(&object),
-            Some(Err(_)) => Published::Unknown,
-            None => Published::Absent,
+            Some(Err(_)) => NodeConfigView::Unknown,
+            None => NodeConfigView::Absent,
         }
     }
 

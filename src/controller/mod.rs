@@ -3,11 +3,11 @@
 //! It remembers nothing that it could not read again from the cluster, so a new leader loses nothing.
 
 mod cache;
-mod enrolment;
 mod fleet;
 mod health;
 mod leader;
 mod marks;
+mod membership;
 mod metrics;
 mod pools;
 mod requests;
@@ -34,7 +34,7 @@ use tokio::task::LocalSet;
 use crate::api::node_pool::NodePool;
 use crate::cluster::{Api, WATCH_SECONDS, events, user};
 use crate::daemon::server;
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Error, ErrorContext as _, Result};
 use crate::model::sha256;
 use crate::state::Notice;
 use fleet::Fleet;
@@ -48,14 +48,14 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// What the reconcilers share for as long as this process leads.
-struct Context {
+struct Shared {
     api: Api,
     fleet: Fleet,
     health: Health,
     metrics: Metrics,
 }
 
-impl Context {
+impl Shared {
     /// `occasion` tells apart Events that say the same.
     async fn announce(
         &self,
@@ -180,7 +180,7 @@ async fn require_installation(api: &Api) -> Result<()> {
 
 /// Each term reads the cluster afresh: what was cached before it may lack the last leader's writes.
 async fn lead(api: Api, metrics: Metrics, health: Health) {
-    let context = Arc::new(Context {
+    let context = Arc::new(Shared {
         api,
         fleet: Fleet::default(),
         health,
@@ -189,9 +189,9 @@ async fn lead(api: Api, metrics: Metrics, health: Health) {
     let reconcile = async {
         context.fleet.wait_until_listed().await;
         tokio::join!(
-            pools::keep(&context),
+            pools::run(&context),
             pools::let_go_of_orphans(&context),
-            requests::keep(&context)
+            requests::run(&context)
         );
     };
     tokio::join!(

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use super::fleet::Place;
 use super::rollout::{self, Halt, Member, Plan, Pool, Progress, Role};
-use super::{Context, DEBOUNCE, RETRY, lock, notice, status, watch_config};
+use super::{DEBOUNCE, RETRY, Shared, lock, notice, status, watch_config};
 use crate::api::member::{self, OFFER, TURN};
 use crate::api::node_pool::{NodePool, NodePoolStatus, PROGRESSING, UPDATED};
 use crate::cluster::node_summary::NodeSummary;
@@ -32,12 +32,12 @@ const TURN_POLL: Duration = Duration::from_secs(2);
 type Selections = HashMap<String, (Map<String, Value>, BTreeSet<String>)>;
 
 struct Reconciler {
-    context: Arc<Context>,
+    context: Arc<Shared>,
     /// Spares a long rollout asking for the pods of every waiting node, again and again.
     selections: Mutex<Selections>,
 }
 
-pub async fn keep(context: &Arc<Context>) {
+pub async fn run(context: &Arc<Shared>) {
     let reconciler = Reconciler {
         context: context.clone(),
         selections: Mutex::default(),
@@ -65,7 +65,7 @@ pub async fn keep(context: &Arc<Context>) {
 }
 
 /// The members of a deleted pool keep all that they have, and are asked for nothing more.
-pub async fn let_go_of_orphans(context: &Context) {
+pub async fn let_go_of_orphans(context: &Shared) {
     let fleet = &context.fleet;
     let mut changes = pin!(fleet.changes());
     loop {
@@ -101,7 +101,7 @@ pub async fn let_go_of_orphans(context: &Context) {
 }
 
 /// False if the Node has changed or gone since it was read.
-async fn patch_node(context: &Context, name: &str, patch: Value) -> Result<bool> {
+async fn patch_node(context: &Shared, name: &str, patch: Value) -> Result<bool> {
     let (api, params, patch) = (&context.api, PatchParams::default(), Patch::Merge(patch));
     match api
         .call(api.all::<NodeSummary>().patch(name, &params, &patch))
@@ -117,7 +117,7 @@ async fn patch_node(context: &Context, name: &str, patch: Value) -> Result<bool>
 
 impl Reconciler {
     async fn reconcile(&self, name: &str) -> Result<Action> {
-        let Context { fleet, .. } = &*self.context;
+        let Shared { fleet, .. } = &*self.context;
         // The roster follows this copy of the pool, so the two always agree.
         let Some((object, unreadable)) = fleet.pool(name) else {
             return Ok(Action::await_change());

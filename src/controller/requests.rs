@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::fleet::Place;
 use super::reserved::Reserved;
-use super::{Context, RETRY, enrolment, lock, notice, serving, watch_config};
+use super::{RETRY, Shared, lock, membership, notice, serving, watch_config};
 use crate::api::node_pool::{NodePool, ServingCertificates};
 use crate::cluster::Decoded;
 use crate::cluster::pki::NODE_USER_PREFIX;
@@ -30,13 +30,13 @@ const STALE: Duration = Duration::from_mins(1);
 const EVENT_LIFE: Duration = Duration::from_hours(1);
 
 struct Reconciler {
-    context: Arc<Context>,
+    context: Arc<Shared>,
     reserved: tokio::sync::Mutex<Option<(Instant, Result<Reserved>)>>,
     /// When each refusal was posted, by the request's name and the reason.
     posted: Mutex<HashMap<(String, String), Instant>>,
 }
 
-pub async fn keep(context: &Arc<Context>) {
+pub async fn run(context: &Arc<Shared>) {
     let reconciler = Reconciler {
         context: context.clone(),
         reserved: tokio::sync::Mutex::default(),
@@ -51,7 +51,7 @@ pub async fn keep(context: &Arc<Context>) {
             }
         };
         match request.spec.signer_name.as_str() {
-            CLIENT_SIGNER => enrolment::record(&reconciler.context, request).await?,
+            CLIENT_SIGNER => membership::record(&reconciler.context, request).await?,
             SERVING_SIGNER if request.is_pending() => return reconciler.consider(request).await,
             _ => {}
         }
@@ -74,7 +74,7 @@ pub async fn keep(context: &Arc<Context>) {
         .run(reconcile, retry, Arc::new(reconciler))
         .for_each(|outcome| async {
             if let Err(controller::Error::QueueError(error)) = outcome {
-                let Context { api, health, .. } = &**context;
+                let Shared { api, health, .. } = &**context;
                 health.outlast::<SigningRequest>(api, None, error).await;
             }
         })

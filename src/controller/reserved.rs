@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::cluster::signing_request::Claims;
 use crate::cluster::{Api, Object, settings};
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::endpoint::Endpoint;
 use crate::model::split_list;
 

@@ -15,9 +15,9 @@ use crate::api::report::{MAX_MESSAGE_CHARS, PoolReport};
 use crate::cluster::node_summary::NodeSummary;
 use crate::error::{Error, Result};
 use crate::model::label::Labels;
-use crate::model::pool::Settings;
+use crate::model::pool::PoolSettings;
 use crate::model::printable;
-use crate::model::profile::Published;
+use crate::model::profile::NodeConfigView;
 use crate::model::taint::Taint;
 
 /// A daemon answers within a second, and within half a minute after the API server has restarted.
@@ -33,7 +33,7 @@ pub struct Pool {
     name: String,
     labels: Labels,
     taints: Vec<Taint>,
-    settings: Settings,
+    settings: PoolSettings,
     node_config_uid: Option<String>,
     max_unavailable: usize,
     paused: bool,
@@ -42,18 +42,18 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn of(object: &NodePool, profile: Published) -> Result<Self> {
+    pub fn of(object: &NodePool, profile: NodeConfigView) -> Result<Self> {
         let (spec, name) = (&object.spec, object.name_any());
         let node_config = match profile {
-            Published::Object(node_config) => Some(node_config),
-            Published::Absent => None,
-            Published::Unknown => {
+            NodeConfigView::Object(node_config) => Some(node_config),
+            NodeConfigView::Absent => None,
+            NodeConfigView::Unknown => {
                 return Err(Error::config(
                     "the NodeConfig is of a later release than this controller",
                 ));
             }
         };
-        let settings = Settings {
+        let settings = PoolSettings {
             latency_profile: node_config.as_ref().and_then(|it| it.profile),
             ..spec.settings()
         };
@@ -93,7 +93,7 @@ pub struct Member {
     /// Whether pods that were told to go during its turn are still there.
     pub is_evicting: bool,
     role: Role,
-    settings: Settings,
+    settings: PoolSettings,
     revision: String,
     turn: Option<Turn>,
     report: Option<PoolReport>,
@@ -128,7 +128,7 @@ pub struct Plan {
 
 /// How a turn stands.
 #[derive(Debug)]
-enum Verdict {
+enum MemberState {
     Over,
     Busy,
     /// The spec has changed under it. The node may be in mid-restart, so it keeps its place until
@@ -175,7 +175,7 @@ impl Member {
     fn lacks_settings(&self) -> bool {
         match &self.report {
             Some(report) => report.applied != self.revision,
-            None => self.role != Role::Leaving && self.settings != Settings::default(),
+            None => self.role != Role::Leaving && self.settings != PoolSettings::default(),
         }
     }
 
@@ -210,21 +210,21 @@ impl Member {
         }
     }
 
-    fn verdict(&self, now: Timestamp) -> Verdict {
+    fn verdict(&self, now: Timestamp) -> MemberState {
         let Some(turn) = &self.turn else {
-            return Verdict::Over;
+            return MemberState::Over;
         };
         let age = now.duration_since(turn.since);
         match &turn.revision {
             Some(revision) => self.verdict_on_settings(revision, age),
-            None if age < SETTLING => Verdict::Busy,
+            None if age < SETTLING => MemberState::Busy,
             // The pods of a node that is down never end.
-            None if self.is_evicting && self.is_ready() && age < TURN_LIMIT => Verdict::Busy,
-            None => Verdict::Over,
+            None if self.is_evicting && self.is_ready() && age < TURN_LIMIT => MemberState::Busy,
+            None => MemberState::Over,
         }
     }
 
-    fn verdict_on_settings(&self, revision: &str, age: SignedDuration) -> Verdict {
+    fn verdict_on_settings(&self, revision: &str, age: SignedDuration) -> MemberState {
         let answer = self
             .report
             .as_ref()
@@ -245,9 +245,9 @@ impl Member {
             // A daemon answers before it restarts, and a patch holds only for the Node as it was read.
             let may_be_restarting = answer.is_some() && failure.is_none() && silence.is_none();
             return if may_be_restarting {
-                Verdict::Outdated
+                MemberState::Outdated
             } else {
-                Verdict::Over
+                MemberState::Over
             };
         }
         if let Some(failure) = failure {
@@ -261,15 +261,15 @@ impl Member {
         let is_done =
             |answer: &PoolReport| !self.lacks_settings() && !answer.unfinished && self.is_ready();
         match (answer, silence) {
-            (Some(answer), _) if is_done(answer) || !answer.automatic => Verdict::Over,
-            (_, Some(_)) if self.role == Role::Leaving => Verdict::SetAside,
+            (Some(answer), _) if is_done(answer) || !answer.automatic => MemberState::Over,
+            (_, Some(_)) if self.role == Role::Leaving => MemberState::SetAside,
             (_, Some(silence)) => self.failed("NodeSilent", &silence),
-            (_, None) => Verdict::Busy,
+            (_, None) => MemberState::Busy,
         }
     }
 
-    fn failed(&self, reason: &'static str, what: &str) -> Verdict {
-        Verdict::Failed(Halt {
+    fn failed(&self, reason: &'static str, what: &str) -> MemberState {
+        MemberState::Failed(Halt {
             reason,
             message: format!("Node {} {what}", self.node.name()),
         })
@@ -352,16 +352,16 @@ fn difference(old: &Labels, new: &Labels) -> Map<String, Value> {
 
 /// `members` are in the order in which they get their turns.
 pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
-    let verdicts: Vec<Verdict> = members.iter().map(|member| member.verdict(now)).collect();
+    let verdicts: Vec<MemberState> = members.iter().map(|member| member.verdict(now)).collect();
     let halt = verdicts.iter().find_map(|verdict| match verdict {
-        Verdict::Failed(halt) => Some(halt.clone()),
+        MemberState::Failed(halt) => Some(halt.clone()),
         _ => None,
     });
     let halt = halt.or_else(|| pool.halt.clone());
     let may_begin = halt.is_none() && !pool.paused;
     let taken = verdicts
         .iter()
-        .filter(|verdict| !matches!(verdict, Verdict::Over | Verdict::SetAside))
+        .filter(|verdict| !matches!(verdict, MemberState::Over | MemberState::SetAside))
         .count();
     let mut free = if may_begin {
         pool.max_unavailable.saturating_sub(taken)
@@ -378,7 +378,7 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
     };
     for (member, verdict) in members.iter().zip(verdicts) {
         let turn = match verdict {
-            Verdict::Over => member
+            MemberState::Over => member
                 .next_turn(now)
                 .filter(|_| free > 0)
                 .inspect(|_| free -= 1),
@@ -386,7 +386,7 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
         };
         if member.role == Role::Contested {
             continue;
-        } else if matches!(verdict, Verdict::SetAside) {
+        } else if matches!(verdict, MemberState::SetAside) {
             plan.progress.not_ready.push(member.node.name().to_owned());
         } else {
             plan.progress.count(member, turn.is_some(), now);

@@ -41,7 +41,7 @@ impl Configuration {
 
     /// The outer error is the time to wait for a file that has only just gone.
     pub fn read(&mut self, state: Option<&State>) -> Result<Result<Loaded, Error>, Duration> {
-        let loaded = self.input.load(&pass::memory_of(state));
+        let loaded = self.input.load(&pass::known_node(state));
         let files = loaded.as_ref().map_or_else(
             |_| self.input.installed_files(),
             |loaded| loaded.files.clone(),

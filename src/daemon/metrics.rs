@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
 use super::{Task, server};
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use crate::pass::status::{Phase, Status};
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -24,7 +24,7 @@ use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep};
 
 use crate::config::Input;
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use cycle::Daemon;
 
 /// The slow pass, for what no trigger announces.

@@ -15,12 +15,12 @@ use crate::api::{CONDITION, Problem};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::node_config::NodeConfigWatch;
 
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Backoff, Snapshot, Watch, nodes};
 use crate::error::Result;
 
 use crate::model::name::NodeName;
-use crate::model::profile::Published;
+use crate::model::profile::NodeConfigView;
 use crate::model::spec::Base;
 use crate::pass;
 
@@ -45,8 +45,8 @@ pub struct Session {
     pub api: Api,
     name: NodeName,
     snapshot: Shared,
-    node_config: Rc<RefCell<Option<Result<Published>>>>,
-    settings: Rc<RefCell<Option<Result<Settings>>>>,
+    node_config: Rc<RefCell<Option<Result<NodeConfigView>>>>,
+    settings: Rc<RefCell<Option<Result<ClusterSettings>>>>,
     /// The node's base when the settings were last asked for.
     base: Base,
     wake: Arc<Notify>,
@@ -178,10 +178,10 @@ impl Reconnection {
 
 async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>) {
     let publish = |snapshot: Result<Snapshot>| {
-        let gist = gist(&snapshot);
+        let fields = relevant_fields(&snapshot);
         if shared
             .replace(Some(snapshot))
-            .is_none_or(|old| self::gist(&old) != gist)
+            .is_none_or(|old| relevant_fields(&old) != fields)
         {
             wake.notify_one();
         }
@@ -198,7 +198,7 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
                         api: api.clone(),
                         server: server.clone(),
                         node,
-                        node_config: Ok(Published::Unknown),
+                        node_config: Ok(NodeConfigView::Unknown),
                         settings: None,
                     })
                 };
@@ -215,10 +215,10 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
 
 async fn follow_node_config(
     api: Api,
-    shared: Rc<RefCell<Option<Result<Published>>>>,
+    shared: Rc<RefCell<Option<Result<NodeConfigView>>>>,
     wake: Arc<Notify>,
 ) {
-    let publish = |published: Result<Published>| {
+    let publish = |published: Result<NodeConfigView>| {
         if shared.replace(Some(published.clone())) != Some(published) {
             wake.notify_one();
         }
@@ -231,7 +231,7 @@ async fn follow_node_config(
             match watch.next().await {
                 Ok(Some(published)) => publish(Ok(published)),
                 Ok(None) => {
-                    publish(Ok(Published::Absent));
+                    publish(Ok(NodeConfigView::Absent));
                     break sleep(Duration::from_secs(fastrand::u64(UNINSTALLED_SECONDS))).await;
                 }
                 // A watch that ends is no fault until the next attempt fails too.
@@ -249,16 +249,16 @@ async fn follow_node_config(
 /// A failure keeps what was read before, and is tried again no sooner: the other two report an outage.
 async fn follow_settings(
     api: Api,
-    shared: Rc<RefCell<Option<Result<Settings>>>>,
+    shared: Rc<RefCell<Option<Result<ClusterSettings>>>>,
     wake: Arc<Notify>,
 ) {
     loop {
-        let settings = Settings::fetch(&api).await;
-        let is_news = shared
+        let settings = ClusterSettings::fetch(&api).await;
+        let is_new = shared
             .borrow()
             .as_ref()
             .is_none_or(|old| settings.is_ok() && *old != settings);
-        if is_news {
+        if is_new {
             shared.replace(Some(settings));
             wake.notify_one();
         }
@@ -267,7 +267,7 @@ async fn follow_settings(
 }
 
 /// What a pass depends on. Heartbeats and image lists change all the time, and wake nobody.
-fn gist(snapshot: &Result<Snapshot>) -> Value {
+fn relevant_fields(snapshot: &Result<Snapshot>) -> Value {
     match snapshot {
         Err(error) => json!(error.message),
         Ok(Snapshot { server, node, .. }) => json!([

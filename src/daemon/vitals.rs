@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(20);
 
 /// What the last pass saw.
-pub struct Pulse {
+pub struct HealthWatch {
     process: Option<Process>,
     healthz: Option<SocketAddr>,
     socket: CriSocket,
@@ -30,7 +30,7 @@ pub struct Pulse {
     lacking: Vec<IpAddr>,
 }
 
-impl Pulse {
+impl HealthWatch {
     pub fn of(observed: &Observed) -> Option<Self> {
         let vitals = observed.vitals.as_ref()?;
         let node_ips = vitals.effective.local_node_ips();

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::config::{Input, Memory};
+use crate::config::{Input, KnownNode};
 use crate::error::{Error, Result};
 use crate::host::system::{System as _, ThisHost, WhichKubelet};
 use crate::model::gates::Gates;
@@ -22,7 +22,7 @@ use crate::model::version::{NEWEST_MINOR, Version};
 use crate::render::{self, NodeFacts};
 use live::Live;
 use objects::Objects;
-use placement::{DeviceClasses, Node, Pod, Rules, Verdict};
+use placement::{DeviceClasses, Fit, Node, Pod, Rules};
 use subjects::Subjects;
 use text::one_line;
 
@@ -51,7 +51,7 @@ pub struct Explanation {
     pub notes: Vec<String>,
     pub version: Version,
     pub rules: Rules,
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<Fit>,
 }
 
 pub async fn explain(request: &Request) -> Result<Explanation> {
@@ -289,7 +289,7 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
 
 /// The Node as a join would leave it, once it is Ready.
 async fn planned(input: &Input, version: &Version) -> Result<Node> {
-    let loaded = input.load(&Memory::Nothing)?;
+    let loaded = input.load(&KnownNode::Unknown)?;
     let host = ThisHost::with(WhichKubelet::OfVersion(version.clone()))
         .host()
         .await;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tokio::process::Command;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 
 pub const QUICK: Duration = Duration::from_secs(10);
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::disk::{self, Root};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::model::paths::LOCK_FILE;
 
 const DOING: &str = "cannot take nodereg's lock";

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MntFlags, umount2};
 
 use crate::disk;
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 
 /// A CSI volume is mounted once under `plugins`, and again for each pod.
 const PARENTS: [&str; 2] = ["pods", "plugins"];

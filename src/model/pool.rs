@@ -45,7 +45,7 @@ pub fn allowed_fields() -> impl Iterator<Item = (&'static str, FieldType)> {
 /// What a rollout brings to a member. It is stored in the state file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Settings {
+pub struct PoolSettings {
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub kubelet: Map<String, Value>,
     /// That of the cluster's `NodeConfig`.
@@ -53,7 +53,7 @@ pub struct Settings {
     pub latency_profile: Option<Profile>,
 }
 
-impl Settings {
+impl PoolSettings {
     /// Equal settings have equal revisions, so a revert needs nothing of a node that never moved.
     pub fn revision(&self) -> String {
         let mut value = json!(self);
@@ -76,13 +76,13 @@ impl Settings {
 /// All that a node has from its pool. It is stored in the state file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Share {
-    pub settings: Settings,
+pub struct FromPool {
+    pub settings: PoolSettings,
     /// What a member by token registers with. Once the Node exists, they are the controller's.
     pub taints: Vec<Taint>,
 }
 
-impl Share {
+impl FromPool {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -92,7 +92,7 @@ impl Share {
 mod tests {
     use super::*;
 
-    fn settings(kubelet: Value) -> Settings {
+    fn settings(kubelet: Value) -> PoolSettings {
         serde_json::from_value(json!({"kubelet": kubelet})).unwrap()
     }
 
@@ -116,7 +116,7 @@ mod tests {
     /// Controllers and nodes of different releases must agree on it.
     #[test]
     fn a_revision_is_the_digest_of_sorted_json() {
-        assert_eq!(Settings::default().revision(), "44136fa355b3");
+        assert_eq!(PoolSettings::default().revision(), "44136fa355b3");
         assert_eq!(
             settings(json!({"podsPerCore": 2, "maxPods": 1})).revision(),
             sha256(br#"{"kubelet":{"maxPods":1,"podsPerCore":2}}"#)[..12]

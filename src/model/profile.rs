@@ -89,7 +89,7 @@ pub struct NodeConfig {
 
 /// What a node knows of that object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Published {
+pub enum NodeConfigView {
     #[default]
     Unknown,
     Absent,
@@ -100,12 +100,12 @@ pub enum Published {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accepted {
     pub profile: Option<Profile>,
-    pub source: Source,
+    pub source: Origin,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Source {
+pub enum Origin {
     #[default]
     None,
     Local,
@@ -123,7 +123,7 @@ pub struct Prohibited {
 
 impl Accepted {
     /// A joining node starts on the current profile, whichever it is.
-    pub fn first(local: Option<Profile>, published: &Published) -> Self {
+    pub fn first(local: Option<Profile>, published: &NodeConfigView) -> Self {
         Self::default().offer(local, published).unwrap_or_default()
     }
 
@@ -133,17 +133,17 @@ impl Accepted {
         &mut self,
         applied: Option<Profile>,
         local: Option<Profile>,
-        published: &Published,
+        published: &NodeConfigView,
     ) -> Option<Prohibited> {
         let offer = self.offer(local, published)?;
         // The API server has checked each step within one object, also those that this node slept through.
-        let same_object = matches!(offer.source, Source::Object(_)) && offer.source == self.source;
+        let same_object = matches!(offer.source, Origin::Object(_)) && offer.source == self.source;
         if same_object || !is_jump(applied, offer.profile) {
             *self = offer;
             return None;
         }
         let object = match published {
-            Published::Object(object) if local.is_none() && self.source != Source::Local => {
+            NodeConfigView::Object(object) if local.is_none() && self.source != Origin::Local => {
                 Some(object.clone())
             }
             _ => None,
@@ -164,18 +164,18 @@ impl Accepted {
         }
     }
 
-    fn offer(&self, local: Option<Profile>, published: &Published) -> Option<Self> {
+    fn offer(&self, local: Option<Profile>, published: &NodeConfigView) -> Option<Self> {
         match (local, published) {
             (Some(_), _) => Some(Self {
                 profile: local,
-                source: Source::Local,
+                source: Origin::Local,
             }),
-            (None, Published::Object(object)) => Some(Self {
+            (None, NodeConfigView::Object(object)) => Some(Self {
                 profile: object.profile,
-                source: Source::Object(object.uid.clone()),
+                source: Origin::Object(object.uid.clone()),
             }),
-            (None, Published::Absent) if self.source == Source::Local => Some(Self::default()),
-            (None, Published::Absent | Published::Unknown) => None,
+            (None, NodeConfigView::Absent) if self.source == Origin::Local => Some(Self::default()),
+            (None, NodeConfigView::Absent | NodeConfigView::Unknown) => None,
         }
     }
 }
@@ -216,8 +216,8 @@ mod tests {
     const MEDIUM: Option<Profile> = Some(Profile::MediumUpdateAverageReaction);
     const LOW: Option<Profile> = Some(Profile::LowUpdateSlowReaction);
 
-    fn object(uid: &str, profile: Option<Profile>) -> Published {
-        Published::Object(NodeConfig {
+    fn object(uid: &str, profile: Option<Profile>) -> NodeConfigView {
+        NodeConfigView::Object(NodeConfig {
             uid: uid.into(),
             generation: 1,
             profile,
@@ -258,7 +258,7 @@ mod tests {
     #[test]
     fn losing_the_object_changes_nothing() {
         let mut accepted = Accepted::first(None, &object("a", LOW));
-        for published in [Published::Absent, Published::Unknown] {
+        for published in [NodeConfigView::Absent, NodeConfigView::Unknown] {
             assert_eq!(
                 (
                     accepted.follow(accepted.profile, None, &published),
@@ -274,10 +274,10 @@ mod tests {
         let cluster = object("a", DEFAULT);
         let mut accepted = Accepted::first(LOW, &cluster);
         assert_eq!(
-            accepted.follow(accepted.profile, None, &Published::Unknown),
+            accepted.follow(accepted.profile, None, &NodeConfigView::Unknown),
             None
         );
-        for published in [&cluster, &Published::Absent] {
+        for published in [&cluster, &NodeConfigView::Absent] {
             assert_eq!(
                 (
                     accepted
@@ -301,9 +301,13 @@ mod tests {
 
     #[test]
     fn two_edits_make_no_jump_while_the_first_is_not_applied() {
-        let mut local = Accepted::first(DEFAULT, &Published::Absent);
-        assert_eq!(local.follow(DEFAULT, MEDIUM, &Published::Absent), None);
-        assert!(local.follow(DEFAULT, LOW, &Published::Absent).is_some());
+        let mut local = Accepted::first(DEFAULT, &NodeConfigView::Absent);
+        assert_eq!(local.follow(DEFAULT, MEDIUM, &NodeConfigView::Absent), None);
+        assert!(
+            local
+                .follow(DEFAULT, LOW, &NodeConfigView::Absent)
+                .is_some()
+        );
         assert_eq!(local.next_step(DEFAULT), MEDIUM);
 
         let mut published = Accepted::first(None, &object("a", DEFAULT));

@@ -12,7 +12,7 @@ use super::kubeadm::Conventions;
 use super::label::Labels;
 use super::name::NodeName;
 use super::paths;
-use super::pool::Share;
+use super::pool::FromPool;
 use super::profile::Profile;
 use super::reservation::Reservation;
 use super::taint::Taint;
@@ -52,8 +52,8 @@ pub struct NodeSpec {
     pub patches: Vec<Patch>,
     /// `AgentConfiguration.kubelet`, merged over the patched base.
     pub overrides: Map<String, Value>,
-    #[serde(default, skip_serializing_if = "Share::is_empty")]
-    pub pool: Share,
+    #[serde(default, skip_serializing_if = "FromPool::is_empty")]
+    pub pool: FromPool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reservation: Option<Reservation>,
     /// Whether signals that the `evictionHard` of `overrides` or the pool leaves out keep their defaults.
@@ -191,7 +191,7 @@ impl NodeSpec {
             latency_profile: None,
             patches: Vec::new(),
             overrides: Map::new(),
-            pool: Share::default(),
+            pool: FromPool::default(),
             reservation: None,
             keeps_default_thresholds: true,
         }

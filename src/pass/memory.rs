@@ -1,13 +1,13 @@
 //! What the configuration may rely on from earlier passes.
 
-use crate::config::{JoinedNode, Memory};
+use crate::config::{JoinedNode, KnownNode};
 use crate::state::State;
 
-pub fn memory_of(state: Option<&State>) -> Memory {
+pub fn known_node(state: Option<&State>) -> KnownNode {
     let Some((state, spec)) = state.zip(state.and_then(State::spec)) else {
-        return Memory::Nothing;
+        return KnownNode::Unknown;
     };
-    Memory::Joined(JoinedNode {
+    KnownNode::Joined(JoinedNode {
         folders: state.config_folders.clone(),
         patches: spec.patches.clone(),
         server: state.cluster.server.clone(),

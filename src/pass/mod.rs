@@ -18,7 +18,7 @@ pub use context::{Cluster, Context, EVENT_BURST};
 pub use decide::{Decision, files_in_use};
 pub use execute::Executed;
 pub use intent::{Applying, Caller, Intent, Joining, Upkeep};
-pub use memory::memory_of;
+pub use memory::known_node;
 pub use observe::{Observed, vet};
 pub use publish::{Published, say_without_a_pass};
 
@@ -105,7 +105,7 @@ impl Pass {
     /// A change that is in force counts, even if the cluster could not be told of it afterwards.
     pub fn what_was_done(&self, dry_run: bool) -> Outcome {
         let decision = &self.decision;
-        let unchanged = Outcome::unchanged(self.observed.meaning.name.clone(), dry_run);
+        let unchanged = Outcome::unchanged(self.observed.comparer.name.clone(), dry_run);
         let is_refused = decision.refusal.is_some() || (decision.veto.is_some() && !dry_run);
         let (Ok(executed), false) = (&self.executed, is_refused) else {
             return unchanged;

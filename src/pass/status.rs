@@ -152,7 +152,7 @@ impl NodeStatus {
         let (state, vitals, kubelet) = (
             &decision.state,
             observed.vitals.as_ref()?,
-            &observed.meaning.kubelet,
+            &observed.comparer.kubelet,
         );
         let (spec, snapshot, credential) = (
             state.spec()?,

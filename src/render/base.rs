@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::model::kubeadm::{Conventions, DEFAULT_IMAGE_REPOSITORY};
 use crate::model::paths;
 use crate::model::spec::Base;
@@ -13,7 +13,7 @@ const DEFAULT_SERVICE_SUBNET: &str = "10.96.0.0/12";
 const DNS_ADDRESS_INDEX: usize = 10;
 
 /// Empty `settings` give kubeadm's defaults. `version` stands in for the cluster's own, if it names none.
-pub fn base(settings: &Settings, version: &Version) -> Base {
+pub fn base(settings: &ClusterSettings, version: &Version) -> Base {
     let text = |pointer: &str| {
         settings
             .cluster

@@ -6,7 +6,7 @@ use crate::config::{Agent, Config, ControlPlane, Join, Registration};
 use crate::error::{Error, Result};
 use crate::model::flag::{self, Flag};
 use crate::model::kubeadm::Conventions;
-use crate::model::pool::{self, Share};
+use crate::model::pool::{self, FromPool};
 use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::{self, Taint};
 use crate::model::{effective, fields, label, paths};
@@ -145,7 +145,11 @@ pub fn leave_to_the_configuration(
 
 /// Takes out what a pool can have given: its taints, and each field that a pool may set and that
 /// `found_before`, by an earlier adoption, does not have.
-pub fn take_pool_share(derived: &mut Config, found_before: &Value, taints: Vec<Taint>) -> Share {
+pub fn take_what_the_pool_gave(
+    derived: &mut Config,
+    found_before: &Value,
+    taints: Vec<Taint>,
+) -> FromPool {
     let mut own = Value::from(std::mem::take(&mut derived.agent.kubelet));
     let mut given = json!({});
     for (path, value) in fields::leaves(&own) {
@@ -162,8 +166,8 @@ pub fn take_pool_share(derived: &mut Config, found_before: &Value, taints: Vec<T
         .iter_mut()
         .for_each(|all| all.retain(|taint| !taints.contains(taint)));
     registered.take_if(|all| all.is_empty() && !taints.is_empty());
-    Share {
-        settings: pool::Settings {
+    FromPool {
+        settings: pool::PoolSettings {
             kubelet: given.as_object().cloned().unwrap_or_default(),
             latency_profile: None,
         },
@@ -222,7 +226,7 @@ mod tests {
     use crate::error::Warnings;
     use crate::host::Host;
     use crate::model::spec::KubeletFile;
-    use crate::render::meaning::Meaning;
+    use crate::render::compare::Comparer;
     use crate::render::{Unresolved, node_spec, render};
 
     #[test]
@@ -250,12 +254,12 @@ mod tests {
 
         let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());
         let spec = node_spec(&config, &host, None, Unresolved::Fail, warnings).unwrap();
-        let meaning = Meaning::new(&host, &spec.name).unwrap();
+        let comparer = Comparer::new(&host, &spec.name).unwrap();
         let again = render(&spec, &base, &host, warnings).unwrap().files;
         assert!(
             [KubeletFile::Env, KubeletFile::Config]
                 .into_iter()
-                .all(|file| meaning.same(file, &files, &again)),
+                .all(|file| comparer.same(file, &files, &again)),
             "{again:?}"
         );
     }
@@ -293,7 +297,7 @@ mod tests {
         let rendered = json!({"port": 1, "maxPods": 50, "kubeReserved": {"cpu": "1"}});
         leave_to_the_configuration(&mut config, &configured, &base, &rendered);
         let taints = taint::parse_list("gpu:NoSchedule").unwrap();
-        let share = take_pool_share(&mut config, &json!({"podPidsLimit": 3}), taints);
+        let share = take_what_the_pool_gave(&mut config, &json!({"podPidsLimit": 3}), taints);
 
         assert_eq!(
             json!(share.settings.kubelet),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Unresolved, layers, node_spec, patch};
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::config::Config;
 use crate::error::{Error, Result, Warnings};
 use crate::host::Host;
@@ -92,7 +92,7 @@ pub fn without_a_cluster(
     warnings: &mut Warnings,
 ) -> Result<(NodeSpec, Base, Rendered)> {
     let mut spec = node_spec(config, host, None, Unresolved::Warn, warnings)?;
-    let base = super::base(&Settings::default(), host.kubelet.version()?);
+    let base = super::base(&ClusterSettings::default(), host.kubelet.version()?);
     patch::drop_inapplicable_patches(&mut spec, &base, warnings);
     let rendered = render(&spec, &base, host, warnings)?;
     Ok((spec, base, rendered))

@@ -1,19 +1,15 @@
 //! Pure: a configuration and facts in; the node's spec, the kubelet's files and its NodeInfo out.
 
 mod base;
+pub mod compare;
 pub mod derive;
 pub mod diff;
-mod editing;
 mod files;
 mod layers;
-pub mod marks;
-pub mod meaning;
 mod node;
 mod node_info;
 mod node_ip;
-pub mod objection;
 mod patch;
-pub mod remedy;
 pub mod sources;
 mod spec;
 

@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::nodes;
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use crate::host::capacity::Capacity;
 use crate::model::effective::{self, Effective};
 use crate::model::label::{self, Labels};

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::config::Config;
 use crate::error::{Result, Warnings};
 use crate::host::Host;
@@ -28,9 +28,9 @@ fn rendered(
     kubelet_config: Value,
 ) -> Result<Rendered> {
     let base = base(
-        &Settings {
+        &ClusterSettings {
             kubelet: kubelet_config,
-            ..Settings::default()
+            ..ClusterSettings::default()
         },
         &cluster.parse().unwrap(),
     );
@@ -72,7 +72,7 @@ fn built_in_flags_follow_the_clusters_kubeadm_and_fit_the_kubelet() {
 
 #[test]
 fn the_base_fills_only_what_the_cluster_leaves_unset() {
-    let settings = Settings {
+    let settings = ClusterSettings {
         cluster: json!({"networking": {"serviceSubnet": "fd00::/108,10.0.0.0/16"}}),
         kubelet: json!({"cgroupDriver": "", "healthzPort": 0, "rotateCertificates": false, "future": {"a": 1}}),
     };
@@ -90,7 +90,7 @@ fn the_base_fills_only_what_the_cluster_leaves_unset() {
         json!([["fd00::a"], "systemd", 0, true, {"a": 1}])
     );
     assert_eq!(
-        base(&Settings::default(), &"1.34.3".parse().unwrap()).config["clusterDNS"],
+        base(&ClusterSettings::default(), &"1.34.3".parse().unwrap()).config["clusterDNS"],
         json!(["10.96.0.10"])
     );
 }

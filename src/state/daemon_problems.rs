@@ -3,7 +3,7 @@
 
 use crate::api::{Problem, Reason};
 use crate::disk::{self, Root};
-use crate::error::{Context, Result};
+use crate::error::{ErrorContext, Result};
 use crate::model::paths::DAEMON_PROBLEMS;
 
 const REASONS: [Reason; 7] = [

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::pool::Share;
+use crate::model::pool::FromPool;
 use crate::model::profile::Accepted;
 use crate::model::secret::CaPin;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};
@@ -59,7 +59,7 @@ pub struct State {
     pub fallback: Option<Fallback>,
     /// What the token's pool gives an unfinished join. The run that finishes it may have no token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pool_at_join: Option<Share>,
+    pub pool_at_join: Option<FromPool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub masked: Option<Masked>,
     /// A change on a drained node was undone after a kubelet had started on it.

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::api::Reason;
 use crate::disk::{self, Root};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
 use crate::model::profile::Accepted;
 use crate::model::spec::{Base, Files, Identity, NodeSpec};

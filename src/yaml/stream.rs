@@ -9,7 +9,7 @@ use nodereg_yaml_events::{Batch, parse};
 
 use super::syntax::{self, NO_BREAK_SPACE, TOO_DEEP, TOO_MANY_ALIASES};
 use super::{Node, keys};
-use crate::error::{Context, Error, Result, Warnings};
+use crate::error::{Error, ErrorContext, Result, Warnings};
 
 const BATCHES_AHEAD: usize = 4;
 const MAX_DEPTH: usize = 128;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::explain::Explanation;
-use crate::explain::placement::{Cause, Group, Reason, Verdict};
+use crate::explain::placement::{Cause, Fit, Group, Reason};
 use crate::explain::text::one_line;
 use crate::model::{join, some_of};
 
@@ -18,7 +18,7 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
         on_all_nodes
     };
     // Each entry is a verdict, its text, and the number of further replicas that have the same.
-    let (mut entries, mut positions) = (Vec::<(&Verdict, String, usize)>::new(), HashMap::new());
+    let (mut entries, mut positions) = (Vec::<(&Fit, String, usize)>::new(), HashMap::new());
     for verdict in verdicts {
         let text =
             body(verdict) + &indented(verdict.notes.iter().map(|note| format!("note: {note}")));
@@ -34,7 +34,7 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
             None => entries.push((verdict, text, 0)),
         }
     }
-    let entry = |(verdict, text, more): (&Verdict, String, usize)| {
+    let entry = |(verdict, text, more): (&Fit, String, usize)| {
         let replicas = match &verdict.owner {
             Some(owner) if more > 0 => format!(" and {more} more of {}", one_line(owner)),
             _ => String::new(),
@@ -53,7 +53,7 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
     )
 }
 
-fn on_one_node(verdict: &Verdict) -> String {
+fn on_one_node(verdict: &Fit) -> String {
     let mut reasons: Vec<&str> = verdict
         .causes
         .iter()
@@ -71,7 +71,7 @@ fn on_one_node(verdict: &Verdict) -> String {
     )
 }
 
-fn on_all_nodes(verdict: &Verdict) -> String {
+fn on_all_nodes(verdict: &Fit) -> String {
     let size = |group: &Group| group.nodes.len();
     let all: usize = verdict.groups.iter().map(size).sum();
     let fitting: usize = verdict

@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::{Api, UNREACHABLE_FIX};
 use crate::cluster::transport::{DEADLINE, Failure};
-use crate::error::{Error, root_cause};
+use crate::error::{Cause, Error, root_cause};
 
 impl Api {
     pub(super) fn silence(&self, limit: Duration) -> Error {
@@ -67,19 +67,20 @@ impl Api {
             |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
         let because = |cause: &str| Error::cluster(format!("cannot reach {}: {cause}", self.route));
         let error = because(cause);
+        let untrusted = error.clone().caused_by(Cause::UntrustedServer);
         if mentions(&["causedasendentity"]) {
             because("its certificate is marked CA:TRUE, which Go accepts from a server and nodereg does not")
                 .fix("issue the server a certificate with CA:FALSE")
         } else if mentions(&["invalid peer certificate"]) && mentions(&["unsupported"]) {
-            error.fix("the server's certificate has a version, key or signature that nodereg does not support; issue it an X.509 v3 one with RSA or ECDSA, and SHA-2")
+            untrusted.fix("the server's certificate has a version, key or signature that nodereg does not support; issue it an X.509 v3 one with RSA or ECDSA, and SHA-2")
         } else if mentions(&["not valid yet", "expired"]) {
             error
                 .fix("check this host's clock (timedatectl), then the server certificate's dates")
                 .transient()
         } else if mentions(&["not valid for name"]) {
-            error.fix("use an address that the server's certificate names, or add this one to apiServer.certSANs")
+            untrusted.fix("use an address that the server's certificate names, or add this one to apiServer.certSANs")
         } else if mentions(&["invalid peer certificate"]) {
-            error.fix("the server's certificate is not from the trusted CA: check the address, and any proxy that opens TLS")
+            untrusted.fix("the server's certificate is not from the trusted CA: check the address, and any proxy that opens TLS")
         } else if self.route.contains("proxy ") {
             error
                 .fix("check the proxy, or add the server to NO_PROXY")

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 
-use super::membership::Start;
+use super::start::Start;
 use crate::api::{Finding, Level, Reason};
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::pki::CaBundle;
 use crate::cluster::proxy::ProxySettings;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{nodes, retry};
 use crate::config::{Config, Timeout};
 use crate::disk::{self, Root};
@@ -27,7 +27,7 @@ use crate::model::version::Version;
 use crate::model::{flag, paths};
 use crate::pass::vet::vet;
 use crate::preflight::{self, ControlPlaneFacts, Facts, drain, settings};
-use crate::render::remedy::{Leniency, Refusal};
+use crate::remedy::{Leniency, Refusal};
 use crate::render::{self, Unresolved};
 
 /// How long the host's findings wait for the cluster's, when the cluster does not answer.
@@ -188,7 +188,7 @@ impl Checks {
         let known_base = known_base(start, reached);
         let base = known_base
             .clone()
-            .unwrap_or_else(|| render::base(&Settings::default(), &version));
+            .unwrap_or_else(|| render::base(&ClusterSettings::default(), &version));
         let (stand_in, mut rendered_spec) = (with_version(&host, version), spec.clone());
         if known_base.is_none() {
             render::drop_inapplicable_patches(&mut rendered_spec, &base, &mut warnings);

@@ -1,8 +1,8 @@
 //! `nodereg join`: bootstrap, then the pass. Each step does only what is missing, so it is safe to repeat.
 
 pub(super) mod checks;
-mod enrol;
-pub(super) mod membership;
+mod credential;
+pub(super) mod start;
 
 use std::time::Duration;
 
@@ -23,8 +23,8 @@ use crate::render::diff;
 use crate::state::{Membership, State};
 use crate::{host, preflight};
 use checks::{Checked, Checks};
-use enrol::Enrolment;
-use membership::Start;
+use credential::Bootstrap;
+use start::Start;
 
 const RETRY_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
 
@@ -164,11 +164,11 @@ async fn finish(
     {
         delegate.preflight().await?;
     }
-    let mut enrolment = Enrolment::plan(start, &checked, options)?;
-    enrolment.find_pool(start, &checked).await?;
+    let mut bootstrap = Bootstrap::plan(start, &checked, options)?;
+    bootstrap.find_pool(start, &checked).await?;
     if !dry_run {
-        enrolment.carry_out(start, &checked, system).await?;
-    } else if enrolment.new_credential {
+        bootstrap.carry_out(start, &checked, system).await?;
+    } else if bootstrap.new_credential {
         tracing::info!(
             "a real run would request a client certificate and write {}",
             paths::KUBECONFIG
@@ -184,13 +184,13 @@ async fn finish(
         );
     }
 
-    let Enrolment {
+    let Bootstrap {
         state,
         api,
         new_credential,
         cluster_files,
         has_written,
-    } = enrolment;
+    } = bootstrap;
     let show = |decision: &Decision| {
         decision.warnings.log();
         for jump in decision

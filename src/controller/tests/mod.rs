@@ -11,15 +11,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::enrolment::{Outcome, outcome};
 use super::fleet::{Place, Roster};
+use super::membership::{Outcome, outcome};
 use super::rollout::{self, Member, Pool, Progress, Role};
 use crate::api::member::{self, LEAVING, OFFER, Offer, POOL, TURN};
 use crate::api::node_pool::NodePool;
 use crate::api::{CONDITION, REPORT};
 use crate::cluster::node_summary::NodeSummary;
-use crate::model::pool::Settings;
-use crate::model::profile::Published;
+use crate::model::pool::PoolSettings;
+use crate::model::profile::NodeConfigView;
 
 fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
@@ -58,7 +58,7 @@ impl World {
         for number in 0..count {
             world.report(
                 number,
-                json!({"automatic": true, "applied": Settings::default().revision()}),
+                json!({"automatic": true, "applied": PoolSettings::default().revision()}),
             );
         }
         world
@@ -66,7 +66,7 @@ impl World {
 
     /// Plans and patches until there is nothing left to write.
     fn settle(&mut self) -> Progress {
-        let pool = Pool::of(&pool("gpu", self.spec.clone()), Published::Absent).unwrap();
+        let pool = Pool::of(&pool("gpu", self.spec.clone()), NodeConfigView::Absent).unwrap();
         for _ in 0..5 {
             let member = |node: &Value| {
                 let mut member = Member::new(&pool, Arc::new(parse(node.clone())), self.role);
@@ -330,7 +330,7 @@ fn a_node_that_leaves_gives_everything_back_in_its_turn() {
 
     assert_eq!(world.settle().nodes, 0);
     assert!(world.label(0, POOL).is_null() && world.label(0, LEAVING) == "gpu");
-    assert_eq!(world.offer(0).settings, Some(Settings::default()));
+    assert_eq!(world.offer(0).settings, Some(PoolSettings::default()));
 
     world.succeed(0);
     assert_eq!(world.nodes[0]["metadata"]["labels"], json!({}));
@@ -407,7 +407,7 @@ fn a_spec_that_the_api_server_let_through_is_checked_again() {
         json!({"taints": [taint("a b", "NoSchedule")]}),
     ] {
         assert!(
-            Pool::of(&pool("gpu", spec.clone()), Published::Absent).is_err(),
+            Pool::of(&pool("gpu", spec.clone()), NodeConfigView::Absent).is_err(),
             "{spec}"
         );
     }

@@ -67,7 +67,7 @@ fn a_member_that_cannot_be_read_concerns_its_own_pool_alone() {
 #[test]
 fn no_turn_begins_while_a_member_cannot_be_read_and_harmless_changes_go_on() {
     let world = World::new(1, json!({"labels": {"a": "b"}, "kubelet": {"maxPods": 50}}));
-    let mut pool = Pool::of(&pool("gpu", world.spec), Published::Absent).unwrap();
+    let mut pool = Pool::of(&pool("gpu", world.spec), NodeConfigView::Absent).unwrap();
     let member = [Member::new(
         &pool,
         Arc::new(parse(world.nodes[0].clone())),

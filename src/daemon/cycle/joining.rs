@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::{Daemon, Notes};
 use crate::api::{Level, Problem, Reason};
-use crate::bootstrap::certificate;
 use crate::commands::join;
 use crate::config::Loaded;
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::model::sha256;
 use crate::pass::status::{Phase, Status};
 use crate::state::Membership;
@@ -19,7 +18,7 @@ impl Daemon {
         loaded: &Result<Loaded>,
         notes: &mut Notes,
     ) -> Status {
-        (self.session, self.pulse) = (None, None);
+        (self.session, self.health) = (None, None);
         let config = match loaded {
             Err(error) => {
                 return Status::unjoined(
@@ -65,7 +64,7 @@ impl Daemon {
                 }
                 Err(error) => {
                     self.fail(&error, Reason::JoinFailed, notes);
-                    self.denied = if certificate::was_denied(&error) {
+                    self.denied = if error.is_caused_by(Cause::Denial) {
                         Some((attempt, error))
                     } else {
                         None

@@ -12,9 +12,9 @@ use crate::bootstrap::credential::Credential;
 use crate::cluster::Snapshot;
 use crate::config::Loaded;
 use crate::daemon::session::Session;
-use crate::daemon::vitals::Pulse;
+use crate::daemon::vitals::HealthWatch;
 use crate::disk::Root;
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::host::lock::Lock;
 use crate::pass::status::Status;
 use crate::pass::{self, Caller, Cluster, Context, Decision, EVENT_BURST, Intent, Pass, Upkeep};
@@ -76,7 +76,7 @@ impl Daemon {
             published,
         } = pass::run(&context, &intent, Some(lock)).await?;
         self.events_left = context.events_left.get();
-        self.pulse = Pulse::of(&observed);
+        self.health = HealthWatch::of(&observed);
         notes.warnings.extend(&decision.warnings);
         notes.again_in(decision.again_in);
         notes.again_in(self.grace.note(&decision.fleeting, &lasting));
@@ -102,7 +102,9 @@ impl Daemon {
                 self.backoff.reset();
                 notes.again_in(self.contests.note(&published.changes));
             }
-            Err(error) if error.disk_fault => self.fail(&error, Reason::PassFailed, notes),
+            Err(error) if error.is_caused_by(Cause::Disk) => {
+                self.fail(&error, Reason::PassFailed, notes)
+            }
             Err(error) if error.transient => self.fail(&error, Reason::Unreachable, notes),
             Err(error) => {
                 self.fail(&error, Reason::RequestRefused, notes);

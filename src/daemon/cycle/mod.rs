@@ -17,13 +17,13 @@ use super::files::FileWatch;
 use super::metrics::{Counts, Metrics};
 use super::session::Session;
 use super::spread::Queue;
-use super::vitals::{Grace, Pulse};
+use super::vitals::{Grace, HealthWatch};
 use crate::api::{Level, Problem, Reason};
 use crate::cluster::Backoff;
 use crate::cluster::proxy::ProxySettings;
 use crate::config::Input;
 use crate::disk::Root;
-use crate::error::{Error, Kind, Result, Warnings};
+use crate::error::{Cause, Error, Kind, Result, Warnings};
 use crate::host::lock::Lock;
 use crate::host::system::ThisHost;
 use crate::model::version::Version;
@@ -52,7 +52,7 @@ pub struct Daemon {
     refused: Option<Problem>,
     /// A refused request for a certificate, and a digest of the input that it was made with.
     denied: Option<(String, Error)>,
-    pulse: Option<Pulse>,
+    health: Option<HealthWatch>,
     grace: Grace,
     contests: Contests,
     events_left: u32,
@@ -96,7 +96,7 @@ impl Daemon {
             held: None,
             refused: None,
             denied: None,
-            pulse: None,
+            health: None,
             grace: Grace::default(),
             contests: Contests::default(),
             events_left: EVENT_BURST,
@@ -116,8 +116,8 @@ impl Daemon {
     }
 
     pub async fn vitals_change(&self) {
-        match &self.pulse {
-            Some(pulse) => pulse.change(&self.system).await,
+        match &self.health {
+            Some(health) => health.change(&self.system).await,
             None => std::future::pending().await,
         }
     }
@@ -229,7 +229,7 @@ impl Daemon {
 
     fn fail(&mut self, error: &Error, reason: Reason, notes: &mut Notes) {
         self.counts.failed_passes += 1;
-        notes.ignore_triggers |= error.disk_fault;
+        notes.ignore_triggers |= error.is_caused_by(Cause::Disk);
         notes
             .problems
             .push(Problem::of(Level::Error, reason, error));

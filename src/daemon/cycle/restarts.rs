@@ -6,7 +6,7 @@ use super::{Daemon, HELD_PAUSE, Notes};
 use crate::api::{Level, Problem, Reason};
 use crate::config::RestartPolicy;
 use crate::daemon::spread;
-use crate::error::{Kind, Result};
+use crate::error::{Cause, Kind, Result};
 use crate::pass::Decision;
 
 impl Daemon {
@@ -47,7 +47,7 @@ impl Daemon {
                     tracing::error!(reason = %Reason::RolledBack, "{error}");
                 }
                 Err(error) => {
-                    notes.ignore_triggers |= error.disk_fault;
+                    notes.ignore_triggers |= error.is_caused_by(Cause::Disk);
                     let error = error.at("the pending change is held back");
                     self.held = Some((
                         pending.digest.clone(),

@@ -22,7 +22,7 @@ pub use objects::{
 };
 use room::{Findings, Room};
 use spread::{Census, Spread};
-pub use verdict::{Cause, Group, Reason, Verdict};
+pub use verdict::{Cause, Fit, Group, Reason};
 pub use workload::{Controller, Workload};
 
 pub const NOT_JUDGED: &str =
@@ -35,7 +35,7 @@ pub fn judge(
     others: &[Node],
     bound: &[BoundPod],
     rules: Rules,
-) -> Vec<Verdict> {
+) -> Vec<Fit> {
     judge_on_each(pods, std::slice::from_ref(node), others, bound, rules)
 }
 
@@ -46,7 +46,7 @@ pub fn judge_on_each(
     others: &[Node],
     bound: &[BoundPod],
     rules: Rules,
-) -> Vec<Verdict> {
+) -> Vec<Fit> {
     let rooms = room::rooms(nodes, bound);
     let mut census = Census::new(nodes.iter().chain(others).collect(), bound);
     let mut previous: Option<(Pod, Rc<[Group]>)> = None;
@@ -153,7 +153,7 @@ fn check(pod: &Pod, room: &Room<'_>, spreads: &[Spread<'_, '_>], can_count: bool
     findings
 }
 
-fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Verdict> {
+fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Fit> {
     let nearest = groups.first()?;
     let node = nearest.nodes.first()?;
     let mut lines: Vec<String> = nearest.causes.iter().map(Cause::text).collect();
@@ -172,7 +172,7 @@ fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Ver
         notes.extend(refusal.map(|message| one_line(&refusal::quote(message))));
     }
     lines.extend(notes.iter().map(|note| format!("note: {note}")));
-    Some(Verdict {
+    Some(Fit {
         pod: format!("{}/{}", pod.namespace, pod.name),
         kind: pod.kind,
         owner: pod

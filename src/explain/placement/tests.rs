@@ -63,7 +63,7 @@ fn alone(pod: Pod, node: &Node) -> Option<Reason> {
 }
 
 /// Zone a holds two pods of revision 1, and zone b none.
-fn in_two_zones(pod: Pod, rules: Rules) -> Verdict {
+fn in_two_zones(pod: Pod, rules: Rules) -> Fit {
     let pods = [bound("a", "app=web,rev=1"), bound("a", "app=web,rev=1")];
     judge(
         vec![pod],

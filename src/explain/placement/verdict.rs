@@ -96,7 +96,7 @@ pub struct Group {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct Fit {
     pub pod: String,
     pub kind: &'static str,
     /// The pod's controller, as `Kind/name`.

@@ -14,10 +14,10 @@ use super::{Caller, Intent};
 use crate::api::{Finding, Level, Problem, Reason};
 use crate::cluster::nodes;
 use crate::error::{Error, Warnings};
+use crate::marks::{Marks, Ownership, Rules};
 use crate::model::spec::{KubeletFile, NodeSpec};
 use crate::preflight;
 use crate::render::diff;
-use crate::render::marks::{Claim, Marks, Rules};
 use crate::state::State;
 
 pub use restart::{Change, files_in_use};
@@ -114,7 +114,7 @@ pub fn decide(observed: &Observed, intent: &Intent<'_>) -> Decision {
     if let (Some(invocation), Some(applied)) =
         (observed.host.kubelet.invocation(), &decision.state.applied)
     {
-        let (_, masked) = observed.meaning.open_and_masked(&applied.files);
+        let (_, masked) = observed.comparer.open_and_masked(&applied.files);
         decision.state.note_masked(&invocation, masked);
     }
     decision.pending = pending(observed, &decision.state, wanted.as_ref().ok().copied());
@@ -174,17 +174,17 @@ fn apply(
 }
 
 fn pending(observed: &Observed, state: &State, wanted: Option<&Wanted>) -> Option<Pending> {
-    let (meaning, applied) = (&observed.meaning, &state.require_applied().ok()?.files);
+    let (comparer, applied) = (&observed.comparer, &state.require_applied().ok()?.files);
     let files = wanted.map_or(applied, |wanted| &wanted.files);
-    let differs = meaning.needs_restart(applied, files);
+    let differs = comparer.needs_restart(applied, files);
     let is_behind = observed.host.kubelet.process().is_some()
         && state.stale_invocation == observed.host.kubelet.invocation();
     if !differs && !is_behind && !observed.baseline.is_stale {
         return None;
     }
-    let digest = meaning.digest(files);
+    let digest = comparer.digest(files);
     let diff = if differs {
-        diff::of_files(applied, &meaning.keeping_text(applied, files))
+        diff::of_files(applied, &comparer.keeping_text(applied, files))
     } else {
         String::new()
     };
@@ -239,16 +239,16 @@ fn unknown_pods(error: &Error) -> Problem {
     )
 }
 
-fn claim(observed: &Observed, intent: &Intent<'_>) -> Claim {
+fn claim(observed: &Observed, intent: &Intent<'_>) -> Ownership {
     let state = &observed.baseline.state;
     let is_known = observed
         .node()
         .is_some_and(|node| node.metadata.uid == state.node_uid);
     match intent.caller {
-        Caller::Adopt => Claim::Matching,
-        Caller::Join(_) if !state.joined || observed.node().is_none() => Claim::Matching,
-        _ if is_known => Claim::Nothing,
-        _ => Claim::SetByKubelet,
+        Caller::Adopt => Ownership::Matching,
+        Caller::Join(_) if !state.joined || observed.node().is_none() => Ownership::Matching,
+        _ if is_known => Ownership::Nothing,
+        _ => Ownership::SetByKubelet,
     }
 }
 

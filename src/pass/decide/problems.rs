@@ -12,12 +12,12 @@ use crate::api::report::Report;
 use crate::api::{Problem, REPORT, Reason};
 use crate::cluster::nodes;
 use crate::host::network;
+use crate::marks::{Marks, Rules};
 use crate::model::spec::{KubeletFile, NodeSpec};
 use crate::model::{paths, some_of};
 use crate::pass::observe::{Observed, Vitals};
 use crate::pass::{Intent, Upkeep};
 use crate::preflight::{self, settings};
-use crate::render::marks::{Marks, Rules};
 use crate::render::sources::Claims;
 use crate::state::State;
 
@@ -102,7 +102,7 @@ pub(super) fn drift(observed: &Observed, decision: &Decision) -> Vec<KubeletFile
     };
     let has_drifted = |file: &KubeletFile| {
         !observed
-            .meaning
+            .comparer
             .same(*file, &decision.quiet.files, &applied.files)
     };
     KubeletFile::ALL.into_iter().filter(has_drifted).collect()
@@ -303,7 +303,7 @@ fn of_cluster(observed: &Observed, state: &State, spec: &NodeSpec) -> Vec<Proble
     };
     let (name, mut problems) = (&spec.name, Vec::new());
     if let Err(error) = observed
-        .meaning
+        .comparer
         .kubelet
         .check_skew(&snapshot.server.version)
     {

@@ -6,7 +6,7 @@ use super::{Decision, restart};
 use crate::api::Reason;
 use crate::config::DriftPolicy;
 use crate::model::paths;
-use crate::model::pool::Share;
+use crate::model::pool::FromPool;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::pass::Intent;
 use crate::pass::observe::{Observed, Wanted};
@@ -18,7 +18,7 @@ use crate::state::{Applied, Notice};
 pub fn take_all(observed: &Observed, wanted: &Wanted, decision: &mut Decision) {
     decision.state.base = wanted.base.clone();
     decision.quiet.files = observed
-        .meaning
+        .comparer
         .keeping_text(&decision.quiet.files, &wanted.files);
     set_applied(
         observed,
@@ -49,12 +49,12 @@ pub fn for_an_adoption(observed: &Observed, decision: &mut Decision) {
         Err(error) => return decision.refusal = Some(error.clone()),
     };
     let present = decision.quiet.files.clone();
-    if !observed.meaning.needs_restart(&present, &wanted.files) {
+    if !observed.comparer.needs_restart(&present, &wanted.files) {
         return take_all(observed, wanted, decision);
     }
     let diff = diff::of_files(
         &present,
-        &observed.meaning.keeping_text(&present, &wanted.files),
+        &observed.comparer.keeping_text(&present, &wanted.files),
     );
     decision.warnings.add(format!("the files cannot be kept exactly as they are; the next `nodereg apply` changes this:\n{diff}"));
     decision.quiet.files = present.or(&wanted.files);
@@ -73,9 +73,9 @@ pub fn for_the_daemon(
     acceptable: Option<&Wanted>,
     decision: &mut Decision,
 ) {
-    let (baseline, meaning, kubelet) = (
+    let (baseline, comparer, kubelet) = (
         &observed.baseline,
-        &observed.meaning,
+        &observed.comparer,
         &observed.host.kubelet,
     );
     let Some(spec) = baseline.state.spec() else {
@@ -84,7 +84,7 @@ pub fn for_the_daemon(
     if let (Ok(wanted), Some(rollback)) = (&observed.wanted, &mut decision.state.last_rollback) {
         rollback
             .change
-            .take_if(|change| *change != meaning.digest(&wanted.files));
+            .take_if(|change| *change != comparer.digest(&wanted.files));
     }
     if baseline.awaits_upgrade {
         decision.again_in = baseline.unsettled;
@@ -106,10 +106,10 @@ pub fn for_the_daemon(
         && in_use.node_ips() == restored.node_ips();
 
     let (spec, mut files) = live_part(observed, spec, acceptable);
-    let target = meaning.keeping_text(&baseline.disk.files, &files);
+    let target = comparer.keeping_text(&baseline.disk.files, &files);
     for file in KubeletFile::ALL {
         let is_missing = baseline.disk.files.get(file).is_none();
-        if !meaning.same(file, &baseline.disk.files, &applied) {
+        if !comparer.same(file, &baseline.disk.files, &applied) {
             decision.again_in = baseline.unsettled;
             if !may_repair || !(is_missing || undoes_edits) {
                 continue;
@@ -126,7 +126,7 @@ pub fn for_the_daemon(
             ));
             let mut read = applied.clone();
             read.set(file, baseline.read.get(file));
-            if meaning.needs_restart(&read, &applied) {
+            if comparer.needs_restart(&read, &applied) {
                 decision.state.stale_invocation = kubelet.invocation();
             }
         }
@@ -142,9 +142,9 @@ fn live_part(
     spec: &NodeSpec,
     acceptable: Option<&Wanted>,
 ) -> (NodeSpec, Files) {
-    let (meaning, applied) = (&observed.meaning, observed.baseline.applied());
+    let (comparer, applied) = (&observed.comparer, observed.baseline.applied());
     match (acceptable, &observed.wanted) {
-        (Some(wanted), _) if !meaning.needs_restart(&applied, &wanted.files) => {
+        (Some(wanted), _) if !comparer.needs_restart(&applied, &wanted.files) => {
             (wanted.spec.clone(), wanted.files.clone())
         }
         (_, Ok(wanted)) if wanted.spec.control_plane == spec.control_plane => {
@@ -159,13 +159,13 @@ fn live_part(
                     labels,
                     annotations,
                     taints,
-                    pool: Share {
+                    pool: FromPool {
                         taints: wanted.spec.pool.taints.clone(),
                         ..spec.pool.clone()
                     },
                     ..spec.clone()
                 },
-                meaning.with_registration_flags(&applied, &wanted.files),
+                comparer.with_registration_flags(&applied, &wanted.files),
             )
         }
         _ => (spec.clone(), applied),
@@ -195,7 +195,7 @@ pub fn restore_cluster_files(observed: &Observed, decision: &mut Decision) {
 fn set_applied(observed: &Observed, decision: &mut Decision, spec: NodeSpec, files: Files) {
     // A file that is only spelt differently is no reason to write the state.
     let files = observed
-        .meaning
+        .comparer
         .keeping_text(&observed.baseline.applied(), &files);
     let kubelet = decision
         .state

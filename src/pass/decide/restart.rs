@@ -40,7 +40,9 @@ impl Change {
         present: &DiskImage,
     ) -> Self {
         let mut disk = present.clone();
-        disk.files = observed.meaning.keeping_text(&present.files, &wanted.files);
+        disk.files = observed
+            .comparer
+            .keeping_text(&present.files, &wanted.files);
         disk.others.extend(
             intent
                 .joining()
@@ -63,11 +65,11 @@ impl Change {
             next: Applied {
                 spec: wanted.spec.clone(),
                 files: disk.files.clone(),
-                kubelet: Some(observed.meaning.kubelet.clone()),
+                kubelet: Some(observed.comparer.kubelet.clone()),
             },
             base: Some(wanted.base.clone()).filter(|base| *base != observed.baseline.state.base),
             drained: intent.applying().drained || observed.baseline.state.stale_checkpoints,
-            digest: observed.meaning.digest(&wanted.files),
+            digest: observed.comparer.digest(&wanted.files),
             old: observed.effective(&previous.files),
             new: wanted.effective.clone(),
             disk,
@@ -116,7 +118,7 @@ pub(super) fn acceptable<'a>(observed: &'a Observed, intent: &Intent<'_>) -> Res
 
 pub(super) fn is_needed(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) -> bool {
     let baseline = &observed.baseline;
-    if !baseline.state.joined || baseline.needs_restart_for(&observed.meaning, &wanted.files) {
+    if !baseline.state.joined || baseline.needs_restart_for(&observed.comparer, &wanted.files) {
         return true;
     }
     let Some(joining) = intent.joining() else {
@@ -171,7 +173,7 @@ fn not_drained(observed: &Observed) -> Option<Finding> {
         Some(Ok(load)) => load.undrained.clone()?,
         _ => "its Node and its pods could not be read".to_owned(),
     };
-    let fix = format!("run `{}` first", drain::command(&observed.meaning.name));
+    let fix = format!("run `{}` first", drain::command(&observed.comparer.name));
     Some(Finding::new(
         Level::Fatal,
         "Drained",
@@ -240,7 +242,7 @@ pub(super) fn unattended(
 }
 
 fn needs_an_admin(observed: &Observed, wanted: &Wanted, decision: &Decision) -> Option<Error> {
-    let installed = &observed.meaning.kubelet;
+    let installed = &observed.comparer.kubelet;
     if let Some(file) = problems::drift(observed, decision).first() {
         return Some(
             Error::other(format!("{} is not as nodereg left it", file.path()))

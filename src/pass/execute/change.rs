@@ -99,7 +99,7 @@ pub async fn make<T>(
     }
     state.note_masked(
         &proved.invocation,
-        observed.meaning.open_and_masked(&change.next.files).1,
+        observed.comparer.open_and_masked(&change.next.files).1,
     );
     state.proved_invocation = Some(proved.invocation);
     state.stale_checkpoints = false;

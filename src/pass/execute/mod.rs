@@ -52,7 +52,7 @@ pub async fn execute(
         let settings = observed.effective(&decision.quiet.files);
         let cert_dir = context.root.of(settings.cert_dir());
         if let Err(error) =
-            serving::follow_cipher_suites(&cert_dir, &observed.meaning.name, &settings)
+            serving::follow_cipher_suites(&cert_dir, &observed.comparer.name, &settings)
         {
             tracing::warn!("{error}");
         }

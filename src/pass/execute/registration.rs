@@ -115,7 +115,7 @@ pub async fn join(
         joining.input.save(loaded)?;
         state.config_folders = joining
             .input
-            .load(&crate::config::Memory::Nothing)
+            .load(&crate::config::KnownNode::Unknown)
             .map(|saved| saved.folders())
             .unwrap_or_default();
     }

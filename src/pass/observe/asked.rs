@@ -2,14 +2,14 @@
 
 use super::{Scene, Standing};
 use crate::host::system::System;
-use crate::model::profile::{Accepted, Prohibited, Published, Source};
+use crate::model::profile::{Accepted, NodeConfigView, Origin, Prohibited};
 use crate::state::State;
 
 /// A joining node has no Node to read its pool from, so it goes by what its token has shown.
 pub(super) fn standing(scene: &Scene<'_, impl System>, state: &State) -> Standing {
     let Some(applied) = state.spec() else {
         let mut share = state.pool_at_join.clone().unwrap_or_default();
-        if let (Some(_), Published::Object(object)) = (&state.pool_at_join, published(scene)) {
+        if let (Some(_), NodeConfigView::Object(object)) = (&state.pool_at_join, published(scene)) {
             share.settings.latency_profile = object.profile;
         }
         return Standing {
@@ -21,7 +21,7 @@ pub(super) fn standing(scene: &Scene<'_, impl System>, state: &State) -> Standin
     Standing::of(node, &applied.pool, scene.intent.restart_policy())
 }
 
-fn published(scene: &Scene<'_, impl System>) -> Published {
+fn published(scene: &Scene<'_, impl System>) -> NodeConfigView {
     scene
         .snapshot
         .and_then(|snapshot| snapshot.node_config.clone().ok())
@@ -43,7 +43,7 @@ pub(super) fn follow_profile(
     {
         Some((true, _)) => None,
         Some((false, applied))
-            if pool.is_member && local.is_none() && state.profile.source != Source::Local =>
+            if pool.is_member && local.is_none() && state.profile.source != Origin::Local =>
         {
             // What an earlier turn left unapplied must wait for the next.
             state.profile.profile = applied;

@@ -17,9 +17,9 @@ use crate::host::system::System;
 use crate::model::paths;
 use crate::model::spec::{Files, KubeletFile};
 use crate::pass::disk_image::DiskImage;
+use crate::remedy::Leniency;
 use crate::render;
-use crate::render::meaning::Meaning;
-use crate::render::remedy::Leniency;
+use crate::render::compare::Comparer;
 use crate::state::{Interruptions, Journal, Notice, State};
 
 /// A change that is cut short this often may itself be the cause, and counts as rolled back.
@@ -100,11 +100,11 @@ impl Baseline {
     }
 
     /// A running kubelet has read a file that has since gone, and may not have read one that was edited.
-    pub fn needs_restart_for(&self, meaning: &Meaning, wanted: &Files) -> bool {
+    pub fn needs_restart_for(&self, comparer: &Comparer, wanted: &Files) -> bool {
         let applied = self.applied();
         self.is_stale
-            || meaning.needs_restart(&applied, wanted)
-            || meaning.needs_restart(&self.disk.files.or(&applied), wanted)
+            || comparer.needs_restart(&applied, wanted)
+            || comparer.needs_restart(&self.disk.files.or(&applied), wanted)
     }
 
     pub(super) fn announce(
@@ -118,14 +118,14 @@ impl Baseline {
     }
 
     /// Makes `files` the applied ones. On disk, only a file that nobody has edited follows.
-    pub(super) fn replace_applied(&mut self, meaning: &Meaning, files: Files) {
+    pub(super) fn replace_applied(&mut self, comparer: &Comparer, files: Files) {
         let old = self.applied();
         for file in KubeletFile::ALL
             .into_iter()
             .filter(|file| old.get(*file) != files.get(*file))
         {
             for image in [&mut self.disk.files, &mut self.read] {
-                if meaning.same(file, image, &old) {
+                if comparer.same(file, image, &old) {
                     image.set(file, files.get(file));
                 }
             }
@@ -164,7 +164,7 @@ impl Baseline {
             .push("undoing a change that was interrupted".to_owned());
         let change = journal
             .digest
-            .unwrap_or_else(|| scene.meaning.digest(&journal.next.files));
+            .unwrap_or_else(|| scene.comparer.digest(&journal.next.files));
         let earlier = self
             .state
             .interruptions
@@ -205,8 +205,8 @@ impl Baseline {
     /// The applied files must suit the kubelet that is installed now, and the host's present name.
     async fn follow_the_kubelet(&mut self, scene: &Scene<'_, impl System>) {
         let proved = self.applied();
-        let mut files = render::with_name_flag(proved.clone(), scene.host, &scene.meaning.name);
-        let version = Some(scene.meaning.kubelet.clone());
+        let mut files = render::with_name_flag(proved.clone(), scene.host, &scene.comparer.name);
+        let version = Some(scene.comparer.kubelet.clone());
         if let Some(applied) = &mut self.state.applied
             && applied.kubelet != version
         {
@@ -223,14 +223,17 @@ impl Baseline {
             files = vetted.files;
             self.remedies.extend(vetted.remedies);
         }
-        self.replace_applied(scene.meaning, files);
+        self.replace_applied(scene.comparer, files);
     }
 
     /// The kubelet is about to start on whatever someone has written.
     async fn rescue_edits(&mut self, scene: &Scene<'_, impl System>) {
         let proved = self.applied();
-        let whole =
-            render::with_name_flag(self.disk.files.or(&proved), scene.host, &scene.meaning.name);
+        let whole = render::with_name_flag(
+            self.disk.files.or(&proved),
+            scene.host,
+            &scene.comparer.name,
+        );
         if whole == proved {
             return;
         }
@@ -273,7 +276,7 @@ async fn runs_well_on(scene: &Scene<'_, impl System>, journal: &Journal) -> bool
     }
     sleep(wait).await;
     if let Some(snapshot) = scene.snapshot
-        && let Ok(heartbeat) = nodes::last_heartbeat(&snapshot.api, &scene.meaning.name).await
+        && let Ok(heartbeat) = nodes::last_heartbeat(&snapshot.api, &scene.comparer.name).await
         && heartbeat.is_none_or(|time| std::time::SystemTime::from(time) < process.started)
     {
         return false;

@@ -23,28 +23,28 @@ pub use wanted::Wanted;
 use super::disk_image::DiskImage;
 use super::{Cluster, Context, Intent};
 use crate::bootstrap::credential::Credential;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Snapshot, pods, retry, retry_if_busy};
 use crate::config::Timeout;
 use crate::error::{Error, Result, Warnings};
 use crate::host::capacity::Capacity;
 use crate::host::system::System;
 use crate::host::{Host, probes};
+use crate::marks::{Marks, Rules};
 use crate::model::effective::{Effective, RESOLV_CONF};
 use crate::model::name::NodeName;
 use crate::model::profile::Prohibited;
 use crate::model::spec::{Files, NodeSpec};
 use crate::preflight::drain;
 use crate::preflight::pods::Load;
-use crate::render::marks::{Marks, Rules};
-use crate::render::meaning::Meaning;
+use crate::render::compare::Comparer;
 use crate::render::{self, Unresolved};
 use crate::state::{Membership, State};
 
 pub struct Observed {
     pub now: Timestamp,
     pub host: Host,
-    pub meaning: Meaning,
+    pub comparer: Comparer,
     pub disk: DiskImage,
     /// The state as it was before this pass.
     pub stored: State,
@@ -102,7 +102,7 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
     if let Ok(spec) = &spec {
         host.kubelet.read_foreign_files(&context.root, &spec.args);
     }
-    let meaning = Meaning::new(&host, &name)?;
+    let comparer = Comparer::new(&host, &name)?;
     let credential = Credential::load(&context.root, Some(&stored));
     let cluster = ask_cluster(context, intent, &credential, &name).await;
     let snapshot = cluster.as_ref().and_then(|cluster| cluster.as_ref().ok());
@@ -111,7 +111,7 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
         context,
         intent,
         host: &host,
-        meaning: &meaning,
+        comparer: &comparer,
         disk: &disk,
         snapshot,
     };
@@ -153,7 +153,7 @@ pub async fn observe(context: &Context<'_, impl System>, intent: &Intent<'_>) ->
             .then(|| Capacity::observe(&host.machine, &kubelet_root())),
         now: context.system.now(),
         host,
-        meaning,
+        comparer,
         disk,
         stored,
         baseline,
@@ -180,7 +180,7 @@ impl Observed {
 
     pub fn unmasked(&self) -> std::collections::BTreeSet<String> {
         running::unmasked(
-            &self.meaning,
+            &self.comparer,
             &self.host.kubelet,
             &self.baseline.state,
             &self.baseline.applied(),
@@ -197,7 +197,7 @@ struct Scene<'a, S> {
     context: &'a Context<'a, S>,
     intent: &'a Intent<'a>,
     host: &'a Host,
-    meaning: &'a Meaning,
+    comparer: &'a Comparer,
     disk: &'a DiskImage,
     snapshot: Option<&'a Snapshot>,
 }
@@ -242,7 +242,7 @@ async fn ask_cluster(
     if intent.joining().is_none() {
         let settings = async {
             if intent.is_attended() {
-                Some(retry_if_busy(async || Settings::fetch(&api).await).await)
+                Some(retry_if_busy(async || ClusterSettings::fetch(&api).await).await)
             } else {
                 None
             }
@@ -287,5 +287,5 @@ fn may_touch_pods(
         || moves
         || wanted
             .as_ref()
-            .is_ok_and(|wanted| baseline.needs_restart_for(scene.meaning, &wanted.files))
+            .is_ok_and(|wanted| baseline.needs_restart_for(scene.comparer, &wanted.files))
 }

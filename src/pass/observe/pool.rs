@@ -6,19 +6,19 @@ use kube::ResourceExt;
 use crate::api::member::{self, OFFER, Offer, Turn};
 use crate::config::RestartPolicy;
 use crate::error::Error;
-use crate::model::pool::Share;
-use crate::model::profile::{NodeConfig, Published};
+use crate::model::pool::FromPool;
+use crate::model::profile::{NodeConfig, NodeConfigView};
 
 #[derive(Clone, Debug, Default)]
 pub struct Standing {
     /// A member takes its latency profile from the rollout, and not from the `NodeConfig`.
     pub is_member: bool,
     /// What the node should have from its pool now.
-    pub share: Share,
+    pub share: FromPool,
     /// The revision that it has been asked to take.
     pub offered: Option<String>,
     /// The latency profile that came with those settings. Without them it is unknown.
-    pub profile: Published,
+    pub profile: NodeConfigView,
     /// Whether the controller waits for this node.
     pub has_turn: bool,
     pub refusal: Option<Error>,
@@ -26,7 +26,7 @@ pub struct Standing {
 
 impl Standing {
     /// Whatever is not offered stays as `applied` has it, also without a Node or a controller.
-    pub fn of(node: Option<&Node>, applied: &Share, policy: RestartPolicy) -> Self {
+    pub fn of(node: Option<&Node>, applied: &FromPool, policy: RestartPolicy) -> Self {
         let mut standing = Self {
             is_member: !applied.settings.kubelet.is_empty(),
             share: applied.clone(),
@@ -64,8 +64,8 @@ impl Standing {
         standing.offered = Some(revision);
         standing.refusal = settings.check().err();
         if standing.refusal.is_none() {
-            standing.profile = offer.node_config_uid.map_or(Published::Absent, |uid| {
-                Published::Object(NodeConfig {
+            standing.profile = offer.node_config_uid.map_or(NodeConfigView::Absent, |uid| {
+                NodeConfigView::Object(NodeConfig {
                     uid,
                     generation: 0,
                     profile: settings.latency_profile,

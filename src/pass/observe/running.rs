@@ -8,7 +8,7 @@ use crate::disk;
 use crate::host::kubelet::Kubelet;
 use crate::host::system::System;
 use crate::model::spec::{Files, KubeletFile};
-use crate::render::meaning::Meaning;
+use crate::render::compare::Comparer;
 use crate::state::State;
 
 /// How long one process must be healthy before its files count as good.
@@ -39,16 +39,16 @@ pub(super) fn is_stale(scene: &Scene<'_, impl System>, state: &State, applied: &
     };
     // A process that systemd has only just forked has no command line yet.
     let lacks_flags =
-        !process.flags.is_empty() && !scene.meaning.is_running_with(&process.flags, applied);
+        !process.flags.is_empty() && !scene.comparer.is_running_with(&process.flags, applied);
     // Flags that one restart has not brought are kept away by the unit, and another would not help.
     state.stale_invocation == kubelet.invocation()
-        || !unmasked(scene.meaning, kubelet, state, applied).is_empty()
+        || !unmasked(scene.comparer, kubelet, state, applied).is_empty()
         || (lacks_flags && state.proved_invocation != kubelet.invocation())
 }
 
 /// The applied settings that the running kubelet lacks, because something won over them that has since gone.
 pub fn unmasked(
-    meaning: &Meaning,
+    comparer: &Comparer,
     kubelet: &Kubelet,
     state: &State,
     applied: &Files,
@@ -57,7 +57,7 @@ pub fn unmasked(
     if then.is_empty() {
         then
     } else {
-        &then & &meaning.open_and_masked(applied).0
+        &then & &comparer.open_and_masked(applied).0
     }
 }
 

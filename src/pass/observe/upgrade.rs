@@ -17,7 +17,7 @@ use crate::model::endpoint::CriSocket;
 use crate::model::flag;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
 use crate::pass::Cluster;
-use crate::render::remedy::{Leniency, have_same_security};
+use crate::remedy::{Leniency, have_same_security};
 use crate::state::Fallback;
 use crate::{disk, render, yaml};
 
@@ -61,19 +61,20 @@ pub(super) async fn take_in(scene: &Scene<'_, impl System>, baseline: &mut Basel
     }
 
     let (old, socket) = (baseline.applied(), spec.cri_socket.clone());
-    let new = scene.meaning.keeping_text(
+    let new = scene.comparer.keeping_text(
         &scene.disk.files,
         &acceptable_files(scene, baseline, spec).await?,
     );
     for file in KubeletFile::ALL {
-        if was_rewritten(file) || scene.meaning.same(file, &baseline.disk.files, &old) {
+        if was_rewritten(file) || scene.comparer.same(file, &baseline.disk.files, &old) {
             baseline.disk.files.set(file, new.get(file));
         }
     }
-    if scene.host.kubelet.process().is_some() && scene.meaning.needs_restart(&baseline.read, &new) {
+    if scene.host.kubelet.process().is_some() && scene.comparer.needs_restart(&baseline.read, &new)
+    {
         baseline.state.stale_invocation = scene.host.kubelet.invocation();
     }
-    if scene.meaning.needs_restart(&old, &new) {
+    if scene.comparer.needs_restart(&old, &new) {
         let files = baseline
             .state
             .fallback
@@ -156,7 +157,7 @@ async fn acceptable_files(
         .refusal
         .filter(|refusal| refusal.check.is_none())
         .map(|refusal| refusal.error.message);
-    if harm.is_none() && scene.meaning.needs_restart(&old, &new.files) {
+    if harm.is_none() && scene.comparer.needs_restart(&old, &new.files) {
         let (before, after) = (kubelet.effective(&old), kubelet.effective(&new.files));
         if let Some(Ok(load)) = scene.load(&spec, &before).await {
             let anyway = load.losses(&before, &before);
@@ -250,13 +251,13 @@ pub(super) async fn end_trial(scene: &Scene<'_, impl System>, baseline: &mut Bas
     let reason = format!("the kubelet exited on the files of `kubeadm upgrade`: {cause}");
     baseline
         .state
-        .note_rollback(now, &scene.meaning.digest(&applied), &reason);
+        .note_rollback(now, &scene.comparer.digest(&applied), &reason);
     baseline.news.push(format!(
         "{reason}; going back to the last files that worked"
     ));
     baseline.replace_applied(
-        scene.meaning,
-        scene.meaning.with_registration_flags(&old.files, &applied),
+        scene.comparer,
+        scene.comparer.with_registration_flags(&old.files, &applied),
     );
     baseline.state.fallback = None;
 }

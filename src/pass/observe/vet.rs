@@ -5,8 +5,8 @@ use crate::host::kubelet::Kubelet;
 use crate::host::system::System;
 use crate::host::verdict::Verdict;
 use crate::model::spec::Files;
-use crate::render::objection;
-use crate::render::remedy::{self, Leniency, Refusal};
+use crate::remedy::objection;
+use crate::remedy::{self, Leniency, Refusal};
 
 /// A kubelet names one fault a run, so this bounds the time. It is enough for a list of every gate
 /// that a kubelet has.

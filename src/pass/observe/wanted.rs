@@ -10,8 +10,8 @@ use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::Taint;
 use crate::pass::Caller;
 use crate::preflight::settings;
+use crate::remedy::{Leniency, Refusal};
 use crate::render;
-use crate::render::remedy::{Leniency, Refusal};
 use crate::state::State;
 
 #[derive(Clone, Debug)]
@@ -76,15 +76,15 @@ impl Wanted {
         let mut asked = rendered.files.clone();
         if scene.intent.upkeep().is_some() {
             asked = scene
-                .meaning
+                .comparer
                 .with_registration_flags(&asked, &Files::default());
         }
         let mut vetted = vet(scene.context.system, &scene.host.kubelet, asked, leniency).await;
         if scene.intent.upkeep().is_some() {
             let whole = scene
-                .meaning
+                .comparer
                 .with_registration_flags(&vetted.files, &rendered.files);
-            vetted.files = scene.meaning.keeping_text(&rendered.files, &whole);
+            vetted.files = scene.comparer.keeping_text(&rendered.files, &whole);
         }
         newer_in_cluster.retain(|field| !vetted.ignored.contains(field));
         let patched = settings::patched_fields(&spec);
@@ -131,9 +131,9 @@ fn only_adds_thresholds(
     let [Ok(applied), Ok(without), Ok(with)] = [applied, &without, spec].map(files) else {
         return false;
     };
-    let meaning = scene.meaning;
-    meaning.needs_restart(&without.files, &with.files)
-        && !meaning.needs_restart(&applied.files, &without.files)
+    let comparer = scene.comparer;
+    comparer.needs_restart(&without.files, &with.files)
+        && !comparer.needs_restart(&applied.files, &without.files)
 }
 
 /// The conventions are those of the kubeadm that last wrote the node's files, and stay.

@@ -7,13 +7,13 @@ use super::Published;
 use crate::api::PREFIX;
 use crate::cluster::{Api, nodes};
 use crate::error::Result;
+use crate::marks::{Marks, Rules};
 use crate::model::spec::{Base, NodeSpec};
-use crate::render::marks::{Marks, Rules};
 
 const MAX_CONFLICTS: usize = 8;
 
 /// Plans and patches, again whenever another writer gets in between.
-pub async fn keep(
+pub async fn patch(
     api: &Api,
     node: &Node,
     spec: &NodeSpec,

@@ -99,7 +99,7 @@ pub async fn publish(
     let mut published = Ok(Published::default());
     if let Some(node) = own {
         let mark =
-            async || marks::keep(api, node, spec, &state.base, &decision.marks, enrols).await;
+            async || marks::patch(api, node, spec, &state.base, &decision.marks, enrols).await;
         published = if enrols {
             retry("marking the Node", intent.timeout(Timeout::ApiCall), mark).await
         } else {
@@ -124,7 +124,8 @@ pub async fn publish(
     if let Some(node) = own
         && is_current
     {
-        told = told.and(report::keep(api, node, observed, decision, intent.restart_policy()).await);
+        told =
+            told.and(report::patch(api, node, observed, decision, intent.restart_policy()).await);
     }
 
     let forgets = is_current && observed.baseline.unsettled.is_none();
@@ -167,7 +168,7 @@ async fn complete_adoption(
     {
         let spec = &state.require_applied()?.spec;
         let mark = async || {
-            marks::keep(
+            marks::patch(
                 &snapshot.api,
                 node,
                 spec,
@@ -191,7 +192,7 @@ async fn post_events(
     standing: &[&Problem],
     progress: &mut Progress,
 ) -> Result<()> {
-    let (name, left) = (&observed.meaning.name, &context.events_left);
+    let (name, left) = (&observed.comparer.name, &context.events_left);
     for notice in state.outbox.iter().take(left.get() as usize) {
         retry_if_busy(async || events::post(api, name, notice, notice.time).await).await?;
         left.set(left.get().saturating_sub(1));

@@ -14,7 +14,7 @@ use crate::cluster::{Api, nodes};
 use crate::config::RestartPolicy;
 use crate::error::Result;
 use crate::model::name::NodeName;
-use crate::model::profile::Source;
+use crate::model::profile::Origin;
 use crate::model::shortened;
 use crate::pass::{Decision, Observed};
 
@@ -31,7 +31,7 @@ const OBSTACLES: [Reason; 6] = [
     Reason::PoolRefused,
 ];
 
-pub async fn keep(
+pub async fn patch(
     api: &Api,
     node: &Node,
     observed: &Observed,
@@ -67,7 +67,7 @@ pub async fn keep(
     }
     let patch =
         json!({"metadata": {"annotations": {REPORT: text}}, "status": {"conditions": [condition]}});
-    nodes::patch_status(api, &observed.meaning.name, patch)
+    nodes::patch_status(api, &observed.comparer.name, patch)
         .await
         .map(drop)
 }
@@ -147,7 +147,7 @@ fn report(observed: &Observed, decision: &Decision, policy: RestartPolicy) -> Re
         applied: state
             .applied
             .as_ref()
-            .map(|applied| shortened(&observed.meaning.digest(&applied.files), DIGEST_CHARS)),
+            .map(|applied| shortened(&observed.comparer.digest(&applied.files), DIGEST_CHARS)),
         pending: decision
             .pending
             .as_ref()
@@ -197,7 +197,7 @@ fn pool_report(
         .iter()
         .find(|problem| OBSTACLES.contains(&problem.name));
     // A change of the node's own that is pending is no business of the pool's.
-    let unfinished = state.profile.source != Source::Local
+    let unfinished = state.profile.source != Origin::Local
         && state.profile.profile != state.spec()?.latency_profile;
     let is_behind = pool
         .offered

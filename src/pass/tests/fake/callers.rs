@@ -169,6 +169,6 @@ impl FakeNode {
 
     fn load(&self) -> Result<Loaded> {
         let membership = Membership::load(&self.root)?;
-        self.input().load(&pass::memory_of(membership.state()))
+        self.input().load(&pass::known_node(membership.state()))
     }
 }

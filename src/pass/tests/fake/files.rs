@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{FakeNode, kubelet};
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::mock::new_ca;
-use crate::cluster::settings::Settings;
+use crate::cluster::settings::ClusterSettings;
 use crate::host::kubelet::read_files;
 use crate::host::upgrade::BACKUPS;
 use crate::model::paths;
@@ -23,7 +23,7 @@ use crate::{disk, render, yaml};
 pub struct Traces(BTreeMap<PathBuf, Option<SystemTime>>, u32, usize);
 
 pub fn cluster_base() -> Base {
-    render::base(&Settings::default(), &kubelet::OLD.parse().unwrap())
+    render::base(&ClusterSettings::default(), &kubelet::OLD.parse().unwrap())
 }
 
 impl FakeNode {

@@ -10,12 +10,12 @@ use crate::yaml;
 
 /// The content of the env file and of config.yaml.
 #[derive(Clone, Default)]
-pub struct Settings {
+pub struct ParsedFiles {
     pub flags: Vec<Flag>,
     pub config: Map<String, Value>,
 }
 
-impl Settings {
+impl ParsedFiles {
     pub fn of(files: &Files) -> Self {
         let config = files
             .config

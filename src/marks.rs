@@ -16,7 +16,7 @@ use crate::model::{join, split_list};
 
 /// Whether a key that already has the wanted value becomes nodereg's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Claim {
+pub enum Ownership {
     #[default]
     Nothing,
     /// A kubelet that registers again brings nodereg's labels, but not the record that they are
@@ -28,7 +28,7 @@ pub enum Claim {
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    pub claim: Claim,
+    pub claim: Ownership,
     /// Keys that stay as they are for now.
     pub held: BTreeSet<String>,
 }
@@ -60,12 +60,12 @@ impl Marks {
         let mut own_labels: BTreeSet<&str> = owned(OWNED_LABELS);
         own_labels.retain(|key| !labels.contains_key(&member::record_of_label(key)));
         let claims_label = |key: &str| match rules.claim {
-            Claim::Nothing => false,
-            Claim::SetByKubelet => kubelet_has_set(node, key),
-            Claim::Matching => true,
+            Ownership::Nothing => false,
+            Ownership::SetByKubelet => kubelet_has_set(node, key),
+            Ownership::Matching => true,
         };
         let by_label = Merge::new(&labels, &settable, &own_labels, claims_label, &rules.held);
-        let claims_annotation = |_: &str| rules.claim == Claim::Matching;
+        let claims_annotation = |_: &str| rules.claim == Ownership::Matching;
         let by_annotation = Merge::new(
             &annotations,
             &spec.annotations,
@@ -102,7 +102,7 @@ impl Marks {
             (OWNED_ANNOTATIONS, by_annotation.owned),
             (LATENCY_PROFILE, join(spec.latency_profile, "")),
         ];
-        if base.conventions.socket_in_flag && rules.claim != Claim::Nothing {
+        if base.conventions.socket_in_flag && rules.claim != Ownership::Nothing {
             records.push((CRI_SOCKET_ANNOTATION, spec.cri_socket.to_string()));
         }
         for (key, value) in records {
@@ -196,7 +196,7 @@ mod tests {
 
     use super::*;
 
-    fn planned(live: &str, owned: &str, wanted: &str, claim: Claim) -> Marks {
+    fn planned(live: &str, owned: &str, wanted: &str, claim: Ownership) -> Marks {
         let mut node = Node::default();
         node.metadata.labels = label::parse_list(live).ok();
         node.metadata.annotations =
@@ -225,7 +225,7 @@ mod tests {
             "old=1,moved=1,theirs=1,taken=1",
             "moved,old",
             "moved=2,new=1,taken=2",
-            Claim::Nothing,
+            Ownership::Nothing,
         );
         assert_eq!(
             json!(marks.labels),
@@ -237,9 +237,9 @@ mod tests {
 
     #[test]
     fn a_matching_key_is_claimed_only_at_a_join() {
-        assert!(planned("a=1", "", "a=1", Claim::Nothing).is_empty());
+        assert!(planned("a=1", "", "a=1", Ownership::Nothing).is_empty());
         assert_eq!(
-            json!(planned("a=1", "", "a=1", Claim::Matching).annotations),
+            json!(planned("a=1", "", "a=1", Ownership::Matching).annotations),
             json!({OWNED_LABELS: "a"})
         );
     }
@@ -247,14 +247,14 @@ mod tests {
     #[test]
     fn a_role_label_never_enters_the_patch() {
         assert_eq!(
-            json!(planned("", "", "a=1,node-role.kubernetes.io/x=", Claim::Nothing).labels),
+            json!(planned("", "", "a=1,node-role.kubernetes.io/x=", Ownership::Nothing).labels),
             json!({"a": "1"})
         );
     }
 
     #[test]
     fn a_held_label_stays_and_stays_owned() {
-        assert!(planned("held=1", "held", "", Claim::Nothing).is_empty());
+        assert!(planned("held=1", "held", "", Ownership::Nothing).is_empty());
     }
 
     #[test]
@@ -267,7 +267,7 @@ mod tests {
             ..NodeSpec::sample()
         };
         let rules = Rules {
-            claim: Claim::SetByKubelet,
+            claim: Ownership::SetByKubelet,
             ..Rules::default()
         };
         assert_eq!(

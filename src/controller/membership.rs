@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::{Context, notice};
+use super::{Shared, notice};
 use crate::api::node_pool::{NodePoolMember, NodePoolMemberSpec, pool_of_groups};
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::signing_request::SigningRequest;
@@ -37,7 +37,7 @@ pub fn outcome(requested: &Time, node_created: Option<&Time>, recorded: Option<&
     }
 }
 
-pub async fn record(context: &Context, request: &SigningRequest) -> Result<()> {
+pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
     let is_new =
         request.is_issued() && request.annotations().get(SEEN) != request.metadata.uid.as_ref();
     let token_id = request

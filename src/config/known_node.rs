@@ -13,9 +13,9 @@ use crate::model::secret::CaPin;
 use crate::model::spec::Patch;
 
 #[derive(Clone, Debug)]
-pub enum Memory {
+pub enum KnownNode {
     /// Nothing is known about the node, so the saved `JoinConfiguration` counts.
-    Nothing,
+    Unknown,
     /// The node has left its cluster, so the saved `JoinConfiguration` counts only if no other
     /// cluster is named.
     InNoCluster,

@@ -19,14 +19,14 @@ use crate::yaml;
 const REGISTRATION_FLAGS: [&str; 2] = [flag::NODE_LABELS, flag::TAINTS];
 
 #[derive(Clone, Debug)]
-pub struct Meaning {
+pub struct Comparer {
     pub kubelet: Version,
     pub name: NodeName,
     /// Its unit may override the files, or not read them at all.
     installed: Kubelet,
 }
 
-impl Meaning {
+impl Comparer {
     pub fn new(host: &Host, name: &NodeName) -> Result<Self> {
         Ok(Self {
             kubelet: host.kubelet.version()?.clone(),
@@ -195,8 +195,8 @@ fn canonical(node: &NodeName, flags: &[Flag]) -> BTreeMap<String, Vec<String>> {
 mod tests {
     use super::*;
 
-    fn meaning() -> Meaning {
-        Meaning::new(&Host::sample("1.34.3"), &"host".parse().unwrap()).unwrap()
+    fn comparer() -> Comparer {
+        Comparer::new(&Host::sample("1.34.3"), &"host".parse().unwrap()).unwrap()
     }
 
     fn files(flags: &str, config: &str) -> Files {
@@ -214,8 +214,8 @@ mod tests {
             "# mine\n{b: 1, a: 2}",
         );
         let wanted = files("--feature-gates=A=true,B=true --v=2", "a: 2\nb: 1\n");
-        assert_eq!(meaning().keeping_text(&present, &wanted), present);
-        assert_eq!(meaning().digest(&present), meaning().digest(&wanted));
+        assert_eq!(comparer().keeping_text(&present, &wanted), present);
+        assert_eq!(comparer().digest(&present), comparer().digest(&wanted));
     }
 
     #[test]
@@ -227,10 +227,10 @@ mod tests {
             "--hostname-override=host",
         ] {
             let wanted = files(&format!("--v=2 {flag}"), "a: 1");
-            assert_eq!(meaning().keeping_text(&present, &wanted), wanted);
-            assert!(!meaning().needs_restart(&present, &wanted));
+            assert_eq!(comparer().keeping_text(&present, &wanted), wanted);
+            assert!(!comparer().needs_restart(&present, &wanted));
         }
-        assert!(meaning().needs_restart(&present, &files("--v=3", "a: 1")));
-        assert!(meaning().needs_restart(&present, &files("--v=2", "a: 2")));
+        assert!(comparer().needs_restart(&present, &files("--v=3", "a: 1")));
+        assert!(comparer().needs_restart(&present, &files("--v=2", "a: 2")));
     }
 }

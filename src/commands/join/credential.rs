@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Options;
 use super::checks::Checked;
-use super::membership::Start;
+use super::start::Start;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
 use crate::bootstrap::{certificate, pool, serving};
@@ -20,7 +20,7 @@ use crate::host::upgrade;
 use crate::model::paths;
 use crate::state::{Cluster, State};
 
-pub struct Enrolment {
+pub struct Bootstrap {
     pub state: State,
     pub api: Api,
     pub new_credential: bool,
@@ -29,7 +29,7 @@ pub struct Enrolment {
     pub has_written: bool,
 }
 
-impl Enrolment {
+impl Bootstrap {
     pub fn plan(start: &Start, checked: &Checked, options: Options) -> Result<Self> {
         let (root, connection) = (Root::of_this_host(), &checked.connection);
         let held = Credential::load(&root, start.joined());
@@ -114,7 +114,7 @@ impl Enrolment {
     pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
         if !self.state.joined && !checked.connection.is_node && !checked.has_node {
             let patience = start.config.join.timeout(Timeout::ApiCall);
-            self.state.pool_at_join = pool::share_of_the_token(&self.api, patience).await?;
+            self.state.pool_at_join = pool::pool_of_the_token(&self.api, patience).await?;
         }
         Ok(())
     }

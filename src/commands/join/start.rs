@@ -7,7 +7,7 @@ use crate::bootstrap::discovery;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
 use crate::cluster::{Api, nodes, retry_if_busy};
-use crate::config::{Config, Input, Loaded, Memory};
+use crate::config::{Config, Input, KnownNode, Loaded};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::host::machine;
@@ -40,7 +40,7 @@ impl Start {
             ));
         }
         preflight::require_passed(start.other_cluster.as_slice())?;
-        if let Some(endpoint) = input.load(&memory(&start.membership))?.new_endpoint
+        if let Some(endpoint) = input.load(&known_node(&start.membership))?.new_endpoint
             && !options.change_endpoint
         {
             tracing::warn!(
@@ -51,8 +51,8 @@ impl Start {
     }
 
     pub async fn of(input: &Input, membership: Membership, options: Options) -> Result<Self> {
-        let memory = memory(&membership);
-        let (mut input, mut loaded) = (input.clone(), input.load(&memory)?);
+        let known = known_node(&membership);
+        let (mut input, mut loaded) = (input.clone(), input.load(&known)?);
         let config = loaded.config.clone();
         if !options.unattended {
             loaded.warnings.log();
@@ -69,7 +69,7 @@ impl Start {
             moves_to = Some(config.join.discovery.endpoint.clone().ok_or_else(missing)?);
         } else if loaded.new_endpoint.is_some() {
             input = input.without_endpoint();
-            loaded = input.load(&memory)?;
+            loaded = input.load(&known)?;
         }
         let (new_ca, other_cluster) = match compare_clusters(&config, membership.state()).await {
             Ok(new_ca) => (new_ca, None),
@@ -95,10 +95,10 @@ impl Start {
     }
 }
 
-fn memory(membership: &Membership) -> Memory {
-    membership
-        .state()
-        .map_or(Memory::InNoCluster, |state| pass::memory_of(Some(state)))
+fn known_node(membership: &Membership) -> KnownNode {
+    membership.state().map_or(KnownNode::InNoCluster, |state| {
+        pass::known_node(Some(state))
+    })
 }
 
 /// A CA that this host has never trusted is either a rotation's new one, or another cluster's.

@@ -1,14 +1,17 @@
 //! What to do about a setting that the kubelet would exit on: leave it out, mend it, or refuse.
 
+mod editing;
+pub mod objection;
+
 use serde_json::Value;
 
-use super::editing::Settings;
-use super::objection::{Fault, Objection, Setting};
 use crate::api::{Finding, Level, Reason};
 use crate::error::Error;
 use crate::host::kubelet::Kubelet;
 use crate::model::flag;
 use crate::model::spec::Files;
+use editing::ParsedFiles;
+use objection::{Fault, Objection, Setting};
 
 /// Parts of the names of the flags and fields that decide who may reach the kubelet, and how.
 const SECURITY: [&str; 7] = [
@@ -68,7 +71,7 @@ pub fn apply(
             check: Some("KubeletExtraArgs"),
         });
     }
-    let own = Settings::of(files);
+    let own = ParsedFiles::of(files);
     if let Fault::WrongType { path, wanted } = fault
         && let Some(mended) = own.mended(path, wanted)
     {
@@ -85,7 +88,7 @@ pub fn apply(
         .iter()
         .filter(|setting| own.get(setting).is_some())
         .collect();
-    let mut proved = Settings::default();
+    let mut proved = ParsedFiles::default();
     match leniency {
         _ if candidates.iter().any(|setting| is_security(setting)) => candidates.clear(),
         _ if is_harmless => {}
@@ -96,7 +99,7 @@ pub fn apply(
             _ => false,
         }),
         Leniency::Rescue { proved: files } => {
-            proved = Settings::of(files);
+            proved = ParsedFiles::of(files);
             candidates.sort_by_key(|setting| own.get(setting) == proved.get(setting));
         }
     }
@@ -145,10 +148,10 @@ fn refuse(
 /// Whether going from one set of files to the other leaves every setting of security as it is.
 pub fn have_same_security(a: &Files, b: &Files) -> bool {
     let of = |files: &Files| {
-        let Settings {
+        let ParsedFiles {
             mut flags,
             mut config,
-        } = Settings::of(files);
+        } = ParsedFiles::of(files);
         flags.retain(|flag| is_security(&Setting::Flag(flag.name.clone())));
         config.retain(|name, _| is_security(&Setting::Field(name.clone())));
         (flags, config)
@@ -171,7 +174,7 @@ fn foreign_source(setting: &Setting, files: &Files, kubelet: &Kubelet) -> Option
         Setting::Field(_) => None,
     };
     let holds_it = |text: &String| {
-        Settings::of(&Files {
+        ParsedFiles::of(&Files {
             config: Some(text.clone()),
             ..Files::default()
         })
@@ -193,7 +196,6 @@ mod tests {
     use super::*;
     use crate::host::Host;
     use crate::model::flag::Flag;
-    use crate::render::objection;
 
     fn files(flags: &str, config: &str) -> Files {
         Files {
@@ -241,7 +243,7 @@ mod tests {
         let reason = "cannot unmarshal number into Go struct field KubeletConfiguration.kubeReserved of type string";
         let mended = remedied(&files("", "kubeReserved: {cpu: 1}"), reason, STRICT).unwrap();
         assert_eq!(
-            Settings::of(&mended).config["kubeReserved"],
+            ParsedFiles::of(&mended).config["kubeReserved"],
             json!({"cpu": "1"})
         );
     }
@@ -253,7 +255,7 @@ mod tests {
         };
         let given = files("", "{maxPods: -1, tlsMinVersion: V9}");
         let rescued = remedied(&given, "maxPods must not be negative", rescue).unwrap();
-        assert_eq!(Settings::of(&rescued).config["maxPods"], 5);
+        assert_eq!(ParsedFiles::of(&rescued).config["maxPods"], 5);
         assert_eq!(remedied(&given, "unknown tls version \"V9\"", rescue), None);
         assert_eq!(
             remedied(
