@@ -36,6 +36,28 @@ impl Root {
         let path = path.as_ref();
         self.0.join(path.strip_prefix("/").unwrap_or(path))
     }
+
+    /// The opposite of `of`.
+    pub fn within(&self, path: &Path) -> PathBuf {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        Path::new("/").join(path.strip_prefix(&self.0).unwrap_or(&path))
+    }
+
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.of(path).exists()
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        read(self.of(path))
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
+        write(self.of(path), text, mode)
+    }
+
+    pub fn remove(&self, path: impl AsRef<Path>) -> Result<bool> {
+        remove(self.of(path))
+    }
 }
 
 /// The file's text, or `None` if it does not exist.

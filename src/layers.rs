@@ -16,7 +16,7 @@ const ROWS: [&[&str]; 8] = [
     &["model", "yaml", "disk", "error"],
 ];
 /// Nothing imports these, so they may import anything.
-const ABOVE_ALL: [&str; 4] = ["fuzz", "layers", "lib", "main"];
+const ABOVE_ALL: [&str; 5] = ["fuzz", "layers", "lib", "main", "tests"];
 
 struct Import {
     file: String,

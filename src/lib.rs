@@ -15,6 +15,8 @@ pub mod fuzz;
 
 #[cfg(test)]
 mod layers;
+#[cfg(test)]
+mod tests;
 
 mod cli;
 

@@ -15,7 +15,7 @@ use crate::model::spec::{Base, NodeSpec};
 use crate::model::{join, split_list};
 
 /// Whether a key that already has the wanted value becomes nodereg's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ownership {
     #[default]
     Nothing,

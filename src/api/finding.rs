@@ -58,6 +58,11 @@ impl<Name> Finding<Name> {
         self.level != Level::Warning
     }
 
+    /// As an error in the configuration.
+    pub fn to_error(&self) -> Error {
+        Error::config(&self.message).fix(&self.fix)
+    }
+
     /// The message and the fix, for a place that has one field for both.
     pub fn with_fix(&self) -> String {
         if self.fix.is_empty() {
@@ -68,21 +73,16 @@ impl<Name> Finding<Name> {
     }
 }
 
+impl Problem {
+    pub fn put_worst_first(problems: &mut Vec<Self>) {
+        problems.sort_by_key(|problem| (!problem.blocks(), problem.name));
+        problems.dedup();
+    }
+}
+
 impl From<Problem> for Finding {
-    fn from(
-        Problem {
-            name,
-            level,
-            message,
-            fix,
-        }: Problem,
-    ) -> Self {
-        Self {
-            name: name.to_string(),
-            level,
-            message,
-            fix,
-        }
+    fn from(problem: Problem) -> Self {
+        Self::new(problem.level, problem.name, problem.message, problem.fix)
     }
 }
 

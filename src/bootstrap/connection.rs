@@ -8,6 +8,8 @@ use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Server};
 use crate::config::Config;
 use crate::error::{Cause, Result};
+use crate::host::Context;
+use crate::host::system::System;
 use crate::model::paths;
 use crate::model::secret::NEW_TOKEN_FIX;
 
@@ -24,11 +26,15 @@ pub struct Connection {
 
 impl Connection {
     /// One attempt.
-    pub async fn open(config: &Config, credential: &Result<Credential>) -> Result<Self> {
+    pub async fn open(
+        context: &Context<'_, impl System>,
+        config: &Config,
+        credential: &Result<Credential>,
+    ) -> Result<Self> {
         let (discovery, token) = (&config.join.discovery, config.token());
         let has_token = matches!(token, Ok(Some(_))) || discovery.tls_bootstrap_token.is_some();
         let mut unusable = match credential {
-            Ok(credential) => match Self::over(credential.access.clone(), true).await {
+            Ok(credential) => match Self::over(context, credential.access.clone(), true).await {
                 Err(error) if error.status == Some(401) => error
                     .at("the node's client certificate is refused")
                     .fix(NEW_TOKEN_FIX),
@@ -45,14 +51,14 @@ impl Connection {
             Err(error) => error.clone(),
         };
         let can_bootstrap = matches!(token, Ok(Some(_))) || discovery.file.is_some();
-        if !can_bootstrap && crate::disk::exists(paths::KUBECONFIG) {
+        if !can_bootstrap && context.root.has(paths::KUBECONFIG) {
             if let Err(error) = token {
                 unusable.message += &format!("; and the token is of no use: {}", error.message);
             }
             return Err(unusable);
         }
         let access = discovery::discover(discovery, token?.as_ref()).await?;
-        Self::over(access, false)
+        Self::over(context, access, false)
             .await
             .map_err(|error| match error.status {
                 Some(401) => error
@@ -62,9 +68,13 @@ impl Connection {
             })
     }
 
-    pub async fn over(access: Access, is_node: bool) -> Result<Self> {
+    async fn over(
+        context: &Context<'_, impl System>,
+        access: Access,
+        is_node: bool,
+    ) -> Result<Self> {
         let ca = access.require_ca()?.clone();
-        let api = Api::new(&access)?;
+        let api = context.system.connect(&access)?;
         let (server, settings) = tokio::try_join!(api.server(), ClusterSettings::fetch(&api))?;
         Ok(Self {
             access,
@@ -92,13 +102,21 @@ mod tests {
             certificate: Certificate::parse(&stale.pem).unwrap(),
             access: Access::anonymous(&mock.endpoint.url(), Trust::Ca(stale)).unwrap(),
         });
+        let system = crate::host::system::ThisHost::default();
+        let context = Context::of_this_host(&system);
         let mut config = Config::default();
         config.join.discovery.endpoint = Some(mock.endpoint.clone());
-        let error = Connection::open(&config, &credential).await.err().unwrap();
+        let error = Connection::open(&context, &config, &credential)
+            .await
+            .err()
+            .unwrap();
         assert!(error.is_caused_by(Cause::UntrustedServer), "{error}");
 
         config.join.discovery.token = Some("abcdef.0123456789abcdef".parse().unwrap());
-        let error = Connection::open(&config, &credential).await.err().unwrap();
+        let error = Connection::open(&context, &config, &credential)
+            .await
+            .err()
+            .unwrap();
         assert!(error.message.contains("no CA hash"), "{error}");
     }
 }

@@ -34,10 +34,9 @@ const PREPARE_STEPS: [&str; 4] = ["download-certs", "certs", "kubeconfig", "cont
 const START_UP: Duration = Duration::from_secs(10);
 const ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 
-#[derive(Clone, Copy)]
-pub struct Delegate<'a> {
-    pub config: &'a Config,
-    pub spec: &'a NodeSpec,
+pub struct Delegate {
+    pub config: Config,
+    pub spec: NodeSpec,
     pub kubeadm: ControlPlaneJoin,
 }
 
@@ -52,7 +51,7 @@ fn is_prepared() -> bool {
         && manifests.iter().all(|name| disk::exists(manifest(name)))
 }
 
-impl Delegate<'_> {
+impl Delegate {
     /// Checks the ports, size and certificates of a control plane, and pulls its images.
     pub async fn preflight(&self) -> Result<()> {
         if self.config.join.skips("preflight") || disk::exists(paths::ADMIN_KUBECONFIG) {
@@ -72,10 +71,20 @@ impl Delegate<'_> {
                 prepared.map_err(|error| error.fix("a certificate key lasts two hours; `kubeadm init phase upload-certs --upload-certs` gives a new one"))?;
             }
         }
-        if self.kubeadm.kubelet_uses_local_server && disk::exists(manifest("kube-apiserver")) {
-            point_kubelet_at(&local_server()?)?;
-        }
         Ok(())
+    }
+
+    /// The kubelet.conf that leads to this host's API server, where kubeadm would write one.
+    pub fn local_kubelet_conf(&self, credential: &Credential) -> Result<Option<String>> {
+        // One that holds a secret is someone else's.
+        if !self.kubeadm.kubelet_uses_local_server
+            || !disk::exists(manifest("kube-apiserver"))
+            || credential.access.embeds_a_secret()
+        {
+            return Ok(None);
+        }
+        let ca = credential.access.require_ca()?;
+        credential.kubelet_conf(&local_server()?, ca).map(Some)
     }
 
     /// `kubeadm join phase` takes no `--skip-phases`, so the steps that remain are run one by one.
@@ -120,12 +129,12 @@ impl Delegate<'_> {
     }
 
     /// The local API server is ready only once it reaches its etcd member.
-    pub async fn wait_healthy(&self) -> Result<()> {
+    pub async fn wait_healthy(&self, credential: Credential) -> Result<()> {
         if self.config.join.skips("wait-control-plane") || !disk::exists(manifest("kube-apiserver"))
         {
             return Ok(());
         }
-        let api = Api::new(&Credential::of_this_host()?.access.at(&local_server()?)?)?;
+        let api = Api::new(&credential.access.at(&local_server()?)?)?;
         let limit = self.config.join.timeout(Timeout::ControlPlaneHealth);
         let ready = async || {
             api.fetch("/readyz").await.map_err(|error| {
@@ -230,16 +239,6 @@ impl Delegate<'_> {
         }
         yaml::to_string(&document).into()
     }
-}
-
-/// A kubelet.conf that holds a secret is someone else's, and is left as it is.
-fn point_kubelet_at(server: &str) -> Result<()> {
-    let credential = Credential::of_this_host()?;
-    if credential.access.embeds_a_secret() {
-        return Ok(());
-    }
-    let text = credential.kubelet_conf(server, credential.access.require_ca()?)?;
-    disk::write(paths::KUBECONFIG, &text, disk::PRIVATE)
 }
 
 /// Where this host's API server listens, as kubeadm decided it.

@@ -10,6 +10,8 @@ use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::{CaBundle, Certificate};
 use crate::disk::{self, Root};
 use crate::error::{Cause, Error, Result};
+use crate::host::Context;
+use crate::host::system::System;
 use crate::model::paths;
 use crate::state::State;
 use crate::yaml;
@@ -26,12 +28,13 @@ pub struct Credential {
 }
 
 /// A control plane's admin.conf. A node's own credential may set neither a role label nor a later taint.
-pub fn admin() -> Result<Api> {
+pub fn admin(context: &Context<'_, impl System>) -> Result<Api> {
     let missing = || {
         Error::other(format!("{} does not exist", paths::ADMIN_KUBECONFIG))
             .fix("run `kubeadm init phase kubeconfig admin`")
     };
-    Api::new(&Access::load(paths::ADMIN_KUBECONFIG)?.ok_or_else(missing)?)
+    let access = Access::load(context.root.of(paths::ADMIN_KUBECONFIG))?;
+    context.system.connect(&access.ok_or_else(missing)?)
 }
 
 impl Credential {
@@ -62,10 +65,6 @@ impl Credential {
                 .fix(RECOVERY)
                 .caused_by(Cause::Credential)
         })
-    }
-
-    pub fn of_this_host() -> Result<Self> {
-        Self::load(&Root::of_this_host(), None)
     }
 
     pub fn unexpired(self) -> Result<Self> {
@@ -117,6 +116,7 @@ impl Credential {
 
     /// kubelet.conf comes last, so that its presence means a whole credential.
     pub fn store(
+        root: &Root,
         access: &Access,
         ca: &CaBundle,
         cert_dir: &Path,
@@ -127,14 +127,11 @@ impl Credential {
             Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S")
         ));
         let current = cert_dir.join(CURRENT);
-        disk::write(&file, certificate_and_key.expose_secret(), disk::PRIVATE)?;
-        disk::link(&current, &file)?;
-        disk::write(
-            paths::KUBECONFIG,
-            &access.to_kubelet_conf(ca, &current),
-            disk::PRIVATE,
-        )?;
-        Self::of_this_host()
+        root.write(&file, certificate_and_key.expose_secret(), disk::PRIVATE)?;
+        disk::link(&root.of(&current), &root.of(file))?;
+        let text = access.to_kubelet_conf(ca, &root.of(current));
+        root.write(paths::KUBECONFIG, &text, disk::PRIVATE)?;
+        Self::load(root, None)
     }
 }
 

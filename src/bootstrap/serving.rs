@@ -1,7 +1,7 @@
 //! The self-signed certificate that a kubelet serves when it asks the cluster for none.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
@@ -10,8 +10,8 @@ use rcgen::{
 };
 
 use crate::cluster::pki::Certificate;
-use crate::disk;
-use crate::error::{ErrorContext, Result};
+use crate::disk::{self, Root};
+use crate::error::{ErrorContext, Result, Warnings};
 use crate::model::effective::{Effective, SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE, TLS_CIPHER_SUITES};
 use crate::model::name::NodeName;
 
@@ -23,8 +23,125 @@ const BACKDATING: Duration = Duration::from_hours(1);
 /// The one suite for an ECDSA key that every client of TLS 1.2 has.
 const COMMON_ECDSA_SUITE: &str = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256";
 
-/// Whether a kubelet with these settings serves a certificate that it has signed itself.
-pub fn is_self_signed(settings: &Effective) -> bool {
+/// What the kubelet's directory of certificates holds.
+#[derive(Debug, Default)]
+pub struct Pair {
+    certificate: Option<String>,
+    /// `Key::Kept` stands for a key of an unknown kind.
+    key: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Kept,
+    Ecdsa,
+    Rsa,
+}
+
+/// A new certificate. The kubelet exits on half a pair, and two files cannot change at once, so
+/// the key is kept where it can be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Renewal {
+    pub directory: PathBuf,
+    pub key: Key,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Pair {
+    pub fn read(root: &Root, settings: &Effective) -> Result<Self> {
+        if !is_self_signed(settings) {
+            return Ok(Self::default());
+        }
+        let kind_of = |pem: String| match KeyPair::from_pem(&pem) {
+            Ok(key) if is_rsa(&key) => Key::Rsa,
+            Ok(_) => Key::Ecdsa,
+            Err(_) => Key::Kept,
+        };
+        Ok(Self {
+            certificate: root.read(settings.cert_dir().join(CERTIFICATE))?,
+            key: root.read(settings.cert_dir().join(KEY))?.map(kind_of),
+        })
+    }
+
+    /// The first pair, on which the kubelet would spend a fifth of a second: its key is always RSA.
+    pub fn first(&self, settings: &Effective) -> Option<Renewal> {
+        (is_self_signed(settings) && self.certificate.is_none()).then(|| Renewal {
+            directory: settings.cert_dir(),
+            key: if needs_rsa(settings) {
+                Key::Rsa
+            } else {
+                Key::Ecdsa
+            },
+            addresses: Vec::new(),
+        })
+    }
+
+    /// What the pair needs to suit the cipher suites, and to name the addresses that the node moves to.
+    pub fn renewal(
+        &self,
+        settings: &Effective,
+        moves_to: &[IpAddr],
+        warnings: &mut Warnings,
+    ) -> Option<Renewal> {
+        // Where there is no pair at all, the kubelet makes its own.
+        if self.certificate.is_none() && self.key.is_none() {
+            return None;
+        }
+        let text = self.certificate.as_deref().filter(|_| self.key.is_some());
+        let old = text.and_then(|text| Certificate::parse(text).ok());
+        let named = old.as_ref().map_or(&[][..], |old| &old.addresses);
+        let lacks_address = moves_to.iter().any(|address| !named.contains(address));
+        if text.is_some_and(is_from_a_real_ca) {
+            if lacks_address {
+                let file = settings.cert_dir().join(CERTIFICATE);
+                warnings.add(format!(
+                    "{} is from a CA, so it is kept; issue one for the new address",
+                    file.display()
+                ));
+            }
+            return None;
+        }
+        let is_ecdsa = old.as_ref().is_some_and(|old| !old.has_rsa_key);
+        let key = match self.key {
+            Some(Key::Ecdsa) if is_ecdsa && needs_rsa(settings) => Key::Rsa,
+            // A crash has come between the new key and its certificate.
+            Some(Key::Rsa) if is_ecdsa => Key::Kept,
+            Some(_) if lacks_address => Key::Kept,
+            None if lacks_address => Key::Rsa,
+            _ => return None,
+        };
+        Some(Renewal {
+            directory: settings.cert_dir(),
+            key,
+            addresses: if lacks_address { moves_to } else { named }.to_vec(),
+        })
+    }
+}
+
+impl Renewal {
+    /// The certificate comes last, so that the next plan finds a renewal that was cut short.
+    pub fn write(&self, root: &Root, name: &NodeName) -> Result<()> {
+        let key_file = self.directory.join(KEY);
+        let key = match self.key {
+            Key::Kept => KeyPair::from_pem(&root.read(&key_file)?.unwrap_or_default()),
+            Key::Ecdsa => KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256),
+            Key::Rsa => KeyPair::generate_for(&PKCS_RSA_SHA256),
+        };
+        let key = key.context(format!("cannot use {}", key_file.display()))?;
+        if self.key != Key::Kept {
+            root.write(key_file, &key.serialize_pem(), disk::PRIVATE)?;
+        }
+        let signed =
+            sign(name, &self.addresses, &key).context("cannot sign the serving certificate")?;
+        root.write(
+            self.directory.join(CERTIFICATE),
+            &signed.pem(),
+            disk::PUBLIC,
+        )
+    }
+}
+
+fn is_self_signed(settings: &Effective) -> bool {
     settings.boolean(SERVER_TLS_BOOTSTRAP) != Some(true) && settings.text(TLS_CERT_FILE).is_empty()
 }
 
@@ -34,101 +151,8 @@ fn needs_rsa(settings: &Effective) -> bool {
     suites.contains("_RSA_") && !suites.contains(COMMON_ECDSA_SUITE)
 }
 
-/// Makes the first pair, on which the kubelet would spend a fifth of a second: its key is always RSA.
-pub fn create(directory: &Path, name: &NodeName, settings: &Effective) -> Result<()> {
-    if !is_self_signed(settings) || disk::exists(directory.join(CERTIFICATE)) {
-        return Ok(());
-    }
-    // The certificate comes last, so the next join replaces half a pair.
-    let key = new_key(directory, needs_rsa(settings))?;
-    certify(directory, name, &[], &key)
-}
-
-/// Replaces an ECDSA pair by an RSA one once the cipher suites need that.
-///
-/// Two files cannot change at once, so this also finishes a replacement that stopped after the key.
-pub fn follow_cipher_suites(directory: &Path, name: &NodeName, settings: &Effective) -> Result<()> {
-    if !is_self_signed(settings) {
-        return Ok(());
-    }
-    let (Some(old), Some(key)) = (
-        disk::read(directory.join(CERTIFICATE))?,
-        disk::read(directory.join(KEY))?,
-    ) else {
-        return Ok(());
-    };
-    let (Ok(certificate), Ok(mut key)) = (Certificate::parse(&old), KeyPair::from_pem(&key)) else {
-        return Ok(());
-    };
-    if certificate.has_rsa_key || is_from_a_real_ca(&old) {
-        return Ok(());
-    }
-    if !is_rsa(&key) {
-        if !needs_rsa(settings) {
-            return Ok(());
-        }
-        key = new_key(directory, true)?;
-    }
-    tracing::info!("the kubelet's serving certificate gets an RSA key, for its cipher suites");
-    certify(directory, name, &certificate.addresses, &key)
-}
-
-/// Makes the certificate in `directory` name `addresses`.
-///
-/// The kubelet exits on half a pair, and two files cannot change at once. So the key is kept, and
-/// where there is no pair at all, the kubelet is left to make its own.
-pub fn follow_addresses(directory: &Path, name: &NodeName, addresses: &[IpAddr]) -> Result<()> {
-    let (file, key_file) = (directory.join(CERTIFICATE), directory.join(KEY));
-    let (old, key) = (disk::read(&file)?, disk::read(&key_file)?);
-    if let (Some(old), Some(_)) = (&old, &key)
-        && let Ok(certificate) = Certificate::parse(old)
-    {
-        if addresses
-            .iter()
-            .all(|address| certificate.addresses.contains(address))
-        {
-            return Ok(());
-        } else if is_from_a_real_ca(old) {
-            tracing::warn!(
-                "{} is from a CA, so it is kept; issue one for the new address",
-                file.display()
-            );
-            return Ok(());
-        }
-    }
-    let key = match key {
-        Some(key) => {
-            KeyPair::from_pem(&key).context(format!("cannot use {}", key_file.display()))?
-        }
-        None if old.is_none() => return Ok(()),
-        // This pair is broken already, so a crash between the two writes loses nothing.
-        None => new_key(directory, true)?,
-    };
-    certify(directory, name, addresses, &key)
-}
-
 fn is_rsa(key: &KeyPair) -> bool {
     key.is_compatible(&PKCS_RSA_SHA256)
-}
-
-fn new_key(directory: &Path, rsa: bool) -> Result<KeyPair> {
-    let algorithm = if rsa {
-        &PKCS_RSA_SHA256
-    } else {
-        &PKCS_ECDSA_P256_SHA256
-    };
-    let key = KeyPair::generate_for(algorithm).context("cannot generate a key")?;
-    disk::write(directory.join(KEY), &key.serialize_pem(), disk::PRIVATE)?;
-    Ok(key)
-}
-
-fn certify(directory: &Path, name: &NodeName, addresses: &[IpAddr], key: &KeyPair) -> Result<()> {
-    let certificate = sign(name, addresses, key).context("cannot sign the serving certificate")?;
-    disk::write(
-        directory.join(CERTIFICATE),
-        &certificate.pem(),
-        disk::PUBLIC,
-    )
 }
 
 /// The kubelet signs its own with a throwaway CA, which it names `HOST-ca@TIME`.
@@ -173,10 +197,50 @@ mod tests {
 
     use super::*;
 
+    struct Directory(tempfile::TempDir);
+
+    impl Directory {
+        fn new() -> Self {
+            Self(tempfile::tempdir().unwrap())
+        }
+
+        fn root(&self) -> Root {
+            Root(self.0.path().into())
+        }
+
+        fn write(&self, name: &str, text: &str) {
+            let path = Effective::default().cert_dir().join(name);
+            self.root().write(path, text, disk::PRIVATE).unwrap();
+        }
+
+        fn read(&self, name: &str) -> String {
+            let path = Effective::default().cert_dir().join(name);
+            self.root().read(path).unwrap().unwrap()
+        }
+
+        fn follow(&self, suites: &[&str], moves_to: &[IpAddr]) {
+            let settings = Effective {
+                flags: Vec::new(),
+                config: serde_json::json!({"tlsCipherSuites": suites}),
+            };
+            let pair = Pair::read(&self.root(), &settings).unwrap();
+            let renewal = pair.renewal(&settings, moves_to, &mut Warnings::default());
+            if let Some(renewal) = pair.first(&settings).or(renewal) {
+                renewal.write(&self.root(), &"a".parse().unwrap()).unwrap();
+            }
+        }
+
+        /// Whether the certificate and the key are RSA ones.
+        fn kinds(&self) -> (bool, bool) {
+            let certificate = Certificate::parse(&self.read(CERTIFICATE)).unwrap();
+            let key = KeyPair::from_pem(&self.read(KEY)).unwrap();
+            (certificate.has_rsa_key, is_rsa(&key))
+        }
+    }
+
     /// Writes a pair that `issuer` has signed, and returns the certificate after each of two moves.
     fn moved(issuer: &str) -> [Certificate; 2] {
-        let directory = tempfile::tempdir().unwrap();
-        let path = |name| directory.path().join(name);
+        let directory = Directory::new();
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, issuer);
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
@@ -187,19 +251,14 @@ mod tests {
             "RSA PRIVATE KEY",
             &key.serialize_der()[26..],
         ));
-        std::fs::write(path(KEY), &key).unwrap();
-        std::fs::write(path(CERTIFICATE), leaf.pem() + &ca.pem()).unwrap();
+        directory.write(KEY, &key);
+        directory.write(CERTIFICATE, &(leaf.pem() + &ca.pem()));
         ["192.0.2.20", "2001:db8::1"].map(|address| {
             let [first, again] = [(); 2].map(|()| {
-                follow_addresses(
-                    directory.path(),
-                    &"a".parse().unwrap(),
-                    &[address.parse().unwrap()],
-                )
-                .unwrap();
-                disk::read(path(CERTIFICATE)).unwrap().unwrap()
+                directory.follow(&[], &[address.parse().unwrap()]);
+                directory.read(CERTIFICATE)
             });
-            assert!(first == again && disk::read(path(KEY)).unwrap().unwrap() == key);
+            assert!(first == again && directory.read(KEY) == key);
             Certificate::parse(&first).unwrap()
         })
     }
@@ -229,22 +288,6 @@ mod tests {
 
     const RSA_SUITE: &str = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256";
 
-    fn with_suites(suites: &[&str]) -> Effective {
-        Effective {
-            flags: Vec::new(),
-            config: serde_json::json!({"tlsCipherSuites": suites}),
-        }
-    }
-
-    /// Whether the certificate and the key are RSA ones.
-    fn kinds(directory: &Path) -> (bool, bool) {
-        let read = |name| disk::read(directory.join(name)).unwrap().unwrap();
-        (
-            Certificate::parse(&read(CERTIFICATE)).unwrap().has_rsa_key,
-            is_rsa(&KeyPair::from_pem(&read(KEY)).unwrap()),
-        )
-    }
-
     #[test]
     fn the_first_key_is_of_a_kind_that_the_cipher_suites_allow() {
         for (suites, rsa) in [
@@ -253,34 +296,28 @@ mod tests {
             (&["TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"], false),
             (&[RSA_SUITE, "TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA"], true),
         ] {
-            let directory = tempfile::tempdir().unwrap();
-            create(
-                directory.path(),
-                &"a".parse().unwrap(),
-                &with_suites(suites),
-            )
-            .unwrap();
-            assert_eq!(kinds(directory.path()), (rsa, rsa), "{suites:?}");
+            let directory = Directory::new();
+            directory.follow(suites, &[]);
+            assert_eq!(directory.kinds(), (rsa, rsa), "{suites:?}");
         }
     }
 
     #[test]
     fn an_ecdsa_pair_gives_way_to_the_cipher_suites_even_across_a_crash() {
-        let (name, any) = ("a".parse().unwrap(), with_suites(&[]));
         for is_cut_short in [false, true] {
-            let directory = tempfile::tempdir().unwrap();
-            let directory = directory.path();
-            create(directory, &name, &any).unwrap();
-            follow_cipher_suites(directory, &name, &any).unwrap();
-            assert_eq!(kinds(directory), (false, false));
+            let directory = Directory::new();
+            directory.follow(&[], &[]);
+            directory.follow(&[], &[]);
+            assert_eq!(directory.kinds(), (false, false));
             if is_cut_short {
                 // The change is undone after a crash, so the old suites are back.
-                new_key(directory, true).unwrap();
-                follow_cipher_suites(directory, &name, &any).unwrap();
+                let key = KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap();
+                directory.write(KEY, &key.serialize_pem());
+                directory.follow(&[], &[]);
             } else {
-                follow_cipher_suites(directory, &name, &with_suites(&[RSA_SUITE])).unwrap();
+                directory.follow(&[RSA_SUITE], &[]);
             }
-            assert_eq!(kinds(directory), (true, true));
+            assert_eq!(directory.kinds(), (true, true));
         }
     }
 }

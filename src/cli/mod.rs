@@ -24,7 +24,7 @@ use crate::daemon;
 use crate::error::{Error, ErrorContext, Kind, Result};
 use crate::host::kubeadm::Kubeadm;
 use crate::host::system::{ThisHost, WhichKubelet};
-use crate::pass::Applying;
+use crate::host::{self, Context};
 use args::{Cli, Command, ConfigFlag};
 use as_kubeadm::Invocation;
 use output::Printer;
@@ -79,6 +79,12 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
     }
     let printer = Printer(cli.output);
     let installed = || ConfigFlag::default().input(Config::default());
+    let system = match cli.command {
+        Command::Guard => ThisHost::during_a_start(),
+        _ => ThisHost::default(),
+    };
+    let context = Context::of_this_host(&system);
+    let as_root = || host::require_root().map(|()| &context);
     match cli.command {
         Command::Join {
             source,
@@ -87,16 +93,12 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             change_endpoint,
         } => {
             let input = source.input(flags.to_config()?)?;
-            let outcome = join::join(
-                &input,
-                &ThisHost::default(),
-                join::Options {
-                    wait_ready,
-                    change_endpoint,
-                    unattended: false,
-                },
-            )
-            .await?;
+            let options = join::Options {
+                wait_ready,
+                change_endpoint,
+                unattended: false,
+            };
+            let outcome = join::join(as_root()?, &input, options).await?;
             printer.preview(&outcome)?;
             printer.outcome(&outcome, "joined")?;
         }
@@ -110,28 +112,23 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
         } => {
             let mut flags = Config::default();
             flags.join.registration.ignored_checks = ignore_preflight_errors;
-            let applied = apply::apply(
-                &source.input(flags)?,
-                apply::Options {
-                    dry_run,
-                    offline,
-                    applying: Applying {
-                        from_cluster,
-                        drained,
-                    },
-                },
-                |diff| printer.text(diff),
-            )
-            .await?;
-            applied
-                .failure
-                .iter()
-                .for_each(|error| tracing::error!("{error}"));
+            let input = source.input(flags)?;
+            let options = apply::Options {
+                dry_run,
+                offline,
+                from_cluster,
+                drained,
+            };
+            let apply = apply::Apply::plan(as_root()?, &input, options).await?;
+            printer.text(&apply.pass.diff())?;
+            let applied = apply.run(&context).await;
+            let failure = applied.outcome.failure.as_ref();
+            failure.inspect(|error| tracing::error!("{error}"));
             printer.applied(&applied)?;
-            return Ok(applied.failure.map(|error| error.kind));
+            return Ok(failure.map(|error| error.kind));
         }
         Command::Adopt { dry_run } => {
-            let outcome = adopt::adopt(&installed()?, dry_run).await?;
+            let outcome = adopt::adopt(as_root()?, &installed()?, dry_run).await?;
             printer.preview(&outcome)?;
             printer.outcome(&outcome, "managed by nodereg")?;
         }
@@ -147,29 +144,27 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                     reset::confirm(preview)
                 }
             };
-            let outcome = commands::reset::reset(
-                &installed()?,
-                commands::reset::Options {
-                    dry_run,
-                    remove_pods,
-                },
-                confirm,
-            )
-            .await?;
+            let options = commands::reset::Options {
+                dry_run,
+                remove_pods,
+            };
+            let outcome =
+                commands::reset::reset(as_root()?, &installed()?, options, confirm).await?;
             printer.either(&outcome, || reset::describe(&outcome))?;
         }
-        Command::Run => daemon::run(installed()?).await?,
+        Command::Run => daemon::run(&context, installed()?).await?,
         Command::Status => {
-            let overview = commands::status::overview(&installed()?).await?;
+            let overview = commands::status::overview(as_root()?, &installed()?).await?;
             printer.either(&overview, || status::describe(&overview))?;
         }
         Command::Settings { name } => {
-            let found = commands::settings::settings(&installed()?, name.as_deref()).await?;
+            let found =
+                commands::settings::settings(as_root()?, &installed()?, name.as_deref()).await?;
             printer.either(&found, || settings::describe(&found, name.as_deref()))?;
         }
-        Command::Guard => guard::guard().await?,
+        Command::Guard => guard::guard(&context).await?,
         Command::Check { source, flags } => {
-            let report = check::check(&source.input(flags.to_config()?)?).await?;
+            let report = check::check(&context, &source.input(flags.to_config()?)?).await?;
             printer.findings(&report.findings)?;
             return Ok(report.failure);
         }

@@ -69,7 +69,7 @@ impl Printer {
         if let Some(allocatable) = applied
             .allocatable
             .as_ref()
-            .filter(|_| outcome.dry_run && applied.failure.is_none())
+            .filter(|_| outcome.dry_run && outcome.failure.is_none())
         {
             self.text(&format!(
                 "Allocatable: {}\n",

@@ -9,78 +9,85 @@ use serde_json::Value;
 use crate::api::member::{self, Offer};
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::Credential;
-use crate::cluster::{Api, nodes, retry, retry_if_busy};
+use crate::cluster::{nodes, retry, retry_if_busy};
 use crate::config::{Config, Input, JoinedNode, KnownNode, Timeout};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result, Warnings};
 use crate::host::kubelet::Kubelet;
 use crate::host::lock::Lock;
-use crate::host::system::{System, ThisHost};
+use crate::host::system::System;
 use crate::host::verdict::Verdict;
-use crate::host::{self, Host, kubelet, machine, upgrade};
+use crate::host::{Context, Host, kubelet, upgrade};
+use crate::marks::{self, Ownership};
 use crate::model::endpoint::Endpoint;
 use crate::model::name::NodeName;
 use crate::model::pool::FromPool;
 use crate::model::profile::{Accepted, Origin};
 use crate::model::spec::{Base, Files, Identity, KubeletFile, NodeSpec};
 use crate::model::{fields, flag, paths};
-use crate::pass::{self, Caller, Context, Decision, Intent, Outcome};
+use crate::pass::vet::render_and_vet;
+use crate::pass::{ClusterAccess, Configured, Intent, Outcome, Pass, Record, Repair, Restart};
+use crate::render::compare::Comparer;
 use crate::render::{self, Unresolved, derive, diff};
-use crate::state::{self, Applied, Cluster, Membership, State};
-use crate::{marks, yaml};
+use crate::state::{self, Applied, Cluster, Membership, Phase, State};
+use crate::yaml;
 
 pub struct Adoption {
     state: State,
+    /// The kubelet's files, as they were found.
+    found: Files,
     /// The derived configuration.
     text: String,
     connection: Connection,
 }
 
-pub async fn adopt(input: &Input, dry_run: bool) -> Result<Outcome> {
-    host::require_root()?;
-    let (root, system) = (Root::of_this_host(), ThisHost::default());
-    let is_joined = disk::exists(paths::KUBECONFIG);
-    let lock = if dry_run || !(is_joined || disk::exists(paths::STATE_FILE)) {
-        None
-    } else {
-        Some(Lock::acquire(&root).await?)
-    };
-    if let Some(state) = Membership::load(&root)?
-        .state()
-        .filter(|state| state.joined)
-    {
-        return vouch_for_the_machine(state.clone(), dry_run).await;
+pub async fn adopt(
+    context: &Context<'_, impl System>,
+    input: &Input,
+    dry_run: bool,
+) -> Result<Outcome> {
+    let root = &context.root;
+    let is_joined = root.has(paths::KUBECONFIG);
+    let mut lock = None;
+    if !dry_run && (is_joined || root.has(paths::STATE_FILE)) {
+        lock = Some(Lock::acquire(root).await?);
     }
-    let adoption = if is_joined {
-        Adoption::prepare(input, &Config::default(), &system).await?
-    } else {
-        None
-    };
-    let not_joined = || {
+    if let Some(state) = Membership::load(root)?.joined_state()
+        && let Some(spec) = state.spec()
+    {
+        return vouch_for_the_machine(context, state.clone(), &spec.name, dry_run).await;
+    }
+    if is_joined
+        && let Some(adoption) = Adoption::prepare(context, input, &Config::default()).await?
+    {
+        return adoption.finish(context, input, lock.as_ref()).await;
+    }
+    Err(
         Error::other("there is nothing to adopt: kubeadm has not joined this host")
-            .fix("run `nodereg join`")
-    };
-    adoption
-        .ok_or_else(not_joined)?
-        .finish(input, &system, lock)
-        .await
+            .fix("run `nodereg join`"),
+    )
 }
 
 /// Adopting again is how an admin says that changed IDs are still those of the same machine.
-async fn vouch_for_the_machine(mut state: State, dry_run: bool) -> Result<Outcome> {
-    let changed = std::mem::replace(&mut state.machine, machine::identity()) != state.machine;
-    let node_name = state.require_applied()?.spec.name.clone();
+async fn vouch_for_the_machine(
+    context: &Context<'_, impl System>,
+    mut state: State,
+    name: &NodeName,
+    dry_run: bool,
+) -> Result<Outcome> {
+    let Context { root, system } = context;
+    let changed = std::mem::replace(&mut state.machine, system.identity()) != state.machine;
     if changed {
-        let api = Api::new(&Credential::of_this_host()?.unexpired()?.access)?;
-        let node = retry_if_busy(async || nodes::find(&api, &node_name).await).await?;
-        refuse_if_taken(&node_name, node.as_ref(), &state.machine)?;
+        let api = system.connect(&Credential::load(root, None)?.unexpired()?.access)?;
+        let node = retry_if_busy(async || nodes::find(&api, name).await).await?;
+        refuse_if_taken(name, node.as_ref(), &state.machine)?;
     }
     if !dry_run {
-        state.save(&Root::of_this_host())?;
+        state.save(root)?;
     }
     Ok(Outcome {
         changed,
-        ..Outcome::unchanged(node_name, dry_run)
+        ..Outcome::unchanged(name.clone(), dry_run)
     })
 }
 
@@ -157,14 +164,24 @@ fn leave_what_nodereg_wrote(
     Ok(share)
 }
 
-fn back_up(found: &Files) -> Result<()> {
+/// The files keep their meaning. Only those that are missing, or need no restart, become nodereg's own.
+fn files_to_keep(comparer: &Comparer, found: &Files, rendered: &Files) -> Files {
+    let own = comparer.keeping_text(found, rendered);
+    if !comparer.needs_restart(found, rendered) {
+        return own;
+    }
+    let diff = diff::of_files(found, &own);
+    tracing::warn!(
+        "the files cannot be kept exactly as they are; the next `nodereg apply` changes this:\n{diff}"
+    );
+    found.or(rendered)
+}
+
+fn back_up(root: &Root, found: &Files) -> Result<()> {
     for file in KubeletFile::ALL {
         if let Some(text) = found.get(file) {
-            disk::write(
-                file.path().replace(paths::KUBELET_DIR, paths::ADOPTED_DIR),
-                text,
-                disk::PRIVATE,
-            )?;
+            let copy = file.path().replace(paths::KUBELET_DIR, paths::ADOPTED_DIR);
+            root.write(copy, text, disk::PRIVATE)?;
         }
     }
     tracing::info!(
@@ -176,23 +193,27 @@ fn back_up(found: &Files) -> Result<()> {
 
 impl Adoption {
     /// `None` unless kubeadm has joined this host. `given` may hold a token, for when the certificate is no good.
-    pub async fn prepare(input: &Input, given: &Config, system: &ThisHost) -> Result<Option<Self>> {
-        let root = Root::of_this_host();
-        let observed = kubelet::read_files(&root)?;
+    pub async fn prepare(
+        context: &Context<'_, impl System>,
+        input: &Input,
+        given: &Config,
+    ) -> Result<Option<Self>> {
+        let Context { root, system } = context;
+        let observed = kubelet::read_files(root)?;
         if observed.config.is_none() {
             return Ok(None);
         }
-        let credential = Credential::of_this_host();
+        let credential = Credential::load(root, None);
         let usable = credential.clone().and_then(Credential::unexpired);
         let open = retry(
             "reaching the cluster",
             given.join.timeout(Timeout::ApiCall),
-            async || Connection::open(given, &usable).await,
+            async || Connection::open(context, given, &usable).await,
         );
         let (host, connection) = tokio::join!(system.host(), open);
         let connection = connection?;
         let cluster_config = render::base(&connection.settings, &connection.server.version).config;
-        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"));
+        let is_control_plane = root.has(paths::manifest("kube-apiserver"));
 
         let spec_of = |config: &Config| {
             render::node_spec(
@@ -249,14 +270,26 @@ impl Adoption {
             ..spec_of(&derived)?
         }
         .with_profile(profile);
-        if state::is_member(&root) || profile.is_some() {
+        if state::is_member(root) || profile.is_some() {
             spec.pool =
                 leave_what_nodereg_wrote(&mut derived, input, &host, &spec, &base, node.as_ref())?;
             spec.taints
                 .retain(|taint| !spec.pool.taints.contains(taint));
         }
         name_overriding_flags(&host.kubelet, &observed);
-        let taints = render::render(&spec, &base, &host, &mut Warnings::default())?.taints;
+        let mut warnings = Warnings::default();
+        let (rendered, taints) =
+            render_and_vet(*system, &host, &spec, &base, &mut warnings).await?;
+        warnings.log();
+        let applied = Applied {
+            files: files_to_keep(
+                &Comparer::new(&host, &spec.name)?,
+                &observed,
+                &rendered.files,
+            ),
+            kubelet: host.kubelet.version.clone().ok(),
+            spec,
+        };
 
         // A control plane's kubelet may talk to its own API server, which is no way back in when both are down.
         let shared = if is_control_plane {
@@ -285,71 +318,66 @@ impl Adoption {
             found_ca_file: derived.join.ca_cert_path() != Path::new(paths::CA_CERT),
         };
         let state = State {
-            joined: true,
             profile: Accepted {
                 profile,
                 source: Origin::None,
             },
             registered_taints: taints,
-            applied: Some(Applied {
-                spec,
-                files: observed,
-                kubelet: host.kubelet.version.clone().ok(),
-            }),
-            seen_upgrade: upgrade::latest(&root).map(|upgrade| upgrade.name),
+            seen_upgrade: upgrade::latest(root),
             config_folders: vec![input.drop_in_folder()],
             node_uid: node.as_ref().and_then(|node| node.metadata.uid.clone()),
-            ..State::new(host.machine.identity.clone(), cluster, base)
+            ..State::new(
+                Phase::Joined(applied),
+                host.machine.identity.clone(),
+                cluster,
+                base,
+            )
         };
         let text = input.adopted_text(derived)?;
         Ok(Some(Self {
             state,
+            found: observed,
             text,
             connection,
         }))
     }
 
-    /// Without the lock, this is a dry run.
+    /// A dry run has no lock.
     pub async fn finish(
         self,
+        context: &Context<'_, impl System>,
         input: &Input,
-        system: &ThisHost,
-        lock: Option<Lock>,
+        lock: Option<&Lock>,
     ) -> Result<Outcome> {
-        let (path, dry_run) = (input.adopted_path(), lock.is_none());
-        let diff = diff::of_file(
-            &path.to_string_lossy(),
-            disk::read(&path)?.as_deref(),
-            Some(&self.text),
-        );
-        if !dry_run {
-            if matches!(Membership::load(&Root::of_this_host())?, Membership::Left) {
+        let root = &context.root;
+        let path = input.adopted_path();
+        let diff = super::diff_of_writing(&path, &self.text)?;
+        if lock.is_some() {
+            if matches!(Membership::load(root)?, Membership::Left) {
                 disk::remove(input.saved_path())?;
             }
-            back_up(&self.state.require_applied()?.files)?;
+            back_up(root, &self.found)?;
             disk::write(&path, &self.text, disk::mode_for(&self.text))?;
             tracing::info!("saved this node's settings as {}", path.display());
         }
-        let show = |decision: &Decision| {
-            decision.warnings.log();
-            Ok(())
-        };
         // A bootstrap credential may not mark the Node.
         let cluster = if self.connection.is_node {
-            pass::Cluster::Through(self.connection.api)
+            ClusterAccess::Through(self.connection.api)
         } else {
-            pass::Cluster::Offline
+            ClusterAccess::Offline
         };
-        let intent = Intent {
-            state: Some(self.state),
-            dry_run,
-            show: &show,
-            ..Intent::new(Caller::Adopt, None)
-        };
-        let outcome = pass::run(&Context::new(system, cluster), &intent, lock)
-            .await?
-            .outcome(dry_run)?;
-        if !dry_run {
+        let mut intent = Intent::new(
+            Configured::AsApplied,
+            Restart::Never,
+            Repair::Everything,
+            Record::Nothing,
+        );
+        intent.marks.claim = Ownership::Matching;
+        let pass = Pass::plan(context, self.state, cluster, intent).await?;
+        let outcome = super::carry_out(context, &pass, lock.cloned()).await?;
+        // The state comes last: once it is there the daemon acts, and a repeat finds nothing to do.
+        if lock.is_some() {
+            pass.plan.writes().state.begin(root)?;
             tracing::info!("adopted Node {}", outcome.node_name);
         }
         Ok(Outcome {

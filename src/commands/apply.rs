@@ -4,14 +4,15 @@ use serde::Serialize;
 
 use crate::api::{Level, Problem, Reason};
 use crate::config::Input;
-use crate::disk::Root;
-use crate::error::{Error, Kind, Result};
-use crate::host;
+use crate::error::{Kind, Result};
+use crate::host::Context;
 use crate::host::lock::Lock;
-use crate::host::system::ThisHost;
+use crate::host::system::System;
 use crate::pass::status::{self, Allocatable};
-use crate::pass::{self, Applying, Caller, Cluster, Context, Decision, Intent, Outcome, Pass};
-use crate::state::Membership;
+use crate::pass::{
+    Answer, ClusterAccess, Configured, Intent, Outcome, Pass, Plan, Record, Repair, Restart,
+};
+use crate::state::{self, Membership};
 
 /// With any of these, the node is not as its configuration says, although the command may succeed.
 const OUT_OF_LINE: [Reason; 10] = [
@@ -44,141 +45,141 @@ pub struct Applied {
     pub problems: Vec<Problem>,
     /// What the configuration leaves for pods.
     pub allocatable: Option<Allocatable>,
-    #[serde(skip)]
-    pub failure: Option<Error>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub dry_run: bool,
     /// Do not ask the cluster, even whether the Node exists.
     pub offline: bool,
-    pub applying: Applying,
+    /// Take in the cluster's `kubelet-config`.
+    pub from_cluster: bool,
+    /// Make a change that needs a drain, if the node is drained.
+    pub drained: bool,
 }
 
-/// `show_diff` is called before anything is written.
-pub async fn apply(
-    input: &Input,
-    options: Options,
-    show_diff: impl Fn(&str) -> Result<()>,
-) -> Result<Applied> {
-    host::require_root()?;
-    let root = Root::of_this_host();
-    Membership::load(&root)?.joined()?;
-    let lock = if options.dry_run {
-        None
-    } else {
-        Some(Lock::acquire(&root).await?)
-    };
-    let loaded = input.load(&pass::known_node(Membership::load(&root)?.state()))?;
-    loaded.warnings.log();
-    if input.has_file() && loaded.to_save.is_some() {
-        tracing::warn!(
-            "--config is not saved: the next pass goes back to {}",
-            input.directory.display()
-        );
-    }
-    let show = |decision: &Decision| {
-        decision.warnings.log();
-        let notable = decision
-            .problems
-            .iter()
-            .filter(|problem| WORTH_A_WARNING.contains(&problem.name));
-        out_of_line(decision)
-            .iter()
-            .chain(notable)
-            .for_each(|problem| tracing::warn!("{problem}"));
-        if decision.refusal.is_some() {
-            Ok(())
-        } else {
-            show_diff(&decision.diff)
+/// An `apply` that has decided, and has changed nothing yet.
+pub struct Apply {
+    pub pass: Box<Pass>,
+    /// A dry run takes none.
+    lock: Option<Lock>,
+}
+
+impl Apply {
+    pub async fn plan(
+        context: &Context<'_, impl System>,
+        input: &Input,
+        options: Options,
+    ) -> Result<Self> {
+        let Options {
+            dry_run,
+            offline,
+            from_cluster,
+            drained,
+        } = options;
+        let mut state = Membership::load(&context.root)?.joined()?;
+        let mut lock = None;
+        if !dry_run {
+            lock = Some(Lock::acquire(&context.root).await?);
+            state = Membership::load(&context.root)?.joined()?;
         }
-    };
-    let system = ThisHost::default();
-    let context = Context::new(
-        &system,
-        if options.offline {
-            Cluster::Offline
+        let loaded = Box::new(input.load(&state::known_node(Some(&state)))?);
+        loaded.warnings.log();
+        if input.has_file() && loaded.to_save.is_some() {
+            let directory = input.directory.display();
+            tracing::warn!("--config is not saved: the next pass goes back to {directory}");
+        }
+        let config = Configured::Loaded {
+            loaded,
+            from_cluster,
+        };
+        let intent = Intent::new(
+            config,
+            Restart::IfNeeded { drained },
+            Repair::Everything,
+            Record::Events,
+        );
+        let cluster = if offline {
+            ClusterAccess::Offline
         } else {
-            Cluster::OwnCredential
-        },
-    );
-    let intent = Intent {
-        dry_run: options.dry_run,
-        show: &show,
-        ..Intent::new(Caller::Apply(options.applying), Some(Ok(&loaded)))
-    };
-    let pass = pass::run(&context, &intent, lock).await?;
-    if let Some(Err(error)) = &pass.observed.cluster
-        && options.dry_run
-        && pass.decision.veto.is_none()
-    {
-        tracing::warn!("{error}");
-    }
-    Ok(Applied::of(pass, options.dry_run))
-}
-
-/// A restart is proved, so a kubelet that was down before it is no longer.
-fn out_of_line(decision: &Decision) -> Vec<Problem> {
-    let restarts = decision.change.is_some() && decision.veto.is_none();
-    let stands = |problem: &&Problem| {
-        OUT_OF_LINE.contains(&problem.name) && !(restarts && problem.name == Reason::KubeletDown)
-    };
-    decision.problems.iter().filter(stands).cloned().collect()
-}
-
-impl Applied {
-    fn of(pass: Pass, dry_run: bool) -> Self {
-        let (observed, mut problems) = (&pass.observed, out_of_line(&pass.decision));
-        let wanted = observed.wanted.as_ref().ok();
-        let allocatable =
-            wanted.and_then(|wanted| status::allocatable(observed, &wanted.effective));
-        let accepted = pass.decision.state.profile.profile;
-        if wanted.is_some_and(|wanted| {
-            !wanted.spec.control_plane && wanted.spec.latency_profile != accepted
-        }) {
-            let problem = "the latency profile is two steps away, and this takes the first";
-            let problem = Problem::new(
-                Level::Warning,
-                Reason::ActionProhibited,
-                problem,
-                "run `nodereg apply` again",
-            );
+            ClusterAccess::OwnCredential
+        };
+        let pass = Pass::plan(context, state, cluster, intent).await?;
+        pass.warnings.log();
+        let problems = pass.diagnosis.problems.iter();
+        let notable = problems.filter(|problem| WORTH_A_WARNING.contains(&problem.name));
+        for problem in out_of_line(&pass).iter().chain(notable) {
             tracing::warn!("{problem}");
-            problems.push(problem);
         }
-        let (jump, was_refused) = (
-            observed.prohibited.clone(),
-            pass.decision.refusal.is_some() || pass.decision.veto.is_some(),
-        );
-        if let Some(veto) = pass.decision.veto.as_ref().filter(|_| dry_run) {
-            problems.push(Problem::of(Level::Error, Reason::ChangeRefused, veto));
+        if let (Answer::Failed(error), Plan::Write(_), true) =
+            (&pass.observed.facts.cluster, &pass.plan, dry_run)
+        {
+            tracing::warn!("{error}");
         }
-        let outcome = pass.what_was_done(dry_run);
-        let mut failure = pass.outcome(dry_run).err();
-        if let Some(error) = &failure {
-            let reason = match error.kind {
-                Kind::RolledBack => Reason::RolledBack,
-                _ if was_refused => Reason::ChangeRefused,
-                _ => Reason::PassFailed,
-            };
-            problems.insert(0, Problem::of(Level::Error, reason, error));
-        }
+        Ok(Self { pass, lock })
+    }
+
+    pub async fn run(self, context: &Context<'_, impl System>) -> Applied {
+        let pass = &self.pass;
+        let mut outcome = match self.lock {
+            Some(lock) => pass.outcome(pass.run(context, Some(lock)).await),
+            None => pass.preview(),
+        };
+        let mut problems = Vec::new();
+        let failed = match (&pass.plan, &outcome.failure) {
+            (Plan::Refuse(_, error) | Plan::Hold(_, _, error), _) => {
+                Some((Reason::ChangeRefused, error))
+            }
+            (_, Some(error)) if error.kind == Kind::RolledBack => Some((Reason::RolledBack, error)),
+            (_, failure) => failure.as_ref().map(|error| (Reason::PassFailed, error)),
+        };
+        problems.extend(failed.map(|(reason, error)| Problem::of(Level::Error, reason, error)));
+        problems.extend(out_of_line(pass));
+        problems.extend(unfinished_profile(pass).inspect(|problem| tracing::warn!("{problem}")));
         // A jump in this node's own configuration is an error, but one that holds up nothing else.
-        if let Some(jump) = jump {
+        if let Some(jump) = &pass.observed.draft.prohibited {
             let problem = Problem::of(Level::Warning, Reason::ActionProhibited, &jump.to_error());
             match jump.object {
                 Some(_) => tracing::warn!("{problem}"),
-                None => failure = failure.or(Some(jump.to_error())),
+                None => outcome.failure = outcome.failure.or(Some(jump.to_error())),
             }
             problems.push(problem);
         }
-        Self {
+        let wanted = pass.observed.wanted.as_ref().ok();
+        Applied {
             outcome,
             in_line: problems.is_empty(),
             problems,
-            allocatable,
-            failure,
+            allocatable: wanted.map(|it| status::allocatable(&context.root, pass, &it.effective)),
         }
     }
+}
+
+/// A restart is proved, so a kubelet that was down before it is no longer.
+fn out_of_line(pass: &Pass) -> Vec<Problem> {
+    let restarts = matches!(pass.plan, Plan::Restart(..));
+    let stands = |problem: &&Problem| {
+        OUT_OF_LINE.contains(&problem.name) && !(restarts && problem.name == Reason::KubeletDown)
+    };
+    pass.diagnosis
+        .problems
+        .iter()
+        .filter(stands)
+        .cloned()
+        .collect()
+}
+
+fn unfinished_profile(pass: &Pass) -> Option<Problem> {
+    let spec = &pass.observed.wanted.as_ref().ok()?.spec;
+    if spec.control_plane || spec.latency_profile == pass.plan.writes().state.profile.profile {
+        return None;
+    }
+    let problem = "the latency profile is two steps away, and this takes the first";
+    let fix = "run `nodereg apply` again";
+    Some(Problem::new(
+        Level::Warning,
+        Reason::ActionProhibited,
+        problem,
+        fix,
+    ))
 }

@@ -10,14 +10,14 @@ use crate::api::{Finding, Level, Reason};
 use crate::bootstrap::connection::Connection;
 use crate::cluster::node_config;
 use crate::config::Input;
-use crate::disk::{self, Root};
 use crate::error::{Cause, Error, Kind, Result};
-use crate::host::system::ThisHost;
+use crate::host::Context;
+use crate::host::system::System;
 use crate::model::paths;
 use crate::model::profile::{NodeConfig, NodeConfigView};
 use crate::pass::status::{NodeStatus, Status};
 use crate::state::Membership;
-use crate::{host, preflight, yaml};
+use crate::{disk, host, preflight, yaml};
 
 pub struct Report {
     pub findings: Vec<Finding>,
@@ -25,18 +25,15 @@ pub struct Report {
     pub failure: Option<Kind>,
 }
 
-pub async fn check(input: &Input) -> Result<Report> {
+pub async fn check(context: &Context<'_, impl System>, input: &Input) -> Result<Report> {
     let membership = if host::is_root() {
-        Membership::load(&Root::of_this_host())?
+        Membership::load(&context.root)?
     } else {
         Membership::Never
     };
-    let (start, system) = (
-        Start::of(input, membership, Options::default()).await?,
-        ThisHost::default(),
-    );
+    let start = Start::of(context, input, membership, Options::default()).await?;
     let config = &start.config;
-    let checks = Checks::make(&start, &system, Duration::ZERO).await?;
+    let checks = Checks::make(context, &start, Duration::ZERO).await?;
     checks.warnings.log();
 
     let mut findings = Vec::new();
@@ -68,7 +65,7 @@ pub async fn check(input: &Input) -> Result<Report> {
         Ok(_) => {}
     }
     if start.joined().is_some() {
-        let mut diagnosed = match diagnosis(input, &system).await {
+        let mut diagnosed = match diagnosis(context, input).await {
             // The findings so far name the cause, such as a missing kubelet.
             Err(error) if error.kind == Kind::Check && findings.iter().any(Finding::blocks) => {
                 Vec::new()
@@ -121,10 +118,10 @@ async fn static_pods(connection: &Connection) -> Vec<Finding> {
 }
 
 /// What only a joined node can have wrong.
-async fn diagnosis(input: &Input, system: &ThisHost) -> Result<Vec<Finding>> {
+async fn diagnosis(context: &Context<'_, impl System>, input: &Input) -> Result<Vec<Finding>> {
     let Status {
         node, mut problems, ..
-    } = status::overview_of(input, system).await?.status;
+    } = status::overview(context, input).await?.status;
     // The checks of a join have found these two already.
     problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
     let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();

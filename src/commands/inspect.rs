@@ -16,10 +16,9 @@ use crate::model::name::NodeName;
 use crate::model::secret;
 use crate::model::spec::{Files, NodeSpec};
 use crate::model::taint::Taint;
-use crate::pass::vet::vet;
+use crate::pass::vet::render_and_vet;
 use crate::preflight::settings;
-use crate::remedy::Leniency;
-use crate::render::{self, Rendered};
+use crate::{remedy, render};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,23 +38,17 @@ async fn without_a_cluster(
     system: &ThisHost,
     host: &Host,
     warnings: &mut Warnings,
-) -> Result<(NodeSpec, Rendered)> {
+) -> Result<(NodeSpec, Files, Vec<Taint>)> {
     let loaded = input.load(&KnownNode::Unknown)?;
     warnings.extend(&loaded.warnings);
-    let (spec, base, rendered) = render::without_a_cluster(&loaded.config, host, warnings)?;
-    let vetted = vet(
-        system,
-        &host.kubelet,
-        rendered.files,
-        Leniency::Strict {
-            cluster: &base.config,
-        },
-    )
-    .await;
+    let (spec, base) = render::without_a_cluster(&loaded.config, host, warnings)?;
+    let (vetted, taints) = render_and_vet(system, host, &spec, &base, warnings).await?;
     match vetted.refusal {
         // The files may be meant for a host with another unit.
-        Some(refusal) if refusal.error.kind == Kind::Check => warnings.add(refusal.error.message),
-        Some(refusal) => return Err(refusal.error),
+        Some(refusal) if refusal.name == remedy::FOREIGN_FILE_CHECK => {
+            warnings.add(refusal.message)
+        }
+        Some(refusal) => return Err(refusal.to_error()),
         None => {}
     }
     vetted
@@ -74,13 +67,7 @@ async fn without_a_cluster(
     for problem in settings::surprises(&spec, &base, &vetted.files, &host.kubelet) {
         warnings.add(problem);
     }
-    Ok((
-        spec,
-        Rendered {
-            files: vetted.files,
-            ..rendered
-        },
-    ))
+    Ok((spec, vetted.files, taints))
 }
 
 pub async fn render(input: &Input, kubelet: WhichKubelet) -> Result<Rendering> {
@@ -95,22 +82,21 @@ pub async fn render(input: &Input, kubelet: WhichKubelet) -> Result<Rendering> {
         tracing::warn!("{warning}");
     }
     let mut warnings = Warnings::default();
-    let (spec, rendered) = without_a_cluster(input, &system, &host, &mut warnings).await?;
+    let (spec, files, taints) = without_a_cluster(input, &system, &host, &mut warnings).await?;
     warnings.log();
     Ok(Rendering {
         node_name: spec.name,
         control_plane: spec.control_plane,
         cri_socket: spec.cri_socket,
-        flags: rendered
-            .files
+        flags: files
             .flags()
             .iter()
             .map(|flag| secret::hidden(&flag.to_string()))
             .collect(),
-        taints: rendered.taints,
-        env_file: secret::hidden(&rendered.files.env.unwrap_or_default()),
-        kubelet_config: secret::hidden(&rendered.files.config.unwrap_or_default()),
-        instance_config: rendered.files.instance.unwrap_or_default(),
+        taints,
+        env_file: secret::hidden(&files.env.unwrap_or_default()),
+        kubelet_config: secret::hidden(&files.config.unwrap_or_default()),
+        instance_config: files.instance.unwrap_or_default(),
     })
 }
 
@@ -146,7 +132,7 @@ pub async fn info(
                         ));
                         Files::default()
                     }
-                    rendered => rendered?.1.files,
+                    rendered => rendered?.1,
                 };
             }
         }

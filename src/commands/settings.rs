@@ -6,15 +6,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::config::{Input, kubelet_fields};
-use crate::disk::{self, Root};
 use crate::error::{Error, Result};
-use crate::host::system::ThisHost;
+use crate::host::Context;
+use crate::host::system::System;
 use crate::model::effective::Effective;
 use crate::model::{fields, flag};
-use crate::pass::{self, Caller, Cluster, Context, Intent};
+use crate::pass::{ClusterAccess, Intent, Pass};
 use crate::render::sources::{self, Claim, Claims, Source};
-use crate::state::Membership;
-use crate::{host, yaml};
+use crate::state::{self, Membership};
+use crate::{disk, yaml};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,21 +35,16 @@ pub struct Entry {
 }
 
 /// `name` is a field in any case, with all that lies under it, or a flag.
-pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>> {
-    host::require_root()?;
-    let state = Membership::load(&Root::of_this_host())?.joined()?;
-    let loaded = input.load(&pass::known_node(Some(&state)))?;
-    let (system, intent) = (
-        ThisHost::default(),
-        Intent::new(Caller::Status, Some(Ok(&loaded))),
-    );
-    let observed = pass::run(
-        &Context::new(&system, Cluster::OwnCredential),
-        &intent,
-        None,
-    )
-    .await?
-    .observed;
+pub async fn settings(
+    context: &Context<'_, impl System>,
+    input: &Input,
+    name: Option<&str>,
+) -> Result<Vec<Setting>> {
+    let state = Membership::load(&context.root)?.joined()?;
+    let loaded = input.load(&state::known_node(Some(&state)))?;
+    let intent = Intent::read_only(loaded.clone().into());
+    let pass = Pass::plan(context, state, ClusterAccess::OwnCredential, intent).await?;
+    let observed = &pass.observed;
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
     wanted
         .remedies
@@ -60,14 +55,15 @@ pub async fn settings(input: &Input, name: Option<&str>) -> Result<Vec<Setting>>
         &wanted.base,
         &loaded.layers,
         &wanted.files,
-        &observed.host.kubelet,
+        observed.kubelet(),
     );
-    let mut running = observed.effective(&pass::files_in_use(&observed));
-    if let Some(process) = observed.host.kubelet.process() {
+    let mut running = observed.settings_in_use();
+    if let Some(process) = observed.kubelet().process() {
         running.flags.clone_from(&process.flags);
     }
 
-    let (mut settings, unmasked) = (Vec::new(), observed.unmasked());
+    let unmasked = observed.unmasked();
+    let mut settings = Vec::new();
     for (winner, losers) in claims.winners() {
         let arrives = value_in(&wanted.effective, winner);
         let is_asked_for = name.is_none_or(|name| is_named(winner, name));

@@ -3,15 +3,14 @@
 use serde::Serialize;
 
 use crate::api::{Level, Problem, Reason};
-use crate::config::Input;
-use crate::disk::{self, Root};
+use crate::config::{Agent, Input};
 use crate::error::Result;
-use crate::host::system::ThisHost;
-use crate::host::{self, machine, systemd};
+use crate::host::system::System;
+use crate::host::{Context, systemd};
 use crate::model::paths;
-use crate::pass::status::{Phase, Status};
-use crate::pass::{self, Caller, Cluster, Context, Intent};
-use crate::state::{Membership, daemon_problems};
+use crate::pass::status::{self, Phase, Status};
+use crate::pass::{ClusterAccess, Configured, Intent, Pass};
+use crate::state::{self, Membership, daemon_problems};
 
 /// The status, and what only a command can tell.
 #[derive(Debug, Serialize)]
@@ -24,28 +23,24 @@ pub struct Overview {
     pub adoptable: bool,
 }
 
-pub async fn overview(input: &Input) -> Result<Overview> {
-    overview_of(input, &ThisHost::default()).await
-}
-
-pub async fn overview_of(input: &Input, system: &ThisHost) -> Result<Overview> {
-    let (status, daemon_running) =
-        tokio::join!(status(input, system), systemd::is_active("nodereg.service"));
+pub async fn overview(context: &Context<'_, impl System>, input: &Input) -> Result<Overview> {
+    let (status, daemon_running) = tokio::join!(
+        status(context, input),
+        systemd::is_active("nodereg.service")
+    );
     let mut status = status?;
     if daemon_running {
-        for mut problem in daemon_problems::load(&Root::of_this_host())? {
+        for mut problem in daemon_problems::load(&context.root)? {
             let is_over = problem.name == Reason::JoinFailed && status.phase == Phase::Joined;
             if !is_over && status.problems.iter().all(|own| own.name != problem.name) {
                 problem.message.insert_str(0, "the daemon: ");
                 status.problems.push(problem);
             }
         }
-        status
-            .problems
-            .sort_by_key(|problem| (!problem.blocks(), problem.name));
+        Problem::put_worst_first(&mut status.problems);
     }
-    let adoptable =
-        [Phase::NotJoined, Phase::Left].contains(&status.phase) && disk::exists(paths::KUBECONFIG);
+    let adoptable = [Phase::NotJoined, Phase::Left].contains(&status.phase)
+        && context.root.has(paths::KUBECONFIG);
     Ok(Overview {
         status,
         daemon_running,
@@ -53,27 +48,30 @@ pub async fn overview_of(input: &Input, system: &ThisHost) -> Result<Overview> {
     })
 }
 
-async fn status(input: &Input, system: &ThisHost) -> Result<Status> {
-    host::require_root()?;
-    let membership = Membership::load(&Root::of_this_host())?;
-    let state = membership.state();
-    let loaded = input.load(&pass::known_node(state));
-    let copy = state.and_then(|state| state.refuse_a_copy(&machine::identity()).err());
-    if copy.is_some() || state.is_none_or(|state| !state.joined) {
+pub async fn status(context: &Context<'_, impl System>, input: &Input) -> Result<Status> {
+    let membership = Membership::load(&context.root)?;
+    let loaded = input.load(&state::known_node(membership.state()));
+    let identity = context.system.identity();
+    let copy = membership
+        .state()
+        .and_then(|it| it.refuse_a_copy(&identity).err());
+    let (Some(state), None) = (membership.joined_state(), &copy) else {
+        let problem = |reason, error| Problem::of(Level::Error, reason, &error);
         let invalid = loaded
             .err()
-            .map(|error| Problem::of(Level::Error, Reason::InvalidConfiguration, &error));
-        let mut status = Status::unjoined(&membership, invalid);
+            .map(|error| problem(Reason::InvalidConfiguration, error));
+        let mut status = Status::bare(Phase::of(&membership), invalid);
         status
             .problems
-            .extend(copy.map(|error| Problem::of(Level::Error, Reason::Cloned, &error)));
+            .extend(copy.map(|error| problem(Reason::Cloned, error)));
         return Ok(status);
+    };
+    let intent = Intent::read_only(Configured::of(loaded, &Agent::default()));
+    let pass = Pass::plan(context, state.clone(), ClusterAccess::OwnCredential, intent).await?;
+    let mut status = Status::of(&pass);
+    if let Some(node) = &mut status.node {
+        let applied = pass.observed.effective(&pass.observed.draft.state.files());
+        node.allocatable = Some(status::allocatable(&context.root, &pass, &applied));
     }
-    let intent = Intent::new(Caller::Status, Some(loaded.as_ref()));
-    let pass = pass::run(&Context::new(system, Cluster::OwnCredential), &intent, None).await?;
-    Ok(Status::of(
-        &pass.observed,
-        &pass.decision,
-        intent.restart_policy(),
-    ))
+    Ok(status)
 }

@@ -26,13 +26,6 @@ pub enum Quoting {
     Literal,
 }
 
-/// Whether `wanted` is `applied` without quotes that kubeadm would have removed.
-pub fn is_quoting_correction(applied: &Flag, wanted: &Flag) -> bool {
-    applied.name == wanted.name
-        && applied.value != wanted.value
-        && envfile::unquote(&applied.value).as_ref() == Some(&wanted.value)
-}
-
 pub fn read(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> Result<()> {
     read_flags(field, list_shaped, into)?;
     check_taints(into).map_err(|error| field.locate(error.at(flag::TAINTS)))

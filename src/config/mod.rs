@@ -36,7 +36,6 @@ use crate::model::reservation::Platform;
 use crate::model::secret::{CaPin, Token};
 use crate::model::spec::Patch;
 use crate::model::taint::Taint;
-pub use args::is_quoting_correction;
 pub use join::{certificate_key, discovery_file};
 pub use known_node::{JoinedNode, KnownNode};
 pub use load::{Input, Layer, Loaded};

@@ -343,15 +343,6 @@ fn values_lose_their_quotes_as_under_kubeadm_and_survive_saving() {
 }
 
 #[test]
-fn a_quoting_correction_only_removes_quotes() {
-    let applied = Flag::new("x", "'a'");
-    assert!(is_quoting_correction(&applied, &Flag::new("x", "a")));
-    for other in [Flag::new("x", "b"), Flag::new("y", "a"), applied.clone()] {
-        assert!(!is_quoting_correction(&applied, &other));
-    }
-}
-
-#[test]
 fn an_error_about_a_flag_names_it() {
     for list in [
         "[{name: max-pods, value: [1]}]",

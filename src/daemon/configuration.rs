@@ -7,17 +7,17 @@ use tokio::time::Instant;
 
 use crate::bootstrap::credential::{self, Credential};
 use crate::config::{Config, DiscoveryFile, Input, Loaded};
-use crate::disk;
+use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::model::paths;
 use crate::model::spec::KubeletFile;
-use crate::pass;
-use crate::state::State;
+use crate::state::{self, State};
 
 /// A tool that replaces a file may remove it first. A file counts as removed only after this.
 const ABSENCE: Duration = Duration::from_secs(2);
 
 pub struct Configuration {
+    root: Root,
     pub input: Input,
     /// The last one that could be read.
     pub last_good: Config,
@@ -26,13 +26,14 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn new(input: Input) -> Self {
-        let text = disk::read(paths::LAST_GOOD_CONFIG).ok().flatten();
+    pub fn new(root: Root, input: Input) -> Self {
+        let text = root.read(paths::LAST_GOOD_CONFIG).ok().flatten();
         let last_good = text
             .and_then(|text| Config::from_saved_text(&text))
             .unwrap_or_default();
         Self {
             files: input.installed_files(),
+            root,
             input,
             last_good,
             absent_since: None,
@@ -41,7 +42,7 @@ impl Configuration {
 
     /// The outer error is the time to wait for a file that has only just gone.
     pub fn read(&mut self, state: Option<&State>) -> Result<Result<Loaded, Error>, Duration> {
-        let loaded = self.input.load(&pass::known_node(state));
+        let loaded = self.input.load(&state::known_node(state));
         let files = loaded.as_ref().map_or_else(
             |_| self.input.installed_files(),
             |loaded| loaded.files.clone(),
@@ -64,14 +65,16 @@ impl Configuration {
         let text = self.last_good.to_text(
             "# The last configuration that the daemon could read. Edit /etc/nodereg instead.\n",
         );
-        if disk::read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text) {
+        if self.root.read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text) {
             return Ok(());
         }
-        disk::write(paths::LAST_GOOD_CONFIG, &text, disk::PRIVATE)
+        self.root
+            .write(paths::LAST_GOOD_CONFIG, &text, disk::PRIVATE)
     }
 
     pub fn paths_to_watch(&self) -> Vec<PathBuf> {
-        let (input, Config { join, agent, .. }) = (&self.input, &self.last_good);
+        let input = &self.input;
+        let Config { join, agent, .. } = &self.last_good;
         let mut watched: Vec<PathBuf> =
             [paths::KUBECONFIG, paths::STATE_FILE, paths::MEMBER_MARKER]
                 .map(Into::into)
@@ -88,7 +91,7 @@ impl Configuration {
             watched.push(path.clone());
         }
         watched.extend(
-            Credential::of_this_host()
+            Credential::load(&self.root, None)
                 .ok()
                 .and_then(|own| own.access.user.client_certificate)
                 .map(PathBuf::from),

@@ -6,10 +6,13 @@ mod configuration;
 mod contest;
 mod cycle;
 mod files;
+mod joining;
 mod metrics;
+pub mod notes;
+pub mod reconciler;
+mod schedule;
 pub mod server;
 mod session;
-mod spread;
 mod vitals;
 
 use std::cell::Cell;
@@ -25,6 +28,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::config::Input;
 use crate::error::{ErrorContext, Result};
+use crate::host::Context;
+use crate::host::system::System;
 use cycle::Daemon;
 
 /// The slow pass, for what no trigger announces.
@@ -58,22 +63,20 @@ fn notify(state: &[NotifyState<'_>]) {
     }
 }
 
-pub async fn run(input: Input) -> Result<()> {
-    LocalSet::new().run_until(serve(input)).await
+pub async fn run(context: &Context<'_, impl System>, input: Input) -> Result<()> {
+    LocalSet::new().run_until(serve(context, input)).await
 }
 
-async fn serve(input: Input) -> Result<()> {
+async fn serve(context: &Context<'_, impl System>, input: Input) -> Result<()> {
     let listen = |kind| signal(kind).context("cannot handle signals");
-    let (mut terminate, mut interrupt) = (
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::interrupt())?,
-    );
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
     let mut hangup = listen(SignalKind::hangup())?;
     let wake = Arc::new(Notify::new());
     let busy_since = Rc::new(Cell::new(None));
     let _watchdog = sd_notify::watchdog_enabled()
         .map(|limit| Task::spawn(feed_watchdog(limit, busy_since.clone())));
-    let mut daemon = Daemon::new(input, wake.clone());
+    let mut daemon = Daemon::new(context, input, wake.clone());
     notify(&[NotifyState::Ready, NotifyState::Status("Starting")]);
     tracing::info!("nodereg {} is running", env!("CARGO_PKG_VERSION"));
 
@@ -81,13 +84,11 @@ async fn serve(input: Input) -> Result<()> {
         let mut is_reload = false;
         loop {
             busy_since.set(Some(Instant::now()));
-            let pause = daemon
-                .pass()
-                .await
-                .unwrap_or(Duration::MAX)
-                .min(PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0));
+            let round = daemon.round().await;
+            let period = PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0);
+            let pause = round.again_in.unwrap_or(period).min(period);
             busy_since.set(None);
-            if is_reload && daemon.is_up_to_date() && !pause.is_zero() {
+            if is_reload && round.is_complete && !pause.is_zero() {
                 is_reload = false;
                 tracing::info!("finished the pass that a reload asked for");
             }
@@ -110,7 +111,7 @@ async fn serve(input: Input) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     notify(&[NotifyState::Stopping, NotifyState::Status("Stopped")]);
-    drop(tokio::time::timeout(FAREWELL, daemon.say_stopped()).await);
+    drop(tokio::time::timeout(FAREWELL, daemon.say(None)).await);
     Ok(())
 }
 

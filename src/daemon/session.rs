@@ -21,8 +21,8 @@ use crate::error::Result;
 
 use crate::model::name::NodeName;
 use crate::model::profile::NodeConfigView;
-use crate::model::spec::Base;
-use crate::pass;
+use crate::model::spec::{Base, Identity};
+use crate::pass::{self, Answer};
 
 /// A connection that lasted this long was healthy, and the next failure starts a new backoff.
 const HEALTHY: Duration = Duration::from_secs(30);
@@ -62,7 +62,8 @@ impl Session {
         wake: Arc<Notify>,
     ) -> Result<Self> {
         let snapshot = Shared::default();
-        let (api, node_config) = (Api::new(&credential.access)?, Rc::new(RefCell::default()));
+        let api = Api::new(&credential.access)?;
+        let node_config = Rc::new(RefCell::default());
         let settings = Rc::new(RefCell::default());
         let followers = [
             Task::spawn(follow_node(
@@ -112,29 +113,30 @@ impl Session {
         }
     }
 
-    /// `None` until each of the three has had an answer.
-    pub fn snapshot(&self) -> Option<Result<Snapshot>> {
-        Some(match self.snapshot.borrow().clone()? {
-            Ok(snapshot) => Ok(Snapshot {
-                node_config: self.node_config.borrow().clone()?,
-                settings: Some(self.settings.borrow().clone()?),
-                ..snapshot
-            }),
-            Err(error) => Err(error),
-        })
+    /// It is missing until each of the three has had an answer.
+    pub fn snapshot(&self) -> Answer<Snapshot> {
+        let settings = self.settings.borrow().clone();
+        match (
+            self.snapshot.borrow().clone(),
+            self.node_config.borrow().clone(),
+        ) {
+            (Some(Err(error)), _) => Answer::Failed(error),
+            (Some(Ok(snapshot)), Some(node_config)) if settings.is_some() => {
+                Answer::Given(Snapshot {
+                    node_config,
+                    settings,
+                    ..snapshot
+                })
+            }
+            _ => Answer::Missing,
+        }
     }
 
-    /// Sets the condition to `problem`, or else to say that the daemon has stopped.
-    pub async fn say(&self, problem: Option<&Problem>) {
-        let Some(Ok(Snapshot {
-            node: Some(node), ..
-        })) = self.snapshot()
-        else {
-            return;
-        };
-        if !nodes::shows_another_machine(&node, &crate::host::machine::identity())
-            && let Err(error) =
-                pass::say_without_a_pass(&self.api, &self.name, &node, problem).await
+    pub async fn say(&self, machine: &Identity, problem: Option<&Problem>) {
+        if let Answer::Given(snapshot) = self.snapshot()
+            && let Some(node) = &snapshot.node
+            && !nodes::shows_another_machine(node, machine)
+            && let Err(error) = pass::say_without_a_pass(&self.api, &self.name, node, problem).await
         {
             tracing::debug!("{error}");
         }

@@ -1,5 +1,5 @@
 //! Nothing announces that the kubelet or its runtime has stopped, or that the node's address has
-//! gone, so the daemon feels for them.
+//! gone, so the daemon polls.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -35,11 +35,11 @@ impl HealthWatch {
         let vitals = observed.vitals.as_ref()?;
         let node_ips = vitals.effective.local_node_ips();
         Some(Self {
-            lacking: network::lacking(&node_ips, &observed.host.addresses),
+            lacking: network::lacking(&node_ips, &observed.facts.host.addresses),
             node_ips,
-            process: observed.host.kubelet.process().cloned(),
+            process: observed.kubelet().process().cloned(),
             healthz: vitals.effective.healthz(),
-            socket: observed.baseline.state.spec()?.cri_socket.clone(),
+            socket: observed.draft.state.spec()?.cri_socket.clone(),
             was_healthy: vitals.is_healthy,
             was_listening: !matches!(
                 vitals.runtime,
@@ -76,44 +76,17 @@ impl HealthWatch {
 pub struct Grace(BTreeMap<Reason, Instant>);
 
 impl Grace {
-    pub fn lasting(&self) -> BTreeSet<Reason> {
-        self.0
-            .iter()
-            .filter(|(_, since)| since.elapsed() >= GRACE)
-            .map(|(reason, _)| *reason)
-            .collect()
-    }
-
-    /// Returns the time until one of `present`, which the pass did not take for lasting, is.
-    pub fn note(
-        &mut self,
-        present: &BTreeSet<Reason>,
-        lasting: &BTreeSet<Reason>,
-    ) -> Option<Duration> {
+    /// Takes note of those that are `present`. Returns the time left to each that has yet to last.
+    pub fn young_among(&mut self, present: &BTreeSet<Reason>) -> BTreeMap<Reason, Duration> {
         self.0.retain(|reason, _| present.contains(reason));
-        let left = |reason: &Reason| {
-            GRACE.saturating_sub(self.0.entry(*reason).or_insert_with(Instant::now).elapsed())
+        let time_left = |reason: &Reason| {
+            let since = self.0.entry(*reason).or_insert_with(Instant::now);
+            (*reason, GRACE.saturating_sub(since.elapsed()))
         };
-        present.difference(lasting).map(left).min()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_problem_lasts_only_if_it_stays() {
-        let (mut grace, down, none) = (
-            Grace::default(),
-            [Reason::KubeletDown].into(),
-            BTreeSet::new(),
-        );
-        assert_eq!(grace.note(&down, &none), Some(GRACE));
-        sleep(GRACE).await;
-        assert_eq!(grace.lasting(), down);
-        grace.note(&none, &down);
-        grace.note(&down, &none);
-        assert_eq!(grace.lasting(), none);
+        present
+            .iter()
+            .map(time_left)
+            .filter(|(_, left)| !left.is_zero())
+            .collect()
     }
 }

@@ -294,7 +294,8 @@ async fn planned(input: &Input, version: &Version) -> Result<Node> {
         .host()
         .await;
     let mut warnings = loaded.warnings;
-    let (spec, _, rendered) = render::without_a_cluster(&loaded.config, &host, &mut warnings)?;
+    let (spec, base) = render::without_a_cluster(&loaded.config, &host, &mut warnings)?;
+    let rendered = render::render(&spec, &base, &host, &mut warnings)?;
     warnings.log();
     let effective = host.kubelet.effective(&rendered.files);
     let facts = NodeFacts {

@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod command;
+mod context;
 pub mod cri;
 pub mod kubeadm;
 pub mod kubelet;
@@ -23,6 +24,7 @@ pub mod volumes;
 use crate::error::{Error, Result};
 use crate::model::endpoint::CriSocket;
 use crate::model::version::KnownBinary;
+pub use context::Context;
 use kubelet::Kubelet;
 use machine::Machine;
 use network::Address;

@@ -1,4 +1,4 @@
-//! What the pass asks of the machine, apart from files. A unit test supplies a machine of its own.
+//! What nodereg asks of the machine, apart from files. A unit test supplies a machine of its own.
 
 use std::cell::RefCell;
 use std::net::SocketAddr;
@@ -14,15 +14,20 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::cri::{self, Failure, Runtime};
 use super::kubelet::{Kubelet, Launch};
-use super::machine::Machine;
+use super::machine::{self, Machine};
+use super::probes::{self, Probes};
 use super::systemd::{self, Action, Process, Unit};
 use super::usage::Usage;
 use super::verdict::{self, Verdict};
 use super::{Host, kubelet_binary, kubelet_log, network, runtime_exit};
+use crate::cluster::Api;
+use crate::cluster::kubeconfig::Access;
 use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::model::effective::Effective;
 use crate::model::endpoint::CriSocket;
+use crate::model::name::NodeName;
+use crate::model::spec::Identity;
 use crate::model::version::{KnownBinary, Version};
 use crate::model::{paths, sha256};
 
@@ -34,7 +39,16 @@ const SMALLEST_KUBELET: u64 = 32 << 20;
 
 pub trait System {
     fn now(&self) -> Timestamp;
+    fn identity(&self) -> Identity;
+    fn connect(&self, access: &Access) -> Result<Api>;
     async fn host(&self) -> Host;
+    /// Everything but the kubelet's version, for a caller that has other work to start first.
+    async fn host_assuming(&self, version: Version) -> Host;
+    async fn version_of(&self, kubelet: &Kubelet) -> Result<Version>;
+    /// Spares a run of the kubelet, if its binary is still this one.
+    fn remember(&self, binary: KnownBinary);
+    fn probes(&self, effective: &Effective) -> Probes;
+    async fn resolves(&self, name: &NodeName) -> bool;
     /// The kubelet's unit, or `None` if systemd has none.
     async fn unit(&self) -> Result<Option<Unit>>;
     async fn control(&self, action: Action) -> Result<()>;
@@ -76,17 +90,41 @@ impl ThisHost {
         }
     }
 
-    /// For use inside a start of the kubelet's unit, with what an earlier process has learnt of its binary.
-    pub fn during_a_start(binary: Option<KnownBinary>) -> Self {
+    /// For use inside a start of the kubelet's unit.
+    pub fn during_a_start() -> Self {
         Self {
             is_starting: true,
-            version: RefCell::new(binary),
             ..Self::default()
         }
     }
+}
 
-    /// Everything but the kubelet's version, for a caller that has other work to start first.
-    pub async fn host_assuming(&self, version: Version) -> Host {
+impl System for ThisHost {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn identity(&self) -> Identity {
+        machine::identity()
+    }
+
+    fn connect(&self, access: &Access) -> Result<Api> {
+        Api::new(access)
+    }
+
+    fn remember(&self, binary: KnownBinary) {
+        self.version.replace(Some(binary));
+    }
+
+    fn probes(&self, effective: &Effective) -> Probes {
+        Probes::gather(effective)
+    }
+
+    async fn resolves(&self, name: &NodeName) -> bool {
+        probes::resolves(name).await
+    }
+
+    async fn host_assuming(&self, version: Version) -> Host {
         let unit = async {
             if self.is_starting {
                 Unit::observe().await
@@ -113,7 +151,7 @@ impl ThisHost {
         }
     }
 
-    pub async fn version_of(&self, kubelet: &Kubelet) -> Result<Version> {
+    async fn version_of(&self, kubelet: &Kubelet) -> Result<Version> {
         if let WhichKubelet::OfVersion(version) = &self.kubelet {
             return Ok(version.clone());
         }
@@ -125,17 +163,11 @@ impl ThisHost {
             return Ok(known.version);
         }
         let version = kubelet_binary::version_of(binary).await?;
-        self.version.replace(Some(KnownBinary {
+        self.remember(KnownBinary {
             identity,
             version: version.clone(),
-        }));
+        });
         Ok(version)
-    }
-}
-
-impl System for ThisHost {
-    fn now(&self) -> Timestamp {
-        Timestamp::now()
     }
 
     async fn host(&self) -> Host {

@@ -60,7 +60,7 @@ pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/reso
 pub const RUNTIME_ENDPOINT: Setting =
     setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Effective {
     /// The unit's own flags, the env file's and `KUBELET_EXTRA_ARGS`, in order.
     pub flags: Vec<Flag>,

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::disk::{self, Root};
+use crate::cluster::kubeconfig::Access;
+use crate::cluster::pki::{CaBundle, holds_a_private_key};
+use crate::disk::Root;
 use crate::error::Result;
 use crate::host::kubelet;
 use crate::model::paths;
 use crate::model::spec::{Files, KubeletFile};
 use crate::render::diff;
-use crate::state::{Journal, OtherFile, State};
+use crate::state::{Attempt, OtherFile, State};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DiskImage {
@@ -29,7 +31,7 @@ impl DiskImage {
             &state.cluster.ca_cert_path,
             Path::new(paths::DROP_IN),
         ] {
-            image.set_other(path, disk::read(root.of(path))?);
+            image.set_other(path, root.read(path)?);
         }
         Ok(image)
     }
@@ -84,17 +86,17 @@ impl DiskImage {
             .collect()
     }
 
-    /// These files without the journal's own writes. Someone may have mended or removed a file since.
-    pub fn without_writes_of(&self, journal: &Journal) -> Self {
+    /// These files without the attempt's own writes. Someone may have mended or removed a file since.
+    pub fn without_writes_of(&self, attempt: &Attempt) -> Self {
         let mut undone = self.clone();
         for file in KubeletFile::ALL {
-            if let Some(previous) = journal.previous.get(file)
-                && self.files.get(file) == journal.next.files.get(file)
+            if let Some(previous) = attempt.previous.get(file)
+                && self.files.get(file) == attempt.next.files.get(file)
             {
                 undone.files.set(file, Some(previous));
             }
         }
-        for other in journal
+        for other in attempt
             .others
             .iter()
             .filter(|other| self.other(&other.path) == Some(&other.next))
@@ -102,5 +104,26 @@ impl DiskImage {
             undone.set_other(&other.path, other.previous.clone());
         }
         undone
+    }
+
+    /// Keeps copies to restore from, and the pin of every CA that the node has trusted.
+    pub fn remember_cluster_files(&self, state: &mut State) {
+        let copies = state.cluster_files.get_or_insert_default();
+        if let Some(text) = self.other(paths::KUBECONFIG)
+            && let Ok(access) = Access::parse(text, Path::new("/etc/kubernetes"))
+        {
+            copies.kubeconfig = (!access.embeds_a_secret()).then(|| text.to_owned());
+            for pin in access.ca().into_iter().flat_map(|ca| &ca.pins) {
+                if !state.cluster.ca_pins.contains(pin) {
+                    state.cluster.ca_pins.push(pin.clone());
+                }
+            }
+        }
+        if let Some(text) = self.other(&state.cluster.ca_cert_path)
+            && CaBundle::parse(text).is_ok()
+            && !holds_a_private_key(text)
+        {
+            copies.ca = Some(text.to_owned());
+        }
     }
 }

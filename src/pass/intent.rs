@@ -1,149 +1,174 @@
-//! Who asks for a pass, and so what it may do.
+//! What a pass is allowed to do.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Decision;
-use crate::api::{Problem, Reason};
 use crate::bootstrap::control_plane::Delegate;
+use crate::cluster::Api;
 use crate::config::{Agent, Config, Input, Loaded, RestartPolicy, Timeout};
 use crate::error::{Error, Result};
-use crate::state::State;
+use crate::marks::Rules;
 
-pub struct Intent<'a> {
-    pub caller: Caller<'a>,
-    /// The configuration, or why it cannot be read. The guard and `adopt` go by the state alone.
-    pub loaded: Option<Result<&'a Loaded, &'a Error>>,
-    /// A state to start from in place of the stored one.
-    pub state: Option<State>,
-    pub dry_run: bool,
-    /// Is given the decision before anything is written.
-    pub show: &'a dyn Fn(&Decision) -> Result<()>,
+pub struct Intent {
+    pub config: Configured,
+    pub restart: Restart,
+    pub repair: Repair,
+    pub record: Record,
+    /// Which labels and annotations may be claimed, and which must be left alone.
+    pub marks: Rules,
 }
 
-pub enum Caller<'a> {
-    Join(Joining<'a>),
-    Apply(Applying),
-    /// `status` and `check`, which never execute.
-    Status,
-    Daemon(Upkeep),
-    /// Without the lock or a readable state, the guard mends the files and records nothing.
-    Guard {
-        keeps_state: bool,
+/// Where the wanted settings come from.
+pub enum Configured {
+    /// They are the applied ones. No configuration is read.
+    AsApplied,
+    Loaded {
+        loaded: Box<Loaded>,
+        /// The cluster's `kubelet-config` may become the new base.
+        from_cluster: bool,
     },
-    Adopt,
+    /// The policies of the last configuration that could be read outlive a broken one.
+    Unreadable { error: Error, last_good: Box<Agent> },
 }
 
-/// What an admin allows `apply` beyond the usual.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Applying {
-    /// Take in the cluster's `kubelet-config`.
-    pub from_cluster: bool,
-    /// Make a change that needs a drain, if the node is drained.
-    pub drained: bool,
+/// When the kubelet may be restarted.
+pub enum Restart {
+    Never,
+    /// systemd is starting it already, and waits for this pass.
+    Underway,
+    /// Only under `restart.policy: Automatic`, and only for the change with the digest `due`.
+    ByPolicy {
+        due: Option<String>,
+    },
+    /// `drained` allows a change that needs a drain, if the node is drained.
+    IfNeeded {
+        drained: bool,
+    },
+    /// If needed, and also to register the Node or to read a new credential.
+    ToRegister(Box<Registration>),
 }
 
-/// What the bootstrap hands to the pass.
-pub struct Joining<'a> {
-    /// Where the configuration is saved, once the join has been proved.
-    pub input: &'a Input,
+/// What may be written without a restart. An interrupted change is always finished or undone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repair {
+    Nothing,
+    MissingFiles,
+    /// Once other writers are done: missing files, live settings, and edits under `drift: Repair`.
+    ByPolicy,
+    /// All of the wanted settings, or none of them.
+    Everything,
+}
+
+/// What is written besides the files. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Record {
+    Nothing,
+    State,
+    Events,
+    /// The condition, the report, and an Event for each problem, with at most so many Events in all.
+    Report {
+        events: u32,
+    },
+}
+
+/// What a registration needs, and what the bootstrap has left for it to write.
+pub struct Registration {
+    pub api: Api,
+    /// Where the configuration is saved, once the Node is verified.
+    pub input: Input,
     pub new_credential: bool,
     /// New texts for `kubelet.conf` and the CA.
     pub cluster_files: Vec<(PathBuf, String)>,
     /// The API server's new address.
     pub moved_to: Option<String>,
     /// For a control plane that has yet to join.
-    pub delegate: Option<Delegate<'a>>,
+    pub delegate: Option<Delegate>,
+    /// Whether a change that has only just been rolled back may be tried again.
+    pub may_repeat_a_failure: bool,
 }
 
-/// What the daemon remembers from its earlier passes.
-#[derive(Default)]
-pub struct Upkeep {
-    /// The digest of a change whose time in `restart.spread` has come.
-    pub due: Option<String>,
-    /// Labels and annotations that someone keeps changing back, and that are left alone for now.
-    pub contested: BTreeSet<String>,
-    /// The problems that have lasted longer than an ordinary restart.
-    pub lasting: BTreeSet<Reason>,
-    /// Why the last attempt at the change with this digest was held back.
-    pub held: Option<(String, Problem)>,
-    /// Problems that only the daemon knows of.
-    pub problems: Vec<Problem>,
-    /// The last configuration that could be read, whose policies outlive a broken one.
-    pub last_good: Box<Agent>,
+impl Configured {
+    pub fn of(loaded: Result<Loaded>, last_good: &Agent) -> Self {
+        match loaded {
+            Ok(loaded) => loaded.into(),
+            Err(error) => Self::Unreadable {
+                error,
+                last_good: last_good.clone().into(),
+            },
+        }
+    }
 }
 
-impl<'a> Intent<'a> {
-    pub fn new(caller: Caller<'a>, loaded: Option<Result<&'a Loaded, &'a Error>>) -> Self {
+impl From<Loaded> for Configured {
+    fn from(loaded: Loaded) -> Self {
+        Self::Loaded {
+            loaded: loaded.into(),
+            from_cluster: false,
+        }
+    }
+}
+
+impl Intent {
+    pub fn new(config: Configured, restart: Restart, repair: Repair, record: Record) -> Self {
         Self {
-            dry_run: matches!(caller, Caller::Status),
-            caller,
-            loaded,
-            state: None,
-            show: &|_| Ok(()),
+            config,
+            restart,
+            repair,
+            record,
+            marks: Rules::default(),
         }
     }
 
-    pub fn config(&self) -> Option<&'a Config> {
-        Some(&self.loaded?.ok()?.config)
+    pub fn read_only(config: Configured) -> Self {
+        Self::new(config, Restart::Never, Repair::Nothing, Record::Nothing)
+    }
+
+    pub fn loaded(&self) -> Option<&Loaded> {
+        match &self.config {
+            Configured::Loaded { loaded, .. } => Some(loaded),
+            _ => None,
+        }
     }
 
     pub fn timeout(&self, which: Timeout) -> Duration {
-        self.config()
-            .unwrap_or(&Config::default())
-            .join
-            .timeout(which)
+        match self.loaded() {
+            Some(loaded) => loaded.config.join.timeout(which),
+            None => Config::default().join.timeout(which),
+        }
     }
 
     pub fn policies(&self) -> Option<&Agent> {
-        let configured = self.config().map(|config| &config.agent);
-        configured.or(self.upkeep().map(|upkeep| &*upkeep.last_good))
+        match &self.config {
+            Configured::AsApplied => None,
+            Configured::Loaded { loaded, .. } => Some(&loaded.config.agent),
+            Configured::Unreadable { last_good, .. } => Some(last_good),
+        }
     }
 
     pub fn restart_policy(&self) -> RestartPolicy {
-        self.policies()
-            .and_then(|agent| agent.restart_policy)
-            .unwrap_or_default()
+        let policy = self.policies().and_then(|agent| agent.restart_policy);
+        policy.unwrap_or_default()
     }
 
     /// The checks that `ignorePreflightErrors` names.
     pub fn waived(&self) -> &[String] {
-        self.config()
-            .map_or(&[], |config| &config.join.registration.ignored_checks)
+        self.loaded().map_or(&[], |loaded| {
+            &loaded.config.join.registration.ignored_checks
+        })
     }
 
-    pub fn joining(&self) -> Option<&Joining<'a>> {
-        match &self.caller {
-            Caller::Join(joining) => Some(joining),
+    pub fn registration(&self) -> Option<&Registration> {
+        match &self.restart {
+            Restart::ToRegister(registration) => Some(registration),
             _ => None,
         }
     }
 
-    pub fn applying(&self) -> Applying {
-        match self.caller {
-            Caller::Apply(applying) => applying,
-            _ => Applying::default(),
-        }
+    pub fn is_drained(&self) -> bool {
+        matches!(self.restart, Restart::IfNeeded { drained: true })
     }
 
-    /// Whether an admin is there to be shown the node's settings.
-    pub fn is_attended(&self) -> bool {
-        matches!(self.caller, Caller::Apply(_) | Caller::Status)
-    }
-
-    pub fn upkeep(&self) -> Option<&Upkeep> {
-        match &self.caller {
-            Caller::Daemon(upkeep) => Some(upkeep),
-            _ => None,
-        }
-    }
-
-    pub fn is_guard(&self) -> bool {
-        matches!(self.caller, Caller::Guard { .. })
-    }
-
-    pub fn keeps_state(&self) -> bool {
-        !matches!(self.caller, Caller::Guard { keeps_state: false })
+    pub fn start_is_underway(&self) -> bool {
+        matches!(self.restart, Restart::Underway)
     }
 }

@@ -1,127 +1,90 @@
 //! The one pass. Every command that looks at or changes a node, and the daemon, runs it.
 
-mod context;
 mod decide;
+mod diagnose;
 mod disk_image;
 mod execute;
 mod intent;
-mod memory;
 mod observe;
+mod outcome;
+mod probe;
 mod publish;
+mod recover;
 pub mod status;
+pub mod vet;
+
+pub use decide::{Pending, Plan};
+pub use diagnose::Diagnosis;
+pub use intent::{Configured, Intent, Record, Registration, Repair, Restart};
+pub use observe::{Answer, ClusterAccess};
+pub use outcome::Outcome;
+pub use probe::Observed;
+pub use publish::{EVENT_BURST, Published, say_without_a_pass};
 #[cfg(test)]
-mod tests;
+pub use recover::SUSTAINED;
 
-use serde::Serialize;
-
-pub use context::{Cluster, Context, EVENT_BURST};
-pub use decide::{Decision, files_in_use};
-pub use execute::Executed;
-pub use intent::{Applying, Caller, Intent, Joining, Upkeep};
-pub use memory::known_node;
-pub use observe::{Observed, vet};
-pub use publish::{Published, say_without_a_pass};
-
-use crate::error::Result;
+use crate::error::{Result, Warnings};
+use crate::host::Context;
 use crate::host::lock::Lock;
 use crate::host::system::System;
-use crate::model::name::NodeName;
+use crate::marks::Rules;
+use crate::state::State;
+use execute::Executed;
 
-/// What each step of a pass has found or done.
+/// A pass that has decided, and has changed nothing yet. A dry run ends here.
 pub struct Pass {
+    pub intent: Intent,
     pub observed: Observed,
-    pub decision: Decision,
+    pub plan: Plan,
+    /// How the Node's labels and annotations are kept.
+    pub marks: Rules,
+    pub diagnosis: Diagnosis,
+    pub warnings: Warnings,
+}
+
+/// What came of a plan, on the host and in the cluster.
+pub struct Done {
     pub executed: Result<Executed>,
-    pub published: Result<Published>,
-}
-
-/// The caller takes the lock before it reads the configuration. A dry run needs none.
-pub async fn run(
-    context: &Context<'_, impl System>,
-    intent: &Intent<'_>,
-    lock: Option<Lock>,
-) -> Result<Pass> {
-    let observed = observe::observe(context, intent).await?;
-    let decision = decide::decide(&observed, intent);
-    (intent.show)(&decision)?;
-    let (mut executed, mut published) = (Ok(Executed::default()), Ok(Published::default()));
-    if !intent.dry_run {
-        let mut state = decision.state.clone();
-        executed = execute::execute(context, intent, &observed, &decision, &mut state).await;
-        published = publish::publish(
-            context, intent, &observed, &decision, &executed, &state, lock,
-        )
-        .await;
-    }
-    Ok(Pass {
-        observed,
-        decision,
-        executed,
-        published,
-    })
-}
-
-/// What a command that changes the node reports.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Outcome {
-    /// In a dry run, whether a real one would change anything.
-    pub changed: bool,
-    pub node_name: NodeName,
-    pub dry_run: bool,
-    pub restarted: bool,
-    pub diff: String,
-    /// What could not be proved of a restart, because the API server was not asked or did not answer.
-    pub unproved: Vec<String>,
-}
-
-impl Outcome {
-    pub fn unchanged(node_name: NodeName, dry_run: bool) -> Self {
-        Self {
-            changed: false,
-            node_name,
-            dry_run,
-            restarted: false,
-            diff: String::new(),
-            unproved: Vec::new(),
-        }
-    }
+    pub published: Published,
 }
 
 impl Pass {
-    pub fn outcome(self, dry_run: bool) -> Result<Outcome> {
-        let outcome = self.what_was_done(dry_run);
-        if let Some(refusal) = self.decision.refusal {
-            return Err(refusal);
-        }
-        match self.decision.veto {
-            Some(veto) if dry_run => tracing::warn!("{veto}"),
-            Some(veto) => return Err(veto),
-            None => {}
-        }
-        self.executed.and(self.published).map(|_| outcome)
+    /// A caller that will run the plan takes the lock before it reads `state` and the configuration.
+    pub async fn plan(
+        context: &Context<'_, impl System>,
+        state: State,
+        cluster: ClusterAccess,
+        intent: Intent,
+    ) -> Result<Box<Self>> {
+        let mut warnings = Warnings::default();
+        let facts = observe::observe(context, state, cluster, &intent, &mut warnings).await?;
+        let mut replies = recover::Replies::default();
+        let draft = loop {
+            match recover::recover(&facts, &intent, &replies) {
+                Ok(draft) => break draft,
+                Err(question) => probe::ask(context, &facts, *question, &mut replies).await?,
+            }
+        };
+        let observed = probe::probe(context, facts, draft, &intent, &mut warnings).await;
+        let plan = decide::decide(&observed, &intent, &mut warnings);
+        Ok(Box::new(Self {
+            marks: decide::marks::rules(&observed, &intent),
+            diagnosis: diagnose::diagnose(&observed, &intent, plan.writes()),
+            intent,
+            observed,
+            plan,
+            warnings,
+        }))
     }
 
-    /// A change that is in force counts, even if the cluster could not be told of it afterwards.
-    pub fn what_was_done(&self, dry_run: bool) -> Outcome {
-        let decision = &self.decision;
-        let unchanged = Outcome::unchanged(self.observed.comparer.name.clone(), dry_run);
-        let is_refused = decision.refusal.is_some() || (decision.veto.is_some() && !dry_run);
-        let (Ok(executed), false) = (&self.executed, is_refused) else {
-            return unchanged;
-        };
-        let restarted = decision.change.is_some();
-        let marks = if dry_run {
-            decision.marks_differ
-        } else {
-            self.published.as_ref().is_ok_and(|it| it.marked)
-        };
-        Outcome {
-            changed: restarted || marks || executed.registered || !decision.diff.is_empty(),
-            restarted,
-            diff: decision.diff.clone(),
-            unproved: executed.unproved.clone(),
-            ..unchanged
+    pub async fn run(&self, context: &Context<'_, impl System>, lock: Option<Lock>) -> Done {
+        let mut state = self.plan.writes().state.clone();
+        // The box keeps each caller's future small.
+        let executed = Box::pin(execute::execute(context, self, &mut state)).await;
+        let published = publish::publish(context, self, &executed, &state, lock).await;
+        Done {
+            executed,
+            published,
         }
     }
 }

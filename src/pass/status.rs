@@ -5,10 +5,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Decision, Observed};
+use super::Pass;
 use crate::api::Problem;
+use crate::api::report::LastRollback;
 use crate::cluster::nodes;
 use crate::config::RestartPolicy;
+use crate::disk::Root;
+use crate::host::capacity::Capacity;
 use crate::model::effective::Effective;
 use crate::model::name::NodeName;
 use crate::model::profile::Profile;
@@ -54,7 +57,7 @@ pub struct NodeStatus {
     /// The one that the kubelet has been given.
     pub latency_profile: Option<Profile>,
     pub certificate: Option<Certificate>,
-    /// What the applied settings leave for pods.
+    /// What the applied settings leave for pods. Only `status` asks the disks for it.
     pub allocatable: Option<Allocatable>,
     pub pending: Option<Pending>,
     pub drift: Vec<&'static str>,
@@ -80,12 +83,6 @@ pub struct Pending {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct LastRollback {
-    pub time: Timestamp,
-    pub reason: String,
-}
-
-#[derive(Clone, Debug, Serialize)]
 pub struct Difference {
     pub field: String,
     pub host: Value,
@@ -97,26 +94,27 @@ impl Phase {
         match membership {
             Membership::Never => Self::NotJoined,
             Membership::Left => Self::Left,
-            Membership::Member(state) if state.joined => Self::Joined,
+            Membership::Member(state) if state.is_joined() => Self::Joined,
             Membership::Member(_) => Self::Joining,
         }
     }
 }
 
 impl Status {
-    pub fn unjoined(membership: &Membership, problem: Option<Problem>) -> Self {
+    /// For a node of which no pass has anything to say.
+    pub fn bare(phase: Phase, problem: Option<Problem>) -> Self {
         Self {
-            phase: Phase::of(membership),
+            phase,
             node: None,
             problems: Vec::from_iter(problem),
         }
     }
 
-    pub fn of(observed: &Observed, decision: &Decision, restart_policy: RestartPolicy) -> Self {
+    pub fn of(pass: &Pass) -> Self {
         Self {
             phase: Phase::Joined,
-            node: NodeStatus::of(observed, decision, restart_policy),
-            problems: decision.problems.clone(),
+            node: NodeStatus::of(pass),
+            problems: pass.diagnosis.problems.clone(),
         }
     }
 
@@ -148,19 +146,21 @@ impl Status {
 }
 
 impl NodeStatus {
-    fn of(observed: &Observed, decision: &Decision, restart_policy: RestartPolicy) -> Option<Self> {
-        let (state, vitals, kubelet) = (
-            &decision.state,
-            observed.vitals.as_ref()?,
-            &observed.comparer.kubelet,
-        );
-        let (spec, snapshot, credential) = (
-            state.spec()?,
-            observed.snapshot(),
-            observed.credential.as_ref().ok(),
-        );
+    fn of(pass: &Pass) -> Option<Self> {
+        let Pass {
+            observed,
+            diagnosis,
+            ..
+        } = pass;
+        let facts = &observed.facts;
+        let state = &pass.plan.writes().state;
+        let spec = state.spec()?;
+        let vitals = observed.vitals.as_ref()?;
+        let kubelet = &facts.comparer.kubelet;
+        let snapshot = facts.cluster.given();
+        let credential = facts.credential.as_ref().ok();
         let node_info = render::node_info(
-            &observed.host,
+            &facts.host,
             vitals.runtime.as_ref().ok(),
             &vitals.effective.gates(),
         );
@@ -168,7 +168,7 @@ impl NodeStatus {
         Some(Self {
             node_name: spec.name.clone(),
             control_plane: spec.control_plane,
-            machine: observed.host.machine.identity.clone(),
+            machine: facts.host.machine.identity.clone(),
             server: credential.map_or(state.cluster.server.clone(), |own| own.access.server_url()),
             reachable: snapshot.is_some(),
             registered: snapshot.map(|snapshot| snapshot.node.is_some()),
@@ -181,20 +181,20 @@ impl NodeStatus {
             latency_profile: spec.latency_profile,
             certificate: not_after.map(|not_after| Certificate {
                 not_after,
-                seconds_left: not_after.duration_since(observed.now).as_secs(),
+                seconds_left: not_after.duration_since(facts.now).as_secs(),
             }),
-            allocatable: allocatable(observed, &observed.effective(&observed.baseline.applied())),
-            pending: decision.pending.clone().map(|pending| Pending {
+            allocatable: None,
+            pending: diagnosis.pending.clone().map(|pending| Pending {
                 diff: pending.diff,
-                restart_policy,
+                restart_policy: pass.intent.restart_policy(),
                 rolled_back: pending.was_rolled_back,
             }),
-            drift: decision.drift.iter().map(|file| file.path()).collect(),
+            drift: diagnosis.drift.iter().map(|file| file.path()).collect(),
             last_rollback: state.last_rollback.clone().map(|it| LastRollback {
                 time: it.time,
                 reason: it.reason,
             }),
-            node_info_differences: observed
+            node_info_differences: facts
                 .node()
                 .and_then(nodes::info)
                 .map(|reported| differences(&node_info, reported))
@@ -206,8 +206,10 @@ impl NodeStatus {
 
 pub type Allocatable = std::collections::BTreeMap<&'static str, String>;
 
-pub fn allocatable(observed: &Observed, settings: &Effective) -> Option<Allocatable> {
-    Some(render::allocatable(observed.capacity.as_ref()?, settings))
+pub fn allocatable(root: &Root, pass: &Pass, settings: &Effective) -> Allocatable {
+    let machine = &pass.observed.facts.host.machine;
+    let capacity = Capacity::observe(machine, &root.of(settings.root_dir()));
+    render::allocatable(&capacity, settings)
 }
 
 fn differences(host: &NodeSystemInfo, node: &NodeSystemInfo) -> Vec<Difference> {

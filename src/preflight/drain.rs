@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::cluster::pods::Pod;
 use crate::error::{Error, Result};
 use crate::model::effective::{
-    CGROUP_DRIVER, CPU_MANAGER_POLICY, Effective, MEMORY_MANAGER_POLICY, Setting,
+    CGROUP_DRIVER, CPU_MANAGER_POLICY, Effective, MEMORY_MANAGER_POLICY, PROVIDER_ID, Setting,
 };
 use crate::model::name::NodeName;
 use crate::model::spec::NodeSpec;
@@ -34,6 +34,14 @@ pub fn refuse_if_disruptive(
         }
     }
     Ok(())
+}
+
+/// What the cluster knows the node by, if that differs. Only an admin changes it.
+pub fn change_of_identity(old: &Effective, new: &Effective) -> Option<&'static str> {
+    if old.node_ips() != new.node_ips() {
+        return Some("address");
+    }
+    (old.text(PROVIDER_ID) != new.text(PROVIDER_ID)).then_some("provider ID")
 }
 
 pub fn command(node: &NodeName) -> String {

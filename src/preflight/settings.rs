@@ -15,6 +15,11 @@ pub fn surprises(spec: &NodeSpec, base: &Base, files: &Files, kubelet: &Kubelet)
     problems
 }
 
+pub fn left_out(remedy: &str) -> Problem {
+    let fix = "correct or remove it where it is set";
+    Problem::new(Warning, Reason::SettingLeftOut, remedy, fix)
+}
+
 /// The fields at the top of the configuration that the node's patches set.
 pub fn patched_fields(spec: &NodeSpec) -> BTreeSet<String> {
     spec.patches.iter().flat_map(fields_of).collect()

@@ -6,7 +6,6 @@ pub mod objection;
 use serde_json::Value;
 
 use crate::api::{Finding, Level, Reason};
-use crate::error::Error;
 use crate::host::kubelet::Kubelet;
 use crate::model::flag;
 use crate::model::spec::Files;
@@ -32,29 +31,17 @@ pub enum Leniency<'a> {
     Rescue { proved: &'a Files },
 }
 
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub error: Error,
-    /// The check that fails, where an admin may overrule it.
-    pub check: Option<&'static str>,
-}
+/// The check that fails on a file that nodereg does not write.
+pub const FOREIGN_FILE_CHECK: &str = "KubeletExtraArgs";
 
-impl Refusal {
-    pub fn finding(&self) -> Finding {
-        match self.check {
-            Some(check) => Finding::of(Level::Error, check, &self.error),
-            None => Finding::of(Level::Fatal, Reason::ChangeRefused.to_string(), &self.error),
-        }
-    }
-}
-
-/// The files without the cause of the objection, and a sentence that says what was done.
+/// The files without the cause of the objection, and a sentence that says what was done. A refusal
+/// is fatal, unless an admin may know better.
 pub fn apply(
     files: &Files,
     objection: &Objection,
     kubelet: &Kubelet,
     leniency: Leniency<'_>,
-) -> Result<(Files, String), Refusal> {
+) -> Result<(Files, String), Finding> {
     let Objection {
         fault,
         settings,
@@ -63,13 +50,9 @@ pub fn apply(
     if let Some(first) = settings.first()
         && let Some(source) = foreign_source(first, files, kubelet)
     {
-        let error = Error::check(format!(
-            "the kubelet would exit on {first} in {source}: {reason}"
-        ));
-        return Err(Refusal {
-            error: error.fix("edit it there; nodereg does not write that file"),
-            check: Some("KubeletExtraArgs"),
-        });
+        let problem = format!("the kubelet would exit on {first} in {source}: {reason}");
+        let fix = "edit it there; nodereg does not write that file";
+        return Err(Finding::new(Level::Error, FOREIGN_FILE_CHECK, problem, fix));
     }
     let own = ParsedFiles::of(files);
     if let Fault::WrongType { path, wanted } = fault
@@ -121,28 +104,16 @@ pub fn apply(
     ))
 }
 
-fn refuse(
-    Objection {
-        fault,
-        settings,
-        reason,
-    }: &Objection,
-) -> Refusal {
-    let subject = settings
-        .first()
-        .map_or("its settings".to_owned(), Setting::to_string);
-    let error = Error::config(format!("the kubelet would exit on {subject}: {reason}"));
-    if *fault == Fault::Unparsable {
-        return Refusal {
-            error: error.fix("correct the flag in kubeletExtraArgs"),
-            check: Some("KubeletFlags"),
-        };
+fn refuse(objection: &Objection) -> Finding {
+    let first = objection.settings.first();
+    let subject = first.map_or("its settings".to_owned(), Setting::to_string);
+    let problem = format!("the kubelet would exit on {subject}: {}", objection.reason);
+    if objection.fault == Fault::Unparsable {
+        let fix = "correct the flag in kubeletExtraArgs";
+        return Finding::new(Level::Error, "KubeletFlags", problem, fix);
     }
     let fix = "correct or remove it in this node's configuration or patches; if it comes from the cluster's kubelet-config, correct it there or override it under `kubelet`";
-    Refusal {
-        error: error.fix(fix),
-        check: None,
-    }
+    Finding::new(Level::Fatal, Reason::ChangeRefused, problem, fix)
 }
 
 /// Whether going from one set of files to the other leaves every setting of security as it is.

@@ -12,11 +12,13 @@ use crate::model::gates::Gates;
 use crate::model::name::NodeName;
 use crate::model::spec::{Files, KubeletFile};
 use crate::model::version::Version;
-use crate::model::{envfile, fields, join, label, sha256, taint};
+use crate::model::{envfile, fields, join, label, sha256, shortened, taint};
 use crate::yaml;
 
 /// The kubelet acts on these only as it registers, so a restart would change nothing.
 const REGISTRATION_FLAGS: [&str; 2] = [flag::NODE_LABELS, flag::TAINTS];
+/// Enough to tell the changes in a fleet apart.
+const DIGEST_CHARS: usize = 12;
 
 #[derive(Clone, Debug)]
 pub struct Comparer {
@@ -43,20 +45,10 @@ impl Comparer {
         a != b && self.to_a_running_kubelet(a) != self.to_a_running_kubelet(b)
     }
 
-    /// Tells one change that needs a restart from another. The state holds these, so the formula must stay.
+    /// Tells one change that needs a restart from another.
     pub fn digest(&self, files: &Files) -> String {
-        let mut flags = self.of(KubeletFile::Env, files).unwrap_or_default();
-        if let Some(flags) = flags.as_object_mut() {
-            flags.retain(|name, _| !REGISTRATION_FLAGS.contains(&name.as_str()));
-        }
-        sha256(
-            format!(
-                "{} {}",
-                self.kubelet,
-                json!([flags, self.of(KubeletFile::Config, files)])
-            )
-            .as_bytes(),
-        )
+        let meaning = format!("{} {}", self.kubelet, self.to_a_running_kubelet(files));
+        shortened(&sha256(meaning.as_bytes()), DIGEST_CHARS)
     }
 
     /// `wanted`, in the text of `present` wherever that already means the same, and with its other lines.
@@ -162,7 +154,7 @@ impl Comparer {
     }
 }
 
-fn is_for_registration(flag: &Flag) -> bool {
+pub fn is_for_registration(flag: &Flag) -> bool {
     REGISTRATION_FLAGS.contains(&flag.name.as_str())
 }
 

@@ -90,12 +90,11 @@ pub fn without_a_cluster(
     config: &Config,
     host: &Host,
     warnings: &mut Warnings,
-) -> Result<(NodeSpec, Base, Rendered)> {
+) -> Result<(NodeSpec, Base)> {
     let mut spec = node_spec(config, host, None, Unresolved::Warn, warnings)?;
     let base = super::base(&ClusterSettings::default(), host.kubelet.version()?);
     patch::drop_inapplicable_patches(&mut spec, &base, warnings);
-    let rendered = render(&spec, &base, host, warnings)?;
-    Ok((spec, base, rendered))
+    Ok((spec, base))
 }
 
 /// Adds the node's name where the kubelet, left to itself, would take another.

@@ -14,7 +14,7 @@ pub mod sources;
 mod spec;
 
 pub use base::base;
-pub use files::{Rendered, render, with_name_flag, without_a_cluster};
+pub use files::{render, with_name_flag, without_a_cluster};
 pub use layers::differences;
 pub use node::{NodeFacts, allocatable, node};
 pub use node_info::node_info;

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use super::files::Rendered;
 use super::*;
 use crate::cluster::settings::ClusterSettings;
 use crate::config::Config;

@@ -19,23 +19,19 @@ use crate::model::version::{KnownBinary, Version};
 #[serde(rename_all = "camelCase")]
 pub struct State {
     pub format_version: u64,
-    /// False until a join has verified the Node.
-    pub joined: bool,
+    #[serde(flatten)]
+    pub phase: Phase,
     pub machine: Identity,
     /// Tells the Node that was marked from one that the kubelet has registered since.
     #[serde(rename = "nodeUID")]
     pub node_uid: Option<String>,
     pub cluster: Cluster,
     pub base: Base,
-    /// The last change that the kubelet proved good.
-    pub applied: Option<Applied>,
     /// A change that has begun and is not yet proved.
     pub journal: Option<Journal>,
     /// The taints that the Node was registered with. They are set once: an admin may remove them.
     pub registered_taints: Vec<Taint>,
     pub profile: Accepted,
-    /// The daemon began this join, so the configuration on disk is all that it needs to finish it.
-    pub unattended: bool,
     /// The latest `kubeadm upgrade` that `base` reflects, by the name of its backup directory.
     pub seen_upgrade: Option<String>,
     /// A start of the kubelet that read other files than those now on disk.
@@ -57,9 +53,6 @@ pub struct State {
     pub interruptions: Option<Interruptions>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
-    /// What the token's pool gives an unfinished join. The run that finishes it may have no token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pool_at_join: Option<FromPool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub masked: Option<Masked>,
     /// A change on a drained node was undone after a kubelet had started on it.
@@ -68,6 +61,63 @@ pub struct State {
     /// Spares the guard a run of the kubelet, which would add a tenth of a second to each start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubelet_binary: Option<KnownBinary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredPhase", into = "StoredPhase")]
+pub enum Phase {
+    /// No join has verified the Node yet.
+    Joining {
+        /// The daemon began it, so the configuration on disk is all that it needs to finish it.
+        unattended: bool,
+        /// What the token's pool gives the node. The run that finishes the join may have no token.
+        pool: Option<FromPool>,
+        /// What an earlier attempt has started a healthy kubelet on.
+        proved: Option<Applied>,
+    },
+    Joined(Applied),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredPhase {
+    joined: bool,
+    applied: Option<Applied>,
+    unattended: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pool_at_join: Option<FromPool>,
+}
+
+impl From<StoredPhase> for Phase {
+    fn from(stored: StoredPhase) -> Self {
+        match stored.applied {
+            Some(applied) if stored.joined => Self::Joined(applied),
+            proved => Self::Joining {
+                unattended: stored.unattended,
+                pool: stored.pool_at_join,
+                proved,
+            },
+        }
+    }
+}
+
+impl From<Phase> for StoredPhase {
+    fn from(phase: Phase) -> Self {
+        let (joined, applied, unattended, pool_at_join) = match phase {
+            Phase::Joined(applied) => (true, Some(applied), false, None),
+            Phase::Joining {
+                unattended,
+                pool,
+                proved,
+            } => (false, proved, unattended, pool),
+        };
+        Self {
+            joined,
+            applied,
+            unattended,
+            pool_at_join,
+        }
+    }
 }
 
 /// Settings in the applied files that one start of the kubelet does not have, because a flag or a
@@ -84,6 +134,14 @@ pub struct Rollback {
     pub reason: String,
     /// The digest of the change, for as long as it is still the one that is wanted.
     pub change: Option<String>,
+}
+
+impl Rollback {
+    /// A stored digest of another length is by another formula, and stands for the wanted change.
+    pub fn is_of(&self, wanted: &str) -> bool {
+        let change = self.change.as_deref();
+        change.is_some_and(|change| change == wanted || change.len() != wanted.len())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,18 +174,64 @@ pub struct Applied {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Journal {
+#[serde(from = "StoredJournal", into = "StoredJournal")]
+pub enum Journal {
+    /// Writes that need no restart, and so no proof. After a crash, `disk` is written again.
+    Writes {
+        disk: Files,
+        next: Applied,
+    },
+    Restart(Attempt),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredJournal {
+    restart: bool,
+    #[serde(flatten)]
+    attempt: Attempt,
+}
+
+impl From<StoredJournal> for Journal {
+    fn from(StoredJournal { restart, attempt }: StoredJournal) -> Self {
+        if restart {
+            return Self::Restart(attempt);
+        }
+        Self::Writes {
+            disk: attempt.previous,
+            next: attempt.next,
+        }
+    }
+}
+
+impl From<Journal> for StoredJournal {
+    fn from(journal: Journal) -> Self {
+        let restart = matches!(journal, Journal::Restart(_));
+        let attempt = match journal {
+            Journal::Restart(attempt) => attempt,
+            Journal::Writes { disk, next } => Attempt {
+                previous: disk,
+                next,
+                others: Vec::new(),
+                invocation: None,
+                base: None,
+                drained: false,
+            },
+        };
+        Self { restart, attempt }
+    }
+}
+
+/// A change with a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
     /// What a rollback restores.
     pub previous: Files,
     pub next: Applied,
-    pub restart: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<OtherFile>,
     /// The start of the kubelet that was the latest when the change began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invocation: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub digest: Option<String>,
     /// The base of `next`, if it is a new one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub base: Option<Base>,

@@ -9,6 +9,7 @@ use std::fmt::Display;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::api::Reason;
+use crate::config::{JoinedNode, KnownNode};
 use crate::disk::{self, Root};
 use crate::error::{Error, ErrorContext, Result};
 use crate::model::paths::{MEMBER_MARKER, STATE_FILE};
@@ -21,8 +22,6 @@ pub use format::*;
 pub const FORMAT_VERSION: u64 = 1;
 
 const MAX_OUTBOX: usize = 20;
-
-const UNFINISHED: &str = "this node's join has not finished";
 
 const MARKER_TEXT: &str = "nodereg manages this node for as long as this file exists.\n";
 
@@ -46,8 +45,8 @@ impl Membership {
     /// The state of a node that has completed a join.
     pub fn joined(self) -> Result<State> {
         let problem = match self {
-            Self::Member(state) if state.spec().is_some() => return Ok(*state),
-            Self::Member(_) => UNFINISHED,
+            Self::Member(state) if state.is_joined() => return Ok(*state),
+            Self::Member(_) => "this node's join has not finished",
             Self::Left => "this node has left its cluster",
             Self::Never => "nodereg does not manage this node",
         };
@@ -61,6 +60,24 @@ impl Membership {
             Self::Never | Self::Left => None,
         }
     }
+
+    pub fn joined_state(&self) -> Option<&State> {
+        self.state().filter(|state| state.is_joined())
+    }
+}
+
+/// What the configuration may rely on from earlier passes.
+pub fn known_node(state: Option<&State>) -> KnownNode {
+    let Some((state, spec)) = state.zip(state.and_then(State::spec)) else {
+        return KnownNode::Unknown;
+    };
+    KnownNode::Joined(JoinedNode {
+        folders: state.config_folders.clone(),
+        patches: spec.patches.clone(),
+        server: state.cluster.server.clone(),
+        ca: state.cluster_files.clone().and_then(|files| files.ca),
+        pins: state.cluster.ca_pins.clone(),
+    })
 }
 
 /// False once the node has been reset, by nodereg or by kubeadm.
@@ -70,18 +87,16 @@ pub fn is_member(root: &Root) -> bool {
 }
 
 impl State {
-    pub fn new(machine: Identity, cluster: Cluster, base: Base) -> Self {
+    pub fn new(phase: Phase, machine: Identity, cluster: Cluster, base: Base) -> Self {
         Self {
             format_version: FORMAT_VERSION,
-            joined: false,
+            phase,
             node_uid: None,
             machine,
             cluster,
             base,
-            applied: None,
             journal: None,
             registered_taints: Vec::new(),
-            unattended: false,
             profile: Accepted::default(),
             seen_upgrade: None,
             stale_invocation: None,
@@ -93,7 +108,6 @@ impl State {
             cluster_files: None,
             interruptions: None,
             fallback: None,
-            pool_at_join: None,
             masked: None,
             stale_checkpoints: false,
             kubelet_binary: None,
@@ -144,45 +158,77 @@ impl State {
         disk::write(root.of(STATE_FILE), &text, disk::PRIVATE)
     }
 
-    /// The spec of a node that has completed a join.
-    pub fn spec(&self) -> Option<&NodeSpec> {
-        self.require_applied().ok().map(|applied| &applied.spec)
+    pub fn is_joined(&self) -> bool {
+        self.applied().is_some()
     }
 
-    pub fn require_applied(&self) -> Result<&Applied> {
-        match &self.applied {
-            Some(applied) if self.joined => Ok(applied),
-            _ => Err(Error::other(UNFINISHED)),
+    /// `None` until a join has finished.
+    pub fn applied(&self) -> Option<&Applied> {
+        match &self.phase {
+            Phase::Joined(applied) => Some(applied),
+            Phase::Joining { .. } => None,
+        }
+    }
+
+    pub fn spec(&self) -> Option<&NodeSpec> {
+        self.applied().map(|applied| &applied.spec)
+    }
+
+    /// The last change that a kubelet has proved good, also in a join that has not finished.
+    pub fn proved(&self) -> Option<&Applied> {
+        match &self.phase {
+            Phase::Joined(applied) => Some(applied),
+            Phase::Joining { proved, .. } => proved.as_ref(),
+        }
+    }
+
+    /// The files of that change. There are none before the first.
+    pub fn files(&self) -> Files {
+        let files = self.proved().map(|applied| applied.files.clone());
+        files.unwrap_or_default()
+    }
+
+    pub fn set_files(&mut self, files: Files) {
+        if let Phase::Joined(applied)
+        | Phase::Joining {
+            proved: Some(applied),
+            ..
+        } = &mut self.phase
+        {
+            applied.files = files;
+        }
+    }
+
+    /// The change with a restart that has begun, and is neither proved nor undone.
+    pub fn attempt(&self) -> Option<&Attempt> {
+        match &self.journal {
+            Some(Journal::Restart(attempt)) => Some(attempt),
+            _ => None,
         }
     }
 
     pub fn set_applied(&mut self, time: Timestamp, next: Applied) {
         let profile = next.spec.latency_profile;
-        if profile
-            != self
-                .applied
-                .as_ref()
-                .and_then(|applied| applied.spec.latency_profile)
-        {
+        if profile != self.proved().and_then(|it| it.spec.latency_profile) {
             let name = profile.map_or("unset".to_owned(), |profile| profile.to_string());
-            self.announce(Notice::new(
-                time,
-                Reason::LatencyProfileApplied,
-                format!("the kubelet's latency profile is now {name}"),
-            ));
+            let message = format!("the kubelet's latency profile is now {name}");
+            self.announce(time, Reason::LatencyProfileApplied, message);
         }
-        self.applied = Some(next);
+        match &mut self.phase {
+            Phase::Joined(applied) => *applied = next,
+            Phase::Joining { proved, .. } => *proved = Some(next),
+        }
     }
 
     /// Whichever set of files is put back later must bring the env file's other lines as they are now.
     pub fn take_other_lines_of(&mut self, present: &Files) {
-        let applied = self.applied.iter_mut().map(|applied| &mut applied.files);
+        self.set_files(self.files().with_other_lines_of(present));
         let fallback = self.fallback.iter_mut().map(|fallback| &mut fallback.files);
-        let journal = self
-            .journal
-            .iter_mut()
-            .flat_map(|journal| [&mut journal.previous, &mut journal.next.files]);
-        for files in applied.chain(fallback).chain(journal) {
+        let journal = self.journal.iter_mut().flat_map(|journal| match journal {
+            Journal::Writes { disk, next } => [disk, &mut next.files],
+            Journal::Restart(attempt) => [&mut attempt.previous, &mut attempt.next.files],
+        });
+        for files in fallback.chain(journal) {
             *files = files.clone().with_other_lines_of(present);
         }
     }
@@ -210,7 +256,7 @@ impl State {
     pub fn rollback_of(&self, digest: &str) -> Option<&Rollback> {
         self.last_rollback
             .as_ref()
-            .filter(|rollback| rollback.change.as_deref() == Some(digest))
+            .filter(|rollback| rollback.is_of(digest))
     }
 
     /// Notes that a change was undone, so that the daemon does not try it again.
@@ -220,20 +266,17 @@ impl State {
             reason: reason.to_owned(),
             change: Some(digest.to_owned()),
         });
-        if self.joined {
-            self.announce(Notice::new(
-                time,
-                Reason::RolledBack,
-                format!("a change was rolled back: {reason}"),
-            ));
+        if self.is_joined() {
+            let message = format!("a change was rolled back: {reason}");
+            self.announce(time, Reason::RolledBack, message);
         }
     }
 
     /// Queues an Event. In a long outage the oldest give way.
-    pub fn announce(&mut self, notice: Notice) {
+    pub fn announce(&mut self, time: Timestamp, reason: Reason, message: impl Display) {
         self.outbox
             .drain(..self.outbox.len().saturating_sub(MAX_OUTBOX - 1));
-        self.outbox.push(notice);
+        self.outbox.push(Notice::new(time, reason, message));
     }
 
     /// Writes only what differs, so that an idle node's disk stays idle.
@@ -316,6 +359,17 @@ mod tests {
                 "version {version}"
             );
         }
+    }
+
+    #[test]
+    fn an_unfinished_join_and_unfinished_writes_keep_their_stored_form() {
+        let mut sample: serde_json::Value = serde_json::from_str(SAMPLES[0].1).unwrap();
+        let pool = serde_json::json!({"settings": {"kubelet": {"maxPods": 9}}, "taints": []});
+        let changes = serde_json::json!({"joined": false, "unattended": true, "poolAtJoin": pool, "journal": {"restart": false}});
+        json_patch::merge(&mut sample, &changes);
+        let state = State::parse(&sample.to_string()).unwrap();
+        assert!(!state.is_joined() && state.proved().is_some() && state.attempt().is_none());
+        assert!(holds(&serde_json::json!(state), &sample));
     }
 
     #[test]

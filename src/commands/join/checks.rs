@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 
 use super::start::Start;
-use crate::api::{Finding, Level, Reason};
+use crate::api::Finding;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::Credential;
 use crate::cluster::pki::CaBundle;
@@ -13,21 +13,19 @@ use crate::cluster::proxy::ProxySettings;
 use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{nodes, retry};
 use crate::config::{Config, Timeout};
-use crate::disk::{self, Root};
+use crate::disk::Root;
 use crate::error::{Error, Result, Warnings};
 use crate::host::cri::{Failure, Runtime};
-use crate::host::probes::{self, Probes};
-use crate::host::system::{System, ThisHost};
-use crate::host::{Host, kubeadm};
+use crate::host::system::System;
+use crate::host::{Context, Host, kubeadm};
 use crate::model::effective::Effective;
 use crate::model::endpoint::Endpoint;
 use crate::model::kubeadm::ControlPlaneJoin;
-use crate::model::spec::{Base, Files, NodeSpec};
+use crate::model::spec::{Base, NodeSpec};
 use crate::model::version::Version;
 use crate::model::{flag, paths};
-use crate::pass::vet::vet;
+use crate::pass::vet::{Vetted, render_and_vet};
 use crate::preflight::{self, ControlPlaneFacts, Facts, drain, settings};
-use crate::remedy::{Leniency, Refusal};
 use crate::render::{self, Unresolved};
 
 /// How long the host's findings wait for the cluster's, when the cluster does not answer.
@@ -38,7 +36,7 @@ pub struct Checks {
     base: Base,
     /// Warnings about the node's own settings.
     surprises: Vec<Finding>,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<Finding>,
     pub connection: Result<Connection>,
     pub warnings: Warnings,
 }
@@ -68,11 +66,16 @@ struct Local {
 
 impl Checks {
     /// Waits up to `patience` for the cluster, but only while the host itself is fit to join.
-    pub async fn make(start: &Start, system: &ThisHost, patience: Duration) -> Result<Self> {
+    pub async fn make(
+        context: &Context<'_, impl System>,
+        start: &Start,
+        patience: Duration,
+    ) -> Result<Self> {
         let config = &start.config;
-        let credential = credential(start);
+        let Context { root, system } = context;
+        let credential = credential(root, start);
         let mut opening = Box::pin(retry("discovery", patience, async || {
-            Connection::open(config, &credential).await
+            Connection::open(context, config, &credential).await
         }));
         // A run of the kubelet takes longer than all the rest, so nothing waits for its version.
         let mut host = system.host_assuming(Version::newest()).await;
@@ -87,19 +90,18 @@ impl Checks {
         if let Some(state) = start.joined() {
             spec = spec.with_profile(state.spec().and_then(|applied| applied.latency_profile));
         }
-        host.kubelet
-            .read_foreign_files(&Root::of_this_host(), &spec.args);
+        host.kubelet.read_foreign_files(root, &spec.args);
         let first_answer = async {
             let connection = tokio::time::timeout(FIRST_ANSWER, &mut opening).await.ok();
             if let Some(Ok(connection)) = &connection {
-                ask_the_kubelet_early(start, system, &host, &spec, connection).await;
+                ask_the_kubelet_early(start, *system, &host, &spec, connection).await;
             }
             connection
         };
         let (version, runtime, name_resolves, connection) = tokio::join!(
             system.version_of(&host.kubelet),
             system.runtime(&spec.cri_socket),
-            probes::resolves(&spec.name),
+            system.resolves(&spec.name),
             first_answer
         );
         host.kubelet.version = version;
@@ -114,36 +116,34 @@ impl Checks {
             Some(connection) => connection,
             None => {
                 let unanswered = Error::cluster("discovery has not succeeded so far").transient();
-                let early = Self::assemble(start, system, local.clone(), Err(unanswered)).await?;
+                let early = Self::assemble(context, start, local.clone(), Err(unanswered)).await?;
                 if !patience.is_zero() && early.findings(config).iter().any(Finding::blocks) {
                     return Ok(early);
                 }
                 opening.await
             }
         };
-        Self::assemble(start, system, local, connection).await
+        Self::assemble(context, start, local, connection).await
     }
 
     pub fn findings(&self, config: &Config) -> Vec<Finding> {
         let mut findings = preflight::run(&self.facts);
-        findings.extend(self.refusal.as_ref().map(Refusal::finding));
+        findings.extend(self.refusal.clone());
         findings.extend(self.surprises.iter().cloned());
         preflight::ignore(&mut findings, &config.join.registration.ignored_checks);
         findings
     }
 
     pub fn passed(self) -> Result<Checked> {
-        let (
-            connection,
-            Facts {
-                host,
-                spec,
-                effective,
-                control_plane,
-                node,
-                ..
-            },
-        ) = (self.connection?, self.facts);
+        let connection = self.connection?;
+        let Facts {
+            host,
+            spec,
+            effective,
+            control_plane,
+            node,
+            ..
+        } = self.facts;
         tracing::info!(
             "the checks passed: kubelet {}, control plane {} at {}",
             host.kubelet.version()?,
@@ -168,8 +168,8 @@ impl Checks {
     }
 
     async fn assemble(
+        context: &Context<'_, impl System>,
         start: &Start,
-        system: &ThisHost,
         local: Local,
         connection: Result<Connection>,
     ) -> Result<Self> {
@@ -180,7 +180,9 @@ impl Checks {
             name_resolves,
             mut warnings,
         } = local;
-        let (config, reached) = (&start.config, connection.as_ref().ok());
+        let Context { root, system } = context;
+        let config = &start.config;
+        let reached = connection.as_ref().ok();
         // A missing kubelet is one finding among others, so the rest assume the cluster's version.
         let version = host.kubelet.version.clone().unwrap_or_else(|_| {
             reached.map_or_else(Version::newest, |it| it.server.version.clone())
@@ -189,39 +191,33 @@ impl Checks {
         let base = known_base
             .clone()
             .unwrap_or_else(|| render::base(&ClusterSettings::default(), &version));
-        let (stand_in, mut rendered_spec) = (with_version(&host, version), spec.clone());
+        let stand_in = with_version(&host, version);
+        let mut rendered_spec = spec.clone();
         if known_base.is_none() {
             render::drop_inapplicable_patches(&mut rendered_spec, &base, &mut warnings);
         }
-        let files = render::render(&rendered_spec, &base, &stand_in, &mut warnings)?.files;
-        let (vetted, node) = tokio::join!(
-            vet(
-                system,
-                &stand_in.kubelet,
-                files,
-                Leniency::Strict {
-                    cluster: &base.config
-                }
-            ),
+        let (rendered, node) = tokio::join!(
+            render_and_vet(*system, &stand_in, &rendered_spec, &base, &mut warnings),
             find_node(config, reached, &spec)
         );
+        let (vetted, _) = rendered?;
         let effective = host.kubelet.effective(&vetted.files);
-        if let Some(applied) = start.joined().and_then(|state| state.applied.as_ref()) {
+        if let Some(applied) = start.joined().and_then(|state| state.applied()) {
             drain::refuse_if_disruptive(
                 (&applied.spec, &host.kubelet.effective(&applied.files)),
                 (&spec, &effective),
             )?;
         }
         let facts = Facts {
-            control_plane: control_plane_facts(start, reached).await,
-            probes: Probes::gather(&effective),
+            control_plane: control_plane_facts(root, start, reached).await,
+            probes: system.probes(&effective),
             base_is_assumed: known_base.is_none(),
             socket_is_guessed: config.join.registration.cri_socket.is_none()
                 && start.joined().is_none()
                 && host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT).is_none(),
             // A kubelet that keeps restarting holds them now and then, so it need not have a process.
             kubelet_holds_ports: host.kubelet.is_active()
-                && (start.membership.state().is_some() || disk::exists(paths::KUBECONFIG)),
+                && (start.membership.state().is_some() || root.has(paths::KUBECONFIG)),
             endpoint: reached
                 .map(|it| Endpoint::of_url(&it.access.server))
                 .or(config.join.discovery.endpoint.clone()),
@@ -234,7 +230,7 @@ impl Checks {
             proxy: ProxySettings::of_this_process(),
             server: reached.map(|it| it.server.clone()),
             target_version: reached.and_then(|it| it.settings.version()),
-            foreign_ca: foreign_ca(start, reached)?,
+            foreign_ca: foreign_ca(root, start, reached)?,
             node: node?,
             effective,
             host,
@@ -242,7 +238,7 @@ impl Checks {
             runtime,
             name_resolves,
         };
-        let surprises = surprises(&facts, &base, &vetted.files, &vetted.remedies);
+        let surprises = surprises(&facts, &base, &vetted);
         Ok(Self {
             facts,
             base,
@@ -254,11 +250,11 @@ impl Checks {
     }
 }
 
-fn credential(start: &Start) -> Result<Credential> {
-    let mut credential = Credential::load(&Root::of_this_host(), start.joined())?.unexpired()?;
+fn credential(root: &Root, start: &Start) -> Result<Credential> {
+    let mut credential = Credential::load(root, start.joined())?.unexpired()?;
     if let Some(endpoint) = &start.moves_to {
         credential.access = credential.access.at(&endpoint.url())?;
-    } else if let Some(state) = start.membership.state().filter(|state| !state.joined) {
+    } else if let Some(state) = start.membership.state().filter(|state| !state.is_joined()) {
         // The API server that an unfinished control plane's kubelet is pointed at does not run yet.
         credential.access = credential.access.at(&state.cluster.server)?;
     }
@@ -280,18 +276,14 @@ fn with_version(host: &Host, version: Version) -> Host {
 /// has told its version, and is remembered.
 async fn ask_the_kubelet_early(
     start: &Start,
-    system: &ThisHost,
+    system: &impl System,
     host: &Host,
     spec: &NodeSpec,
     connection: &Connection,
 ) {
     let host = with_version(host, connection.server.version.clone());
-    if let Some(base) = known_base(start, Some(connection))
-        && let Ok(rendered) = render::render(spec, &base, &host, &mut Warnings::default())
-    {
-        system
-            .verdict(&host.kubelet, &host.kubelet.launch(&rendered.files))
-            .await;
+    if let Some(base) = known_base(start, Some(connection)) {
+        drop(render_and_vet(system, &host, spec, &base, &mut Warnings::default()).await);
     }
 }
 
@@ -317,6 +309,7 @@ async fn find_node(
 }
 
 async fn control_plane_facts(
+    root: &Root,
     start: &Start,
     reached: Option<&Connection>,
 ) -> Option<ControlPlaneFacts> {
@@ -328,14 +321,18 @@ async fn control_plane_facts(
         kubeadm: kubeadm::version().await,
         has_shared_endpoint: reached.map(|it| it.settings.control_plane_endpoint().is_some()),
         can_get_certificates: given.certificate_key.is_some()
-            || disk::exists(join.ca_cert_path().with_file_name("sa.key")),
+            || root.has(join.ca_cert_path().with_file_name("sa.key")),
     })
 }
 
 /// The path of the CA file, if it holds no CA that this cluster has or had.
-fn foreign_ca(start: &Start, reached: Option<&Connection>) -> Result<Option<std::path::PathBuf>> {
+fn foreign_ca(
+    root: &Root,
+    start: &Start,
+    reached: Option<&Connection>,
+) -> Result<Option<std::path::PathBuf>> {
     let path = start.config.join.ca_cert_path();
-    let (Some(text), Some(connection)) = (disk::read(&path)?, reached) else {
+    let (Some(text), Some(connection)) = (root.read(&path)?, reached) else {
         return Ok(None);
     };
     let earlier = start
@@ -347,20 +344,11 @@ fn foreign_ca(start: &Start, reached: Option<&Connection>) -> Result<Option<std:
     Ok(if is_own { None } else { Some(path) })
 }
 
-fn surprises(facts: &Facts, base: &Base, files: &Files, remedies: &[String]) -> Vec<Finding> {
-    let left_out = remedies.iter().map(|remedy| {
-        Finding::new(
-            Level::Warning,
-            Reason::SettingLeftOut.to_string(),
-            remedy,
-            "correct or remove it where it is set",
-        )
-    });
-    left_out
-        .chain(
-            settings::surprises(&facts.spec, base, files, &facts.host.kubelet)
-                .into_iter()
-                .map(Finding::from),
-        )
-        .collect()
+fn surprises(facts: &Facts, base: &Base, vetted: &Vetted) -> Vec<Finding> {
+    let left_out = vetted
+        .remedies
+        .iter()
+        .map(|remedy| settings::left_out(remedy));
+    let others = settings::surprises(&facts.spec, base, &vetted.files, &facts.host.kubelet);
+    left_out.chain(others).map(Finding::from).collect()
 }

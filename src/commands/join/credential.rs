@@ -7,18 +7,19 @@ use super::checks::Checked;
 use super::start::Start;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
-use crate::bootstrap::{certificate, pool, serving};
+use crate::bootstrap::{certificate, pool};
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::{CaBundle, holds_a_private_key};
 use crate::config::Timeout;
 use crate::disk::{self, Root};
 use crate::error::{Error, Result};
-use crate::host::system::{System, ThisHost};
+use crate::host::system::System;
 use crate::host::systemd::Action;
-use crate::host::upgrade;
+use crate::host::{Context, upgrade};
 use crate::model::paths;
-use crate::state::{Cluster, State};
+use crate::model::spec::Base;
+use crate::state::{Cluster, Phase, State};
 
 pub struct Bootstrap {
     pub state: State,
@@ -30,9 +31,9 @@ pub struct Bootstrap {
 }
 
 impl Bootstrap {
-    pub fn plan(start: &Start, checked: &Checked, options: Options) -> Result<Self> {
-        let (root, connection) = (Root::of_this_host(), &checked.connection);
-        let held = Credential::load(&root, start.joined());
+    pub fn plan(root: &Root, start: &Start, checked: &Checked, options: Options) -> Result<Self> {
+        let connection = &checked.connection;
+        let held = Credential::load(root, start.joined());
         let is_for_another = held
             .as_ref()
             .is_ok_and(|held| held.certificate.node.as_ref() != Some(&checked.spec.name));
@@ -45,39 +46,33 @@ impl Bootstrap {
             found_ca_file: match earlier.filter(|earlier| earlier.ca_cert_path == ca_cert_path) {
                 Some(earlier) => earlier.found_ca_file,
                 // Beside a config.yaml, it is what a failed `kubeadm join` has left.
-                None => disk::exists(&ca_cert_path) && !start.may_be_kubeadms(),
+                None => root.has(&ca_cert_path) && !start.may_be_kubeadms,
             },
             ca_cert_path,
         };
-        let mut state = match start.membership.state().cloned() {
-            Some(state) if state.joined => State {
-                cluster: Cluster {
-                    ca_cert_path: cluster.ca_cert_path,
-                    found_ca_file: cluster.found_ca_file,
-                    ..state.cluster
-                },
-                ..state
-            },
-            Some(state) => State {
-                cluster,
-                base: checked.base.clone(),
-                ..state
-            },
-            None => State::new(
-                checked.host.machine.identity.clone(),
-                cluster,
-                checked.base.clone(),
-            ),
-        };
-        if !state.joined {
-            state.unattended = options.unattended;
-            state.seen_upgrade = upgrade::latest(&root).map(|upgrade| upgrade.name);
+        let mut state = start.membership.state().cloned().unwrap_or_else(|| {
+            let phase = Phase::Joining {
+                unattended: false,
+                pool: None,
+                proved: None,
+            };
+            let machine = checked.host.machine.identity.clone();
+            State::new(phase, machine, cluster.clone(), Base::default())
+        });
+        if let Phase::Joining { unattended, .. } = &mut state.phase {
+            *unattended = options.unattended;
+            state.cluster = cluster;
+            state.base = checked.base.clone();
+            state.seen_upgrade = upgrade::latest(root);
+        } else {
+            state.cluster.ca_cert_path = cluster.ca_cert_path;
+            state.cluster.found_ca_file = cluster.found_ca_file;
         }
 
         let mut cluster_files = Vec::new();
         let new_ca = new_ca(start, checked);
         if let Some(new) = new_ca
-            && let Some(text) = disk::read(&state.cluster.ca_cert_path)?
+            && let Some(text) = root.read(&state.cluster.ca_cert_path)?
         {
             let trusted = extended(CaBundle::parse(&text).ok().as_ref(), new)?;
             // A rewrite would drop the key, and show it in the diff and the journal.
@@ -112,24 +107,26 @@ impl Bootstrap {
 
     /// A token never changes the pool of a Node that exists.
     pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
-        if !self.state.joined && !checked.connection.is_node && !checked.has_node {
+        if let Phase::Joining { pool, .. } = &mut self.state.phase
+            && !checked.connection.is_node
+            && !checked.has_node
+        {
             let patience = start.config.join.timeout(Timeout::ApiCall);
-            self.state.pool_at_join = pool::pool_of_the_token(&self.api, patience).await?;
+            *pool = pool::pool_of_the_token(&self.api, patience).await?;
         }
         Ok(())
     }
 
     pub async fn carry_out(
         &mut self,
+        context: &Context<'_, impl System>,
         start: &Start,
         checked: &Checked,
-        system: &ThisHost,
     ) -> Result<()> {
-        let (name, cert_dir, config) = (
-            &checked.spec.name,
-            checked.effective.cert_dir(),
-            &start.config,
-        );
+        let Context { root, system } = context;
+        let name = &checked.spec.name;
+        let cert_dir = checked.effective.cert_dir();
+        let config = &start.config;
         let mut connection = checked.connection.clone();
         let mut issued = None;
         if self.new_credential {
@@ -139,45 +136,35 @@ impl Bootstrap {
                 Path::new(paths::KUBECONFIG),
                 &cert_dir.join(credential::CURRENT),
             ] {
-                disk::check_writable(path)?;
+                disk::check_writable(root.of(path))?;
             }
             if connection.is_node {
-                connection = Connection::open(
-                    config,
-                    &Err(Error::config(format!(
-                        "the certificate on this host is not for {name}"
-                    ))),
-                )
-                .await?;
+                let other =
+                    Error::config(format!("the certificate on this host is not for {name}"));
+                connection = Connection::open(context, config, &Err(other)).await?;
             }
-            issued = Some(
-                certificate::request(
-                    &connection.api,
-                    name,
-                    config.join.timeout(Timeout::TlsBootstrap),
-                )
-                .await?,
-            );
+            let patience = config.join.timeout(Timeout::TlsBootstrap);
+            issued = Some(certificate::request(&connection.api, name, patience).await?);
             tracing::info!("received a client certificate for {name}");
             // A later run could not tell that the kubelet still has the old one.
-            if self.state.joined {
+            if self.state.is_joined() {
                 self.state.stale_invocation = checked.host.kubelet.invocation();
             }
         }
-        self.state.begin(&Root::of_this_host())?;
+        self.state.begin(root)?;
         let ca_path = &self.state.cluster.ca_cert_path;
-        if !disk::exists(ca_path) {
-            disk::write(ca_path, &connection.ca.pem, disk::PUBLIC)?;
+        if !root.has(ca_path) {
+            root.write(ca_path, &connection.ca.pem, disk::PUBLIC)?;
             self.has_written = true;
         }
         if let Some(pem) = &issued {
             // A kubelet that is waiting for a credential would register with whatever flags it has now.
-            if !self.state.joined && checked.host.kubelet.is_active() {
+            if !self.state.is_joined() && checked.host.kubelet.is_active() {
                 system.control(Action::Stop).await?;
             }
             // A joined node keeps its route, which may be a local API server or a local load balancer.
-            let own = if self.state.joined {
-                Access::load(paths::KUBECONFIG).ok().flatten()
+            let own = if self.state.is_joined() {
+                Access::load(root.of(paths::KUBECONFIG)).ok().flatten()
             } else {
                 None
             };
@@ -186,18 +173,15 @@ impl Bootstrap {
             if let Some(endpoint) = &start.moves_to {
                 route = route.at(&endpoint.url())?;
             }
-            let stored = Credential::store(&route, &ca, &cert_dir, pem)?;
-            self.api = Api::new(&Access {
+            let stored = Credential::store(root, &route, &ca, &cert_dir, pem)?;
+            self.api = system.connect(&Access {
                 user: stored.access.user,
                 ..connection.access
             })?;
             self.has_written = true;
         }
-        if !self.state.joined {
-            serving::create(&cert_dir, name, &checked.effective)?;
-        }
         // A kubeadm join that failed leaves its token here.
-        self.has_written |= disk::remove(paths::BOOTSTRAP_KUBECONFIG)?;
+        self.has_written |= root.remove(paths::BOOTSTRAP_KUBECONFIG)?;
         Ok(())
     }
 }

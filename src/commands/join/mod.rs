@@ -6,27 +6,24 @@ pub(super) mod start;
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-
 use super::adopt::Adoption;
-use crate::api::Reason;
+use crate::api::{Level, Reason};
 use crate::bootstrap::control_plane::Delegate;
+use crate::bootstrap::credential::Credential;
 use crate::cluster::node_watch::NodeWatch;
 use crate::config::{Config, Input, Timeout};
-use crate::disk::{self, Root};
-use crate::error::{Error, Kind, Result};
+use crate::disk::Root;
+use crate::error::Result;
+use crate::host::Context;
 use crate::host::lock::Lock;
-use crate::host::system::ThisHost;
+use crate::host::system::System;
 use crate::model::paths;
-use crate::pass::{self, Caller, Cluster, Context, Decision, Intent, Joining, Outcome};
-use crate::render::diff;
-use crate::state::{Membership, State};
-use crate::{host, preflight};
+use crate::pass::{ClusterAccess, Intent, Outcome, Pass, Record, Registration, Repair, Restart};
+use crate::preflight;
+use crate::state::{Membership, Phase};
 use checks::{Checked, Checks};
 use credential::Bootstrap;
 use start::Start;
-
-const RETRY_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -38,11 +35,17 @@ pub struct Options {
 
 /// The daemon joins a worker that never joined, and finishes only a join of its own: one from the
 /// command line may have had taints that are not on disk.
-pub fn may_join_unattended(membership: &Membership, config: &Config) -> bool {
+pub fn may_join_unattended(root: &Root, membership: &Membership, config: &Config) -> bool {
     let may_start = match membership {
-        Membership::Never => !disk::exists(paths::KUBECONFIG),
+        Membership::Never => !root.has(paths::KUBECONFIG),
         Membership::Left => false,
-        Membership::Member(state) => state.unattended && !state.joined,
+        Membership::Member(state) => matches!(
+            state.phase,
+            Phase::Joining {
+                unattended: true,
+                ..
+            }
+        ),
     };
     let join = &config.join;
     may_start
@@ -51,78 +54,76 @@ pub fn may_join_unattended(membership: &Membership, config: &Config) -> bool {
         && join.dry_run != Some(true)
 }
 
-pub async fn join(input: &Input, system: &ThisHost, options: Options) -> Result<Outcome> {
-    host::require_root()?;
-    let root = Root::of_this_host();
-    let mut start = Start::read(input, options).await?;
-    if start.config.join.dry_run == Some(true) {
-        return preview(start, system, options).await;
-    }
+pub async fn join(
+    context: &Context<'_, impl System>,
+    input: &Input,
+    options: Options,
+) -> Result<Outcome> {
+    let root = &context.root;
+    let mut start = Start::read(context, input, options).await?;
+    let dry_run = start.config.join.dry_run == Some(true);
     // A blank host takes the lock only after discovery, which can be long and may fail.
-    let has_begun = || Membership::load(&root).map(|membership| membership.state().is_some());
+    let has_begun = || Membership::load(root).map(|membership| membership.state().is_some());
     let mut early = None;
-    if start.membership.state().is_none() && !start.may_be_kubeadms() {
-        match check(&start, system, options).await {
+    if start.membership.state().is_none() && !start.may_be_kubeadms {
+        match check(context, &start, options).await {
             Ok(checked) => early = Some(checked),
             Err(error) if !has_begun()? => return Err(error),
             // Another join has got ahead, and may be the cause.
             Err(_) => {}
         }
     }
-    let lock = Lock::acquire(&root).await?;
-    if let Some(checked) = early
-        && !has_begun()?
-    {
-        return finish(&start, checked, system, options, Some(lock)).await;
+    let mut lock = None;
+    if !dry_run {
+        lock = Some(Lock::acquire(root).await?);
+        if early.is_none() || has_begun()? {
+            early = None;
+            start = Start::read(context, input, options).await?;
+        }
     }
-    start = Start::read(input, options).await?;
     let mut adopted = false;
-    if start.may_be_kubeadms()
-        && let Some(adoption) = Adoption::prepare(input, &start.config, system).await?
+    if start.may_be_kubeadms
+        && let Some(adoption) = Adoption::prepare(context, input, &start.config).await?
     {
-        adopted = adoption
-            .finish(input, system, Some(lock.clone()))
-            .await?
-            .changed;
-        start = Start::read(input, options).await?;
+        let outcome = adoption.finish(context, input, lock.as_ref()).await?;
+        if dry_run {
+            tracing::warn!(
+                "a real run then applies its configuration, which may restart the kubelet; to see that, adopt first"
+            );
+            return Ok(outcome);
+        }
+        adopted = true;
+        start = Start::read(context, input, options).await?;
     }
-    let checked = check(&start, system, options).await?;
-    let outcome = finish(&start, checked, system, options, Some(lock)).await?;
-    Ok(Outcome {
-        changed: outcome.changed || adopted,
-        ..outcome
-    })
+    let checked = match early {
+        Some(checked) => checked,
+        None => check(context, &start, options).await?,
+    };
+    let mut outcome = Box::pin(finish(context, &start, checked, options, lock)).await?;
+    outcome.changed |= adopted;
+    Ok(outcome)
 }
 
-async fn preview(start: Start, system: &ThisHost, options: Options) -> Result<Outcome> {
-    if start.may_be_kubeadms()
-        && let Some(adoption) = Adoption::prepare(&start.input, &start.config, system).await?
-    {
-        tracing::warn!(
-            "a real run then applies its configuration, which may restart the kubelet; to see that, adopt first"
-        );
-        return adoption.finish(&start.input, system, None).await;
-    }
-    let checked = check(&start, system, options).await?;
-    finish(&start, checked, system, options, None).await
-}
-
-async fn check(start: &Start, system: &ThisHost, options: Options) -> Result<Checked> {
+async fn check(
+    context: &Context<'_, impl System>,
+    start: &Start,
+    options: Options,
+) -> Result<Checked> {
     let config = &start.config;
     let mut patience = Duration::ZERO;
     if !options.unattended {
         tracing::info!("checking this host and finding the cluster");
         patience = config.join.timeout(Timeout::Discovery);
     }
-    let checks = Checks::make(start, system, patience).await?;
+    let checks = Box::pin(Checks::make(context, start, patience)).await?;
     if let Some(refusal) = &checks.refusal
-        && refusal.check.is_none()
+        && refusal.level == Level::Fatal
     {
-        return Err(refusal.error.clone());
+        return Err(refusal.to_error());
     }
     let mut findings = checks.findings(config);
     if config.join.skips("preflight") {
-        findings.retain(|finding| finding.level == crate::api::Level::Fatal);
+        findings.retain(|finding| finding.level == Level::Fatal);
     }
     let verdict = preflight::require_passed(&findings);
     let (errors, warnings): (Vec<_>, Vec<_>) =
@@ -145,115 +146,77 @@ async fn check(start: &Start, system: &ThisHost, options: Options) -> Result<Che
     verdict.and_then(|()| checks.passed())
 }
 
-/// Without the lock, this is a dry run.
+/// A dry run has no lock.
 async fn finish(
+    context: &Context<'_, impl System>,
     start: &Start,
     checked: Checked,
-    system: &ThisHost,
     options: Options,
     lock: Option<Lock>,
 ) -> Result<Outcome> {
-    let (config, input, dry_run) = (&start.config, &start.input, lock.is_none());
+    let root = &context.root;
+    let timeout = |which| start.config.join.timeout(which);
     let delegate = checked.kubeadm.map(|kubeadm| Delegate {
-        config,
-        spec: &checked.spec,
+        config: start.config.clone(),
+        spec: checked.spec.clone(),
         kubeadm,
     });
-    if let Some(delegate) = &delegate
-        && !dry_run
-    {
-        delegate.preflight().await?;
-    }
-    let mut bootstrap = Bootstrap::plan(start, &checked, options)?;
+    let mut bootstrap = Bootstrap::plan(root, start, &checked, options)?;
     bootstrap.find_pool(start, &checked).await?;
-    if !dry_run {
-        bootstrap.carry_out(start, &checked, system).await?;
+    if lock.is_some() {
+        if let Some(delegate) = &delegate {
+            delegate.preflight().await?;
+        }
+        bootstrap.carry_out(context, start, &checked).await?;
+        if let Some(delegate) = &delegate {
+            delegate.prepare().await?;
+            let local = delegate.local_kubelet_conf(&Credential::load(root, None)?)?;
+            bootstrap
+                .cluster_files
+                .extend(local.map(|text| (paths::KUBECONFIG.into(), text)));
+        }
     } else if bootstrap.new_credential {
         tracing::info!(
             "a real run would request a client certificate and write {}",
             paths::KUBECONFIG
         );
     }
-    let saved_path = input.saved_path();
-    let mut saved_diff = String::new();
-    if let Some(text) = &start.loaded.to_save {
-        saved_diff = diff::of_file(
-            &saved_path.to_string_lossy(),
-            disk::read(&saved_path)?.as_deref(),
-            Some(text),
-        );
-    }
+    let saved_diff = match &start.loaded.to_save {
+        Some(text) => super::diff_of_writing(&start.input.saved_path(), text)?,
+        None => String::new(),
+    };
 
-    let Bootstrap {
-        state,
-        api,
-        new_credential,
-        cluster_files,
-        has_written,
-    } = bootstrap;
-    let show = |decision: &Decision| {
-        decision.warnings.log();
-        for jump in decision
-            .problems
-            .iter()
-            .filter(|problem| problem.name == Reason::ActionProhibited)
-        {
-            tracing::warn!("{jump}");
-        }
-        match &decision.change {
-            Some(change) if options.unattended => {
-                refuse_to_repeat_a_failure(&decision.state, &change.digest)
-            }
-            _ => Ok(()),
-        }
-    };
-    let moved_to = start.moves_to.as_ref().map(|endpoint| endpoint.url());
-    let caller = Caller::Join(Joining {
-        input,
-        new_credential,
-        cluster_files,
-        moved_to,
+    let api = bootstrap.api;
+    let restart = Restart::ToRegister(Box::new(Registration {
+        api: api.clone(),
+        input: start.input.clone(),
+        new_credential: bootstrap.new_credential,
+        cluster_files: bootstrap.cluster_files,
+        moved_to: start.moves_to.as_ref().map(|endpoint| endpoint.url()),
         delegate,
-    });
-    let intent = Intent {
-        state: Some(state),
-        dry_run,
-        show: &show,
-        ..Intent::new(caller, Some(Ok(&start.loaded)))
-    };
-    let mut outcome = pass::run(
-        &Context::new(system, Cluster::Through(api.clone())),
-        &intent,
-        lock,
-    )
-    .await?
-    .outcome(dry_run)?;
-    outcome.changed |= has_written || !saved_diff.is_empty();
+        may_repeat_a_failure: !options.unattended,
+    }));
+    let intent = Intent::new(
+        start.loaded.clone().into(),
+        restart,
+        Repair::Everything,
+        Record::State,
+    );
+    let cluster = ClusterAccess::Awaited(api.clone(), timeout(Timeout::ApiCall));
+    let pass = Pass::plan(context, bootstrap.state, cluster, intent).await?;
+    pass.warnings.log();
+    let problems = pass.diagnosis.problems.iter();
+    for jump in problems.filter(|it| it.name == Reason::ActionProhibited) {
+        tracing::warn!("{jump}");
+    }
+    let mut outcome = super::carry_out(context, &pass, lock).await?;
+    outcome.changed |= bootstrap.has_written || !saved_diff.is_empty();
     outcome.diff += &saved_diff;
-    if options.wait_ready && !dry_run {
-        let mut watch = NodeWatch::begin(
-            &api,
-            &outcome.node_name,
-            config.join.timeout(Timeout::ApiCall),
-        )
-        .await?;
-        watch
-            .ready(config.join.timeout(Timeout::KubeletHealth))
-            .await?;
-        tracing::info!("Node {} is Ready", outcome.node_name);
+    if options.wait_ready && !outcome.dry_run {
+        let name = &outcome.node_name;
+        let mut watch = NodeWatch::begin(&api, name, timeout(Timeout::ApiCall)).await?;
+        watch.ready(timeout(Timeout::KubeletHealth)).await?;
+        tracing::info!("Node {name} is Ready");
     }
     Ok(outcome)
-}
-
-/// The daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
-fn refuse_to_repeat_a_failure(state: &State, digest: &str) -> Result<()> {
-    match state.rollback_of(digest) {
-        Some(failed)
-            if Timestamp::now().duration_since(failed.time).abs() < RETRY_AFTER_ROLLBACK =>
-        {
-            Err(Error::new(Kind::RolledBack, &failed.reason)
-                .fix("correct the setting that it names"))
-        }
-        _ => Ok(()),
-    }
 }

@@ -6,18 +6,20 @@ use crate::bootstrap::connection::Connection;
 use crate::bootstrap::discovery;
 use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::CaBundle;
-use crate::cluster::{Api, nodes, retry_if_busy};
+use crate::cluster::{nodes, retry_if_busy};
 use crate::config::{Config, Input, KnownNode, Loaded};
-use crate::disk::{self, Root};
 use crate::error::{Error, Result};
-use crate::host::machine;
+use crate::host::Context;
+use crate::host::system::System;
 use crate::model::endpoint::Endpoint;
 use crate::model::{join, paths};
-use crate::state::{Membership, State};
-use crate::{pass, preflight};
+use crate::preflight;
+use crate::state::{self, Membership, State};
 
 pub struct Start {
     pub membership: Membership,
+    /// The host has a kubelet's files and no state.
+    pub may_be_kubeadms: bool,
     /// These two are what the node keeps.
     pub input: Input,
     pub loaded: Loaded,
@@ -32,9 +34,15 @@ pub struct Start {
 
 impl Start {
     /// Refuses a clone, and a host of another cluster.
-    pub async fn read(input: &Input, options: Options) -> Result<Self> {
-        let start = Self::of(input, Membership::load(&Root::of_this_host())?, options).await?;
-        if options.unattended && !may_join_unattended(&start.membership, &start.config) {
+    pub async fn read(
+        context: &Context<'_, impl System>,
+        input: &Input,
+        options: Options,
+    ) -> Result<Self> {
+        let start = Self::of(context, input, Membership::load(&context.root)?, options).await?;
+        if options.unattended
+            && !may_join_unattended(&context.root, &start.membership, &start.config)
+        {
             return Err(Error::other(
                 "someone else has joined this node, or begun to",
             ));
@@ -50,15 +58,21 @@ impl Start {
         Ok(start)
     }
 
-    pub async fn of(input: &Input, membership: Membership, options: Options) -> Result<Self> {
+    pub async fn of(
+        context: &Context<'_, impl System>,
+        input: &Input,
+        membership: Membership,
+        options: Options,
+    ) -> Result<Self> {
         let known = known_node(&membership);
-        let (mut input, mut loaded) = (input.clone(), input.load(&known)?);
+        let mut input = input.clone();
+        let mut loaded = input.load(&known)?;
         let config = loaded.config.clone();
         if !options.unattended {
             loaded.warnings.log();
         }
         if let Some(state) = membership.state() {
-            state.refuse_a_copy(&machine::identity())?;
+            state.refuse_a_copy(&context.system.identity())?;
         }
         let mut moves_to = None;
         if options.change_endpoint {
@@ -71,11 +85,14 @@ impl Start {
             input = input.without_endpoint();
             loaded = input.load(&known)?;
         }
-        let (new_ca, other_cluster) = match compare_clusters(&config, membership.state()).await {
-            Ok(new_ca) => (new_ca, None),
-            Err(finding) => (None, Some(finding)),
-        };
+        let (new_ca, other_cluster) =
+            match compare_clusters(context, &config, membership.state()).await {
+                Ok(new_ca) => (new_ca, None),
+                Err(finding) => (None, Some(finding)),
+            };
         Ok(Self {
+            may_be_kubeadms: membership.state().is_none()
+                && context.root.has(paths::KUBELET_CONFIG),
             membership,
             input,
             loaded,
@@ -86,27 +103,24 @@ impl Start {
         })
     }
 
-    pub fn may_be_kubeadms(&self) -> bool {
-        self.membership.state().is_none() && disk::exists(paths::KUBELET_CONFIG)
-    }
-
     pub fn joined(&self) -> Option<&State> {
-        self.membership.state().filter(|state| state.joined)
+        self.membership.joined_state()
     }
 }
 
 fn known_node(membership: &Membership) -> KnownNode {
     membership.state().map_or(KnownNode::InNoCluster, |state| {
-        pass::known_node(Some(state))
+        state::known_node(Some(state))
     })
 }
 
 /// A CA that this host has never trusted is either a rotation's new one, or another cluster's.
 async fn compare_clusters(
+    context: &Context<'_, impl System>,
     config: &Config,
     state: Option<&State>,
 ) -> Result<Option<CaBundle>, Finding> {
-    let own = Access::load(paths::KUBECONFIG)
+    let own = Access::load(context.root.of(paths::KUBECONFIG))
         .ok()
         .flatten()
         .filter(|access| access.ca().is_some());
@@ -138,14 +152,14 @@ async fn compare_clusters(
         return Ok(None);
     }
     // Only anonymous users may read cluster-info. The CA that the node trusts vouches for the answer.
-    if let Some(Ok(api)) = own.map(|access| Api::new(&access.without_user()))
+    if let Some(Ok(api)) = own.map(|access| context.system.connect(&access.without_user()))
         && let Ok(published) = discovery::published_ca(&api).await
         && published.matches_any(&named)
     {
         return Ok(Some(published));
     }
     if let Some(state) = state
-        && let Some(ca) = ca_of_the_same_node(config, state).await
+        && let Some(ca) = ca_of_the_same_node(context, config, state).await
     {
         return Ok(Some(ca));
     }
@@ -162,18 +176,18 @@ async fn compare_clusters(
 }
 
 /// A node that slept through a whole rotation knows its cluster by its own Node object.
-async fn ca_of_the_same_node(config: &Config, state: &State) -> Option<CaBundle> {
-    let (name, uid) = (&state.spec()?.name, state.node_uid.as_ref()?);
-    let connection = Connection::open(
-        config,
-        &Err(Error::cluster("the node's CA is not the one that is named")),
-    )
-    .await
-    .ok()?;
-    let node = nodes::find(&connection.api, name).await.ok()??;
-    if node.metadata.uid.as_ref() == Some(uid) {
-        Some(connection.ca)
-    } else {
-        None
-    }
+async fn ca_of_the_same_node(
+    context: &Context<'_, impl System>,
+    config: &Config,
+    state: &State,
+) -> Option<CaBundle> {
+    let no_credential = Err(Error::cluster("the node's CA is not the one that is named"));
+    let uid = state.node_uid.as_ref()?;
+    let connection = Connection::open(context, config, &no_credential)
+        .await
+        .ok()?;
+    let node = nodes::find(&connection.api, &state.spec()?.name)
+        .await
+        .ok()??;
+    (node.metadata.uid.as_ref() == Some(uid)).then_some(connection.ca)
 }

@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::cluster::mock::new_ca;
     use crate::model::flag::Flag;
-    use crate::state::Cluster;
+    use crate::state::{Cluster, Phase};
 
     #[test]
     fn the_ca_goes_only_if_the_join_wrote_all_that_it_holds() {
@@ -85,7 +85,16 @@ mod tests {
                 found_ca_file,
             };
             disk::write(root.of("/ca.pem"), text, disk::PUBLIC).unwrap();
-            let state = State::new(Default::default(), cluster, Default::default());
+            let state = State::new(
+                Phase::Joining {
+                    unattended: false,
+                    pool: None,
+                    proved: None,
+                },
+                Default::default(),
+                cluster,
+                Default::default(),
+            );
             own_ca(&root, Some(&state)).is_some()
         };
         assert!(goes(&own.pem, false));

@@ -12,8 +12,9 @@ use crate::config::Input;
 use crate::disk::{self, Root};
 use crate::error::{Error, Result};
 use crate::host::lock::Lock;
-use crate::host::systemd::{Action, Unit};
-use crate::host::{self, kubeadm};
+use crate::host::system::System;
+use crate::host::systemd::Action;
+use crate::host::{Context, kubeadm};
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::preflight::drain;
@@ -59,12 +60,13 @@ pub struct Reset {
 
 /// `confirm` is asked once it is known what would go.
 pub async fn reset(
+    context: &Context<'_, impl System>,
     input: &Input,
     options: Options,
     confirm: impl FnOnce(&Reset) -> Result<()>,
 ) -> Result<Reset> {
-    host::require_root()?;
-    let preview = Reset::plan(input, options).await?;
+    let Context { root, system } = context;
+    let preview = Reset::plan(context, input, options).await?;
     if let (Some(why), Some(name)) = (&preview.undrained, &preview.node_name) {
         tracing::warn!(
             "Node {name} is not drained: {why}\n  fix: run `{}` first; it cannot finish once the kubelet is stopped",
@@ -72,19 +74,19 @@ pub async fn reset(
         );
     }
     if preview.changed {
-        preview.check_that_it_can_finish()?;
+        preview.check_that_it_can_finish(root)?;
     }
     if options.dry_run || !preview.changed {
         return Ok(preview);
     }
     confirm(&preview)?;
-    let _lock = Lock::acquire(&Root::of_this_host()).await?;
-    let reset = Reset::plan(input, options).await?;
-    reset.check_that_it_can_finish()?;
-    let has_unit = Unit::observe().await?.is_some();
-    reset.keep_the_configuration()?;
+    let _lock = Lock::acquire(root).await?;
+    let reset = Reset::plan(context, input, options).await?;
+    reset.check_that_it_can_finish(root)?;
+    let has_unit = system.unit().await?.is_some();
+    reset.keep_the_configuration(root)?;
     // Before the rest, so that the daemon and the guard restore nothing.
-    disk::remove(paths::MEMBER_MARKER)?;
+    root.remove(paths::MEMBER_MARKER)?;
     if reset.control_plane {
         tracing::info!("kubeadm is removing the etcd member and the control plane");
         let socket = format!("--cri-socket={}", reset.cri_socket);
@@ -100,10 +102,10 @@ pub async fn reset(
         paths::BOOTSTRAP_KUBECONFIG,
         paths::KUBECONFIG,
     ] {
-        disk::remove(path)?;
+        root.remove(path)?;
     }
     if has_unit {
-        Action::Stop.run().await?;
+        system.control(Action::Stop).await?;
         tracing::info!("stopped the kubelet");
     }
     if let Some(pods) = &reset.pods {
@@ -112,22 +114,22 @@ pub async fn reset(
     reset
         .removed
         .iter()
-        .try_for_each(|path| disk::remove(path).map(drop))?;
+        .try_for_each(|path| root.remove(path).map(drop))?;
     if reset
         .removed
         .iter()
         .any(|path| path == Path::new(paths::DROP_IN))
     {
-        Action::Reload.run().await?;
+        system.control(Action::Reload).await?;
     }
     if reset.has_joined {
-        State::leave(&Root::of_this_host())?;
+        State::leave(root)?;
     }
     Ok(reset)
 }
 
 impl Reset {
-    fn check_that_it_can_finish(&self) -> Result<()> {
+    fn check_that_it_can_finish(&self, root: &Root) -> Result<()> {
         if self.control_plane && kubeadm::Kubeadm::find().is_err() {
             return Err(Error::check(
                 "a control plane is reset by kubeadm, which is not installed",
@@ -136,7 +138,7 @@ impl Reset {
         }
         // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
         match &self.node_exists {
-            _ if !self.control_plane || !disk::exists(paths::manifest("etcd")) => {}
+            _ if !self.control_plane || !root.has(paths::manifest("etcd")) => {}
             Ok(true) => {}
             Ok(false) => {
                 return Err(Error::check(
@@ -155,19 +157,19 @@ impl Reset {
             .map(PathBuf::as_path)
             .chain([Path::new(paths::MEMBER_MARKER)]);
         let checked = removed
-            .try_for_each(disk::check_removable)
-            .and_then(|()| disk::check_writable(paths::STATE_FILE));
+            .try_for_each(|path| disk::check_removable(&root.of(path)))
+            .and_then(|()| disk::check_writable(root.of(paths::STATE_FILE)));
         checked.map_err(|error| error.at("nothing was changed"))
     }
 
-    fn keep_the_configuration(&self) -> Result<()> {
+    fn keep_the_configuration(&self, root: &Root) -> Result<()> {
         for (folder, path) in self
             .kept_in
             .iter()
             .flat_map(|folder| self.to_keep.iter().map(move |path| (folder, path)))
         {
-            if let Some(text) = disk::read(path)? {
-                disk::write(Root(folder.clone()).of(path), &text, disk::PRIVATE)?;
+            if let Some(text) = root.read(path)? {
+                root.write(Root(folder.clone()).of(path), &text, disk::PRIVATE)?;
             }
         }
         Ok(())

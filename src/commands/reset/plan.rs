@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::jiff::Timestamp;
 
 use super::pods::Pods;
 use super::{Options, Reset, files};
@@ -11,10 +10,10 @@ use crate::bootstrap::credential::{self, Credential};
 use crate::cluster::pods::of_node;
 use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::config::Input;
-use crate::disk::{self, Root};
+use crate::disk::Root;
 use crate::error::{Error, Result};
-use crate::host::system::{System, ThisHost};
-use crate::host::{kubelet, machine};
+use crate::host::system::System;
+use crate::host::{Context, kubelet};
 use crate::model::effective::{Effective, RUNTIME_ENDPOINT};
 use crate::model::name::NodeName;
 use crate::model::paths;
@@ -24,19 +23,23 @@ use crate::render::diff;
 use crate::state::State;
 
 impl Reset {
-    pub(super) async fn plan(input: &Input, options: Options) -> Result<Self> {
-        let state = State::last_known(&Root::of_this_host())?;
-        let applied = state.as_ref().and_then(|state| state.applied.as_ref());
-        let files = kubelet::read_files(&Root::of_this_host())?.or(&applied
-            .map(|applied| applied.files.clone())
-            .unwrap_or_default());
-        let host = ThisHost::default().host().await;
+    pub(super) async fn plan(
+        context: &Context<'_, impl System>,
+        input: &Input,
+        options: Options,
+    ) -> Result<Self> {
+        let Context { root, system } = context;
+        let state = State::last_known(root)?;
+        let applied = state.as_ref().and_then(State::proved);
+        let stored = state.as_ref().map(State::files).unwrap_or_default();
+        let files = kubelet::read_files(root)?.or(&stored);
+        let host = system.host().await;
         let effective = host.kubelet.effective(&files);
         // A copy of another machine's disk must not speak for that machine's Node or etcd member.
         let node_name = applied
             .map(|applied| applied.spec.name.clone())
-            .or_else(|| Credential::of_this_host().ok()?.certificate.node);
-        let node = find_node(node_name.as_ref()).await;
+            .or_else(|| Credential::load(root, None).ok()?.certificate.node);
+        let node = find_node(context, node_name.as_ref()).await;
         let owners = [
             state.as_ref().map(|state| state.machine.clone()),
             node.iter().flatten().find_map(nodes::identity),
@@ -44,9 +47,9 @@ impl Reset {
         let is_copy = owners
             .into_iter()
             .flatten()
-            .any(|owner| owner != machine::identity());
-        let is_control_plane = disk::exists(paths::manifest("kube-apiserver"))
-            || disk::exists(paths::manifest("etcd"));
+            .any(|owner| owner != host.machine.identity);
+        let is_control_plane =
+            root.has(paths::manifest("kube-apiserver")) || root.has(paths::manifest("etcd"));
         if is_copy && is_control_plane {
             tracing::warn!(
                 "the control plane of this name is another machine: remove {} and /var/lib/etcd here yourself",
@@ -59,17 +62,17 @@ impl Reset {
             .rev()
             .map(|file| file.path().into())
             .chain([
-                input.saved_path(),
-                input.adopted_path(),
+                root.within(&input.saved_path()),
+                root.within(&input.adopted_path()),
                 paths::DROP_IN.into(),
             ])
-            .chain(files::own_ca(&Root::of_this_host(), state.as_ref()))
+            .chain(files::own_ca(root, state.as_ref()))
             .collect();
-        let others = other_files(&effective);
-        let exists = |path: &&PathBuf| path.symlink_metadata().is_ok();
+        let others = other_files(root, &effective);
+        let exists = |path: &&PathBuf| root.of(path).symlink_metadata().is_ok();
         let mut diff = String::new();
         for path in readable.iter().filter(exists) {
-            diff += &diff::of_file(&path.to_string_lossy(), disk::read(path)?.as_deref(), None);
+            diff += &diff::of_file(&path.to_string_lossy(), root.read(path)?.as_deref(), None);
         }
         // These may hold a key, so only their names are shown.
         diff.extend(
@@ -79,8 +82,8 @@ impl Reset {
                 .map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
         );
 
-        let has_joined = disk::exists(paths::KUBECONFIG)
-            || disk::exists(paths::MEMBER_MARKER)
+        let has_joined = root.has(paths::KUBECONFIG)
+            || root.has(paths::MEMBER_MARKER)
             || state.is_some()
             || files.config.is_some();
         let mut commands = Vec::new();
@@ -96,11 +99,8 @@ impl Reset {
             .filter(|_| has_joined)
             .cloned()
             .collect();
-        let folder = Path::new(paths::RESETS_DIR).join(
-            Timestamp::now()
-                .strftime("%Y-%m-%dT%H-%M-%S%.3fZ")
-                .to_string(),
-        );
+        let folder = Path::new(paths::RESETS_DIR)
+            .join(system.now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ").to_string());
         let mut pods = None;
         if options.remove_pods {
             let socket = effective
@@ -111,7 +111,7 @@ impl Reset {
             pods = Some(Pods::find(socket.unwrap_or_default(), effective.root_dir()).await?);
         }
         let undrained = match (&node, &node_name) {
-            (Ok(Some(node)), Some(name)) if !is_copy => what_is_left(node, name).await,
+            (Ok(Some(node)), Some(name)) if !is_copy => what_is_left(context, node, name).await,
             _ => None,
         };
         Ok(Self {
@@ -143,31 +143,43 @@ impl Reset {
 }
 
 /// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
-fn cluster() -> Result<Api> {
-    credential::admin().or_else(|_| Api::new(&Credential::of_this_host()?.access))
+fn cluster(context: &Context<'_, impl System>) -> Result<Api> {
+    let own = |_| {
+        context
+            .system
+            .connect(&Credential::load(&context.root, None)?.access)
+    };
+    credential::admin(context).or_else(own)
 }
 
-async fn find_node(name: Option<&NodeName>) -> Result<Option<Node>> {
+async fn find_node(
+    context: &Context<'_, impl System>,
+    name: Option<&NodeName>,
+) -> Result<Option<Node>> {
     let name = name.ok_or_else(|| Error::other("the node's name is not known"))?;
-    let api = cluster()?;
+    let api = cluster(context)?;
     retry_if_busy(async || nodes::find(&api, name).await).await
 }
 
-async fn what_is_left(node: &Node, name: &NodeName) -> Option<String> {
-    match async { of_node(&cluster()?, name).await }.await {
+async fn what_is_left(
+    context: &Context<'_, impl System>,
+    node: &Node,
+    name: &NodeName,
+) -> Option<String> {
+    match async { of_node(&cluster(context)?, name).await }.await {
         Ok(pods) => drain::what_is_left(node, &pods),
         Err(error) => Some(format!("its pods cannot be listed: {}", error.message)),
     }
 }
 
-fn other_files(effective: &Effective) -> Vec<PathBuf> {
+fn other_files(root: &Root, effective: &Effective) -> Vec<PathBuf> {
     let fixed = [
         paths::KUBECONFIG,
         paths::BOOTSTRAP_KUBECONFIG,
         paths::LAST_GOOD_CONFIG,
     ];
     let mut files: Vec<PathBuf> = fixed.map(Into::into).into();
-    files.extend(files::own_certificates(&Root::of_this_host(), effective));
+    files.extend(files::own_certificates(root, effective));
     files.extend(effective.checkpoints());
     files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
     files

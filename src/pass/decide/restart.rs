@@ -1,163 +1,127 @@
-//! The one answer to "may the kubelet restart now?", and the change that a restart makes.
+//! The one answer to "may the kubelet restart now?".
 
-use std::path::Path;
+use k8s_openapi::jiff::SignedDuration;
 
-use super::{Decision, is_taken, problems, unknown_pods};
+use super::{Change, Pending, Writes};
 use crate::api::{Finding, Level, Problem, Reason};
 use crate::cluster::nodes;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
-use crate::model::effective::{Effective, RESOLV_CONF};
-use crate::model::paths;
-use crate::model::spec::{Base, Files};
-use crate::pass::Intent;
-use crate::pass::disk_image::DiskImage;
-use crate::pass::observe::{Observed, SUSTAINED, Wanted};
+use crate::model::effective::RESOLV_CONF;
+use crate::pass::probe::Wanted;
+use crate::pass::{Answer, Intent, Observed, Restart};
 use crate::preflight::{self, drain};
-use crate::state::Applied;
 
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub disk: DiskImage,
-    /// What a rollback restores. With no config.yaml, it stops the kubelet.
-    pub previous: DiskImage,
-    pub next: Applied,
-    /// The cluster's `kubelet-config`, if the change takes that in.
-    pub base: Option<Base>,
-    /// The node is drained, so the managers start afresh, and again after a rollback.
-    pub drained: bool,
-    /// Names the change in the record of a rollback.
-    pub digest: String,
-    pub old: Effective,
-    pub new: Effective,
-}
-
-impl Change {
-    pub(super) fn to(
-        observed: &Observed,
-        intent: &Intent<'_>,
-        wanted: &Wanted,
-        present: &DiskImage,
-    ) -> Self {
-        let mut disk = present.clone();
-        disk.files = observed
-            .comparer
-            .keeping_text(&present.files, &wanted.files);
-        disk.others.extend(
-            intent
-                .joining()
-                .into_iter()
-                .flat_map(|joining| joining.cluster_files.clone()),
-        );
-        if let Some(text) = observed.host.kubelet.missing_drop_in.clone() {
-            disk.set_other(Path::new(paths::DROP_IN), Some(text));
-        }
-        let mut previous = DiskImage {
-            files: files_in_use(observed),
-            others: present.others.clone(),
-        };
-        // Only a first join still has a journal here: that of an earlier attempt.
-        if let Some(journal) = &observed.baseline.state.journal {
-            previous.others = present.without_writes_of(journal).others;
-            previous.files = previous.files.or(&journal.previous);
-        }
-        Self {
-            next: Applied {
-                spec: wanted.spec.clone(),
-                files: disk.files.clone(),
-                kubelet: Some(observed.comparer.kubelet.clone()),
-            },
-            base: Some(wanted.base.clone()).filter(|base| *base != observed.baseline.state.base),
-            drained: intent.applying().drained || observed.baseline.state.stale_checkpoints,
-            digest: observed.comparer.digest(&wanted.files),
-            old: observed.effective(&previous.files),
-            new: wanted.effective.clone(),
-            disk,
-            previous,
-        }
-    }
-}
-
-/// The files that a kubelet has been running on for a while: the applied ones, unless it started on others.
-pub fn files_in_use(observed: &Observed) -> Files {
-    let baseline = &observed.baseline;
-    let has_run = observed
-        .host
-        .kubelet
-        .process()
-        .is_some_and(|process| process.age > SUSTAINED);
-    match &baseline.state.fallback {
-        Some(fallback) => fallback.files.clone(),
-        None if has_run && baseline.state.joined => baseline.read.or(&baseline.applied()),
-        None => baseline.applied(),
-    }
-}
+/// A daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
+const PAUSE_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
 
 /// The wanted settings, unless the kubelet would exit on them or the pods would not survive them.
-pub(super) fn acceptable<'a>(observed: &'a Observed, intent: &Intent<'_>) -> Result<&'a Wanted> {
+pub fn acceptable<'a>(observed: &'a Observed, intent: &Intent) -> Result<&'a Wanted> {
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
-
-    if let Some(spec) = observed.baseline.state.spec() {
-        let refuse = if intent.applying().drained {
-            drain::refuse_if_it_needs_a_reset
+    if let Some(spec) = observed.draft.state.spec() {
+        let old = (spec, &observed.settings_in_use());
+        let new = (&wanted.spec, &wanted.effective);
+        if intent.is_drained() {
+            drain::refuse_if_it_needs_a_reset(old, new)?;
         } else {
-            drain::refuse_if_disruptive
-        };
-        refuse(
-            (spec, &observed.effective(&files_in_use(observed))),
-            (&wanted.spec, &wanted.effective),
-        )?;
+            drain::refuse_if_disruptive(old, new)?;
+        }
     }
-    if let Some(refusal) = &wanted.refusal
-        && refusal.check.is_none()
-    {
-        return Err(refusal.error.clone());
+    match &wanted.refusal {
+        Some(refusal) if refusal.level == Level::Fatal => Err(refusal.to_error()),
+        _ => Ok(wanted),
     }
-    Ok(wanted)
 }
 
-pub(super) fn is_needed(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) -> bool {
-    let baseline = &observed.baseline;
-    if !baseline.state.joined || baseline.needs_restart_for(&observed.comparer, &wanted.files) {
+pub(super) fn is_needed(observed: &Observed, intent: &Intent, wanted: &Wanted) -> bool {
+    if !observed.draft.state.is_joined() || observed.needs_restart_for(&wanted.files) {
         return true;
     }
-    let Some(joining) = intent.joining() else {
+    let Some(registration) = intent.registration() else {
         return false;
     };
-    let has_news = joining
-        .cluster_files
-        .iter()
-        .any(|(path, text)| baseline.disk.other(path) != Some(text));
-    let is_running = observed
-        .vitals
-        .as_ref()
-        .is_some_and(|vitals| vitals.is_healthy);
+    let mut cluster_files = registration.cluster_files.iter();
     // A kubelet registers only as it starts, and reads its credential only then.
-    has_news
-        || joining.new_credential
-        || !is_running
-        || observed.node().is_none()
-        || observed.host.kubelet.wiring == Wiring::NeedsDropIn
+    registration.new_credential
+        || cluster_files.any(|(path, text)| observed.draft.disk.other(path) != Some(text))
+        || !observed.vitals.as_ref().is_some_and(|it| it.is_healthy)
+        || observed.facts.node().is_none()
+        || observed.kubelet().wiring == Wiring::NeedsDropIn
 }
 
-/// What is known to fail at a restart. A join has made most of these checks already.
-pub(super) fn checks(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) -> Vec<Finding> {
-    let mut findings: Vec<Finding> = pod_losses(observed, wanted)
-        .into_iter()
-        .map(Finding::from)
-        .collect();
-    if intent.joining().is_some() {
-        return findings;
+/// The settings to restart on, if the intent asks for a restart now.
+pub(super) fn is_asked_for<'a>(
+    observed: &'a Observed,
+    intent: &Intent,
+    writes: &Writes,
+) -> Option<&'a Wanted> {
+    let wanted = acceptable(observed, intent).ok()?;
+    let is_asked_for = match &intent.restart {
+        Restart::Never | Restart::Underway | Restart::ByPolicy { due: None } => false,
+        Restart::ByPolicy { due: Some(due) } => {
+            Pending::of(observed, intent, &writes.state, Some(wanted))
+                .is_some_and(|pending| pending.delay.is_some() && pending.digest == *due)
+        }
+        Restart::IfNeeded { .. } | Restart::ToRegister(_) => is_needed(observed, intent, wanted),
+    };
+    is_asked_for.then_some(wanted)
+}
+
+/// Says why a restart that is asked for has to wait, if it does.
+pub(super) fn allow(
+    observed: &Observed,
+    intent: &Intent,
+    wanted: &Wanted,
+    writes: &Writes,
+    change: &Change,
+) -> Result<()> {
+    match &intent.restart {
+        Restart::ToRegister(registration) => match writes.state.rollback_of(&change.digest) {
+            Some(failed)
+                if !registration.may_repeat_a_failure
+                    && observed.facts.now.duration_since(failed.time).abs()
+                        < PAUSE_AFTER_ROLLBACK =>
+            {
+                Err(Error::new(Kind::RolledBack, &failed.reason)
+                    .fix("correct the setting that it names"))
+            }
+            _ => Ok(()),
+        },
+        Restart::ByPolicy { .. } => {
+            allow_unattended(observed, wanted, writes, change)?;
+            // Nobody watches this restart, so no waiver of `PodLoss` counts.
+            let losses = pod_losses(observed, wanted).into_iter().map(Finding::from);
+            let mut findings = checks(observed, intent, wanted);
+            preflight::ignore(&mut findings, intent.waived());
+            if let Some(failed) = losses.chain(findings).find(Finding::blocks) {
+                let problem = format!("[ERROR {}]: {}", failed.name, failed.message);
+                return Err(Error::check(problem).fix(failed.fix));
+            }
+            require_own_node(observed)
+        }
+        _ => require_own_node(observed),
     }
-    if intent.applying().drained {
+}
+
+/// What is known to fail at a restart.
+pub(super) fn checks(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Finding> {
+    let losses = pod_losses(observed, wanted).into_iter().map(Finding::from);
+    let mut findings = match intent.restart {
+        Restart::Never | Restart::Underway => return Vec::new(),
+        // The other checks have come before the bootstrap.
+        Restart::ToRegister(_) => return losses.collect(),
+        Restart::ByPolicy { .. } | Restart::IfNeeded { .. } => Vec::from_iter(losses),
+    };
+    if intent.is_drained() {
         findings.extend(not_drained(observed));
     }
-    findings.extend(wanted.refusal.as_ref().map(|refusal| refusal.finding()));
+    findings.extend(wanted.refusal.clone());
+    let resolver = wanted.effective.text(RESOLV_CONF);
     findings.extend(preflight::unusable_resolver(
-        &wanted.effective.text(RESOLV_CONF),
+        &resolver,
         observed.resolver.as_deref(),
     ));
-    findings.extend(preflight::unusable_unit(&observed.host.kubelet));
+    findings.extend(preflight::unusable_unit(observed.kubelet()));
     // Without its runtime any kubelet exits, and the change would get the blame.
     if let Some(vitals) = &observed.vitals {
         findings.extend(preflight::unusable_runtime(
@@ -169,116 +133,101 @@ pub(super) fn checks(observed: &Observed, intent: &Intent<'_>, wanted: &Wanted) 
 }
 
 fn not_drained(observed: &Observed) -> Option<Finding> {
-    let why = match &observed.load {
-        Some(Ok(load)) => load.undrained.clone()?,
-        _ => "its Node and its pods could not be read".to_owned(),
+    let why = match observed.load.given() {
+        Some(load) => load.undrained.as_deref()?,
+        None => "its Node and its pods could not be read",
     };
-    let fix = format!("run `{}` first", drain::command(&observed.comparer.name));
-    Some(Finding::new(
-        Level::Fatal,
-        "Drained",
-        format!("the node does not count as drained: {why}"),
-        fix,
-    ))
+    let problem = format!("the node does not count as drained: {why}");
+    let fix = format!(
+        "run `{}` first",
+        drain::command(&observed.facts.comparer.name)
+    );
+    Some(Finding::new(Level::Fatal, "Drained", problem, fix))
 }
 
-pub(super) fn pod_losses(observed: &Observed, wanted: &Wanted) -> Vec<Problem> {
+pub fn pod_losses(observed: &Observed, wanted: &Wanted) -> Vec<Problem> {
     match &observed.load {
-        Some(Ok(load)) => load.losses(
-            &observed.effective(&files_in_use(observed)),
-            &wanted.effective,
-        ),
-        Some(Err(error)) => vec![unknown_pods(error)],
-        None => Vec::new(),
+        Answer::Given(load) => load.losses(&observed.settings_in_use(), &wanted.effective),
+        Answer::Failed(error) => vec![unknown_pods(error)],
+        Answer::Missing => Vec::new(),
     }
+}
+
+pub(super) fn unknown_pods(error: &Error) -> Problem {
+    let error = error
+        .clone()
+        .at("cannot tell whether the change would cost a pod");
+    Problem::of(Level::Error, Reason::PodLoss, &error)
 }
 
 /// A kubelet registers as it starts, which would bring back a Node that an admin has deleted.
-pub(super) fn veto(observed: &Observed, intent: &Intent<'_>) -> Option<Error> {
-    match observed.cluster.as_ref()? {
-        Err(error) if intent.joining().is_some() => Some(error.clone()),
-        Err(error) => {
-            let fix = format!(
-                "{}; or run `nodereg apply --offline`",
-                error.fix.as_deref().unwrap_or("try again")
-            );
-            Some(error.clone().at("cannot tell whether the Node still exists, so the kubelet is not restarted").fix(fix))
+fn require_own_node(observed: &Observed) -> Result<()> {
+    match &observed.facts.cluster {
+        Answer::Failed(error) => {
+            let fix = error.fix.as_deref().unwrap_or("try again");
+            let error = error
+                .clone()
+                .fix(format!("{fix}; or run `nodereg apply --offline`"));
+            Err(error
+                .at("cannot tell whether the Node still exists, so the kubelet is not restarted"))
         }
-        Ok(_) if intent.joining().is_some() => None,
-        Ok(_) if is_taken(observed) => Some(
-            Error::other("another machine has taken over the Node").fix("run `nodereg reset` here"),
-        ),
-        Ok(snapshot) if snapshot.node.is_none() => Some(
-            Error::other(
-                "the Node has been deleted, and a restart of the kubelet would register it again",
-            )
-            .fix("run `nodereg join` if that is what you want, or `nodereg reset` to leave"),
-        ),
-        Ok(_) => None,
+        _ if observed.facts.node_is_taken() => {
+            Err(Error::other("another machine has taken over the Node")
+                .fix("run `nodereg reset` here"))
+        }
+        Answer::Given(snapshot) if snapshot.node.is_none() => {
+            let problem =
+                "the Node has been deleted, and a restart of the kubelet would register it again";
+            let fix = "run `nodereg join` if that is what you want, or `nodereg reset` to leave";
+            Err(Error::other(problem).fix(fix))
+        }
+        _ => Ok(()),
     }
 }
 
-/// The daemon's restart, which nobody watches. It never waives `PodLoss`.
-pub(super) fn unattended(
+/// What only an admin may decide.
+fn allow_unattended(
     observed: &Observed,
-    intent: &Intent<'_>,
     wanted: &Wanted,
-    decision: &mut Decision,
-) {
-    let (losses, mut findings): (Vec<Finding>, Vec<Finding>) = checks(observed, intent, wanted)
-        .into_iter()
-        .partition(|finding| finding.name == Reason::PodLoss.to_string());
-    preflight::ignore(&mut findings, intent.waived());
-    let failed = losses.into_iter().chain(findings).find(Finding::blocks);
-    let failed = failed.map(|finding| {
-        Error::check(format!("[ERROR {}]: {}", finding.name, finding.message)).fix(finding.fix)
-    });
-    decision.veto = needs_an_admin(observed, wanted, decision)
-        .or(failed)
-        .or_else(|| veto(observed, intent));
-    if decision.veto.is_none() {
-        decision.change = Some(Change::to(observed, intent, wanted, &decision.quiet));
-    }
-}
-
-fn needs_an_admin(observed: &Observed, wanted: &Wanted, decision: &Decision) -> Option<Error> {
-    let installed = &observed.comparer.kubelet;
-    if let Some(file) = problems::drift(observed, decision).first() {
-        return Some(
-            Error::other(format!("{} is not as nodereg left it", file.path()))
-                .fix("run `nodereg apply`, or set drift: Repair"),
-        );
-    }
-    if !observed.host.kubelet.is_active() {
-        return Some(
-            Error::other("the kubelet has been stopped").fix("start it, or run `nodereg apply`"),
-        );
-    }
-    if observed.effective(&files_in_use(observed)).node_ips() != wanted.effective.node_ips() {
-        return Some(Error::other("it would change the node's address").fix("run `nodereg apply`"));
-    }
-    if wanted.only_adds_thresholds && !observed.baseline.is_stale {
-        let problem = "it only turns on default eviction thresholds that this node runs without";
-        return Some(
-            Error::other(problem)
-                .fix("run `nodereg apply`, after setting any that is to stay off to 0%"),
-        );
-    }
-    if observed.cluster.is_none() {
-        return Some(Error::cluster("the API server has not answered yet"));
-    }
-    if let Some(running) = observed.node().and_then(nodes::kubelet_version)
-        && running != *installed
-    {
-        let problem = format!(
-            "a restart would replace kubelet {running} with {installed}, which nobody has started yet"
-        );
-        return Some(
-            Error::other(problem)
-                .fix("restart the kubelet when you are ready for it, or run `nodereg apply`"),
-        );
-    }
-    installed
-        .check_skew(&observed.snapshot()?.server.version)
-        .err()
+    writes: &Writes,
+    change: &Change,
+) -> Result<()> {
+    let facts = &observed.facts;
+    let installed = &facts.comparer.kubelet;
+    let running = facts.node().and_then(nodes::kubelet_version);
+    let (problem, fix) = if let Some(file) = writes.drift(observed).first() {
+        (
+            format!("{} is not as nodereg left it", file.path()),
+            "run `nodereg apply`, or set drift: Repair",
+        )
+    } else if !observed.kubelet().is_active() {
+        (
+            "the kubelet has been stopped".to_owned(),
+            "start it, or run `nodereg apply`",
+        )
+    } else if let Some(what) = drain::change_of_identity(&change.old, &change.new) {
+        (
+            format!("it would change the node's {what}"),
+            "run `nodereg apply`",
+        )
+    } else if wanted.only_adds_thresholds && !observed.draft.is_stale {
+        (
+            "it only turns on default eviction thresholds that this node runs without".to_owned(),
+            "run `nodereg apply`, after setting any that is to stay off to 0%",
+        )
+    } else if let Some(running) = running.filter(|running| running != installed) {
+        (
+            format!(
+                "a restart would replace kubelet {running} with {installed}, which nobody has started yet"
+            ),
+            "restart the kubelet when you are ready for it, or run `nodereg apply`",
+        )
+    } else {
+        return match &facts.cluster {
+            Answer::Missing => Err(Error::cluster("the API server has not answered yet")),
+            Answer::Failed(_) => Ok(()),
+            Answer::Given(snapshot) => installed.check_skew(&snapshot.server.version),
+        };
+    };
+    Err(Error::other(problem).fix(fix))
 }

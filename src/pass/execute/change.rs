@@ -1,56 +1,46 @@
 //! A change that needs a restart, and its undoing.
 
-use super::prove::{Failure, Proof};
-use super::{remember_cluster_files, write};
+use super::prove::{Disproof, Proof};
+use super::{warn_of, write};
 use crate::api::Reason;
-use crate::bootstrap::serving;
-use crate::config::Timeout;
 use crate::error::{Error, Kind, Result};
+use crate::host::Context;
 use crate::host::kubelet::{Kubelet, Wiring};
 use crate::host::system::System;
 use crate::host::systemd::{Action, Unit};
-use crate::model::effective::Effective;
 use crate::model::{envfile, join, paths};
+use crate::pass::Pass;
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
-use crate::pass::{Context, Intent, Observed};
-use crate::state::{self, Journal, Notice, State};
+use crate::state::{self, Attempt, Journal, State};
 
 /// `meanwhile` runs while the new kubelet is watched. Returns what went unproved, and its result.
 pub async fn make<T>(
     context: &Context<'_, impl System>,
-    intent: &Intent<'_>,
-    observed: &Observed,
-    present: &DiskImage,
+    pass: &Pass,
     change: &Change,
     state: &mut State,
     meanwhile: impl Future<Output = T>,
 ) -> Result<(Vec<String>, T)> {
-    let (root, system) = (&context.root, context.system);
-    let proof = Proof::new(
-        context,
-        observed,
-        change,
-        intent.timeout(Timeout::KubeletHealth),
-    );
-    write::prepare(root, observed, present, &change.disk, false)?;
-    let kubelet = &observed.host.kubelet;
+    let Context { root, system } = context;
+    let kubelet = pass.observed.kubelet();
+    let present = &pass.plan.writes().disk;
+    let proof = Proof::new(context, pass, change);
+    write::prepare(root, pass, present, &change.disk)?;
     if kubelet.unit().is_some_and(|unit| unit.needs_reload) {
-        reload(system, kubelet).await?;
+        reload(*system, kubelet).await?;
     }
-    let journal = Journal {
+    let attempt = Attempt {
         previous: change.previous.files.clone(),
         next: change.next.clone(),
-        restart: true,
         others: change.previous.journal_of_others(&change.disk),
-        invocation: observed.host.kubelet.invocation(),
-        digest: Some(change.digest.clone()),
+        invocation: kubelet.invocation(),
         base: change.base.clone(),
         drained: change.drained,
     };
-    state.journal = Some(journal.clone());
+    state.journal = Some(Journal::Restart(attempt.clone()));
     state.save(root)?;
-    if let Err(error) = put_in_place(context, observed, present, change).await {
+    if let Err(error) = put_in_place(context, kubelet, present, change).await {
         // If this fails too the journal stays, and the next run takes it from there.
         drop(
             restore(context, change, state)
@@ -63,29 +53,21 @@ pub async fn make<T>(
     tracing::info!("starting the kubelet");
     let (proved, result) = match proof.of_a_restart(meanwhile).await {
         Ok(proved) => proved,
-        Err(Failure::Harm(cause)) => {
+        Err(Disproof::Harm(cause)) => {
             return Err(roll_back(context, &proof, change, state, &cause).await);
         }
-        Err(Failure::Stopped) => return Err(stand_down(context, &journal, state)),
+        Err(Disproof::Stopped) => return Err(stand_down(context, &attempt, state)),
     };
-    if state.joined {
-        let files = join(
-            present
-                .changed_files(&change.disk)
-                .iter()
-                .map(|file| file.path()),
-            " and ",
-        );
+    if state.is_joined() {
+        let changed = present.changed_files(&change.disk);
+        let files = join(changed.iter().map(|file| file.path()), " and ");
         let what = if files.is_empty() {
             "its files".to_owned()
         } else {
             format!("the new {files}")
         };
-        state.announce(Notice::new(
-            system.now(),
-            Reason::Applied,
-            format!("restarted the kubelet, which is healthy with {what}"),
-        ));
+        let message = format!("restarted the kubelet, which is healthy with {what}");
+        state.announce(system.now(), Reason::Applied, message);
     }
     if !proved.unproved.is_empty() {
         tracing::warn!(
@@ -97,36 +79,41 @@ pub async fn make<T>(
     if let Some(base) = &change.base {
         state.base = base.clone();
     }
-    state.note_masked(
-        &proved.invocation,
-        observed.comparer.open_and_masked(&change.next.files).1,
-    );
+    let (_, masked) = pass
+        .observed
+        .facts
+        .comparer
+        .open_and_masked(&change.next.files);
+    state.note_masked(&proved.invocation, masked);
     state.proved_invocation = Some(proved.invocation);
     state.stale_checkpoints = false;
-    (state.interruptions, state.fallback) = (None, None);
-    if let Some(rollback) = &mut state.last_rollback {
+    state.interruptions = None;
+    state.fallback = None;
+    if let Some(rollback) = state
+        .last_rollback
+        .as_mut()
+        .filter(|it| it.is_of(&change.digest))
+    {
         rollback.change = None;
     }
-    remember_cluster_files(state, &DiskImage::read(root, state)?);
+    DiskImage::read(root, state)?.remember_cluster_files(state);
     close_journal(context, state)?;
     Ok((proved.unproved, result))
 }
 
 async fn put_in_place(
     context: &Context<'_, impl System>,
-    observed: &Observed,
+    kubelet: &Kubelet,
     present: &DiskImage,
     change: &Change,
 ) -> Result<()> {
-    let (new, system) = (&change.new, context.system);
-    let cert_dir = context.root.of(new.cert_dir());
-    serving::follow_cipher_suites(&cert_dir, &change.next.spec.name, new)?;
-    if observed.baseline.state.joined {
-        follow_addresses(context, change, &change.old, new)?;
+    let system = context.system;
+    if let Some(renewal) = &change.serving {
+        renewal.write(&context.root, &change.next.spec.name)?;
     }
     write::replace(&context.root, present, &change.disk)?;
     clear_checkpoints(context, change)?;
-    if observed.host.kubelet.wiring == Wiring::NeedsDropIn {
+    if kubelet.wiring == Wiring::NeedsDropIn {
         system.control(Action::Reload).await?;
         if system.host().await.kubelet.wiring != Wiring::ReadsEnvFile {
             let problem = format!(
@@ -155,21 +142,6 @@ async fn reload(system: &impl System, checked: &Kubelet) -> Result<()> {
     .fix("see `systemctl cat kubelet`, then run this again"))
 }
 
-/// A kubelet that requests its serving certificate asks for the new address by itself.
-fn follow_addresses(
-    context: &Context<'_, impl System>,
-    change: &Change,
-    from: &Effective,
-    to: &Effective,
-) -> Result<()> {
-    let addresses = to.node_ips();
-    if !serving::is_self_signed(to) || addresses.is_empty() || addresses == from.node_ips() {
-        return Ok(());
-    }
-    let cert_dir = context.root.of(to.cert_dir());
-    serving::follow_addresses(&cert_dir, &change.next.spec.name, &addresses)
-}
-
 /// The kubelet need not be stopped for this, because it writes them only as pods come and go.
 fn clear_checkpoints(context: &Context<'_, impl System>, change: &Change) -> Result<()> {
     let mut paths = change
@@ -191,26 +163,22 @@ async fn roll_back(
     tracing::warn!("{cause}; rolling back");
     let undo = async {
         restore(context, change, state).await?;
-        if let Some(applied) = &mut state.applied
-            && state.fallback.take().is_some()
-        {
-            applied.files = change.previous.files.clone();
+        if state.fallback.take().is_some() {
+            state.set_files(change.previous.files.clone());
         }
         // The record comes before the restart, so that a crash cannot make the daemon try it again.
         // A full disk is no reason to leave the kubelet on the harmful settings.
-        if let Err(error) = state.save(&context.root) {
-            tracing::warn!("{error}");
-        }
+        warn_of(state.save(&context.root));
         let done = if change.previous.files.config.is_none() {
             context.system.control(Action::Stop).await?;
             "removed its new files and stopped it".to_owned()
         } else {
             match proof.of_a_rollback().await {
                 Ok(()) => "restored the last good files and restarted it".to_owned(),
-                Err(Failure::Stopped) => {
+                Err(Disproof::Stopped) => {
                     "restored the last good files; someone has stopped the kubelet since".to_owned()
                 }
-                Err(Failure::Harm(cause)) => format!(
+                Err(Disproof::Harm(cause)) => format!(
                     "restored the last good files, but they fail as well, so the node is down: {cause}"
                 ),
             }
@@ -238,8 +206,8 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
         previous.set_other(path, change.previous.other(path).map(str::to_owned));
     }
     write::replace(&context.root, &present, &previous)?;
-    if let Err(error) = follow_addresses(context, change, &change.new, &change.old) {
-        tracing::warn!("{error}");
+    if let Some(renewal) = &change.previous_serving {
+        warn_of(renewal.write(&context.root, &change.next.spec.name));
     }
     clear_checkpoints(context, change)?;
     if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
@@ -250,16 +218,16 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
 
 /// Someone has stopped the kubelet, or reset the node. That says nothing about the change, and the
 /// kubelet stays as they left it.
-fn stand_down(context: &Context<'_, impl System>, journal: &Journal, state: &mut State) -> Error {
+fn stand_down(context: &Context<'_, impl System>, attempt: &Attempt, state: &mut State) -> Error {
     let root = &context.root;
     if !state::is_member(root) {
         return Error::other(
             "the node was reset and its kubelet stopped while the change was being proved",
         );
     }
-    state.stale_checkpoints |= journal.drained;
+    state.stale_checkpoints |= attempt.drained;
     let undone = DiskImage::read(root, state)
-        .and_then(|present| write::replace(root, &present, &present.without_writes_of(journal)));
+        .and_then(|present| write::replace(root, &present, &present.without_writes_of(attempt)));
     match undone.and_then(|()| close_journal(context, state)) {
         Err(error) => error,
         Ok(()) => Error::other(

@@ -9,14 +9,16 @@ use tokio::time::{Instant, sleep};
 
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::{Api, nodes, retry_if_busy};
+use crate::config::Timeout;
 use crate::error::Result;
+use crate::host::Context;
 use crate::host::system::System;
 use crate::host::systemd::{Action, Activity, Unit};
 use crate::model::effective::Effective;
 use crate::model::{join, some_of};
 use crate::pass::decide::Change;
-use crate::pass::observe::SUSTAINED;
-use crate::pass::{Context, Observed};
+use crate::pass::recover::SUSTAINED;
+use crate::pass::{Observed, Pass};
 use crate::preflight::pods::new_pressure;
 use crate::state;
 
@@ -41,7 +43,7 @@ const NEEDS_THE_API: [&str; 3] = [
     "no pod is rejected",
 ];
 
-pub enum Failure {
+pub enum Disproof {
     Harm(String),
     /// Someone else has stopped the kubelet.
     Stopped,
@@ -67,28 +69,23 @@ enum Subject {
 }
 
 impl<'a, S: System> Proof<'a, S> {
-    pub fn new(
-        context: &'a Context<'a, S>,
-        observed: &'a Observed,
-        change: &'a Change,
-        limit: Duration,
-    ) -> Self {
+    pub fn new(context: &'a Context<'a, S>, pass: &'a Pass, change: &'a Change) -> Self {
         Self {
             context,
-            observed,
+            observed: &pass.observed,
             change,
-            limit,
+            limit: pass.intent.timeout(Timeout::KubeletHealth),
         }
     }
 
     pub async fn of_a_restart<T>(
         &self,
         meanwhile: impl Future<Output = T>,
-    ) -> Result<(Proved, T), Failure> {
+    ) -> Result<(Proved, T), Disproof> {
         self.restart(Subject::Change, meanwhile).await
     }
 
-    pub async fn of_a_rollback(&self) -> Result<(), Failure> {
+    pub async fn of_a_rollback(&self) -> Result<(), Disproof> {
         self.restart(Subject::Rollback, async {}).await.map(drop)
     }
 
@@ -97,7 +94,7 @@ impl<'a, S: System> Proof<'a, S> {
         &self,
         subject: Subject,
         meanwhile: impl Future<Output = T>,
-    ) -> Result<(Proved, T), Failure> {
+    ) -> Result<(Proved, T), Disproof> {
         let system = self.context.system;
         let mut since = Instant::now();
         let started = system.control(Action::Restart).await;
@@ -106,7 +103,7 @@ impl<'a, S: System> Proof<'a, S> {
             && unit.activity != Activity::Stopped
             && unit.process.is_none()
         {
-            return Err(Failure::Harm(error.message));
+            return Err(Disproof::Harm(error.message));
         }
         let mut meanwhile = std::pin::pin!(maybe_done(meanwhile));
         loop {
@@ -148,7 +145,7 @@ impl<'a, S: System> Proof<'a, S> {
     }
 
     /// The start with which someone else has replaced `ended`, or else why it ended.
-    async fn successor_of(&self, ended: &Unit) -> Result<Unit, Failure> {
+    async fn successor_of(&self, ended: &Unit) -> Result<Unit, Disproof> {
         let mut next = self.settled_unit().await?;
         // systemd learns of an exit a moment after it has happened.
         let start = Instant::now();
@@ -161,7 +158,7 @@ impl<'a, S: System> Proof<'a, S> {
         }
         if next.activity == Activity::Stopped || !state::is_member(&self.context.root) {
             sleep(RESET_DELAY).await;
-            return Err(Failure::Stopped);
+            return Err(Disproof::Stopped);
         }
         if next.activity == Activity::Running
             && next.invocation != ended.invocation
@@ -175,14 +172,14 @@ impl<'a, S: System> Proof<'a, S> {
             .system
             .cause_of_exit(Some(&ended.invocation))
             .await;
-        Err(Failure::Harm(format!(
+        Err(Disproof::Harm(format!(
             "the kubelet exited: {}",
             cause.as_deref().unwrap_or("see `systemctl status kubelet`")
         )))
     }
 
     /// The unit, once no job is changing it.
-    async fn settled_unit(&self) -> Result<Unit, Failure> {
+    async fn settled_unit(&self) -> Result<Unit, Disproof> {
         let start = Instant::now();
         loop {
             let is_late = start.elapsed() > self.limit;
@@ -190,19 +187,19 @@ impl<'a, S: System> Proof<'a, S> {
                 Ok(Some(unit)) if unit.activity != Activity::Changing || is_late => {
                     return Ok(unit);
                 }
-                Ok(None) => return Err(Failure::Stopped),
-                Err(error) if is_late => return Err(Failure::Harm(error.message)),
+                Ok(None) => return Err(Disproof::Stopped),
+                Err(error) if is_late => return Err(Disproof::Harm(error.message)),
                 _ => sleep(POLL).await,
             }
         }
     }
 
     /// Returns what could not be proved.
-    async fn evidence(&self, subject: Subject, since: Instant) -> Result<Vec<String>, Failure> {
+    async fn evidence(&self, subject: Subject, since: Instant) -> Result<Vec<String>, Disproof> {
         let Change { old, new, next, .. } = self.change;
         let settings = if subject == Subject::Change { new } else { old };
         // A first join has its Node as the proof, and no pods to protect.
-        if !self.observed.baseline.state.joined {
+        if !self.observed.draft.state.is_joined() {
             return self
                 .healthy(settings, Duration::ZERO)
                 .await
@@ -218,18 +215,18 @@ impl<'a, S: System> Proof<'a, S> {
                     .iter()
                     .find(|(prefix, _)| signal.starts_with(prefix))
                     .map_or("pressure", |(_, name)| name);
-                return Err(Failure::Harm(format!(
+                return Err(Disproof::Harm(format!(
                     "the node is under {condition}, by the {setting} threshold for {signal}"
                 )));
             }
         }
         let unproved = || Ok(NEEDS_THE_API.map(str::to_owned).into());
-        let Some(snapshot) = self.observed.snapshot() else {
+        let Some(snapshot) = self.observed.facts.cluster.given() else {
             return unproved();
         };
         match self.harm_in_cluster(&snapshot.api, subject, since).await {
             Ok(None) => Ok(Vec::new()),
-            Ok(Some(harm)) => Err(Failure::Harm(harm)),
+            Ok(Some(harm)) => Err(Disproof::Harm(harm)),
             Err(error) => {
                 tracing::warn!("{}", error.message);
                 unproved()
@@ -237,7 +234,7 @@ impl<'a, S: System> Proof<'a, S> {
         }
     }
 
-    async fn healthy(&self, settings: &Effective, hold: Duration) -> Result<(), Failure> {
+    async fn healthy(&self, settings: &Effective, hold: Duration) -> Result<(), Disproof> {
         let (start, mut healthy_since, mut has_warned) = (Instant::now(), None, false);
         loop {
             if self.context.system.is_healthy(settings.healthz()).await {
@@ -250,7 +247,7 @@ impl<'a, S: System> Proof<'a, S> {
                 continue;
             }
             if start.elapsed() >= self.limit {
-                return Err(Failure::Harm(format!(
+                return Err(Disproof::Harm(format!(
                     "the kubelet was not healthy within {:?}",
                     self.limit
                 )));
@@ -282,7 +279,7 @@ impl<'a, S: System> Proof<'a, S> {
             }
             sleep(API_POLL).await;
         }
-        let Some(before) = self.observed.node() else {
+        let Some(before) = self.observed.facts.node() else {
             return Ok(None);
         };
         let node = loop {
@@ -336,7 +333,7 @@ impl<'a, S: System> Proof<'a, S> {
 
     /// An admin who has waived `PodLoss` has accepted that pods fail.
     fn rejected(&self, pods: &[Pod]) -> Option<String> {
-        let load = self.observed.load.as_ref()?.as_ref().ok()?;
+        let load = self.observed.load.given()?;
         if !load.losses(&self.change.old, &self.change.new).is_empty() {
             return None;
         }

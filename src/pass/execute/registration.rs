@@ -1,4 +1,4 @@
-//! A join's share of the execution: the Node exists, is this host's, and has its taints.
+//! The Node exists, is this host's, and has its taints.
 
 use std::time::Duration;
 
@@ -6,67 +6,59 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
 use super::{Executed, change};
-use crate::bootstrap::credential;
+use crate::bootstrap::credential::{self, Credential};
 use crate::cluster::node_watch::NodeWatch;
 use crate::cluster::{Api, nodes, register, retry};
-use crate::config::Timeout;
+use crate::config::{KnownNode, Timeout};
 use crate::error::{Error, Result};
+use crate::host::Context;
 use crate::host::capacity::Capacity;
 use crate::host::kubelet::Wiring;
 use crate::host::network;
 use crate::host::system::System;
 use crate::model::effective::REGISTER_NODE;
-use crate::pass::observe::Wanted;
-use crate::pass::{Context, Decision, Intent, Joining, Observed};
+use crate::pass::decide::Change;
+use crate::pass::probe::Wanted;
+use crate::pass::{Pass, Registration};
 use crate::render::{self, NodeFacts};
-use crate::state::State;
+use crate::state::{Phase, State};
 
 /// An etcd member is added only for a kubelet that has been healthy for this long.
 const STEADY: Duration = Duration::from_secs(1);
 
-pub async fn join(
+pub async fn complete(
     context: &Context<'_, impl System>,
-    intent: &Intent<'_>,
-    joining: &Joining<'_>,
-    observed: &Observed,
-    decision: &Decision,
+    pass: &Pass,
+    registration: &Registration,
+    change: Option<&Change>,
     state: &mut State,
 ) -> Result<Executed> {
+    let Pass {
+        intent, observed, ..
+    } = pass;
+    let Registration { api, input, .. } = registration;
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
-    let api = &observed
-        .cluster
-        .clone()
-        .ok_or_else(|| Error::other("a join needs the cluster"))??
-        .api;
-    let (name, was_joined) = (&wanted.spec.name, state.joined);
-    if let Some(delegate) = &joining.delegate {
-        delegate.prepare().await?;
-    }
+    let name = &wanted.spec.name;
+    let was_joined = state.is_joined();
     let mut watch = NodeWatch::begin(api, name, intent.timeout(Timeout::ApiCall)).await?;
     let needs_heartbeat = watch.current.is_some() && !was_joined;
-    let registered = register(
-        context,
-        intent,
-        observed,
-        wanted,
-        api,
-        watch.current.as_ref(),
-    )
-    .await?;
+    let registered = register(context, pass, wanted, api, watch.current.as_ref()).await?;
 
     let verify = async {
-        if let Some(delegate) = &joining.delegate {
+        if let Some(delegate) = &registration.delegate {
             while !context.system.is_healthy(wanted.effective.healthz()).await {
                 sleep(STEADY / 10).await;
             }
             sleep(STEADY).await;
             delegate.join_etcd().await?;
-            delegate.wait_healthy().await?;
+            delegate
+                .wait_healthy(Credential::load(&context.root, None)?)
+                .await?;
             tracing::info!("this host's etcd member and API server are healthy");
         }
         watch
             .registered_by(
-                &observed.host.machine.identity,
+                &observed.facts.host.machine.identity,
                 intent.timeout(Timeout::TlsBootstrap),
             )
             .await?;
@@ -76,7 +68,7 @@ pub async fn join(
                 .await?;
         }
         tracing::info!("Node {name} is registered, with this host's machine ID and system UUID");
-        if decision.change.is_some() {
+        if change.is_some() {
             watch.linger().await;
         }
         watch.current.clone().ok_or_else(|| {
@@ -87,19 +79,8 @@ pub async fn join(
     let verify = Box::pin(verify);
     // A failure to verify undoes nothing, because a healthy kubelet's files are not to blame for it.
     let proved = async {
-        match &decision.change {
-            Some(change) => {
-                change::make(
-                    context,
-                    intent,
-                    observed,
-                    &decision.quiet,
-                    change,
-                    state,
-                    verify,
-                )
-                .await
-            }
+        match change {
+            Some(change) => change::make(context, pass, change, state, verify).await,
             None => Ok((Vec::new(), verify.await)),
         }
     };
@@ -111,18 +92,17 @@ pub async fn join(
     check_taints(wanted, state, watch.created.as_ref(), &node)?;
 
     // It is saved last, so that a setting that failed does not come back with the next attempt.
-    if let Some(Ok(loaded)) = intent.loaded {
-        joining.input.save(loaded)?;
-        state.config_folders = joining
-            .input
-            .load(&crate::config::KnownNode::Unknown)
-            .map(|saved| saved.folders())
-            .unwrap_or_default();
+    if let Some(loaded) = intent.loaded() {
+        input.save(loaded)?;
+        let saved = input.load(&KnownNode::Unknown);
+        state.config_folders = saved.map(|saved| saved.folders()).unwrap_or_default();
     }
-    if let Some(server) = &joining.moved_to {
+    if let Some(server) = &registration.moved_to {
         state.cluster.server.clone_from(server);
     }
-    (state.joined, state.pool_at_join) = (true, None);
+    if let Some(applied) = state.proved().cloned() {
+        state.phase = Phase::Joined(applied);
+    }
     state.save(&context.root)?;
     Ok(Executed {
         node: Some(node),
@@ -134,29 +114,27 @@ pub async fn join(
 /// Does the part of registration that the kubelet will not, before the kubelet starts.
 async fn register(
     context: &Context<'_, impl System>,
-    intent: &Intent<'_>,
-    observed: &Observed,
+    pass: &Pass,
     wanted: &Wanted,
     api: &Api,
     existing: Option<&Node>,
 ) -> Result<bool> {
-    let (
-        Wanted {
-            spec,
-            effective,
-            taints,
-            ..
-        },
-        host,
-    ) = (wanted, &observed.host);
-    let (state, patience) = (&observed.baseline.state, intent.timeout(Timeout::ApiCall));
+    let Wanted {
+        spec,
+        effective,
+        taints,
+        ..
+    } = wanted;
+    let host = &pass.observed.facts.host;
+    let state = &pass.observed.draft.state;
+    let patience = pass.intent.timeout(Timeout::ApiCall);
     if let Some(node) = existing {
         // The marks are set once for each Node object: what an admin removes from it stays removed.
-        let is_new = !state.joined || state.node_uid != node.metadata.uid;
+        let is_new = !state.is_joined() || state.node_uid != node.metadata.uid;
         if !spec.control_plane || !is_new || nodes::awaits_kubelet(node) {
             return Ok(false);
         }
-        let admin = credential::admin()?;
+        let admin = credential::admin(context)?;
         return retry("marking the control plane", patience, async || {
             register::mark_control_plane(&admin, &spec.name, taints).await
         })
@@ -180,7 +158,7 @@ async fn register(
     };
     let node = render::node(spec, taints, effective, &facts)?;
     let creator = if spec.control_plane {
-        credential::admin()?
+        credential::admin(context)?
     } else {
         api.clone()
     };

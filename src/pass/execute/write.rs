@@ -6,37 +6,31 @@ use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::model::paths;
 use crate::model::spec::KubeletFile;
-use crate::pass::Observed;
+use crate::pass::Pass;
 use crate::pass::disk_image::DiskImage;
+use crate::state::Journal;
 
 /// Finds a full or read-only disk before anything is begun, and keeps what others have written.
-pub fn prepare(
-    root: &Root,
-    observed: &Observed,
-    from: &DiskImage,
-    to: &DiskImage,
-    keeps_all: bool,
-) -> Result<()> {
+pub fn prepare(root: &Root, pass: &Pass, from: &DiskImage, to: &DiskImage) -> Result<()> {
     for file in from.changed_files(to) {
         disk::check_writable(root.of(file.path()))?;
     }
-    back_up(root, observed, from, to, keeps_all)
+    back_up(root, pass, from, to)
 }
 
-/// A text that the state holds is kept only with `keeps_all`.
-pub fn back_up(
-    root: &Root,
-    observed: &Observed,
-    from: &DiskImage,
-    to: &DiskImage,
-    keeps_all: bool,
-) -> Result<()> {
-    let stored = &observed.stored;
+/// A text that the state holds needs no backup, unless a start replaces it with no proof.
+pub fn back_up(root: &Root, pass: &Pass, from: &DiskImage, to: &DiskImage) -> Result<()> {
+    let facts = &pass.observed.facts;
+    let begun = facts.stored.journal.as_ref().map(|journal| match journal {
+        Journal::Writes { next, .. } => next,
+        Journal::Restart(attempt) => &attempt.next,
+    });
     let own = [
-        stored.applied.as_ref(),
-        stored.journal.as_ref().map(|journal| &journal.next),
-        observed.baseline.state.applied.as_ref(),
+        facts.stored.proved(),
+        begun,
+        pass.observed.draft.state.proved(),
     ];
+    let holds_an_upgrade = facts.upgrade.as_ref().is_some_and(|it| it.is_in_backup);
     for file in from.changed_files(to) {
         let Some(text) = from.files.get(file) else {
             continue;
@@ -45,13 +39,13 @@ pub fn back_up(
             .iter()
             .flatten()
             .any(|applied| applied.files.get(file) == Some(text));
-        if (is_own && !keeps_all)
-            || (file == KubeletFile::Config && observed.baseline.needs_backup_kept)
+        if (is_own && !pass.intent.start_is_underway())
+            || (file == KubeletFile::Config && holds_an_upgrade)
         {
             continue;
         }
         let backup = file.backup_path();
-        disk::write(root.of(&backup), text, disk::PRIVATE)?;
+        root.write(&backup, text, disk::PRIVATE)?;
         tracing::info!("kept the previous {} as {backup}", file.path());
     }
     Ok(())
@@ -65,7 +59,7 @@ pub fn replace(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<()> {
         .rev()
         .filter(|file| to.files.get(**file).is_none())
     {
-        disk::remove(root.of(file.path()))?;
+        root.remove(file.path())?;
     }
     replace_others(root, from, to)?;
     for file in changed {
@@ -92,17 +86,17 @@ pub fn replace_others(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<(
         };
         match to.other(path) {
             Some(text) => {
-                disk::write(root.of(path), text, mode)?;
+                root.write(path, text, mode)?;
                 tracing::info!("wrote {}", path.display());
             }
-            None => drop(disk::remove(root.of(path))?),
+            None => drop(root.remove(path)?),
         }
     }
     Ok(())
 }
 
 pub fn remove_checkpoint(root: &Root, path: &Path) -> Result<()> {
-    if disk::remove(root.of(path))? {
+    if root.remove(path)? {
         tracing::info!("removed {}", path.display());
     }
     Ok(())

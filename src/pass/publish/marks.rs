@@ -19,9 +19,9 @@ pub async fn patch(
     spec: &NodeSpec,
     base: &Base,
     rules: &Rules,
-    warns: bool,
 ) -> Result<Published> {
-    let (mut node, mut conflicts) = (node.clone(), 0);
+    let mut node = node.clone();
+    let mut conflicts = 0;
     let marks = loop {
         let marks = Marks::plan(&node, spec, base, rules);
         if marks.is_empty() {
@@ -41,12 +41,6 @@ pub async fn patch(
         }
         conflicts += 1;
     };
-    if warns {
-        marks
-            .refused
-            .iter()
-            .for_each(|refusal| tracing::warn!("{refusal}"));
-    }
     let marked = !marks.is_empty();
     let changes = marks
         .labels
@@ -54,5 +48,10 @@ pub async fn patch(
         .chain(marks.annotations)
         .filter(|(key, _)| !key.starts_with(PREFIX))
         .collect();
-    Ok(Published { marked, changes })
+    Ok(Published {
+        marked,
+        changes,
+        refused: marks.refused,
+        ..Published::default()
+    })
 }

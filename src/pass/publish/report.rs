@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use serde_json::json;
 
 use crate::api::report::{
@@ -16,10 +17,7 @@ use crate::error::Result;
 use crate::model::name::NodeName;
 use crate::model::profile::Origin;
 use crate::model::shortened;
-use crate::pass::{Decision, Observed};
-
-/// Enough of a digest to tell the changes in a fleet apart.
-const DIGEST_CHARS: usize = 12;
+use crate::pass::{Diagnosis, Pass};
 
 /// The problems that keep a node from taking its pool's settings.
 const OBSTACLES: [Reason; 6] = [
@@ -31,43 +29,18 @@ const OBSTACLES: [Reason; 6] = [
     Reason::PoolRefused,
 ];
 
-pub async fn patch(
-    api: &Api,
-    node: &Node,
-    observed: &Observed,
-    decision: &Decision,
-    policy: RestartPolicy,
-) -> Result<()> {
-    let text = json!(report(observed, decision, policy)).to_string();
-    let condition = match decision.problems.iter().find(|problem| problem.blocks()) {
-        Some(worst) => condition(
-            node,
-            "True",
-            &worst.name.to_string(),
-            &worst.with_fix(),
-            observed.now,
-        ),
-        None => condition(
-            node,
-            "False",
-            ALL_IS_WELL,
-            "nodereg finds no error on this node",
-            observed.now,
-        ),
-    };
-
-    let has_report = node
-        .metadata
-        .annotations
-        .as_ref()
-        .and_then(|all| all.get(REPORT))
-        == Some(&text);
-    if has_report && shows(node, &condition) {
+pub async fn patch(api: &Api, node: &Node, pass: &Pass) -> Result<()> {
+    let facts = &pass.observed.facts;
+    let text = json!(report(pass)).to_string();
+    let worst = pass.diagnosis.problems.iter().find(|it| it.blocks());
+    let otherwise = ["False", ALL_IS_WELL, "nodereg finds no error on this node"];
+    let condition = condition(node, worst, otherwise, facts.now);
+    if node.annotations().get(REPORT) == Some(&text) && shows(node, &condition) {
         return Ok(());
     }
     let patch =
         json!({"metadata": {"annotations": {REPORT: text}}, "status": {"conditions": [condition]}});
-    nodes::patch_status(api, &observed.comparer.name, patch)
+    nodes::patch_status(api, &facts.comparer.name, patch)
         .await
         .map(drop)
 }
@@ -79,29 +52,17 @@ pub async fn say_without_a_pass(
     node: &Node,
     problem: Option<&Problem>,
 ) -> Result<()> {
-    let now = Timestamp::now();
-    let condition = match problem {
-        Some(problem) => condition(
-            node,
-            "True",
-            &problem.name.to_string(),
-            &problem.with_fix(),
-            now,
-        ),
-        None => condition(
-            node,
-            "Unknown",
-            DAEMON_STOPPED,
-            "the nodereg daemon has been stopped",
-            now,
-        ),
-    };
+    let otherwise = [
+        "Unknown",
+        DAEMON_STOPPED,
+        "the nodereg daemon has been stopped",
+    ];
+    let condition = condition(node, problem, otherwise, Timestamp::now());
     if shows(node, &condition) {
         return Ok(());
     }
-    nodes::patch_status(api, name, json!({"status": {"conditions": [condition]}}))
-        .await
-        .map(drop)
+    let patch = json!({"status": {"conditions": [condition]}});
+    nodes::patch_status(api, name, patch).await.map(drop)
 }
 
 fn shows(node: &Node, wanted: &NodeCondition) -> bool {
@@ -111,19 +72,23 @@ fn shows(node: &Node, wanted: &NodeCondition) -> bool {
     })
 }
 
+/// `otherwise` is the status, reason and message for when there is no problem.
 fn condition(
     node: &Node,
-    status: &str,
-    reason: &str,
-    message: &str,
+    problem: Option<&Problem>,
+    otherwise: [&str; 3],
     now: Timestamp,
 ) -> NodeCondition {
+    let [status, reason, message] = match problem {
+        Some(problem) => ["True".to_owned(), problem.name.into(), problem.with_fix()],
+        None => otherwise.map(str::to_owned),
+    };
     let unchanged = nodes::condition(node, CONDITION).filter(|old| old.status == status);
     NodeCondition {
         type_: CONDITION.to_owned(),
-        status: status.to_owned(),
-        reason: Some(reason.to_owned()),
-        message: Some(shortened(message, MAX_MESSAGE_CHARS * 2)),
+        status,
+        reason: Some(reason),
+        message: Some(shortened(&message, MAX_MESSAGE_CHARS * 2)),
         last_transition_time: unchanged
             .and_then(|old| old.last_transition_time.clone())
             .or(Some(Time(now))),
@@ -139,61 +104,47 @@ fn reported(problem: &Problem) -> ReportedProblem {
     }
 }
 
-fn report(observed: &Observed, decision: &Decision, policy: RestartPolicy) -> Report {
-    let state = &decision.state;
+fn report(pass: &Pass) -> Report {
+    let facts = &pass.observed.facts;
+    let state = &pass.plan.writes().state;
+    let Diagnosis {
+        pending,
+        drift,
+        problems,
+    } = &pass.diagnosis;
+    let credential = facts.credential.as_ref().ok();
     Report {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        boot_id: Some(observed.host.machine.boot_id.clone()),
-        applied: state
-            .applied
-            .as_ref()
-            .map(|applied| shortened(&observed.comparer.digest(&applied.files), DIGEST_CHARS)),
-        pending: decision
-            .pending
-            .as_ref()
-            .map(|pending| shortened(&pending.digest, DIGEST_CHARS)),
-        drift: decision
-            .drift
-            .iter()
-            .map(|file| file.path().to_owned())
-            .collect(),
+        boot_id: Some(facts.host.machine.boot_id.clone()),
+        applied: state.applied().map(|it| facts.comparer.digest(&it.files)),
+        pending: pending.as_ref().map(|it| it.digest.clone()),
+        drift: drift.iter().map(|file| file.path().to_owned()).collect(),
         last_rollback: state.last_rollback.as_ref().map(|it| LastRollback {
             time: it.time,
             reason: shortened(&it.reason, MAX_MESSAGE_CHARS),
         }),
-        certificate_expiry: observed
-            .credential
-            .as_ref()
-            .ok()
-            .map(|own| own.certificate.not_after),
-        problems: decision
-            .problems
-            .iter()
-            .take(MAX_PROBLEMS)
-            .map(reported)
-            .collect(),
-        pool: pool_report(observed, decision, policy),
+        certificate_expiry: credential.map(|own| own.certificate.not_after),
+        problems: problems.iter().take(MAX_PROBLEMS).map(reported).collect(),
+        pool: pool_report(pass),
     }
 }
 
-fn pool_report(
-    observed: &Observed,
-    decision: &Decision,
-    policy: RestartPolicy,
-) -> Option<PoolReport> {
-    let (pool, state) = (&observed.pool, &decision.state);
+fn pool_report(pass: &Pass) -> Option<PoolReport> {
+    let Diagnosis {
+        pending, problems, ..
+    } = &pass.diagnosis;
+    let pool = &pass.observed.draft.pool;
+    let state = &pass.plan.writes().state;
     if !pool.is_member {
         return None;
     }
     let applied = state.spec()?.pool.settings.revision();
-    let rollback = decision
-        .pending
+    let rollback = pending
         .as_ref()
         .and_then(|pending| state.rollback_of(&pending.digest));
     let rollback =
         rollback.map(|it| Problem::new(Level::Error, Reason::RolledBack, &it.reason, ""));
-    let obstacle = decision
-        .problems
+    let obstacle = problems
         .iter()
         .find(|problem| OBSTACLES.contains(&problem.name));
     // A change of the node's own that is pending is no business of the pool's.
@@ -205,12 +156,14 @@ fn pool_report(
         .is_some_and(|offered| *offered != applied || unfinished);
     // A profile that is a prohibited jump is left out, and the rest is applied without it.
     let has_skipped = pool.offered.is_some()
-        && observed
+        && pass
+            .observed
+            .draft
             .prohibited
             .as_ref()
             .is_some_and(|jump| jump.object.is_some());
     Some(PoolReport {
-        automatic: policy == RestartPolicy::Automatic,
+        automatic: pass.intent.restart_policy() == RestartPolicy::Automatic,
         applied,
         offered: pool.offered.clone(),
         unfinished,

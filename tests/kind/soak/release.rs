@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, eventually, join_config};
 
-const RELEASE: &str = "30b1667";
+const RELEASE: &str = "b3f6e2b";
 
 /// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
@@ -143,6 +143,8 @@ fn snapshot(host: &Host) -> Value {
         "labels": metadata["labels"],
         "rack": metadata["annotations"]["rack"],
         "taints": host.taints(),
+        "pool": host.cluster.get("nodepool old")["spec"],
+        "member": host.cluster.get(&format!("nodepoolmember {}", host.name))["spec"],
     })
 }
 
@@ -150,7 +152,16 @@ fn snapshot(host: &Host) -> Value {
 #[ignore = "needs Docker"]
 fn an_upgrade_from_the_last_release_restarts_nothing_and_keeps_every_field_and_metric() {
     let deb = released_deb();
-    let host = Cluster::shared().blank_host();
+    let cluster = Cluster::own("1.34.3");
+    let admin = &cluster.control_plane;
+    admin.install_deb_file(&deb);
+    cluster.start_controller_unit("/usr/share/doc/nodereg/cluster.yaml");
+    let pool = cluster.pool(
+        "old",
+        json!({"labels": {"from": "pool"}, "taints": [{"key": "b", "effect": "NoSchedule"}], "kubelet": {"registryBurst": 7}}),
+    );
+    pool.wait_updated();
+    let host = cluster.blank_host();
     host.install_deb_file(&deb);
     host.write(
         "/root/patches/kubeletconfiguration.yaml",
@@ -163,15 +174,26 @@ fn an_upgrade_from_the_last_release_restarts_nothing_and_keeps_every_field_and_m
           kubeletExtraArgs: [{name: max-open-files, value: '900000'}]",
     ));
     host.set("labels: {pool: a}\nlatencyProfile: Default");
-    host.join("--wait-ready --patches /root/patches").succeeds();
-    assert_eq!(host.configz()["podPidsLimit"], 1001);
+    let join = admin.sh("nodereg token create --pool old");
+    host.sh(&format!("{join} --wait-ready --patches /root/patches"));
+    host.wait_label("from", "pool");
+    let running = host.configz();
+    assert!(running["podPidsLimit"] == 1001 && running["registryBurst"] == 7);
     settle(&host);
     eventually("the daemon has set the annotation", || {
         snapshot(&host)["rack"] == "r12"
     });
     let released = interface(&host);
-    let (before, old_daemon) = (snapshot(&host), host.daemon_pid());
+    pool.wait_updated();
+    let before = snapshot(&host);
+    let old_daemon = host.daemon_pid();
 
+    let old_leader = cluster.leader();
+    admin.install_deb("1.0.0");
+    cluster.kubectl("apply -f /usr/share/doc/nodereg/cluster.yaml");
+    eventually("the new controller leads", || {
+        !["", &old_leader].contains(&cluster.leader().as_str())
+    });
     host.install_deb("1.0.0");
     assert!(![0, old_daemon].contains(&host.daemon_pid()));
     host.after_a_pass();
@@ -189,4 +211,9 @@ fn an_upgrade_from_the_last_release_restarts_nothing_and_keeps_every_field_and_m
     let lost: Vec<_> = released.difference(&upgraded).collect();
     assert!(lost.is_empty(), "the upgrade lost {lost:#?}");
     assert_eq!(snapshot(&host), before);
+    assert_eq!(before["member"]["pool"], "old");
+
+    pool.edit(json!({"kubelet": {"registryBurst": 8}}));
+    pool.wait_updated();
+    assert_eq!(host.configz()["registryBurst"], 8);
 }

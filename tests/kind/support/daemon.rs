@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use serde_json::Value;
 
-use super::{Cluster, Host, agent_config, eventually, lab};
+use super::{Cluster, Container, Host, agent_config, eventually, lab};
 
 pub const METRICS: &str = "metricsAddress: 127.0.0.1:10290";
 
@@ -55,7 +55,7 @@ impl Cluster {
     }
 }
 
-impl Host {
+impl Container {
     #[track_caller]
     pub fn install_deb(&self, version: &'static str) {
         self.install_deb_file(&package("deb", version));
@@ -69,7 +69,9 @@ impl Host {
             "rm -f /usr/sbin/policy-rc.d; dpkg --install /tmp/nodereg.deb; rm /tmp/nodereg.deb",
         );
     }
+}
 
+impl Host {
     /// Gives the host the `rpm` program.
     pub fn add_rpm(&self) {
         lab::run("add-rpm", &[&self.name]);

@@ -47,10 +47,17 @@ impl Cluster {
             "/etc/systemd/system/nodereg-controller.service",
             include_str!("../../../systemd/nodereg-controller.service"),
         );
-        control_plane.sh("kubectl apply -f /root/cluster.yaml; kubectl wait --for condition=Established crd --all
+        self.start_controller_unit("/root/cluster.yaml");
+    }
+
+    /// For a control plane that has the binary, the unit, and the resources in the file `manifest`.
+    pub fn start_controller_unit(&self, manifest: &str) {
+        self.control_plane.sh(&format!(
+            "kubectl apply -f {manifest}; kubectl wait --for condition=Established crd --all
             kubeadm kubeconfig user --client-name nodereg-controller |
                 install -m 600 /dev/stdin /etc/kubernetes/nodereg-controller.conf
-            systemctl daemon-reload; systemctl start nodereg-controller");
+            systemctl daemon-reload; systemctl start nodereg-controller"
+        ));
         eventually("a controller leads", || !self.leader().is_empty());
     }
 

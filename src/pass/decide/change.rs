@@ -1,0 +1,94 @@
+//! The change that a restart makes, and how it is undone.
+
+use std::path::Path;
+
+use crate::bootstrap::serving::{Key, Renewal};
+use crate::error::Warnings;
+use crate::model::effective::Effective;
+use crate::model::paths;
+use crate::model::spec::Base;
+use crate::pass::disk_image::DiskImage;
+use crate::pass::probe::Wanted;
+use crate::pass::{Intent, Observed};
+use crate::state::Applied;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub disk: DiskImage,
+    pub serving: Option<Renewal>,
+    /// What a rollback restores. With no config.yaml, it stops the kubelet.
+    pub previous: DiskImage,
+    pub previous_serving: Option<Renewal>,
+    pub next: Applied,
+    /// The cluster's `kubelet-config`, if the change takes that in.
+    pub base: Option<Base>,
+    /// The node is drained, so the managers start afresh, and again after a rollback.
+    pub drained: bool,
+    /// Names the change in the record of a rollback.
+    pub digest: String,
+    pub old: Effective,
+    pub new: Effective,
+}
+
+impl Change {
+    pub(super) fn to(
+        observed: &Observed,
+        intent: &Intent,
+        wanted: &Wanted,
+        present: &DiskImage,
+        warnings: &mut Warnings,
+    ) -> Self {
+        let comparer = &observed.facts.comparer;
+        let state = &observed.draft.state;
+        let mut disk = present.clone();
+        disk.files = comparer.keeping_text(&present.files, &wanted.files);
+        if let Some(registration) = intent.registration() {
+            disk.others.extend(registration.cluster_files.clone());
+        }
+        if let Some(text) = observed.kubelet().missing_drop_in.clone() {
+            disk.set_other(Path::new(paths::DROP_IN), Some(text));
+        }
+        let mut previous = DiskImage {
+            files: observed.files_in_use(),
+            others: present.others.clone(),
+        };
+        // Only a first join still has a journal here: that of an earlier attempt.
+        if let Some(attempt) = state.attempt() {
+            previous.others = present.without_writes_of(attempt).others;
+            previous.files = previous.files.or(&attempt.previous);
+        }
+        let old = observed.effective(&previous.files);
+        let new = wanted.effective.clone();
+
+        let moves = state.is_joined() && old.node_ips() != new.node_ips();
+        let moves_to = if moves { new.node_ips() } else { Vec::new() };
+        let first = observed.serving.first(&new).filter(|_| !state.is_joined());
+        let serving = first.or(observed.serving.renewal(&new, &moves_to, warnings));
+        let has_to_move_back = moves && !old.node_ips().is_empty();
+        let previous_serving =
+            serving
+                .clone()
+                .filter(|_| has_to_move_back)
+                .map(|renewal| Renewal {
+                    key: Key::Kept,
+                    addresses: old.node_ips(),
+                    ..renewal
+                });
+        Self {
+            next: Applied {
+                spec: wanted.spec.clone(),
+                files: disk.files.clone(),
+                kubelet: Some(comparer.kubelet.clone()),
+            },
+            base: Some(wanted.base.clone()).filter(|base| *base != state.base),
+            drained: intent.is_drained() || state.stale_checkpoints,
+            digest: comparer.digest(&wanted.files),
+            disk,
+            serving,
+            previous,
+            previous_serving,
+            old,
+            new,
+        }
+    }
+}

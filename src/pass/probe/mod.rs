@@ -1,0 +1,228 @@
+//! Asks the kubelet, the runtime and the cluster what a decision needs to know. It writes nothing.
+
+mod vitals;
+mod wanted;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::time::SystemTime;
+
+pub use vitals::Vitals;
+pub use wanted::Wanted;
+
+use super::observe::Facts;
+use super::recover::{self, Draft, Question, Replies, SUSTAINED};
+use super::vet::{render_and_vet, vet};
+use super::{Answer, Intent};
+use crate::bootstrap::serving::Pair;
+use crate::cluster::{nodes, pods, retry_if_busy};
+use crate::error::{Result, Warnings};
+use crate::host::kubelet::Kubelet;
+use crate::host::system::System;
+use crate::host::systemd::Process;
+use crate::host::{Context, probes};
+use crate::marks::{Marks, Rules};
+use crate::model::effective::{Effective, RESOLV_CONF};
+use crate::model::endpoint::CriSocket;
+use crate::model::spec::{Files, NodeSpec};
+use crate::preflight::drain;
+use crate::preflight::pods::Load;
+use crate::remedy::Leniency;
+
+/// All that a decision goes by.
+pub struct Observed {
+    pub facts: Facts,
+    pub draft: Draft,
+    /// What the configuration asks for, or why that is not known.
+    pub wanted: Result<Wanted>,
+    /// Asked for only when a restart or a change of labels is in view.
+    pub load: Answer<Load>,
+    /// `None` where no kubelet can be running: in a first join, and while one starts.
+    pub vitals: Option<Vitals>,
+    /// The text of the resolver file, and the serving pair, that the next kubelet would read.
+    pub resolver: Option<String>,
+    pub serving: Pair,
+}
+
+pub async fn probe(
+    context: &Context<'_, impl System>,
+    facts: Facts,
+    draft: Draft,
+    intent: &Intent,
+    warnings: &mut Warnings,
+) -> Observed {
+    let Context { root, system } = context;
+    let mut observed = Observed {
+        wanted: Wanted::of(*system, &facts, &draft, intent, warnings).await,
+        facts,
+        draft,
+        load: Answer::Missing,
+        vitals: None,
+        resolver: None,
+        serving: Pair::default(),
+    };
+    let on_disk = observed.settings_on_disk();
+    let mut next = &on_disk;
+    if let Some(applied) = observed.draft.state.spec()
+        && !intent.start_is_underway()
+    {
+        if may_touch_pods(&observed, intent) {
+            observed.load = load(*system, &observed.facts, &applied.cri_socket, &on_disk).await;
+        }
+        let vitals = Vitals::observe(context, &observed, applied, on_disk.clone()).await;
+        observed.vitals = Some(vitals);
+    }
+    if let Ok(wanted) = &observed.wanted
+        && !intent.start_is_underway()
+    {
+        next = &wanted.effective;
+    }
+    observed.resolver = probes::resolver(root.of(next.text(RESOLV_CONF)));
+    match Pair::read(root, next) {
+        Ok(pair) => observed.serving = pair,
+        Err(error) => warnings.add(error),
+    }
+    observed
+}
+
+/// Adds the reply to one of recovery's questions.
+pub async fn ask(
+    context: &Context<'_, impl System>,
+    facts: &Facts,
+    question: Question,
+    replies: &mut Replies,
+) -> Result<()> {
+    let system = context.system;
+    match question {
+        Question::Rescue { files, proved } => {
+            let leniency = Leniency::Rescue { proved: &proved };
+            let rescued = vet(system, &facts.host.kubelet, files.clone(), leniency).await;
+            replies.rescues.push(([files, proved], rescued));
+        }
+        Question::Render(spec, base) => {
+            let warnings = &mut Warnings::default();
+            let (vetted, _) = render_and_vet(system, &facts.host, &spec, &base, warnings).await?;
+            replies.rendered = Some(vetted);
+        }
+        Question::Load(socket, settings) => {
+            replies.load = Some(load(system, facts, &socket, &settings).await);
+        }
+        Question::Runtime(socket) => {
+            replies.has_runtime = Some(system.runtime(&socket).await.is_ok());
+        }
+        Question::CauseOfExit => {
+            let cause = system.cause_of_exit(None).await;
+            replies.cause_of_exit = cause.or(Some("see `journalctl -u kubelet`".to_owned()));
+        }
+        Question::StaysHealthy(process, healthz) => {
+            replies.stays_healthy = Some(stays_healthy(system, facts, &process, healthz).await);
+        }
+    }
+    Ok(())
+}
+
+impl Observed {
+    pub fn kubelet(&self) -> &Kubelet {
+        &self.facts.host.kubelet
+    }
+
+    pub fn effective(&self, files: &Files) -> Effective {
+        self.kubelet().effective(files)
+    }
+
+    /// What a kubelet would start with now, once the missing files are back.
+    pub fn settings_on_disk(&self) -> Effective {
+        self.effective(&self.draft.disk.files.or(&self.draft.state.files()))
+    }
+
+    /// The files that a kubelet has been running on for a while: the applied ones, unless it started on others.
+    pub fn files_in_use(&self) -> Files {
+        let Draft { state, read, .. } = &self.draft;
+        let has_run = self
+            .kubelet()
+            .process()
+            .is_some_and(|it| it.age > SUSTAINED);
+        match &state.fallback {
+            Some(fallback) => fallback.files.clone(),
+            None if has_run && state.is_joined() => read.or(&state.files()),
+            None => state.files(),
+        }
+    }
+
+    pub fn settings_in_use(&self) -> Effective {
+        self.effective(&self.files_in_use())
+    }
+
+    pub fn unmasked(&self) -> BTreeSet<String> {
+        recover::unmasked(&self.facts, &self.draft.state)
+    }
+
+    /// A running kubelet has read a file that has since gone, and may not have read one that was edited.
+    pub fn needs_restart_for(&self, wanted: &Files) -> bool {
+        let comparer = &self.facts.comparer;
+        let applied = self.draft.state.files();
+        self.draft.is_stale
+            || comparer.needs_restart(&applied, wanted)
+            || comparer.needs_restart(&self.draft.disk.files.or(&applied), wanted)
+    }
+
+    /// Labels and annotations follow the configuration even while its kubelet settings wait.
+    pub fn marked_spec(&self) -> Option<&NodeSpec> {
+        let wanted = self.wanted.as_ref().map(|wanted| &wanted.spec);
+        wanted.ok().or(self.draft.state.spec())
+    }
+
+    /// What the Node's labels and annotations would need, if none were held.
+    pub fn wanted_marks(&self) -> Marks {
+        let base = &self.draft.state.base;
+        let marked = self.facts.node().zip(self.marked_spec());
+        let marks = marked.map(|(node, spec)| Marks::plan(node, spec, base, &Rules::default()));
+        marks.unwrap_or_default()
+    }
+}
+
+/// An idle node asks for no pods.
+fn may_touch_pods(observed: &Observed, intent: &Intent) -> bool {
+    let registration = intent.registration();
+    let wanted = observed.wanted.as_ref();
+    !observed.wanted_marks().labels.is_empty()
+        || registration.is_some_and(|it| it.new_credential || !it.cluster_files.is_empty())
+        || wanted.is_ok_and(|wanted| observed.needs_restart_for(&wanted.files))
+}
+
+async fn load(
+    system: &impl System,
+    facts: &Facts,
+    socket: &CriSocket,
+    settings: &Effective,
+) -> Answer<Load> {
+    let Some((snapshot, node)) = facts.cluster.given().zip(facts.node()) else {
+        return Answer::Missing;
+    };
+    let name = &facts.comparer.name;
+    let pods = retry_if_busy(async || pods::of_node(&snapshot.api, name).await);
+    let (pods, usage) = tokio::join!(pods, system.usage(settings, socket));
+    Answer::from(pods.map(|pods| Load {
+        name: name.clone(),
+        undrained: drain::what_is_left(node, &pods),
+        node: node.clone(),
+        pods: pods.into_iter().filter(pods::Pod::is_live).collect(),
+        usage,
+    }))
+}
+
+async fn stays_healthy(
+    system: &impl System,
+    facts: &Facts,
+    process: &Process,
+    healthz: Option<SocketAddr>,
+) -> bool {
+    tokio::time::sleep(SUSTAINED.saturating_sub(process.age)).await;
+    if let Some(snapshot) = facts.cluster.given()
+        && let Ok(heartbeat) = nodes::last_heartbeat(&snapshot.api, &facts.comparer.name).await
+        && heartbeat.is_none_or(|time| SystemTime::from(time) < process.started)
+    {
+        return false;
+    }
+    system.is_alive(process) && system.is_healthy(healthz).await
+}

@@ -1,0 +1,16 @@
+//! The commands and the whole pass, under a temporary root.
+
+mod adopt_and_reset;
+mod answers;
+mod apply;
+mod daemon;
+mod day_two;
+mod fake;
+mod guard;
+mod interruptions;
+mod join;
+mod pool;
+mod property;
+mod secrets;
+mod thresholds;
+mod upgrade;
