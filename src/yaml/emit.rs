@@ -1,7 +1,15 @@
-//! Writes block-style YAML. serde_yaml leaves `yes` and `1_000` unquoted, which Kubernetes would misread.
+//! Writes block-style YAML.
 
 use serde_json::Value;
 
+use crate::error::{ErrorContext, Result};
+
+/// Writes a command's result.
+pub fn for_display(value: &Value) -> Result<String> {
+    serde_yaml::to_string(value).context("cannot encode the result")
+}
+
+/// Writes a file for Kubernetes, which would misread the `yes` and `1_000` that serde_yaml leaves unquoted.
 pub fn to_string(value: &Value) -> String {
     lines(value).into_iter().map(|line| line + "\n").collect()
 }

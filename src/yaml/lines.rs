@@ -1,6 +1,8 @@
 //! Finds where in a text a value is set.
 
-use granit_parser::{Event, Parser};
+use granit_parser::Event;
+
+use super::reader;
 
 /// One level of nesting, with the key whose value is being read if it is a mapping.
 enum Level {
@@ -11,8 +13,9 @@ enum Level {
 /// The line of the last key at `path`, in any document and any case. Lists add nothing to a path,
 /// and a single value counts as a key under its own.
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
-    let (mut levels, mut found) = (Vec::new(), None);
-    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+    let mut levels = Vec::new();
+    let mut found = None;
+    for (event, line) in reader::events(text).map_while(Result::ok) {
         let ends_a_value = match event {
             Event::MappingStart(..) => {
                 levels.push(Level::Mapping(None));
@@ -26,7 +29,7 @@ pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
             Event::Alias(_) => true,
             Event::Scalar(scalar, ..) => {
                 if is_at(&levels, &scalar, path) {
-                    found = Some(span.start.line());
+                    found = Some(line);
                 }
                 match levels.last_mut() {
                     Some(Level::Mapping(key @ None)) => {

@@ -1,16 +1,17 @@
-//! YAML in and out. `parse` is the only user of serde_yaml.
+//! YAML in and out, with scalars typed as Kubernetes types them. No other module uses a YAML library.
 
 mod emit;
 mod keys;
 mod lines;
 mod parse;
+mod reader;
 mod stream;
 mod syntax;
 
 use serde_json::{Map, Value};
 
 use crate::error::{Error, Result, Warnings};
-pub use emit::to_string;
+pub use emit::{for_display, to_string};
 pub use lines::line_of;
 pub use parse::documents;
 pub use stream::{Part, for_each_part};

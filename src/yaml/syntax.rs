@@ -1,4 +1,4 @@
-//! What both readers say about a text that they refuse.
+//! What is said about a text that is not valid YAML.
 
 use std::fmt::Display;
 
