@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::IpNet;
 
-use super::field::{self, Field, Schema, invalid};
+use super::field::{Field, Schema, invalid};
 use super::{Agent, DriftPolicy, NodeIpRule, RestartPolicy, kubelet_fields};
 use crate::api::PREFIX;
 use crate::error::{Error, Result};
@@ -25,30 +25,6 @@ pub const SCHEMA: Schema = &[
     ("nodeIP", &["interface", "subnets"]),
     ("restart", &["policy", "spread"]),
 ];
-
-pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
-    let fix = field::home_of(SCHEMA, key)
-        .map(|home| format!("move it to {home}"))
-        .or_else(|| {
-            field::home_of(super::join::SCHEMA, key)
-                .map(|home| format!("move it to {home} in a JoinConfiguration"))
-        })
-        .or_else(|| {
-            if kubelet_fields::is_known(key) {
-                Some(format!("move it to kubelet.{key}"))
-            } else {
-                None
-            }
-        })
-        .or_else(|| {
-            field::closest(field::all_fields(SCHEMA), key)
-                .map(|known| format!("did you mean {known}?"))
-        });
-    Err(field.error(
-        "unknown field",
-        fix.unwrap_or_else(|| "remove it".to_owned()),
-    ))
-}
 
 pub fn read(root: &Field<'_>) -> Result<Agent> {
     let top = root.section()?;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::Registration;
-use super::field::{Field, invalid};
+use super::field::{Field, Quoting, invalid};
 use crate::error::{Error, Result, redact};
 use crate::model::flag::{self, Flag};
 use crate::model::gates::Gates;
@@ -16,15 +16,6 @@ const FIXED_PATHS: [(&str, &str); 2] = [
     (flag::KUBECONFIG, paths::KUBECONFIG),
     (flag::BOOTSTRAP_KUBECONFIG, paths::BOOTSTRAP_KUBECONFIG),
 ];
-
-/// How a file writes the values of its flags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Quoting {
-    /// Quotes and backslashes are removed, as systemd removes them under kubeadm.
-    AsKubeadm,
-    /// `adopt` saves the values that the kubelet already receives.
-    Literal,
-}
 
 /// Whether `wanted` is `applied` without quotes that kubeadm would have removed.
 pub fn is_quoting_correction(applied: &Flag, wanted: &Flag) -> bool {

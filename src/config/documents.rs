@@ -2,9 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::args::Quoting;
-use super::field::{self, Document, Field};
-use super::{Agent, Config, Join, agent, join};
+use super::field::{self, Document, Field, Quoting};
+use super::{Agent, Config, Join, agent, join, stray};
 use crate::error::{Result, Warnings};
 use crate::yaml::{self, Node};
 
@@ -32,14 +31,14 @@ impl Documents {
             file,
             schema: join::SCHEMA,
             quoting,
-            stray: join::stray,
+            stray: stray::in_join,
             warnings: &found,
         };
         let as_agent = Document {
             file,
             schema: agent::SCHEMA,
             quoting,
-            stray: agent::stray,
+            stray: stray::in_agent,
             warnings: &found,
         };
         let mut documents = Self::default();

@@ -6,12 +6,20 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::args::Quoting;
 use crate::error::{Error, Result, Warnings};
 use crate::yaml::Node;
 
 /// A document's sections, each as its path (with `[]` for a list item) and its fields.
 pub type Schema = &'static [(&'static str, &'static [&'static str])];
+
+/// How a file writes the values of its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quoting {
+    /// Quotes and backslashes are removed, as systemd removes them under kubeadm.
+    AsKubeadm,
+    /// `adopt` saves the values that the kubelet already receives.
+    Literal,
+}
 
 /// What the fields of one document share.
 pub struct Document<'a> {

@@ -5,12 +5,11 @@ use std::str::FromStr;
 
 use secrecy::SecretString;
 
-use super::field::{self, Field, Schema, Section, invalid};
+use super::field::{Field, Schema, Section, invalid};
 use super::{
     ControlPlane, Discovery, DiscoveryFile, Join, Registration, SkippedPhases, Timeout, args,
 };
 use crate::error::{Error, Result};
-use crate::model::flag;
 use crate::model::taint::{self, Taint};
 
 pub const KIND: &str = "JoinConfiguration";
@@ -36,61 +35,6 @@ pub const SCHEMA: Schema = &[
         Timeout::UpgradeManifests.field(),
     ]),
 ];
-
-/// An unknown key warns, as in kubeadm. A misplaced one is an error if the node would differ without it.
-pub fn stray(field: &Field<'_>, key: &str) -> Result<()> {
-    let harmless =
-        |home: &str| field.is_empty() || home.contains("timeout") || home.contains("imagePull");
-    match field::home_of(SCHEMA, key) {
-        Some(home) if harmless(&home) => {
-            field.warn(format!("is ignored here; it belongs at {home}"))
-        }
-        Some(home) => {
-            return Err(field.error("is in the wrong place", format!("move it to {home}")));
-        }
-        None if field.is_empty() || key == "metadata" => field.warn("unknown field, ignored"),
-        None if field::home_of(super::agent::SCHEMA, key).is_some() => {
-            return Err(field.error(
-                "is in the wrong place",
-                "move it to an AgentConfiguration document",
-            ));
-        }
-        None if is_flag_like(key) => {
-            return Err(field.error(
-                "looks like a kubelet flag",
-                "move it to nodeRegistration.kubeletExtraArgs",
-            ));
-        }
-        None if field
-            .entries()
-            .iter()
-            .flatten()
-            .any(|(key, _)| ["nodeRegistration", "discovery"].contains(key)) =>
-        {
-            return Err(field.error(
-                "is no field, and what it holds would be lost",
-                "move its content up one level",
-            ));
-        }
-        None => match field::closest(field::all_fields(SCHEMA), key) {
-            Some(known) => field.warn(format!("unknown field, ignored; did you mean {known}?")),
-            None => field.warn("unknown field, ignored"),
-        },
-    }
-    Ok(())
-}
-
-fn is_flag_like(key: &str) -> bool {
-    let known = [
-        flag::TAINTS,
-        flag::NODE_LABELS,
-        flag::NODE_IP,
-        flag::HOSTNAME_OVERRIDE,
-        flag::FEATURE_GATES,
-    ];
-    known.contains(&key)
-        || (key.contains('-') && super::kubelet_fields::is_known(&key.replace('-', "")))
-}
 
 pub fn read(root: &Field<'_>) -> Result<Join> {
     let top = root.section()?;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::args::Quoting;
 use super::documents::Documents;
+use super::field::Quoting;
 use super::known_node::{self, JoinedNode, KnownNode};
 use super::text::{read_regular_text, read_text};
 use super::{Config, DiscoveryFile, Join, Timeout, agent, folders, join, patches};
@@ -46,7 +46,7 @@ pub struct Loaded {
     pub layers: Vec<Layer>,
     /// The new text of the saved file, if a join should change it.
     pub to_save: Option<String>,
-    /// What `adopt` found belongs to a membership that has ended.
+    /// Whether the file that `adopt` wrote is to go, because the node has left that cluster.
     forgets_adoption: bool,
     /// The installed files that were read.
     pub files: Vec<PathBuf>,
@@ -125,7 +125,7 @@ impl Input {
         Ok(derived.to_text_with(
             "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n\
              # Each value of kubeletExtraArgs in this file reaches the kubelet as it is, quotes included.\n",
- Quoting::Literal,
+            Quoting::Literal,
         ))
     }
 
@@ -255,7 +255,7 @@ impl Input {
         let is_safe = |path: &Path| known_node::is_safe_to_read_again(path, &self.directory);
         if let Some(directory) = &config.join.patches {
             let is_trusted = given.patches.is_some() || is_safe(directory);
-            // With nothing to remember, a directory that is given and missing is a typing error.
+            // No patches were applied before, so a given directory that is missing is a typing error.
             config.patches = if given.patches.is_some() && node.patches.is_empty() {
                 patches::load(directory, warnings)?
             } else {
@@ -293,7 +293,8 @@ impl Input {
         let Some((kept, given)) = saved.join.as_mut().zip(given_join) else {
             return saved;
         };
-        let (old, new) = (&mut kept.registration, &given.registration);
+        let old = &mut kept.registration;
+        let new = &given.registration;
         let left_out = [
             ("taints", old.taints.is_some() && new.taints.is_none()),
             (
@@ -319,7 +320,9 @@ impl Input {
             ));
         }
         if describes_node {
-            (old.taints, old.args, kept.patches) = (None, Vec::new(), None);
+            old.taints = None;
+            old.args.clear();
+            kept.patches = None;
         }
         saved
     }
@@ -328,7 +331,8 @@ impl Input {
 impl Given {
     fn read(file: &Path, directory: &Path) -> Result<Self> {
         let mut warnings = Warnings::default();
-        let (text, quoting) = (read_text(file)?, quoting_of(file, directory));
+        let text = read_text(file)?;
+        let quoting = quoting_of(file, directory);
         let documents =
             Documents::parse(&text, &file.display().to_string(), quoting, &mut warnings)?;
         if documents.join.is_none() && documents.agent.is_none() {

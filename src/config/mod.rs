@@ -13,6 +13,7 @@ pub mod patches;
 mod phases;
 mod save;
 pub mod schema;
+mod stray;
 mod text;
 mod token;
 
@@ -50,7 +51,7 @@ pub struct Config {
     pub agent: Agent,
     /// What `join.patches` holds. Only `Input::load` fills it.
     pub patches: Vec<Patch>,
-    /// An `evictionHard` that `adopt` has found means what it meant to the kubelet.
+    /// Whether `adopt` found the `evictionHard`, which then keeps the meaning that it had for the kubelet.
     pub has_adopted_thresholds: bool,
     /// The token and `tokenFile` compete: the one from the higher layer is tried first.
     token_file_first: bool,
@@ -209,7 +210,7 @@ impl Config {
 
     pub fn overridden_by(mut self, over: Self) -> Self {
         let over_has_token = over.join.discovery.token.is_some();
-        // Like --token, a token from a higher layer stands in for both of a lower one's.
+        // Like --token, a higher layer's token replaces both the discovery and the TLS bootstrap token.
         if over_has_token || over.agent.token_file.is_some() {
             self.join.discovery.tls_bootstrap_token = None;
         }
@@ -299,7 +300,7 @@ impl Discovery {
 
 impl Registration {
     fn overridden_by(mut self, over: Self) -> Self {
-        // A flag that adds up is replaced only by its exact repeat.
+        // Flags such as --node-labels add up, so only the same value replaces one of those.
         let slot = |flag: &Flag| {
             (
                 flag.name.clone(),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::args::Quoting;
 use super::documents::Documents;
+use super::field::Quoting;
 use super::{Agent, Config, DiscoveryFile, Join, agent, join};
 use crate::error::Warnings;
 use crate::model::envfile;
@@ -55,7 +55,8 @@ impl Join {
     }
 
     fn to_document_with(&self, quoting: Quoting) -> Value {
-        let (discovery, registration) = (&self.discovery, &self.registration);
+        let discovery = &self.discovery;
+        let registration = &self.registration;
         let written = |flag: &Flag| match quoting {
             Quoting::AsKubeadm => Flag::new(&flag.name, envfile::quote_word(&flag.value)),
             Quoting::Literal => flag.clone(),

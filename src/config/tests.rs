@@ -12,7 +12,7 @@ pub(super) const AGENT: &str = "apiVersion: nodereg.io/v1alpha1\nkind: AgentConf
 fn parse(text: &str) -> Result<(Config, String)> {
     let mut warnings = Warnings::default();
     let config =
-        documents::Documents::parse(text, "f.yaml", args::Quoting::AsKubeadm, &mut warnings)?
+        documents::Documents::parse(text, "f.yaml", field::Quoting::AsKubeadm, &mut warnings)?
             .into();
     Ok((config, crate::model::join(warnings.iter(), "\n")))
 }

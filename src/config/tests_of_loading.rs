@@ -38,10 +38,13 @@ fn assert_refused(directory: &Path, known: &KnownNode, text: &str) {
 
 #[test]
 fn a_stored_path_that_anyone_can_write_is_not_read_again() {
-    let (own, shared) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (own, shared) = (own.path(), shared.path());
+    let own = tempfile::tempdir().unwrap();
+    let shared = tempfile::tempdir().unwrap();
+    let own = own.path();
+    let shared = shared.path();
     fs::set_permissions(shared, fs::Permissions::from_mode(0o777)).unwrap();
-    let (patches, discovery) = (shared.join("p"), write(shared, "discovery", ""));
+    let patches = shared.join("p");
+    let discovery = write(shared, "discovery", "");
     write(&patches, "kubeletconfiguration.yaml", "maxPods: 51");
     let mut flags = Join {
         patches: Some(patches.clone()),

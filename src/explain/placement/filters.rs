@@ -2,6 +2,7 @@
 
 use super::objects::{Node, Pod};
 use super::verdict::{Cause, Reason};
+use crate::cluster::nodes::DEFAULT_LABELS;
 use crate::explain::text::kubectl;
 use crate::model::join;
 use crate::model::selector::Requirement;
@@ -9,15 +10,6 @@ use crate::model::selector::{self, Term};
 use crate::model::taint::{Effect, Taint};
 
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
-
-/// These say what the machine is. With another value, other pods and their volumes would be misled.
-const IDENTITY_LABELS: [&str; 5] = [
-    "kubernetes.io/hostname",
-    "kubernetes.io/os",
-    "kubernetes.io/arch",
-    "beta.kubernetes.io/os",
-    "beta.kubernetes.io/arch",
-];
 
 /// Every failure, in the scheduler's order.
 pub(super) fn check(pod: &Pod, node: &Node) -> Vec<Cause> {
@@ -149,14 +141,16 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
             unmet => format!("needs {unmet}"),
         }
     };
-    let can_be_labelled = |it: &Requirement| !IDENTITY_LABELS.contains(&it.key.as_str());
+    let can_be_labelled = |it: &Requirement| !DEFAULT_LABELS.contains(&it.key.as_str());
     let can_be_met = |term: &Term| {
-        let (mut labels, mut fields) = (term.match_expressions.iter(), term.match_fields.iter());
+        let mut labels = term.match_expressions.iter();
+        let mut fields = term.match_fields.iter();
         labels.len() > 0
             && labels.all(|it| can_be_labelled(it) || it.holds_on_node(&node.labels))
             && fields.all(|it| it.accepts(Some(&node.name)))
     };
-    let (mut causes, mut fixes) = (Vec::new(), Vec::new());
+    let mut causes = Vec::new();
+    let mut fixes = Vec::new();
     let pairs = pod
         .node_selector
         .iter()

@@ -58,7 +58,7 @@ pub fn judge_on_each(
         })
         .collect();
     let judge_one = |mut pod: Pod| {
-        // Replicas differ in this, since the scheduler tried them at different times.
+        // The refusal is set aside before replicas are compared, because each has its own.
         let refusal = pod.refusal.take();
         if repelling
             .iter()
@@ -90,8 +90,10 @@ pub fn judge_on_each(
 
 /// The groups that come nearest to taking the pod are first.
 fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group> {
-    let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
-    let (mut spreads, can_count) = (None, census.can_count(pod));
+    let mut groups = Vec::<Group>::new();
+    let mut positions = HashMap::new();
+    let mut spreads = None;
+    let can_count = census.can_count(pod);
     for room in rooms {
         let node = room.node;
         // A daemon's pod is made for its node, and so is counted anew on each.

@@ -8,12 +8,13 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::workload::TEMPLATE_HASH;
 use crate::error::Error;
 use crate::model::label::Labels;
 use crate::model::quantity::Milli;
 use crate::model::selector::{Affinity, Requirement, Selector};
 use crate::model::taint::{Effect, Taint};
+
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -27,7 +28,7 @@ pub struct Node {
     pub allocatable: Vec<(String, Option<Milli>)>,
     /// The user may not list the pods on it.
     pub pods_hidden: bool,
-    /// Why no more than its name is known.
+    /// Why the Node cannot be read. Only its name is known then.
     pub unreadable: Option<Box<Error>>,
 }
 
@@ -164,7 +165,7 @@ pub struct BoundPod {
     /// The name of the DaemonSet that made it.
     pub daemon_set: Option<Box<str>>,
     pub anti_affinity: Box<[AntiAffinity]>,
-    /// Spread cannot count it.
+    /// Its labels cannot be read, so topology spread cannot count it.
     pub labels_unreadable: bool,
 }
 

@@ -6,7 +6,8 @@ use super::objects::{BoundPod, HostPort, Node, Pod, is_extended};
 use super::verdict::{Cause, Reason};
 use crate::model::quantity::{self, Milli, ONE};
 
-/// Every kubelet reports these, so a Node without one is incomplete. Any other that is absent, the node lacks.
+/// Every kubelet reports these, so a Node without one is incomplete. If another resource is not
+/// listed, the node has none of it.
 const ALWAYS_REPORTED: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
 
 pub struct Room<'a> {

@@ -365,7 +365,7 @@ fn listing(domains: &BTreeSet<&str>, counts: &BTreeMap<&str, usize>, here: &str)
 }
 
 fn revision_hint(pod: &Pod, selector: &[Requirement]) -> String {
-    let key = super::workload::TEMPLATE_HASH;
+    let key = super::objects::TEMPLATE_HASH;
     let listed = pod
         .constraints
         .iter()

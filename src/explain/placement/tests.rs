@@ -81,7 +81,8 @@ fn the_api_servers_table_of_merging_and_validation() {
     let web_and = |expressions: Value| json!({"matchLabels": {"app": "web"}, "matchExpressions": expressions});
     let merged = web_and(json!([is("rev", "2")]));
     let other = json!({"matchExpressions": [exists("other")]});
-    let (refused, unchanged) = (None, Some(Value::Null));
+    let refused = None;
+    let unchanged = Some(Value::Null);
     let table = [
         (&["rev"][..], web.clone(), Some(merged.clone()), &unchanged),
         (
@@ -196,10 +197,8 @@ fn stored_pods_are_not_validated_and_get_the_keys_unless_the_gate_is_off() {
     let merged =
         |revision| stored(json!({"matchExpressions": [is("app", "web"), is("rev", revision)]}));
     let unmerged = || stored(json!({"matchLabels": {"app": "web"}}));
-    let (on, off) = (
-        rules("1.34", ""),
-        rules("1.34", &format!("{MATCH_LABEL_KEYS}=false")),
-    );
+    let on = rules("1.34", "");
+    let off = rules("1.34", &format!("{MATCH_LABEL_KEYS}=false"));
     assert!(in_two_zones(merged("2"), on).fits && in_two_zones(merged("2"), off).fits);
     assert!(in_two_zones(unmerged(), on).fits && !in_two_zones(unmerged(), off).fits);
     // Relabelled since the merge: the two values contradict, so nothing is counted.

@@ -2,10 +2,9 @@
 
 use super::admission::NODE_FAILURES;
 use super::filters::CORDON;
-use super::objects::{Pod, Toleration, is_unnamed};
+use super::objects::{Pod, TEMPLATE_HASH, Toleration, is_unnamed};
 use crate::model::taint::Effect;
 
-pub const TEMPLATE_HASH: &str = "pod-template-hash";
 const REVISION_HASH: &str = "controller-revision-hash";
 
 /// Stands for a hash or UID that no pod has yet. Real ones have no vowels, or are hexadecimal.
