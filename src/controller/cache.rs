@@ -99,7 +99,8 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
         let fields = config.field_selector.clone();
         let mut events = watcher(api.all::<K>(), config).default_backoff().boxed();
         let fault = || health.fault(format!("listing {}", K::plural(&())), "it has not finished");
-        let (mut listed, mut unlisted) = (BTreeMap::new(), Some(fault()));
+        let mut listed = BTreeMap::new();
+        let mut unlisted = Some(fault());
         while let Some(event) = events.next().await {
             match event {
                 Err(error) => {
@@ -142,7 +143,8 @@ fn metadata<K: Resource>(entry: &Entry<K>) -> &ObjectMeta {
 /// The versions of one object are etcd's revisions, which only grow.
 fn is_newer<K: Resource>(one: &Entry<K>, other: &Entry<K>) -> bool {
     let version = |it: &ObjectMeta| it.resource_version.as_ref()?.parse::<u128>().ok();
-    let (one, other) = (metadata(one), metadata(other));
+    let one = metadata(one);
+    let other = metadata(other);
     one.uid == other.uid && version(one) > version(other)
 }
 

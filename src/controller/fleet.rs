@@ -39,7 +39,10 @@ fn has_new_spec<K: Resource>(old: &K, new: &K) -> bool {
 
 impl Default for Fleet {
     fn default() -> Self {
-        let (pools, records) = (Cache::new(has_new_spec), Cache::new(has_new_spec));
+        // A status that someone else has written is put right again.
+        let pools =
+            Cache::new(|old: &NodePool, new| has_new_spec(old, new) || old.status != new.status);
+        let records = Cache::new(has_new_spec);
         Self {
             roster: Mutex::new(KeptRoster {
                 sources: [pools.changes(), records.changes()],
@@ -151,7 +154,8 @@ impl Fleet {
     }
 }
 
-/// It keeps its claims, so that no other pool takes its members, and it has a status to say why it is halted.
+/// Stands in for a pool that cannot be read. It keeps the pool's claims, so that no other pool takes
+/// its members, and its status, which says why it is halted.
 fn stand_in(pool: &Unreadable) -> Arc<NodePool> {
     Arc::new(NodePool {
         metadata: pool.metadata.clone(),

@@ -45,7 +45,8 @@ impl Health {
         fields: Option<&str>,
         error: watcher::Error,
     ) {
-        let (concern, objects) = (format!("watching {}", K::plural(&())), api.all::<K>());
+        let concern = format!("watching {}", K::plural(&()));
+        let objects = api.all::<K>();
         tracing::warn!("{concern}: {}", describe_watch_error(api, error));
         let fields = fields.unwrap_or_default();
         let one = ListParams::default().fields(fields).limit(1);

@@ -106,7 +106,8 @@ impl Candidate {
     }
 
     async fn try_to_claim(&mut self) -> Result<bool> {
-        let (leases, began) = (self.api.within::<Lease>(NAMESPACE), Instant::now());
+        let leases = self.api.within::<Lease>(NAMESPACE);
+        let began = Instant::now();
         let found = self.api.read_if_present(leases.get(NAME)).await?;
         let old = found
             .as_ref()

@@ -69,7 +69,7 @@ impl Changes {
         harmless
             .added_taints
             .retain(|taint| taint.effect != Effect::NoExecute);
-        // The taint that waits may be replacing one of these, and pods would come in between.
+        // A waiting NoExecute taint may replace one that is to go, so none goes before it has come.
         if harmless.added_taints != self.added_taints {
             harmless.removed_taints.clear();
         }
@@ -97,7 +97,7 @@ impl Changes {
         .chain(added.iter().map(record_of))
         .chain(claimed.map(|taint| record_of(&taint.into())));
         labels.extend(new_records.map(|record| (record, String::new())));
-        // A record goes with what it records, or it would claim whatever an admin sets there later.
+        // A record is removed with its label or taint, or it would claim one that an admin sets later.
         let present: BTreeSet<String> = labels
             .keys()
             .map(|key| member::record_of_label(key))

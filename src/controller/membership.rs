@@ -13,8 +13,8 @@ use crate::cluster::signing_request::SigningRequest;
 use crate::error::Result;
 
 const TOKEN_USER: &str = "system:bootstrap:";
-/// Keeps a request from counting again later, when the Node is another. Its value is the request's
-/// UID, which whoever files a request cannot know.
+/// Marks a request as handled, so that it cannot count again after its Node is deleted. The value is
+/// the request's UID, which whoever files a request cannot know.
 const SEEN: &str = "nodereg.io/seen";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Outcome {
     Superseded,
 }
 
-/// Times have whole seconds, and a join takes less than one.
+/// Times have whole seconds, so a Node from the same second as the request counts as made by that join.
 pub fn outcome(requested: &Time, node_created: Option<&Time>, recorded: Option<&Time>) -> Outcome {
     if recorded.is_some_and(|recorded| recorded >= requested) {
         Outcome::Superseded
@@ -57,7 +57,8 @@ pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
         return Ok(());
     };
     let api = &context.api;
-    let (nodes, records) = (api.all::<NodeSummary>(), api.all::<NodePoolMember>());
+    let nodes = api.all::<NodeSummary>();
+    let records = api.all::<NodePoolMember>();
     let (node, record) = tokio::try_join!(
         api.find(nodes.get(&name)),
         api.read_if_present(records.get(&name))
@@ -78,10 +79,8 @@ pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
                 token_id: token_id.to_owned(),
                 requested_at: requested.clone(),
             };
-            let (params, record) = (
-                PatchParams::apply("nodereg").force(),
-                json!(NodePoolMember::new(&name, spec)),
-            );
+            let params = PatchParams::apply("nodereg").force();
+            let record = json!(NodePoolMember::new(&name, spec));
             api.call(records.patch(&name, &params, &Patch::Apply(record)))
                 .await?;
             tracing::info!("{name} is a member of the pool {pool}, by the token {token_id}");

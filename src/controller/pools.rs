@@ -5,63 +5,64 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::{self, FuturesUnordered};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
-use kube::runtime::controller::{self, Action, Controller};
 use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
 use super::fleet::Place;
-use super::rollout::{self, Halt, Member, Plan, Pool, Progress, Role};
-use super::{DEBOUNCE, RETRY, Shared, lock, notice, status, watch_config};
+use super::rollout::{self, Halt, Member, Plan, Pool, Role};
+use super::{DEBOUNCE, RETRY, Shared, lock, notice, status};
 use crate::api::member::{self, OFFER, TURN};
 use crate::api::node_pool::{NodePool, NodePoolStatus, PROGRESSING, UPDATED};
 use crate::cluster::node_summary::NodeSummary;
-use crate::cluster::{Decoded, pods};
-use crate::error::{Error, Result};
+use crate::cluster::pods;
+use crate::error::Result;
 use crate::model::join;
 use crate::preflight::pods::unselected;
 
 /// Requests that one pool has under way at a time.
 const IN_FLIGHT: usize = 16;
-/// A turn can end by the clock, or as pods go. Neither is a trigger.
+const POOLS_AT_ONCE: usize = 4;
+const UNTIL_A_CHANGE: Duration = Duration::MAX;
+/// A turn can end by the clock or as pods go, and no watch shows either.
 const TURN_POLL: Duration = Duration::from_secs(2);
 
-/// By node: a change of labels, and those among them that were found selected.
+/// For each node, the label changes that wait, and the keys among them that its pods select.
 type Selections = HashMap<String, (Map<String, Value>, BTreeSet<String>)>;
 
-struct Reconciler {
-    context: Arc<Shared>,
+struct Reconciler<'a> {
+    context: &'a Shared,
     /// Spares a long rollout asking for the pods of every waiting node, again and again.
     selections: Mutex<Selections>,
+    permits: Semaphore,
 }
 
-pub async fn run(context: &Arc<Shared>) {
+/// Each pool has a loop of its own, so that a slow one holds up no other.
+pub async fn run(context: &Shared) {
     let reconciler = Reconciler {
-        context: context.clone(),
+        context,
         selections: Mutex::default(),
+        permits: Semaphore::new(POOLS_AT_ONCE),
     };
-    let reconcile = |pool: Arc<Decoded<NodePool>>, reconciler: Arc<Reconciler>| async move {
-        reconciler.reconcile(&pool.name_any()).await
-    };
-    let retry = |pool: Arc<Decoded<NodePool>>, error: &Error, reconciler: Arc<Reconciler>| {
-        reconciler
-            .context
-            .note_failure(&format!("NodePool {}", pool.name_any()), error);
-        Action::requeue(RETRY)
-    };
-    // A debounce in the scheduler would put off a reconciliation for as long as changes keep coming.
-    let changes = context
-        .fleet
-        .changes()
-        .then(|()| tokio::time::sleep(DEBOUNCE));
-    Controller::new(context.api.all::<NodePool>(), watch_config())
-        .with_config(controller::Config::default().concurrency(4))
-        .reconcile_all_on(changes)
-        .run(reconcile, retry, Arc::new(reconciler))
-        .count()
-        .await;
+    let mut changes = pin!(context.fleet.changes_of_pools());
+    let mut followed = BTreeSet::new();
+    let mut loops = FuturesUnordered::new();
+    loop {
+        for pool in context.fleet.all_pools() {
+            if followed.insert(pool.name_any()) {
+                loops.push(reconciler.follow(pool.name_any()));
+            }
+        }
+        tokio::select! {
+            Some(gone) = loops.next() => drop(followed.remove(&gone)),
+            _ = changes.next() => {}
+        }
+    }
 }
 
 /// The members of a deleted pool keep all that they have, and are asked for nothing more.
@@ -75,7 +76,8 @@ pub async fn let_go_of_orphans(context: &Shared) {
             .map(|pool| pool.name_any())
             .collect();
         context.metrics.keep_only(&pools);
-        let (roster, mut has_failed) = (fleet.roster(), false);
+        let roster = fleet.roster();
+        let mut has_failed = false;
         for node in fleet.nodes.all() {
             let is_orphan = member::pool_in(node.labels())
                 .is_some_and(|pool| pools.iter().all(|name| name != pool))
@@ -87,22 +89,36 @@ pub async fn let_go_of_orphans(context: &Shared) {
                 && (node.labels().contains_key(TURN) || node.annotations().contains_key(OFFER))
             {
                 let metadata = json!({"resourceVersion": node.resource_version(), "labels": {TURN: null}, "annotations": {OFFER: null}});
-                let patched = patch_node(context, node.name(), json!({"metadata": metadata})).await;
+                let patched =
+                    patch_node(context, node.name(), &json!({"metadata": metadata})).await;
                 has_failed |= !patched
                     .inspect_err(|error| context.note_failure(node.name(), error))
                     .unwrap_or(false);
             }
         }
-        tokio::time::sleep(RETRY).await;
+        sleep(RETRY).await;
         if !has_failed {
             changes.next().await;
         }
     }
 }
 
+/// Runs the requests side by side, each to its end, and fails if one has failed.
+async fn run_all<T>(
+    requests: impl Iterator<Item = impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
+    let results: Vec<Result<T>> = stream::iter(requests)
+        .buffer_unordered(IN_FLIGHT)
+        .collect()
+        .await;
+    results.into_iter().collect()
+}
+
 /// False if the Node has changed or gone since it was read.
-async fn patch_node(context: &Shared, name: &str, patch: Value) -> Result<bool> {
-    let (api, params, patch) = (&context.api, PatchParams::default(), Patch::Merge(patch));
+async fn patch_node(context: &Shared, name: &str, patch: &Value) -> Result<bool> {
+    let api = &context.api;
+    let params = PatchParams::default();
+    let patch = Patch::Merge(patch);
     match api
         .call(api.all::<NodeSummary>().patch(name, &params, &patch))
         .await
@@ -115,12 +131,30 @@ async fn patch_node(context: &Shared, name: &str, patch: Value) -> Result<bool> 
     Ok(true)
 }
 
-impl Reconciler {
-    async fn reconcile(&self, name: &str) -> Result<Action> {
-        let Shared { fleet, .. } = &*self.context;
-        // The roster follows this copy of the pool, so the two always agree.
+impl Reconciler<'_> {
+    /// Reconciles the pool after every change in the fleet. Returns its name once it is gone.
+    async fn follow(&self, name: String) -> String {
+        let fleet = &self.context.fleet;
+        while fleet.pools.has(&name) {
+            let mut changes = pin!(fleet.changes());
+            let pause = self.reconcile(&name).await.unwrap_or_else(|error| {
+                self.context
+                    .note_failure(&format!("NodePool {name}"), &error);
+                RETRY
+            });
+            if timeout(pause, changes.next()).await.is_ok() {
+                sleep(DEBOUNCE).await;
+            }
+        }
+        name
+    }
+
+    /// Returns how long the next reconciliation can wait if nothing changes.
+    async fn reconcile(&self, name: &str) -> Result<Duration> {
+        let _permit = self.permits.acquire().await;
+        let fleet = &self.context.fleet;
         let Some((object, unreadable)) = fleet.pool(name) else {
-            return Ok(Action::await_change());
+            return Ok(UNTIL_A_CHANGE);
         };
         let (nodes, conflicts) = self.nodes_of(name);
         let pool = unreadable.map_or_else(|| Pool::of(&object, fleet.latency_profile()), Err);
@@ -130,32 +164,24 @@ impl Reconciler {
                     reason: "Unreadable",
                     message,
                 });
-                let members = nodes
+                let mut members: Vec<Member> = nodes
                     .into_iter()
-                    .map(|(node, role)| Member::new(&pool, node, role));
-                rollout::plan(
-                    &pool,
-                    &self.with_pods(members.collect()).await?,
-                    Timestamp::now(),
-                )
+                    .map(|(node, role)| Member::new(&pool, node, role))
+                    .collect();
+                run_all(members.iter_mut().map(|member| self.look_at_pods(member))).await?;
+                rollout::plan(&pool, &members, Timestamp::now())
             }
             Err(error) => {
-                let halt = Some(Halt {
+                let mut plan = Plan::default();
+                let roles = nodes.iter().map(|(_, role)| role);
+                plan.progress.nodes = roles
+                    .filter(|role| matches!(role, Role::Listed | Role::ByToken))
+                    .count();
+                plan.progress.halt = Some(Halt {
                     reason: "InvalidSpec",
                     message: error.message,
                 });
-                let nodes = nodes
-                    .iter()
-                    .filter(|(_, role)| matches!(role, Role::Listed | Role::ByToken))
-                    .count();
-                Plan {
-                    patches: Vec::new(),
-                    progress: Progress {
-                        nodes,
-                        halt,
-                        ..Progress::default()
-                    },
-                }
+                plan
             }
         };
         // Asking for pods takes time, and an admin may have corrected or paused the pool meanwhile.
@@ -163,87 +189,52 @@ impl Reconciler {
             .pool(name)
             .is_none_or(|(now, _)| now.metadata.generation != object.metadata.generation)
         {
-            return Ok(Action::await_change());
+            return Ok(UNTIL_A_CHANGE);
         }
-        self.publish(
-            &object,
-            status::of(&object, &progress, &conflicts, Timestamp::now()),
-        )
-        .await?;
+        let status = status::of(&object, &progress, &conflicts, Timestamp::now());
+        self.publish(&object, status).await?;
 
         let patching = patches
-            .into_iter()
-            .map(|(node, patch)| async move { patch_node(&self.context, &node, patch).await });
-        let results: Vec<Result<bool>> = stream::iter(Vec::from_iter(patching))
-            .buffer_unordered(IN_FLIGHT)
-            .collect()
-            .await;
-        Ok(
-            if results
-                .into_iter()
-                .collect::<Result<Vec<bool>>>()?
-                .contains(&false)
-            {
-                Action::requeue(DEBOUNCE)
-            } else if progress.busy.is_empty() && conflicts.is_empty() {
-                Action::await_change()
-            } else {
-                Action::requeue(TURN_POLL)
-            },
-        )
+            .iter()
+            .map(|(node, patch)| patch_node(self.context, node, patch));
+        Ok(if run_all(patching).await?.contains(&false) {
+            DEBOUNCE
+        } else if progress.busy.is_empty() && conflicts.is_empty() {
+            UNTIL_A_CHANGE
+        } else {
+            TURN_POLL
+        })
     }
 
     /// The Nodes that this pool's rollout is for, and a text for each that is in another pool too.
     fn nodes_of(&self, name: &str) -> (Vec<(Arc<NodeSummary>, Role)>, Vec<String>) {
-        let (roster, mut nodes, mut conflicts) =
-            (self.context.fleet.roster(), Vec::new(), Vec::new());
+        let roster = self.context.fleet.roster();
+        let mut nodes = Vec::new();
+        let mut conflicts = Vec::new();
         for node in self.context.fleet.nodes.all() {
-            match roster.place_of(node.name()) {
-                Place::In { pool, by_token } if pool == name => {
-                    nodes.push((
-                        node,
-                        if by_token {
-                            Role::ByToken
-                        } else {
-                            Role::Listed
-                        },
-                    ));
-                }
-                Place::Nowhere if member::pool_in(node.labels()) == Some(name) => {
-                    nodes.push((node, Role::Leaving))
-                }
-                Place::Conflict(pools) if pools.contains(&name) => {
-                    conflicts.push(format!("{} (in {})", node.name(), join(pools, " and ")));
-                    if member::pool_in(node.labels()) == Some(name) {
-                        nodes.push((node, Role::Contested));
-                    }
-                }
-                Place::Unknown if member::pool_in(node.labels()) == Some(name) => {
-                    nodes.push((node, Role::Contested));
-                }
-                _ => {}
+            let place = roster.place_of(node.name());
+            if let Place::Conflict(pools) = &place
+                && pools.contains(&name)
+            {
+                conflicts.push(format!("{} (in {})", node.name(), join(pools, " and ")));
             }
+            let role = match place {
+                Place::In { pool, by_token } if pool == name && by_token => Role::ByToken,
+                Place::In { pool, .. } if pool == name => Role::Listed,
+                _ if member::pool_in(node.labels()) != Some(name) => continue,
+                Place::Nowhere => Role::Leaving,
+                Place::Conflict(pools) if pools.contains(&name) => Role::Contested,
+                Place::Unknown => Role::Contested,
+                Place::In { .. } | Place::Conflict(_) => continue,
+            };
+            nodes.push((node, role));
         }
         (nodes, conflicts)
     }
 
-    async fn with_pods(&self, mut members: Vec<Member>) -> Result<Vec<Member>> {
-        let looking: Vec<_> = members
-            .iter_mut()
-            .map(|member| self.look_at_pods(member))
-            .collect();
-        let results: Vec<Result<()>> = stream::iter(looking)
-            .buffer_unordered(IN_FLIGHT)
-            .collect()
-            .await;
-        results
-            .into_iter()
-            .collect::<Result<()>>()
-            .map(|()| members)
-    }
-
     async fn look_at_pods(&self, member: &mut Member) -> Result<()> {
-        let (node, changes) = (member.node.clone(), member.changes.labels.clone());
+        let node = member.node.clone();
+        let changes = member.changes.labels.clone();
         let known = lock(&self.selections)
             .remove(node.name())
             .filter(|(known, _)| *known == changes);
@@ -277,7 +268,8 @@ impl Reconciler {
     }
 
     async fn publish(&self, pool: &NodePool, status: NodePoolStatus) -> Result<()> {
-        let (context, name) = (&self.context, pool.name_any());
+        let context = &self.context;
+        let name = pool.name_any();
         context.metrics.show(&name, &status);
         if pool.status.as_ref() == Some(&status) {
             return Ok(());
@@ -308,10 +300,8 @@ impl Reconciler {
                 }
             }
         }
-        let (params, patch) = (
-            PatchParams::default(),
-            Patch::Merge(json!({"status": status})),
-        );
+        let params = PatchParams::default();
+        let patch = Patch::Merge(json!({"status": status}));
         let pools = context.api.all::<NodePool>();
         if let Some(pool) = context
             .api

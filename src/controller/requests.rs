@@ -29,7 +29,7 @@ const STALE: Duration = Duration::from_mins(1);
 /// The cluster deletes an Event after an hour, so a refusal that still stands is posted again.
 const EVENT_LIFE: Duration = Duration::from_hours(1);
 
-struct Reconciler {
+pub struct Reconciler {
     context: Arc<Shared>,
     reserved: tokio::sync::Mutex<Option<(Instant, Result<Reserved>)>>,
     /// When each refusal was posted, by the request's name and the reason.
@@ -37,25 +37,8 @@ struct Reconciler {
 }
 
 pub async fn run(context: &Arc<Shared>) {
-    let reconciler = Reconciler {
-        context: context.clone(),
-        reserved: tokio::sync::Mutex::default(),
-        posted: Mutex::default(),
-    };
     let reconcile = |request: Arc<Decoded<SigningRequest>>, reconciler: Arc<Reconciler>| async move {
-        let request = match &request.0 {
-            Ok(request) => request,
-            Err(request) => {
-                tracing::warn!("{}", request.error);
-                return Ok(Action::await_change());
-            }
-        };
-        match request.spec.signer_name.as_str() {
-            CLIENT_SIGNER => membership::record(&reconciler.context, request).await?,
-            SERVING_SIGNER if request.is_pending() => return reconciler.consider(request).await,
-            _ => {}
-        }
-        Ok(Action::await_change())
+        reconciler.reconcile(&request).await
     };
     let retry =
         |request: Arc<Decoded<SigningRequest>>, error: &Error, reconciler: Arc<Reconciler>| {
@@ -71,7 +54,7 @@ pub async fn run(context: &Arc<Shared>) {
     Controller::new(context.api.all::<SigningRequest>(), watch_config())
         .with_config(controller::Config::default().concurrency(8))
         .reconcile_all_on(changes)
-        .run(reconcile, retry, Arc::new(reconciler))
+        .run(reconcile, retry, Arc::new(Reconciler::new(context.clone())))
         .for_each(|outcome| async {
             if let Err(controller::Error::QueueError(error)) = outcome {
                 let Shared { api, health, .. } = &**context;
@@ -82,6 +65,26 @@ pub async fn run(context: &Arc<Shared>) {
 }
 
 impl Reconciler {
+    pub fn new(context: Arc<Shared>) -> Self {
+        Self {
+            context,
+            reserved: tokio::sync::Mutex::default(),
+            posted: Mutex::default(),
+        }
+    }
+
+    pub async fn reconcile(&self, request: &Decoded<SigningRequest>) -> Result<Action> {
+        match &request.0 {
+            Err(unreadable) => tracing::warn!("{}", unreadable.error),
+            Ok(request) => match request.spec.signer_name.as_str() {
+                CLIENT_SIGNER => membership::record(&self.context, request).await?,
+                SERVING_SIGNER if request.is_pending() => return self.consider(request).await,
+                _ => {}
+            },
+        }
+        Ok(Action::await_change())
+    }
+
     async fn consider(&self, request: &SigningRequest) -> Result<Action> {
         let fleet = &self.context.fleet;
         let filer = request.spec.username.strip_prefix(NODE_USER_PREFIX);
@@ -102,16 +105,12 @@ impl Reconciler {
             Some(_) => self.judge(request, &name, &pool).await.err(),
             None => Some("the node has not filed it itself".to_owned()),
         };
-        match refusal {
-            None => self
-                .approve(request, &pool)
-                .await
-                .map(|()| Action::await_change()),
-            Some(reason) => self
-                .explain(request, &name, reason)
-                .await
-                .map(|()| Action::requeue(RECHECK)),
+        if let Some(reason) = refusal {
+            self.explain(request, &name, reason).await?;
+            return Ok(Action::requeue(RECHECK));
         }
+        self.approve(request, &pool).await?;
+        Ok(Action::await_change())
     }
 
     async fn judge(
@@ -157,7 +156,8 @@ impl Reconciler {
     }
 
     async fn approve(&self, request: &SigningRequest, pool: &NodePool) -> Result<()> {
-        let (api, name) = (&self.context.api, request.name_any());
+        let api = &self.context.api;
+        let name = request.name_any();
         let message = format!(
             "The names and addresses are those of a member of NodePool {}.",
             pool.name_any()

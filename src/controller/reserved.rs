@@ -113,7 +113,8 @@ impl Reserved {
     }
 
     pub fn of_configuration(cluster: &Value) -> Self {
-        let (mut reserved, networking) = (Self::default(), &cluster["networking"]);
+        let mut reserved = Self::default();
+        let networking = &cluster["networking"];
         let names = items(&cluster["apiServer"]["certSANs"]).filter_map(Value::as_str);
         names
             .chain(["localhost"])
@@ -133,8 +134,10 @@ impl Reserved {
     }
 
     fn add_service(&mut self, service: &LooseService) {
-        let (name, namespace) = (service.name_any(), service.namespace().unwrap_or_default());
-        let (owner, spec) = (format!("that of Service {namespace}/{name}"), &service.spec);
+        let name = service.name_any();
+        let namespace = service.namespace().unwrap_or_default();
+        let owner = format!("that of Service {namespace}/{name}");
+        let spec = &service.spec;
         let ingress = items(&service.status["loadBalancer"]["ingress"])
             .flat_map(|it| [&it["ip"], &it["hostname"]]);
         let hosts = items(&spec["clusterIPs"])
@@ -159,10 +162,8 @@ impl Reserved {
 
     /// `host` is an address, a name or a wildcard.
     fn add(&mut self, host: &str, owner: &str) {
-        let (host, owner) = (
-            host.trim_end_matches('.').to_ascii_lowercase(),
-            owner.to_owned(),
-        );
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let owner = owner.to_owned();
         if let Ok(address) = host.parse::<IpAddr>() {
             self.ranges.insert(address.to_canonical().into(), owner);
         } else if let Some(suffix) = host.strip_prefix('*') {
@@ -208,8 +209,8 @@ mod tests {
         }));
         let service = json!({
             "metadata": {"name": "web", "namespace": "shop"},
-            "spec": {"externalIPs": ["192.0.2.2"]},
-            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.3"}, {"hostname": "lb.example.com"}]}},
+            "spec": {"externalIPs": ["192.0.2.2"], "clusterIPs": ["192.0.2.5"], "loadBalancerIP": "192.0.2.6"},
+            "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.3"}, {"hostname": "lb.example.com."}]}},
         });
         reserved.add_service(&serde_json::from_value(service).unwrap());
         let is_reserved = |host: &str| {
@@ -226,7 +227,7 @@ mod tests {
             reserved.clash(&claims).is_some()
         };
         let taken = "web web.shop a.web.shop later.shop.svc x.y.svc.k8s.test lb.example.com a.api.example.com \
-            localhost 192.0.2.1 192.0.2.2 192.0.2.3 10.96.9.9 fd00::1";
+            localhost 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.5 192.0.2.6 10.96.9.9 fd00::1";
         assert!(taken.split_whitespace().all(is_reserved));
         assert!(
             !["web-1", "shop", "node.example.com", "192.0.2.4"]

@@ -37,13 +37,14 @@ pub struct Pool {
     node_config_uid: Option<String>,
     max_unavailable: usize,
     paused: bool,
-    /// A halt that no member's verdict shows.
+    /// A halt with a cause outside the members' turns, such as a member that cannot be read.
     pub halt: Option<Halt>,
 }
 
 impl Pool {
     pub fn of(object: &NodePool, profile: NodeConfigView) -> Result<Self> {
-        let (spec, name) = (&object.spec, object.name_any());
+        let spec = &object.spec;
+        let name = object.name_any();
         let node_config = match profile {
             NodeConfigView::Object(node_config) => Some(node_config),
             NodeConfigView::Absent => None,
@@ -115,11 +116,13 @@ pub struct Progress {
     pub busy: Vec<String>,
     /// How many have more to come from the controller, at once or in a turn.
     pub waiting: usize,
-    /// Those that lack settings which only `nodereg apply` brings, and those that are not Ready for them.
+    /// The nodes that get their settings only from `nodereg apply`.
     pub manual: Vec<String>,
+    /// The nodes that are passed over until they are Ready.
     pub not_ready: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Plan {
     /// Merge patches, by the name of the Node.
     pub patches: Vec<(String, Value)>,
@@ -141,10 +144,8 @@ enum MemberState {
 
 impl Member {
     pub fn new(pool: &Pool, node: Arc<NodeSummary>, role: Role) -> Self {
-        let (mut changes, mut settings) = (
-            Changes::to(&node, &pool.labels, &pool.taints),
-            pool.settings.clone(),
-        );
+        let mut changes = Changes::to(&node, &pool.labels, &pool.taints);
+        let mut settings = pool.settings.clone();
         if role == Role::Leaving {
             changes = Changes::to(&node, &Labels::new(), &[]);
             settings.kubelet.clear();
@@ -152,7 +153,6 @@ impl Member {
         let report = node.report().and_then(|report| report.ok());
         Self {
             turn: Turn::in_labels(node.labels()),
-
             report: report.and_then(|report| report.pool),
             revision: settings.revision(),
             selected: BTreeSet::new(),
@@ -193,21 +193,12 @@ impl Member {
 
     /// The settings come first: a kubelet does not restart while a pod selects a label that it has lost.
     fn next_turn(&self, now: Timestamp) -> Option<Turn> {
-        if self.role == Role::Contested {
-            None
-        } else if self.lacks_settings() && self.is_automatic() && self.is_ready() {
-            Some(Turn {
-                since: now,
-                revision: Some(self.revision.clone()),
-            })
-        } else if self.has_costly_changes() {
-            Some(Turn {
-                since: now,
-                revision: None,
-            })
-        } else {
-            None
-        }
+        let takes_settings = self.lacks_settings() && self.is_automatic() && self.is_ready();
+        let needs_turn = takes_settings || self.has_costly_changes();
+        (needs_turn && self.role != Role::Contested).then(|| Turn {
+            since: now,
+            revision: takes_settings.then(|| self.revision.clone()),
+        })
     }
 
     fn verdict(&self, now: Timestamp) -> MemberState {
@@ -242,7 +233,7 @@ impl Member {
         };
         let failure = answer.and_then(|answer| answer.failure.as_ref());
         if revision != self.revision {
-            // A daemon answers before it restarts, and a patch holds only for the Node as it was read.
+            // A daemon answers before it restarts the kubelet, so a node without an answer has not begun.
             let may_be_restarting = answer.is_some() && failure.is_none() && silence.is_none();
             return if may_be_restarting {
                 MemberState::Outdated
@@ -369,13 +360,8 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
         0
     };
 
-    let mut plan = Plan {
-        patches: Vec::new(),
-        progress: Progress {
-            halt,
-            ..Progress::default()
-        },
-    };
+    let mut plan = Plan::default();
+    plan.progress.halt = halt;
     for (member, verdict) in members.iter().zip(verdicts) {
         let turn = match verdict {
             MemberState::Over => member
@@ -400,7 +386,8 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
 
 impl Progress {
     fn count(&mut self, member: &Member, has_turn: bool, now: Timestamp) {
-        let (name, stays) = (member.node.name().to_owned(), member.role != Role::Leaving);
+        let name = member.node.name().to_owned();
+        let stays = member.role != Role::Leaving;
         self.nodes += usize::from(stays);
         if has_turn {
             self.busy.push(name);

@@ -73,22 +73,15 @@ pub fn clash(claims: &Claims, nodes: &[Arc<NodeSummary>]) -> Option<String> {
         .iter()
         .filter(|other| other.name() != claims.node)
         .find_map(|other| {
-            let is_its_name = |name: &&String| {
-                other
-                    .status
-                    .addresses
-                    .iter()
-                    .any(|it| it.address.eq_ignore_ascii_case(name))
-            };
+            let shown = &other.status.addresses;
+            let is_its_name =
+                |name: &&String| shown.iter().any(|it| it.address.eq_ignore_ascii_case(name));
             let address = claims
                 .addresses
                 .iter()
                 .find(|address| has_address(other, address));
-            let taken = address.map(IpAddr::to_string).or(claims
-                .names
-                .iter()
-                .find(is_its_name)
-                .cloned())?;
+            let name = claims.names.iter().find(is_its_name);
+            let taken = address.map(IpAddr::to_string).or(name.cloned())?;
             Some(format!("{taken} is also that of Node {}", other.name()))
         })
 }

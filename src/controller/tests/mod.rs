@@ -1,5 +1,6 @@
-//! The controller's pure decisions, on Nodes that are JSON.
+//! The controller's decisions, on objects that are JSON.
 
+mod fake;
 mod membership;
 mod odd;
 mod serving;
@@ -17,7 +18,6 @@ use super::rollout::{self, Member, Pool, Progress, Role};
 use crate::api::member::{self, LEAVING, OFFER, Offer, POOL, TURN};
 use crate::api::node_pool::NodePool;
 use crate::api::{CONDITION, REPORT};
-use crate::cluster::node_summary::NodeSummary;
 use crate::model::pool::PoolSettings;
 use crate::model::profile::NodeConfigView;
 
@@ -36,6 +36,7 @@ struct World {
     role: Role,
     /// The label that pods select on every node.
     selected: &'static str,
+    is_evicting: bool,
     now: Timestamp,
 }
 
@@ -53,6 +54,7 @@ impl World {
             nodes: (0..count).map(node).collect(),
             role: Role::Listed,
             selected: "",
+            is_evicting: false,
             now: Timestamp::from_second(1_800_000_000).unwrap(),
         };
         for number in 0..count {
@@ -78,6 +80,7 @@ impl World {
                         .filter(|key| *key == self.selected)
                         .cloned(),
                 );
+                member.is_evicting = self.is_evicting;
                 member
             };
             let plan = rollout::plan(
@@ -273,7 +276,10 @@ fn a_failure_halts_the_pool_until_the_spec_changes() {
 fn each_kind_of_silence_halts_the_pool_and_a_revert_goes_on_without_that_node() {
     type Silence = fn(&mut World) -> Progress;
     let silences: [(&str, Silence); 4] = [
-        ("not answered", |world| world.after(61)),
+        ("not answered", |world| {
+            assert!(world.after(60).halt.is_none());
+            world.after(1)
+        }),
         ("not finished", |world| {
             world.report(
                 1,
@@ -304,6 +310,47 @@ fn each_kind_of_silence_halts_the_pool_and_a_revert_goes_on_without_that_node() 
 
         world.spec = json!({});
         assert_eq!(world.settle().busy, ["n0"]);
+    }
+}
+
+#[test]
+fn evictions_prolong_a_turn_on_a_ready_node_up_to_the_limit() {
+    for (ready, seconds, busy) in [
+        ("True", 599, "n0"),
+        ("True", 600, "n1"),
+        ("False", 15, "n1"),
+    ] {
+        let mut world = World::new(2, json!({"taints": [taint("hard", "NoExecute")]}));
+        world.nodes[0]["status"]["conditions"][0]["status"] = ready.into();
+        world.is_evicting = true;
+        assert_eq!(world.settle().waiting, 1);
+        assert_eq!(world.after(seconds).busy, [busy], "{ready} {seconds}");
+    }
+}
+
+#[test]
+fn a_turn_for_settings_ends_when_the_node_is_done_and_ready_or_will_not_restart() {
+    for (report, ready, busy) in [
+        (json!({"unfinished": true}), "True", "n0"),
+        (json!({}), "False", "n0"),
+        (json!({"applied": "old", "automatic": false}), "True", "n1"),
+    ] {
+        let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
+        world.settle();
+        let revision = world.offer(0).settings.unwrap().revision();
+        world.report(0, json!({"offered": revision, "applied": revision}));
+        world.report(0, report.clone());
+        world.nodes[0]["status"]["conditions"][0]["status"] = ready.into();
+        assert_eq!(world.settle().busy, [busy], "{report}");
+    }
+}
+
+#[test]
+fn a_node_without_a_report_lacks_only_settings_that_its_pool_has() {
+    for (kubelet, updated) in [(json!({}), 1), (json!({"maxPods": 60}), 0)] {
+        let mut world = World::new(1, json!({"kubelet": kubelet}));
+        world.nodes[0]["metadata"]["annotations"] = json!({});
+        assert_eq!(world.settle().updated, updated);
     }
 }
 
@@ -381,7 +428,9 @@ fn a_failed_node_halts_its_pool_also_while_another_claims_it() {
     world.fail(0, "RolledBack");
     world.role = Role::Contested;
 
-    assert!(world.settle().halt.is_some());
+    world.spec["labels"] = json!({"new": ""});
+
+    assert!(world.settle().halt.is_some() && world.label(0, "new").is_null());
 }
 
 #[test]
@@ -400,6 +449,7 @@ fn a_taint_stays_until_the_no_execute_one_that_replaces_it_has_come() {
 
 #[test]
 fn a_spec_that_the_api_server_let_through_is_checked_again() {
+    assert!(Pool::of(&pool("gpu", json!({})), NodeConfigView::Unknown).is_err());
     for spec in [
         json!({"kubelet": {"staticPodPath": "/tmp"}}),
         json!({"labels": {member::record_of_label("admins"): ""}}),

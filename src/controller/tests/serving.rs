@@ -1,78 +1,127 @@
 //! Which requests for a serving certificate are approved.
 
+use super::fake::{Cluster, signing_request};
 use super::*;
-use crate::controller::serving;
+use crate::cluster::signing_request::SERVING_SIGNER;
+use crate::model::taint::CONTROL_PLANE_ROLE;
 
-#[test]
-fn a_serving_certificate_names_only_what_is_the_nodes_own() {
-    let node = |name: &str, addresses: &[&str]| -> NodeSummary {
-        let addresses = Vec::from_iter(
-            addresses
-                .iter()
-                .map(|address| json!({"type": "Any", "address": address})),
-        );
-        parse(json!({"metadata": {"name": name}, "status": {"addresses": addresses}}))
-    };
-    let own = node("a", &["192.0.2.1", "192.0.2.2", "198.51.100.1", "other"]);
-    let judge = |subject: &str, names: &[&str], usage: &str, others: &[&str]| {
-        let mut params =
-            rcgen::CertificateParams::new(Vec::from_iter(names.iter().map(|it| it.to_string())))
-                .unwrap();
-        if names.contains(&"uri") {
-            params.subject_alt_names = vec![rcgen::SanType::URI("spiffe://a".try_into().unwrap())];
-        }
-        params
-            .distinguished_name
-            .push(rcgen::DnType::OrganizationName, "system:nodes");
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, subject);
-        let pem = params
-            .serialize_request(&rcgen::KeyPair::generate().unwrap())
-            .unwrap()
-            .pem()
-            .unwrap();
-        let request = base64::engine::general_purpose::STANDARD.encode(pem);
-        let request = parse(
-            json!({"spec": {"request": request, "groups": ["system:nodes"], "usages": ["server auth", usage]}}),
-        );
-        let claims = serving::own_claims(&request, &own, &["192.0.2.0/24".parse().unwrap()]);
-        let nodes = [Arc::new(own.clone()), Arc::new(node("b", others))];
-        claims.map_or_else(
-            |why| why,
-            |claims| serving::clash(&claims, &nodes).unwrap_or_default(),
+const APPROVED: &str = "/approval";
+
+/// What is written when the member `name` asks for `names`. `change` is merged into the request,
+/// the Node, the pool, another Node and the rest of the cluster.
+async fn answer(name: &str, names: &str, change: Value) -> String {
+    let shown =
+        "192.0.2.1 192.0.2.2 192.0.2.7 192.0.2.8 192.0.2.9 198.51.100.1 127.0.0.1 0.0.0.0 other";
+    let addresses = |list: &str| {
+        Value::from_iter(
+            list.split(' ')
+                .map(|it| json!({"type": "Any", "address": it})),
         )
     };
-    let names = |names: &[&str]| judge("system:node:a", names, "digital signature", &["192.0.2.2"]);
+    let mut all = json!({
+        "request": {"metadata": {"name": "r", "resourceVersion": "7"}, "spec": {
+            "request": signing_request(name, names), "signerName": SERVING_SIGNER,
+            "username": format!("system:node:{name}"), "groups": ["system:nodes"],
+            "usages": ["digital signature", "server auth"]}},
+        "node": {"metadata": {"name": name}, "status": {"addresses": addresses(shown)}},
+        "other": {"metadata": {"name": "b"}, "status": {"addresses": addresses("::ffff:192.0.2.2 TAKEN")}},
+        "pool": {"nodeNames": [name], "servingCertificates": "Approve", "subnets": ["192.0.2.0/24", "0.0.0.0/1"]},
+        "rival": {},
+        "cluster": {
+            "/kubeadm-config": {"data": {"ClusterConfiguration": "controlPlaneEndpoint: 192.0.2.7:6443"}},
+            "/cluster-info": {"data": {"kubeconfig": "clusters: [{cluster: {server: 'https://192.0.2.8'}}]"}},
+            "/kubernetes": {"metadata": {}, "endpoints": [{"addresses": ["192.0.2.9"]}]},
+            "/services": {"metadata": {}, "items": [{"metadata": {"name": "web"}}]},
+        },
+    });
+    json_patch::merge(&mut all, &change);
+    let cluster = Cluster::new(all["cluster"].take());
+    for key in ["node", "other"] {
+        cluster.shared.fleet.nodes.put(parse(all[key].take()));
+    }
+    for key in ["pool", "rival"] {
+        cluster
+            .shared
+            .fleet
+            .pools
+            .put(pool(key, all[key].take()).into());
+    }
+    cluster.reconcile(&all["request"]).await
+}
 
-    assert_eq!(names(&["a", "192.0.2.1"]), "");
-    for (why, words) in [
+#[tokio::test]
+async fn a_serving_certificate_names_only_what_is_the_nodes_own() {
+    for (node, names, words) in [
+        ("a", "a 192.0.2.1", APPROVED),
+        ("a", "192.0.2.1", r#""resourceVersion":"7""#),
+        ("a", "a other", "other is not the node's own host name"),
+        ("a", "*.a", "not the node's own host name"),
+        ("a", "198.51.100.1", "outside the pool's subnets"),
+        ("a", "127.0.0.1", "outside the pool's subnets"),
+        ("a", "0.0.0.0", "outside the pool's subnets"),
+        ("a", "192.0.2.3", "does not show the address"),
+        ("a", "::ffff:192.0.2.2", "192.0.2.2 is also that of Node b"),
+        ("taken", "taken", "taken is also that of Node b"),
+        ("a", "192.0.2.7", "the cluster endpoint's"),
+        ("a", "192.0.2.8", "the cluster endpoint's"),
+        ("a", "192.0.2.9", "the API server's"),
+        ("web", "web", "that of Service"),
+        ("a", "a uri", "not for serving"),
+        ("a", "", "not for serving"),
+        ("10.0.0.1", "dns:10.0.0.1", "not the node's own host name"),
+    ] {
+        let written = answer(node, names, json!({})).await;
+        assert!(written.contains(words), "{names}: {written}");
+    }
+}
+
+#[tokio::test]
+async fn a_request_is_refused_unless_everything_around_it_is_in_order() {
+    let spec = |spec: Value| json!({"request": {"spec": spec}});
+    for (change, words) in [
+        (spec(json!({"username": "admin"})), "not filed it itself"),
+        (spec(json!({"groups": []})), "its subject"),
         (
-            names(&["a", "other"]),
-            "other is not the node's own host name",
-        ),
-        (names(&["*.a"]), "not the node's own host name"),
-        (names(&["198.51.100.1"]), "outside the pool's subnets"),
-        (names(&["192.0.2.3"]), "does not show the address"),
-        (
-            names(&["::ffff:192.0.2.2"]),
-            "192.0.2.2 is also that of Node b",
-        ),
-        (names(&["uri"]), "not for serving"),
-        (names(&[]), "not for serving"),
-        (
-            judge("system:node:a", &["a"], "client auth", &[]),
-            "not for serving",
-        ),
-        (
-            judge("system:node:b", &["a"], "digital signature", &[]),
+            spec(json!({"request": signing_request("b", "a")})),
             "its subject",
         ),
         (
-            judge("system:node:a", &["a"], "digital signature", &["A"]),
-            "a is also that of Node b",
+            spec(json!({"usages": ["server auth", "client auth"]})),
+            "not for serving",
+        ),
+        (
+            spec(json!({"usages": ["digital signature"]})),
+            "not for serving",
+        ),
+        (
+            json!({"node": {"metadata": {"labels": {CONTROL_PLANE_ROLE: ""}}}}),
+            "an API server's too",
+        ),
+        (json!({"node": {"metadata": {"name": "c"}}}), "no such Node"),
+        (json!({"other": {"spec": 1}}), "which addresses are taken"),
+        (json!({"pool": {"subnets": ["x"]}}), "not a subnet"),
+        (
+            json!({"cluster": {"/services": null}}),
+            "which names are reserved",
         ),
     ] {
-        assert!(why.contains(words), "{why:?} lacks {words:?}");
+        let written = answer("a", "a", change).await;
+        assert!(
+            written.contains(words) && !written.contains(APPROVED),
+            "{words}: {written}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_a_pending_request_in_one_pool_that_approves_is_looked_at() {
+    for change in [
+        json!({"pool": {"servingCertificates": "Manual"}}),
+        json!({"pool": {"nodeNames": []}}),
+        json!({"rival": {"nodeNames": ["a"], "servingCertificates": "Approve"}}),
+        json!({"request": {"status": {"conditions": [{"type": "Denied"}]}}}),
+        json!({"request": {"spec": {"signerName": "example.com/other"}}}),
+    ] {
+        assert_eq!(answer("a", "a", change.clone()).await, "", "{change}");
     }
 }

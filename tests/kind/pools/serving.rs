@@ -40,6 +40,14 @@ fn only_a_members_own_name_and_addresses_are_approved() {
 
     let unasked = outsider.request_serving_certificate("DNS:serving-outsider,IP:192.0.2.3");
     let own = member.request_serving_certificate("DNS:serving-member,IP:192.0.2.1");
+    // The controller has passed over that request once it has approved a later one.
+    let witness = cluster.bare_node("serving-witness", &[]);
+    let approving = json!({"nodeNames": [witness.name], "servingCertificates": "Approve"});
+    cluster.pool("serving-witness", approving).wait_updated();
+    let later = witness.request_serving_certificate("DNS:serving-witness");
+    eventually("the later request is approved", || {
+        is_approved(&cluster, &later)
+    });
     assert!(!is_approved(&cluster, &own));
     pool.edit(json!({"servingCertificates": "Approve"}));
     eventually("the member's own is approved", || {
@@ -78,5 +86,5 @@ fn only_a_members_own_name_and_addresses_are_approved() {
         assert_refused(node, &format!("DNS:{}", node.name), "Service");
     }
     assert!(!is_approved(&cluster, &unasked));
-    cluster.kubectl("delete service/serving-web nodepool/serving");
+    cluster.kubectl("delete service/serving-web nodepool/serving nodepool/serving-witness");
 }
