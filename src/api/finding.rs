@@ -26,8 +26,8 @@ pub struct Finding<Name = String> {
     pub fix: String,
 }
 
-/// What is wrong with a joined node. Its message holds nothing that changes by itself, so that it
-/// is reported once.
+/// What is wrong with a joined node. Its message must not hold a time or a count, or it would be
+/// reported again with each change.
 pub type Problem = Finding<Reason>;
 
 impl<Name> Finding<Name> {
@@ -69,20 +69,13 @@ impl<Name> Finding<Name> {
 }
 
 impl From<Problem> for Finding {
-    fn from(
-        Problem {
-            name,
-            level,
-            message,
-            fix,
-        }: Problem,
-    ) -> Self {
-        Self {
-            name: name.to_string(),
-            level,
-            message,
-            fix,
-        }
+    fn from(problem: Problem) -> Self {
+        Self::new(
+            problem.level,
+            problem.name.to_string(),
+            problem.message,
+            problem.fix,
+        )
     }
 }
 

@@ -17,7 +17,8 @@ fn schema(definition: &mut Value) -> &mut Value {
 
 #[test]
 fn the_packaged_definitions_follow_from_the_types() {
-    let (mut config, mut pool) = (json!(NodeConfig::crd()), json!(NodePool::crd()));
+    let mut config = json!(NodeConfig::crd());
+    let mut pool = json!(NodePool::crd());
     // kube-derive insists on a spec, and these two are valid without one.
     for definition in [&mut config, &mut pool] {
         schema(definition)

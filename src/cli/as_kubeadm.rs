@@ -66,7 +66,8 @@ pub fn of(args: Vec<OsString>) -> Invocation {
 fn arguments_of_join(args: &[OsString]) -> Option<Vec<String>> {
     let words: Vec<&str> = args.iter().map(|arg| arg.to_str()).collect::<Option<_>>()?;
     let mut words = words.into_iter();
-    let (mut own, mut commands) = (Vec::new(), Vec::new());
+    let mut own = Vec::new();
+    let mut commands = Vec::new();
     while let Some(word) = words.next() {
         if word == "--" {
             own.extend([word].into_iter().chain(words).map(str::to_owned));

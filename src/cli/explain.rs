@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 
-use super::args::{ConfigFlag, Format};
+use super::flags::{ConfigFlag, Format};
 use super::join_flags;
 use super::output::Printer;
 use crate::config::Config;

@@ -11,7 +11,8 @@ use crate::error::{ErrorContext, Result};
 
 pub fn generate(directory: &Path) -> Result<()> {
     let write = || {
-        let (man, completions) = (directory.join("man"), directory.join("completions"));
+        let man = directory.join("man");
+        let completions = directory.join("completions");
         [&man, &completions]
             .into_iter()
             .try_for_each(std::fs::create_dir_all)?;

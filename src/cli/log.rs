@@ -16,29 +16,21 @@ use crate::error::redact;
 
 pub fn start(verbosity: u32, daemon: bool) {
     // Libraries stay out of the log: at any level they may show a request's headers.
-    let filter = Targets::new().with_target(
-        "nodereg",
-        if verbosity == 0 {
-            Level::INFO
-        } else {
-            Level::DEBUG
-        },
-    );
-    let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
-    let journal = if under_systemd {
-        tracing_journald::layer().ok()
+    let level = if verbosity == 0 {
+        Level::INFO
     } else {
-        None
+        Level::DEBUG
     };
+    let filter = Targets::new().with_target("nodereg", level);
+    let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
+    let journal = under_systemd
+        .then(tracing_journald::layer)
+        .and_then(Result::ok);
     let journal = journal.map(|layer| layer.with_field_prefix(Some("NODEREG".into())));
-    let mut terminal = None;
-    if journal.is_none() {
-        let warned = if daemon { None } else { Some(Mutex::default()) };
-        terminal = Some(Terminal {
-            start: Instant::now(),
-            warned,
-        });
-    }
+    let terminal = journal.is_none().then(|| Terminal {
+        start: Instant::now(),
+        warned: (!daemon).then(Mutex::default),
+    });
     drop(
         tracing_subscriber::registry()
             .with(journal)

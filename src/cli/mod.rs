@@ -3,6 +3,7 @@
 mod args;
 mod as_kubeadm;
 mod explain;
+mod flags;
 mod generate;
 mod join_flags;
 mod log;
@@ -25,8 +26,9 @@ use crate::error::{Error, ErrorContext, Kind, Result};
 use crate::host::kubeadm::Kubeadm;
 use crate::host::system::{ThisHost, WhichKubelet};
 use crate::pass::Applying;
-use args::{Cli, Command, ConfigFlag};
+use args::{Cli, Command};
 use as_kubeadm::Invocation;
+use flags::ConfigFlag;
 use output::Printer;
 
 /// Runs the command line of this process, and returns its exit code.

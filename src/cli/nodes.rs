@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::args::{Format, Kubeconfig};
+use super::flags::{Format, Kubeconfig};
 use super::output::{self, Printer};
 use crate::commands::nodes::{self, ReportState, Row};
 use crate::error::Result;
@@ -21,7 +21,7 @@ pub struct NodesFlags {
 }
 
 pub async fn run(flags: NodesFlags, printer: &Printer) -> Result<()> {
-    let rows = nodes::rows(&flags.cluster.connect().await?, flags.selector.as_deref()).await?;
+    let rows = nodes::rows(&flags.cluster.connect()?, flags.selector.as_deref()).await?;
     printer.either(&rows, || {
         table(&rows, printer.0 == Format::Wide, Timestamp::now())
     })
@@ -107,14 +107,11 @@ mod tests {
             pending: true,
             problems: vec!["KubeletDown".into(), "Drift".into()],
             message: Some("it is stopped".into()),
-            kubelet_version: None,
-            skew_supported: None,
             nodereg_version: Some("0.2.0".into()),
-            drift: Vec::new(),
             certificate_expiry: "1970-01-31T00:00:00Z".parse().ok(),
-            last_rollback: None,
             stale: true,
             report: ReportState::Ok,
+            ..Row::default()
         }];
         let words = |wide| {
             Vec::from_iter(table(&rows, wide, Timestamp::UNIX_EPOCH).split_whitespace()).join(" ")

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde_json::json;
 
-use super::args::Format;
+use super::flags::Format;
 use super::log::harmless;
 use super::status::describe_allocatable;
 use crate::api::Finding;
@@ -55,7 +55,8 @@ impl Printer {
     }
 
     pub fn document(&self, value: &impl Serialize) -> Result<()> {
-        self.either(value, || yaml::to_string(&json!(value)))
+        let text = yaml::for_display(&json!(value))?;
+        self.either(value, || text)
     }
 
     /// `done` is what happened to the node, such as "joined".
@@ -65,7 +66,8 @@ impl Printer {
 
     /// The last line says "in line" only if that is true.
     pub fn applied(&self, applied: &Applied) -> Result<()> {
-        let (outcome, name) = (&applied.outcome, &applied.outcome.node_name);
+        let outcome = &applied.outcome;
+        let name = &applied.outcome.node_name;
         if let Some(allocatable) = applied
             .allocatable
             .as_ref()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 
-use super::args::Kubeconfig;
+use super::flags::Kubeconfig;
 use super::output::Printer;
 use crate::error::Result;
 use crate::{commands, controller};
@@ -59,5 +59,5 @@ pub async fn controller(flags: ControllerFlags) -> Result<()> {
 
 pub async fn token(command: TokenCommand, printer: &Printer) -> Result<()> {
     let TokenCommand::Create { cluster, pool, ttl } = command;
-    printer.join_command(&commands::token::create(&cluster.connect().await?, &pool, ttl).await?)
+    printer.join_command(&commands::token::create(&cluster.connect()?, &pool, ttl).await?)
 }

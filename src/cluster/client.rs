@@ -39,6 +39,7 @@ pub struct Api {
     client: kube::Client,
     /// The server and any proxy, for messages.
     route: String,
+    has_proxy: bool,
     announced_slowness: Arc<AtomicBool>,
 }
 
@@ -72,7 +73,10 @@ impl Api {
             None => endpoint.to_string(),
         };
         match transport::client(access, proxy.as_ref()) {
-            Ok(client) => Ok(Self::over(client, route)),
+            Ok(client) => Ok(Self {
+                has_proxy: proxy.is_some(),
+                ..Self::over(client, route)
+            }),
             Err(error) => Err(Error::other(format!(
                 "cannot set up a client for {route}: {}",
                 root_cause(&*error)
@@ -84,6 +88,7 @@ impl Api {
         Self {
             client,
             route,
+            has_proxy: false,
             announced_slowness: Arc::default(),
         }
     }

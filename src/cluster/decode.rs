@@ -15,7 +15,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Event, Node, Secret};
 use kube::Resource;
 use kube::api::DynamicObject;
 use kube::core::ObjectMeta;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ use crate::api::node_config::StoredNodeConfig;
 use crate::api::node_pool::{NodePool, NodePoolMember};
 use crate::error::{Error, Result};
 use crate::model::printable;
-pub use json::LATEST;
+pub use json::{LATEST, Omit};
 
 const MAX_NAME_CHARS: usize = 320;
 const MAX_CAUSE_CHARS: usize = 200;
@@ -36,7 +36,7 @@ pub trait Object: Resource + Clone + Debug + DeserializeOwned + Send + 'static {
     const UNUSED: &[&str] = &["metadata.managedFields"];
 }
 
-/// Its taints lack their times, so write back only those of a `NodeSummary`.
+/// The times of its taints are dropped, so a patch of taints must start from a `NodeSummary`.
 impl Object for Node {
     const NOUN: &str = "Node";
     const UNUSED: &[&str] = &[
@@ -126,7 +126,12 @@ impl<K> From<K> for Decoded<K> {
 
 impl<'de, K: Object> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = json::read(deserializer, K::UNUSED)?;
+        // To Kubernetes a field that is null is absent.
+        let omit = Omit {
+            field: &|path, _| K::UNUSED.contains(&path),
+            nulls: true,
+        };
+        let json = omit.deserialize(deserializer)?;
         Ok(Self(K::deserialize(&json).map_err(|cause| {
             Box::new(Unreadable::new(K::NOUN, json, &cause))
         })))

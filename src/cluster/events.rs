@@ -46,7 +46,7 @@ pub async fn post(
         )
         .await
     {
-        // One that the server will never take must not hold up those behind it.
+        // An Event that the server will never accept is dropped, so that later ones can be posted.
         Err(error) if matches!(error.status, Some(400 | 403 | 422)) => {
             tracing::warn!("a {} Event was refused: {error}", notice.reason);
             Ok(())

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kube::config::AuthInfo;
+use kube::config::{AuthInfo, Cluster, Context, Kubeconfig};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -116,7 +116,7 @@ impl Access {
 
     /// Relative paths start at `directory`.
     pub fn parse(text: &str, directory: &Path) -> Result<Self> {
-        Self::of(&yaml::to_json(text)?, directory)
+        Self::of(&read(text)?, directory)
     }
 
     /// cluster-info is read before anything vouches for it, so it may name no file of this host.
@@ -124,56 +124,39 @@ impl Access {
         if text.len() > MAX_PUBLISHED_BYTES {
             return Err(Error::config("too large for a kubeconfig"));
         }
-        let mut config = yaml::to_json(text)?;
-        let entries = config
-            .get_mut("clusters")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten();
-        for cluster in entries.filter_map(|entry| entry.get_mut("cluster")?.as_object_mut()) {
-            cluster.remove("certificate-authority");
+        let mut config = read(text)?;
+        config.auth_infos.clear();
+        for cluster in config.clusters.iter_mut().flat_map(|it| &mut it.cluster) {
+            cluster.certificate_authority = None;
         }
-        Self::of(&config, Path::new("/")).map(Self::without_user)
+        Self::of(&config, Path::new("/"))
     }
 
     /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
-    fn of(config: &Value, directory: &Path) -> Result<Self> {
-        let entry = |list: &str, field: &str, name: &Value| {
-            let named =
-                |entry: &&Value| entry["name"] == *name || (entry["name"].is_null() && name == "");
-            config[list]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(named)
-                .map(|entry| &entry[field])
-        };
-        let context =
-            entry("contexts", "context", &config["current-context"]).unwrap_or(&Value::Null);
-        let cluster = entry("clusters", "cluster", &"".into())
-            .or_else(|| entry("clusters", "cluster", &context["cluster"]))
+    /// kube's `Config` would need a context, and would not keep the CA's text.
+    fn of(config: &Kubeconfig, directory: &Path) -> Result<Self> {
+        let cluster = cluster_named(config, "")
+            .or_else(|| current_cluster(config))
             .ok_or_else(|| {
                 Error::config("the kubeconfig names no cluster").fix("set its current-context")
             })?;
-        let field = |name: &str| cluster[name].as_str().filter(|text| !text.is_empty());
-        let trust = match embedded_or_named(
-            field("certificate-authority-data"),
-            field("certificate-authority"),
+        let ca = embedded_or_named(
+            given(&cluster.certificate_authority_data),
+            given(&cluster.certificate_authority),
             directory,
-        )? {
+        )?;
+        let trust = match ca {
             Some(pem) => {
                 Trust::Ca(CaBundle::parse(&pem).map_err(|error| error.at("certificate-authority"))?)
             }
-            None if cluster["insecure-skip-tls-verify"] == true => Trust::Anyone,
+            None if cluster.insecure_skip_tls_verify == Some(true) => Trust::Anyone,
             None => Trust::System,
         };
-        let user = entry("users", "user", &context["user"])
-            .filter(|user| !user.is_null())
-            .cloned()
-            .unwrap_or(json!({}));
-        // serde's own message could repeat a secret.
-        let mut user: AuthInfo = serde_json::from_value(user)
-            .map_err(|_| Error::config("the kubeconfig's user is malformed"))?;
+        let name = current_context(config).and_then(|context| context.user.as_ref());
+        let entry = config.auth_infos.iter().find(|it| Some(&it.name) == name);
+        let mut user = entry
+            .and_then(|it| it.auth_info.clone())
+            .unwrap_or_default();
         for path in [
             &mut user.client_certificate,
             &mut user.client_key,
@@ -184,22 +167,22 @@ impl Access {
         {
             *path = directory.join(&path).to_string_lossy().into_owned();
         }
-        let proxy_url = field("proxy-url")
+        let proxy_url = given(&cluster.proxy_url)
             .map(str::parse)
             .transpose()
             .map_err(|_| Error::config("proxy-url is not a URL"))?;
-        let tls_server_name = field("tls-server-name").map(str::to_owned);
         Ok(Self {
             user,
             proxy_url,
-            tls_server_name,
-            ..Self::anonymous(field("server").unwrap_or_default(), trust)?
+            tls_server_name: given(&cluster.tls_server_name).map(str::to_owned),
+            ..Self::anonymous(given(&cluster.server).unwrap_or_default(), trust)?
         })
     }
 
     /// The user's certificates and key in PEM, if it has both.
     pub fn client_pem(&self) -> Result<Option<(String, SecretString)>> {
-        let (user, root) = (&self.user, Path::new("/"));
+        let user = &self.user;
+        let root = Path::new("/");
         let certificates = embedded_or_named(
             user.client_certificate_data.as_deref(),
             user.client_certificate.as_deref(),
@@ -221,7 +204,7 @@ impl Access {
         })
     }
 
-    /// A kubeconfig that holds one can be neither copied into the state nor journalled.
+    /// A kubeconfig with a secret in it must not be copied into the state or the journal.
     pub fn embeds_a_secret(&self) -> bool {
         let user = &self.user;
         let has_proxy_password = self
@@ -238,10 +221,8 @@ impl Access {
     }
 
     pub fn client_certificate(&self) -> Result<Certificate> {
-        let (data, file) = (
-            self.user.client_certificate_data.as_deref(),
-            self.user.client_certificate.as_deref(),
-        );
+        let data = self.user.client_certificate_data.as_deref();
+        let file = self.user.client_certificate.as_deref();
         let pem = embedded_or_named(data, file, Path::new("/"))?.unwrap_or_default();
         Certificate::parse(&pem).map_err(|error| error.at(file.unwrap_or(paths::KUBECONFIG)))
     }
@@ -263,6 +244,50 @@ impl Access {
             "users": [{"name": "default-auth", "user": {"client-certificate": credential, "client-key": credential}}],
         }))
     }
+}
+
+fn read(text: &str) -> Result<Kubeconfig> {
+    let mut config = yaml::to_json(text)?;
+    // kube insists on a name, and kubeadm takes a missing one for the empty one.
+    let clusters = config.get_mut("clusters").and_then(Value::as_array_mut);
+    for entry in clusters.into_iter().flatten() {
+        if entry.is_object() && entry["name"].is_null() {
+            entry["name"] = "".into();
+        }
+    }
+    serde_json::from_value(config).map_err(|_| malformed())
+}
+
+/// A parser's own message is never shown, because it may quote a secret.
+pub(super) fn malformed() -> Error {
+    Error::config("not a valid kubeconfig").fix("check it with `kubectl config view`")
+}
+
+fn current_context(config: &Kubeconfig) -> Option<&Context> {
+    let name = config.current_context.as_ref()?;
+    config
+        .contexts
+        .iter()
+        .find(|it| it.name == *name)?
+        .context
+        .as_ref()
+}
+
+pub(super) fn current_cluster(config: &Kubeconfig) -> Option<&Cluster> {
+    cluster_named(config, &current_context(config)?.cluster)
+}
+
+fn cluster_named<'a>(config: &'a Kubeconfig, name: &str) -> Option<&'a Cluster> {
+    config
+        .clusters
+        .iter()
+        .find(|it| it.name == name)?
+        .cluster
+        .as_ref()
+}
+
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
 }
 
 fn embedded_or_named(
@@ -312,6 +337,21 @@ mod tests {
         let text = json!({"clusters": [{"cluster": cluster}]}).to_string();
         assert!(Access::parse(&text, Path::new("/")).unwrap().ca().is_some());
         assert!(Access::parse_published(&text).unwrap().ca().is_none());
+    }
+
+    #[test]
+    fn a_published_kubeconfig_brings_no_user_and_a_malformed_one_shows_no_secret() {
+        let with_user = |user: &str| {
+            format!(
+                "clusters: [{{cluster: {{server: 'https://cp'}}}}]\ncurrent-context: x\n\
+                 contexts: [{{name: x, context: {{cluster: '', user: u}}}}]\nusers: [{{name: u, user: {user}}}]"
+            )
+        };
+        let plugin = with_user("{exec: {command: sh}}");
+        assert!(Access::parse(&plugin, Path::new("/")).unwrap().has_user());
+        assert!(!Access::parse_published(&plugin).unwrap().has_user());
+        let error = Access::parse(&with_user("sesame"), Path::new("/")).unwrap_err();
+        assert_eq!(error, malformed());
     }
 
     #[test]

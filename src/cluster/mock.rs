@@ -79,7 +79,8 @@ impl Mock {
             ca: CaBundle::parse(&issuer.pem()).unwrap(),
             requests: Arc::default(),
         };
-        let (replies, requests) = (script(&mock.ca), mock.requests.clone());
+        let replies = script(&mock.ca);
+        let requests = mock.requests.clone();
         std::thread::spawn(move || {
             for (reply, socket) in replies.into_iter().zip(listener.incoming()) {
                 let stream = StreamOwned::new(

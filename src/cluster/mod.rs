@@ -24,7 +24,7 @@ mod watch;
 pub mod mock;
 
 pub use client::{Api, Download, Server};
-pub use decode::{Decoded, LATEST, Object, Unreadable};
+pub use decode::{Decoded, LATEST, Object, Omit, Unreadable};
 pub use retry::{Backoff, retry, retry_if_busy};
 pub use snapshot::Snapshot;
 pub use transport::WATCH_SECONDS;

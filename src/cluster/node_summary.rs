@@ -2,7 +2,6 @@
 //! this skips without decoding them.
 
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -11,7 +10,6 @@ use serde_json::{Map, Value};
 use super::Object;
 use crate::api::report::{DAEMON_STOPPED, Report};
 use crate::api::{CONDITION, PREFIX, REPORT};
-use crate::model::label::Labels;
 use crate::model::taint::Taint;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -91,31 +89,14 @@ pub struct Info {
     pub boot_id: String,
 }
 
-/// Of the annotations, it keeps nodereg's alone.
+/// Reads metadata without the annotations of other programs.
 pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Slim {
-        name: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        creation_timestamp: Option<Time>,
-        labels: Option<Labels>,
-        annotations: Option<Labels>,
-    }
-    let mut slim = Slim::deserialize(deserializer)?;
-    if let Some(annotations) = &mut slim.annotations {
+    let mut metadata = ObjectMeta::deserialize(deserializer)?;
+    if let Some(annotations) = &mut metadata.annotations {
         annotations.retain(|key, _| key.starts_with(PREFIX));
     }
-    Ok(ObjectMeta {
-        name: slim.name,
-        uid: slim.uid,
-        resource_version: slim.resource_version,
-        creation_timestamp: slim.creation_timestamp,
-        labels: slim.labels,
-        annotations: slim.annotations.filter(|all| !all.is_empty()),
-        ..ObjectMeta::default()
-    })
+    metadata.annotations.take_if(|all| all.is_empty());
+    Ok(metadata)
 }
 
 fn two_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
@@ -128,7 +109,9 @@ fn two_conditions<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Cond
 impl Object for NodeSummary {
     const NOUN: &str = "Node";
     const UNUSED: &[&str] = &[
+        "metadata.finalizers",
         "metadata.managedFields",
+        "metadata.ownerReferences",
         "status.allocatable",
         "status.capacity",
         "status.conditions.lastHeartbeatTime",

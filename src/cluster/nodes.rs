@@ -18,7 +18,7 @@ use crate::model::version::Version;
 
 const AWAITING_KUBELET: &str = "AwaitingKubelet";
 
-/// The labels that a kubelet gives every Node.
+/// The labels that a kubelet gives every Node. They say what the machine is, so nobody should change them.
 pub const DEFAULT_LABELS: [&str; 5] = [
     "kubernetes.io/hostname",
     "kubernetes.io/os",

@@ -163,7 +163,8 @@ impl Sizing {
             |amounts: &Amounts| amounts.get(resource).and_then(|text| quantity::parse(text));
         let request =
             |container: &Container| amount(&container.resources.requests).unwrap_or_default();
-        let (mut sidecars, mut peak) = (0, 0);
+        let mut sidecars = 0;
+        let mut peak = 0;
         for container in &self.init_containers {
             peak = peak.max(sidecars + request(container));
             if container.restart_policy == "Always" {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::PostParams;
 use serde_json::{Map, Value, json};
 
@@ -62,29 +63,17 @@ pub async fn mark_control_plane(admin: &Api, name: &NodeName, taints: &[Taint]) 
     let Some(patch) = control_plane_patch(&node, taints) else {
         return Ok(false);
     };
-    nodes::patch(admin, name, patch)
-        .await
-        .map(|_| true)
-        .map_err(|error| {
-            if error.status == Some(409) {
-                error.transient()
-            } else {
-                error
-            }
-        })
+    match nodes::patch(admin, name, patch).await {
+        Err(error) if error.status == Some(409) => Err(error.transient()),
+        patched => patched.map(|_| true),
+    }
 }
 
 /// The list of taints is replaced whole, so the patch is tied to the version that it was made from.
 fn control_plane_patch(node: &NodeSummary, wanted: &[Taint]) -> Option<Value> {
-    let has_label = |key: &&str| {
-        node.metadata
-            .labels
-            .as_ref()
-            .is_some_and(|labels| labels.contains_key(*key))
-    };
     let labels: Map<String, Value> = label::CONTROL_PLANE
         .into_iter()
-        .filter(|key| !has_label(key))
+        .filter(|key| !node.labels().contains_key(*key))
         .map(|key| (key.into(), "".into()))
         .collect();
     let mut taints = node.spec.taints.clone();
@@ -144,7 +133,8 @@ mod tests {
                 .map(|(status, body)| Reply::json(status, body))
                 .into(),
         );
-        let (api, name) = (mock.api(), "a".parse().unwrap());
+        let api = mock.api();
+        let name = "a".parse().unwrap();
         let mark = async || mark_control_plane(&api, &name, &[Taint::control_plane()]).await;
         assert_eq!(
             crate::cluster::retry("marking", Duration::from_secs(30), mark).await,

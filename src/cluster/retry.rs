@@ -159,7 +159,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_server_that_asks_for_a_pause_gets_it() {
-        let (start, retry_after) = (Instant::now(), Some(Duration::from_secs(7)));
+        let start = Instant::now();
+        let retry_after = Some(Duration::from_secs(7));
         let busy = Error {
             status: Some(429),
             retry_after,

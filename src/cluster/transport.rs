@@ -73,7 +73,10 @@ pub fn client(access: &Access, proxy: Option<&Uri>) -> Result<kube::Client, BoxE
         Trust::Ca(ca) => config.root_cert = Some(ca.certificates().to_vec()),
         Trust::System if access.server.scheme_str() == Some("https") => {}
         Trust::System => config.root_cert = Some(Vec::new()),
-        Trust::Anyone => (config.accept_invalid_certs, config.root_cert) = (true, Some(Vec::new())),
+        Trust::Anyone => {
+            config.accept_invalid_certs = true;
+            config.root_cert = Some(Vec::new());
+        }
     }
     let mut https = HttpsConnectorBuilder::new()
         .with_tls_config(tls(&mut config, access)?)
@@ -110,8 +113,10 @@ fn tls(config: &mut kube::Config, access: &Access) -> Result<rustls::ClientConfi
         return Ok(config.rustls_client_config()?);
     };
     let user = &mut config.auth_info;
-    (user.client_certificate, user.client_certificate_data) = (None, None);
-    (user.client_key, user.client_key_data) = (None, None);
+    user.client_certificate = None;
+    user.client_certificate_data = None;
+    user.client_key = None;
+    user.client_key_data = None;
     let mut tls = config.rustls_client_config()?;
     let chain =
         CertificateDer::pem_slice_iter(certificates.as_bytes()).collect::<Result<_, _>>()?;

@@ -1,29 +1,28 @@
 //! The cluster of the user's own kubeconfig, found as kubectl finds it.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{InClusterError, Kubeconfig, KubeconfigError};
 
 use super::Api;
-use super::kubeconfig::{Access, Trust};
+use super::kubeconfig::{Access, Trust, current_cluster, malformed};
 use super::pki::CaBundle;
-use crate::disk;
-use crate::error::{Error, ErrorContext, Result};
-use crate::model::endpoint::Endpoint;
+use crate::error::{Error, Result};
 
 /// The cluster and the context's namespace. `None` if no kubeconfig is named or found.
-pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<(Api, String)>> {
+pub fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<(Api, String)>> {
     let paths = file.map_or_else(default_paths, |file| vec![file.to_owned()]);
     if paths.is_empty() && context.is_none() {
         return Ok(None);
     }
-    let (access, namespace) = access(&paths, context).await?;
+    let (access, namespace) = access(&paths, context)?;
     Ok(Some((Api::new(&access)?, namespace)))
 }
 
 /// For a command that cannot do without the cluster.
-pub async fn require(file: Option<&Path>, context: Option<&str>) -> Result<Api> {
-    let (api, _) = connect(file, context).await?.ok_or_else(|| {
+pub fn require(file: Option<&Path>, context: Option<&str>) -> Result<Api> {
+    let (api, _) = connect(file, context)?.ok_or_else(|| {
         Error::config("there is no kubeconfig")
             .fix("give an admin's with --kubeconfig, or set KUBECONFIG")
     })?;
@@ -32,24 +31,16 @@ pub async fn require(file: Option<&Path>, context: Option<&str>) -> Result<Api> 
 
 /// The cluster of the pod that this process runs in, if it runs in one.
 pub fn of_this_pod() -> Result<Option<Api>> {
-    const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-    let [Ok(host), Ok(port)] =
-        ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(std::env::var)
-    else {
-        return Ok(None);
-    };
-    let Some(ca) = disk::read(format!("{ACCOUNT}/ca.crt"))? else {
-        return Ok(None);
-    };
-    let port = port
-        .parse()
-        .context("cannot read KUBERNETES_SERVICE_PORT")?;
-    let mut access = Access::anonymous(
-        &Endpoint { host, port }.url(),
-        Trust::Ca(CaBundle::parse(&ca)?),
-    )?;
-    access.user.token_file = Some(format!("{ACCOUNT}/token"));
-    Api::new(&access).map(Some)
+    match kube::Config::incluster_env() {
+        Ok(config) => Api::new(&access_of(config)?).map(Some),
+        Err(InClusterError::ReadEnvironmentVariable(_)) => Ok(None),
+        // The pod has no service account mounted.
+        Err(
+            InClusterError::ReadDefaultNamespace(error)
+            | InClusterError::ReadCertificateBundle(error),
+        ) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::other(error)),
+    }
 }
 
 /// As for kubectl, a file of `KUBECONFIG` that does not exist is passed over.
@@ -67,38 +58,24 @@ fn default_paths() -> Vec<PathBuf> {
 }
 
 /// The way to the context's cluster, and the context's namespace.
-async fn access(paths: &[PathBuf], context: Option<&str>) -> Result<(Access, String)> {
+fn access(paths: &[PathBuf], context: Option<&str>) -> Result<(Access, String)> {
     let mut kubeconfig = Kubeconfig::default();
     for path in paths {
         let merged = Kubeconfig::read_from(path).and_then(|next| kubeconfig.merge(next));
         kubeconfig = merged.map_err(|error| unusable(&error).at(path.display()))?;
     }
-    let options = KubeConfigOptions {
-        context: context.map(str::to_owned),
-        ..Default::default()
-    };
-    let chosen = context.or(kubeconfig.current_context.as_deref());
-    let entry = kubeconfig
-        .contexts
-        .iter()
-        .find(|entry| Some(entry.name.as_str()) == chosen);
-    let cluster = entry
-        .and_then(|entry| entry.context.as_ref())
-        .map(|context| &context.cluster);
+    if let Some(context) = context {
+        kubeconfig.current_context = Some(context.to_owned());
+    }
+    let names_proxy = current_cluster(&kubeconfig).is_some_and(|it| it.proxy_url.is_some());
+    let mut config = kube::Config::try_from(kubeconfig).map_err(|error| unusable(&error))?;
     // A proxy from the environment is left to `Api`, which follows Go's rules as kubectl does.
-    let names_proxy = (kubeconfig
-        .clusters
-        .iter()
-        .filter(|entry| Some(&entry.name) == cluster))
-    .any(|entry| {
-        entry
-            .cluster
-            .as_ref()
-            .is_some_and(|cluster| cluster.proxy_url.is_some())
-    });
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options)
-        .await
-        .map_err(|error| unusable(&error))?;
+    config.proxy_url.take_if(|_| !names_proxy);
+    let namespace = config.default_namespace.clone();
+    Ok((access_of(config)?, namespace))
+}
+
+fn access_of(config: kube::Config) -> Result<Access> {
     let trust = match config.root_cert {
         Some(certificates) => Trust::Ca(
             CaBundle::of_certificates(certificates.iter())
@@ -107,22 +84,18 @@ async fn access(paths: &[PathBuf], context: Option<&str>) -> Result<(Access, Str
         None if config.accept_invalid_certs => Trust::Anyone,
         None => Trust::System,
     };
-    let access = Access {
+    Ok(Access {
         user: config.auth_info,
-        proxy_url: if names_proxy { config.proxy_url } else { None },
+        proxy_url: config.proxy_url,
         tls_server_name: config.tls_server_name,
         server: config.cluster_url,
         trust,
-    };
-    Ok((access, config.default_namespace))
+    })
 }
 
 fn unusable(error: &KubeconfigError) -> Error {
     match error {
-        // The parser quotes the text around the fault, which may be a key.
-        KubeconfigError::Parse(_) => {
-            Error::config("not a valid kubeconfig").fix("check it with `kubectl config view`")
-        }
+        KubeconfigError::Parse(_) => malformed(),
         _ => Error::config(format!("cannot use the kubeconfig: {error}")).fix(
             "check --kubeconfig and --context; `kubectl config get-contexts` lists the choices",
         ),
@@ -158,7 +131,7 @@ mod tests {
             write("first", first.to_string()),
             write("second", second.to_string()),
         ];
-        let (found, namespace) = access(&paths, Some("x")).await.unwrap();
+        let (found, namespace) = access(&paths, Some("x")).unwrap();
         assert_eq!(
             Api::new(&found)
                 .unwrap()
@@ -170,19 +143,12 @@ mod tests {
             33
         );
         assert!(namespace == "shop" && mock.requests()[0].contains("Bearer sesame"));
-        assert!(
-            access(&paths, None)
-                .await
-                .unwrap_err()
-                .message
-                .contains("gone")
-        );
+        assert!(access(&paths, None).unwrap_err().message.contains("gone"));
 
         let broken = access(
             &[write("broken", "users: [{user: {token: sesame".into())],
             None,
         )
-        .await
         .unwrap_err();
         assert!(
             broken.message.ends_with("broken: not a valid kubeconfig"),
@@ -201,7 +167,8 @@ mod tests {
             "users": [{"name": "u", "user": {"auth-provider": provider}}],
         });
         let heard = std::thread::spawn(move || {
-            let ((mut client, _), mut request) = (listener.accept().unwrap(), [0; 1024]);
+            let (mut client, _) = listener.accept().unwrap();
+            let mut request = [0; 1024];
             let length = client.read(&mut request).unwrap();
             client
                 .write_all(b"HTTP/1.0 200 OK\r\n\r\n{\"gitVersion\": \"v1.33.4\"}")
@@ -210,7 +177,7 @@ mod tests {
         });
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
-        let (api, _) = connect(Some(file.path()), None).await.unwrap().unwrap();
+        let (api, _) = connect(Some(file.path()), None).unwrap().unwrap();
         assert_eq!(api.server().await.unwrap().version.minor(), 33);
         assert!(heard.join().unwrap().contains("Bearer sesame"));
     }

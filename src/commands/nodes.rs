@@ -21,7 +21,7 @@ const MAX_PATH_CHARS: usize = 100;
 const MAX_DRIFTED_FILES: usize = 10;
 
 /// Every text in it is short, printable ASCII.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
@@ -44,9 +44,10 @@ pub struct Row {
     pub report: ReportState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ReportState {
+    #[default]
     None,
     Damaged,
     Ok,
@@ -105,24 +106,12 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
             .labels()
             .get(member::POOL)
             .map(|pool| printable(pool, MAX_NAME_CHARS)),
-        pending: false,
-        problems: Vec::new(),
-        message: None,
-        kubelet_version: if kubelet.is_empty() {
-            None
-        } else {
-            Some(word(kubelet))
-        },
+        kubelet_version: (!kubelet.is_empty()).then(|| word(kubelet)),
         skew_supported: kubelet
             .parse()
             .ok()
             .map(|kubelet: Version| kubelet.check_skew(control_plane).is_ok()),
-        nodereg_version: None,
-        drift: Vec::new(),
-        certificate_expiry: None,
-        last_rollback: None,
-        stale: false,
-        report: ReportState::None,
+        ..Row::default()
     };
     let Some(report) = node.report() else {
         return bare;

@@ -56,7 +56,7 @@ struct Shared {
 }
 
 impl Shared {
-    /// `occasion` tells apart Events that say the same.
+    /// Posts an Event once. The same notice is posted again only with another `occasion`.
     async fn announce(
         &self,
         object: ObjectReference,
@@ -118,24 +118,24 @@ pub async fn run(
     };
     let api = match own {
         Some(api) => api,
-        None => user::require(kubeconfig, context).await?,
+        None => user::require(kubeconfig, context)?,
     };
     LocalSet::new().run_until(serve(api, metrics_address)).await
 }
 
 async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
     let listen = |kind| signal(kind).context("cannot handle signals");
-    let (mut terminate, mut interrupt) = (
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::interrupt())?,
-    );
-    let (metrics, health) = (Metrics::default(), Health::default());
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let metrics = Metrics::default();
+    let health = Health::default();
     let mut candidate = Candidate::new(api.clone(), health.clone());
     if let Some(address) = metrics_address {
         let listener = TcpListener::bind(address)
             .await
             .context(format!("cannot listen on {address}"))?;
-        let (registry, health) = (metrics.registry(), health.clone());
+        let registry = metrics.registry();
+        let health = health.clone();
         tokio::task::spawn_local(server::serve(
             listener,
             Rc::new(move || server::page_of(&registry)),
@@ -167,7 +167,7 @@ async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
     Ok(())
 }
 
-/// An API server that is away is waited for later. One that lacks the resource never gets it by itself.
+/// Fails if the cluster lacks the NodePool resource. An API server that does not answer is no failure.
 async fn require_installation(api: &Api) -> Result<()> {
     let one = kube::api::ListParams::default().limit(1);
     match api.call(api.all::<NodePool>().list(&one)).await {

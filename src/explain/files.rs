@@ -10,12 +10,21 @@ use serde::de::{
 use serde_json::{Map, Value};
 
 use super::demand::slim_containers;
-use super::lean::{Lean, UNUSED_METADATA, ValueOf};
 use super::objects::{LABEL_MAPS, Objects};
+use crate::cluster::Omit;
 use crate::error::{Error, Result, Warnings};
 use crate::{config, yaml};
 
 const MAX_BYTES: u64 = 2 << 30;
+
+/// Any tenant can write these, with dates, numbers and depths that a decoder refuses.
+const UNUSED_METADATA: [&str; 2] = ["managedFields", "annotations"];
+
+/// Nulls are kept, because a null label in a manifest is an empty one.
+const UNUSED: Omit<'static> = Omit {
+    field: &|path, key| UNUSED_METADATA.contains(&key) && is_in_metadata(path, key),
+    nulls: false,
+};
 
 /// The fields that are not strings. Any other unquoted scalar keeps its exact text.
 const TYPED_FIELDS: [&str; 8] = [
@@ -107,7 +116,8 @@ fn from_json(text: &str) -> Result<Objects> {
 }
 
 fn from_yaml(text: &str) -> Result<Objects> {
-    let (mut objects, mut items) = (Objects::default(), Items::default());
+    let mut objects = Objects::default();
+    let mut items = Items::default();
     let mut warnings = Warnings::default();
     yaml::for_each_part(text, &mut warnings, |part| {
         match part {
@@ -182,6 +192,12 @@ fn slimmed(mut item: Value) -> Value {
     item
 }
 
+/// A document's own fields are read one by one, so the paths within its metadata have no prefix.
+fn is_in_metadata(path: &str, key: &str) -> bool {
+    path.strip_suffix(key)
+        .is_some_and(|parent| parent.is_empty() || parent.ends_with("metadata."))
+}
+
 struct JsonDocument(Result<Objects>);
 
 impl<'de> Deserialize<'de> for JsonDocument {
@@ -206,7 +222,8 @@ impl<'de> Visitor<'de> for DocumentVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut items, mut rest) = (Items::default(), Map::new());
+        let mut items = Items::default();
+        let mut rest = Map::new();
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
                 map.next_value_seed(ItemsVisitor(
@@ -214,7 +231,7 @@ impl<'de> Visitor<'de> for DocumentVisitor {
                     rest.get("kind").and_then(Value::as_str),
                 ))?;
             } else {
-                let value = map.next_value_seed(ValueOf::field(&key))?;
+                let value = map.next_value_seed(UNUSED)?;
                 rest.insert(key, value);
             }
         }
@@ -245,7 +262,7 @@ impl<'de> Visitor<'de> for ItemsVisitor<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        while let Some(Lean(item)) = seq.next_element()? {
+        while let Some(item) = seq.next_element_seed(UNUSED)? {
             self.0.push(item, self.1);
         }
         Ok(())

@@ -29,7 +29,7 @@ pub struct Live {
 /// Untyped, so that an object from the cluster is read exactly as one from a file.
 type Listed = Decoded<DynamicObject>;
 
-/// `Objects` names what it cannot read, and that may be less than the whole.
+/// An object that kube cannot read is passed on too, because `Objects` may need only its readable parts.
 fn json_of(listed: Listed) -> Value {
     match listed.0 {
         Ok(object) => json!(object),
@@ -40,7 +40,7 @@ fn json_of(listed: Listed) -> Value {
 impl Live {
     /// `None` if no kubeconfig is named or found.
     pub async fn connect(file: Option<&Path>, context: Option<&str>) -> Result<Option<Self>> {
-        let Some((api, namespace)) = user::connect(file, context).await? else {
+        let Some((api, namespace)) = user::connect(file, context)? else {
             return Ok(None);
         };
         Ok(Some(Self {
@@ -51,40 +51,24 @@ impl Live {
     }
 
     pub async fn nodes(&self, objects: &mut Objects) -> Result<()> {
-        let nodes =
-            kube::Api::<Listed>::all_with(self.api.client(), &ApiResource::erase::<Node>(&()));
-        self.api
-            .for_each(&nodes, ListParams::default(), |node| {
-                objects.add(json_of(node), "Node")
-            })
+        self.list(&ApiResource::erase::<Node>(&()), None, "", objects)
             .await
     }
 
     /// False if the user may not list them.
     pub async fn device_classes(&self, objects: &mut Objects) -> Result<bool> {
         let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "DeviceClass");
-        let resource = ApiResource::from_gvk_with_plural(&kind, "deviceclasses");
-        let classes = kube::Api::<Listed>::all_with(self.api.client(), &resource);
-        let add = |class: Listed| objects.add(json_of(class), &kind.kind);
-        match self
-            .api
-            .for_each(&classes, ListParams::default(), add)
-            .await
-        {
+        let classes = ApiResource::from_gvk_with_plural(&kind, "deviceclasses");
+        match self.list(&classes, None, "", objects).await {
             // The cluster has no DRA.
             Err(error) if error.status == Some(404) => Ok(true),
-            Err(error) if error.status == Some(403) => Ok(false),
-            listed => listed.map(|()| true),
+            listed => was_allowed(listed),
         }
     }
 
     /// The Pending pods that have no node, in one namespace or in all.
     pub async fn pending(&self, namespace: Option<&str>, objects: &mut Objects) -> Result<()> {
-        let add = |pod: Value| match pod["metadata"]["deletionTimestamp"] {
-            Value::Null => objects.add(pod, "Pod"),
-            _ => Ok(()),
-        };
-        self.for_each_pod(namespace, UNBOUND, add).await
+        self.list(&pods(), namespace, UNBOUND, objects).await
     }
 
     /// Adds the pod or workload, if there is one.
@@ -99,18 +83,18 @@ impl Live {
             &GroupVersionKind::gvk(kind.group, "v1", kind.name),
             &kind.plural(),
         );
-        let all = kube::Api::<Listed>::namespaced_with(self.api.client(), namespace, &resource);
+        let all = self.all(&resource, Some(namespace));
         match self.api.find(all.get(&reference.name)).await? {
             Some(object) => objects.add(json_of(object), kind.name),
             None => Ok(()),
         }
     }
 
-    /// Spread counts within a namespace, so no other's pods are fetched.
+    /// Spread counts within a namespace, so only the pods of these are fetched.
     pub async fn bound(&self, namespaces: BTreeSet<&str>, objects: &mut Objects) -> Result<()> {
         let fields = format!("{UNFINISHED},spec.nodeName!=");
         for namespace in namespaces {
-            self.for_each_pod(Some(namespace), &fields, |pod| objects.add(pod, "Pod"))
+            self.list(&pods(), Some(namespace), &fields, objects)
                 .await?;
         }
         Ok(())
@@ -122,32 +106,27 @@ impl Live {
             Some(node) => format!("{UNFINISHED},spec.nodeName={node}"),
             None => format!("{UNFINISHED},spec.nodeName!="),
         };
-        match self
-            .for_each_pod(None, &fields, |pod| objects.add(pod, "Pod"))
-            .await
-        {
-            Err(error) if error.status == Some(403) => Ok(false),
-            listed => listed.map(|()| true),
-        }
+        was_allowed(self.list(&pods(), None, &fields, objects).await)
     }
 
-    async fn for_each_pod(
+    async fn list(
         &self,
+        resource: &ApiResource,
         namespace: Option<&str>,
         fields: &str,
-        mut each: impl FnMut(Value) -> Result<()>,
+        objects: &mut Objects,
     ) -> Result<()> {
-        let params = ListParams::default().fields(fields);
+        let all = self.all(resource, namespace);
+        let add = |object| objects.add(json_of(object), &resource.kind);
         self.api
-            .for_each(&self.pods(namespace), params, |pod| each(json_of(pod)))
+            .for_each(&all, ListParams::default().fields(fields), add)
             .await
     }
 
-    fn pods(&self, namespace: Option<&str>) -> kube::Api<Listed> {
-        let (client, pods) = (self.api.client(), ApiResource::erase::<Pod>(&()));
+    fn all(&self, resource: &ApiResource, namespace: Option<&str>) -> kube::Api<Listed> {
         match namespace {
-            Some(namespace) => kube::Api::namespaced_with(client, namespace, &pods),
-            None => kube::Api::all_with(client, &pods),
+            Some(namespace) => kube::Api::namespaced_with(self.api.client(), namespace, resource),
+            None => kube::Api::all_with(self.api.client(), resource),
         }
     }
 
@@ -159,7 +138,7 @@ impl Live {
             let params = ListParams::default().labels("component=kube-apiserver");
             let pods = self
                 .api
-                .call(self.pods(Some("kube-system")).list(&params))
+                .call(self.all(&pods(), Some("kube-system")).list(&params))
                 .await
                 .ok()?;
             gates = Gates::of_flags(&flag::of_pod(&json_of(pods.into_iter().next()?)));
@@ -168,6 +147,17 @@ impl Live {
         let departs =
             |(gate, on): &(String, bool)| *on != Gates::default().enabled(gate, &self.version);
         Some(Gates(states.into_iter().filter(departs).collect()))
+    }
+}
+
+fn pods() -> ApiResource {
+    ApiResource::erase::<Pod>(&())
+}
+
+fn was_allowed(listed: Result<()>) -> Result<bool> {
+    match listed {
+        Err(error) if error.status == Some(403) => Ok(false),
+        listed => listed.map(|()| true),
     }
 }
 
@@ -251,10 +241,8 @@ mod tests {
             (404, true, &[]),
             (403, false, &[]),
         ] {
-            let (live, mut objects) = (
-                live(vec![Reply::json(status, list.clone())]),
-                Objects::default(),
-            );
+            let live = live(vec![Reply::json(status, list.clone())]);
+            let mut objects = Objects::default();
             assert_eq!(live.device_classes(&mut objects).await, Ok(has_all));
             assert_eq!(objects.device_classes, resources);
         }

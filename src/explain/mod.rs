@@ -2,7 +2,6 @@
 
 mod demand;
 pub mod files;
-mod lean;
 mod live;
 mod objects;
 pub mod placement;
@@ -276,7 +275,7 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
         });
     }
     let gates = gates.overridden_by(request.gates.clone());
-    // A version that is only assumed is no ground for refusing what the user says of the cluster.
+    // The user's gates are checked only against a version that is known, not one that is assumed.
     let mut refused = gates.refused(&version).into_iter();
     if known.is_some()
         && let Some((_, error)) = refused.find(|(gate, _)| request.gates.0.contains_key(*gate))

@@ -65,7 +65,8 @@ impl Objects {
 
     /// Overlapping dumps must not count a pod twice. The later copy stays.
     pub fn drop_repeats(&mut self) {
-        let (mut nodes, mut pods) = (HashSet::new(), HashSet::new());
+        let mut nodes = HashSet::new();
+        let mut pods = HashSet::new();
         self.nodes.reverse();
         self.nodes.retain(|node| nodes.insert(node.name.clone()));
         self.bound.reverse();

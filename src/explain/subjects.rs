@@ -156,7 +156,9 @@ impl Subjects {
             Self::Named(references) => references,
         };
         objects.unbound.retain(|pod| is_in_scope(&pod.namespace));
-        let (mut notes, mut with_pods, mut by_name) = (Vec::new(), Vec::new(), Vec::new());
+        let mut notes = Vec::new();
+        let mut with_pods = Vec::new();
+        let mut by_name = Vec::new();
         for reference in references {
             let is_pod = reference.kind.name == "Pod";
             let mut bound = objects.bound.iter();

@@ -210,7 +210,8 @@ pub fn chosen(config: &Value) -> Vec<(FieldPath, Value)> {
 
 /// The names of the fields that the two configurations set differently.
 pub fn differences(one: &Value, other: &Value) -> Vec<String> {
-    let (one, other) = (chosen(one), chosen(other));
+    let one = chosen(one);
+    let other = chosen(other);
     let unshared = one
         .iter()
         .chain(&other)

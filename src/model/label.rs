@@ -50,7 +50,8 @@ pub fn parse_list(text: &str) -> Result<Labels> {
                 Error::config(format!("label {item:?} has no value"))
                     .fix("write key=value, or key= for an empty one")
             })?;
-            let (key, value) = (key.trim(), value.trim());
+            let key = key.trim();
+            let value = value.trim();
             check_key(key).and_then(|()| check_value(value))?;
             Ok((key.to_owned(), value.to_owned()))
         })

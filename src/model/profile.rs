@@ -200,7 +200,8 @@ impl Prohibited {
                         object.uid, object.generation
                     )
                 });
-        let (from, to) = (name(self.from), name(self.to));
+        let from = name(self.from);
+        let to = name(self.to);
         Error::config(format!(
             "{origin} asks for the latency profile {to}; the jump from {from} is prohibited, so {from} stays"
         ))

@@ -75,7 +75,8 @@ impl Requirement {
 /// The spelling of `kubectl --selector`.
 impl Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, values) = (&self.key, join(&self.values, ","));
+        let key = &self.key;
+        let values = join(&self.values, ",");
         match (self.operator.as_str(), self.values.len()) {
             ("In", 1) => write!(f, "{key}={values}"),
             ("NotIn", 1) => write!(f, "{key}!={values}"),

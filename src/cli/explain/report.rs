@@ -18,7 +18,8 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
         on_all_nodes
     };
     // Each entry is a verdict, its text, and the number of further replicas that have the same.
-    let (mut entries, mut positions) = (Vec::<(&Fit, String, usize)>::new(), HashMap::new());
+    let mut entries = Vec::<(&Fit, String, usize)>::new();
+    let mut positions = HashMap::new();
     for verdict in verdicts {
         let text =
             body(verdict) + &indented(verdict.notes.iter().map(|note| format!("note: {note}")));

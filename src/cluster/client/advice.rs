@@ -81,7 +81,7 @@ impl Api {
             untrusted.fix("use an address that the server's certificate names, or add this one to apiServer.certSANs")
         } else if mentions(&["invalid peer certificate"]) {
             untrusted.fix("the server's certificate is not from the trusted CA: check the address, and any proxy that opens TLS")
-        } else if self.route.contains("proxy ") {
+        } else if self.has_proxy {
             error
                 .fix("check the proxy, or add the server to NO_PROXY")
                 .transient()

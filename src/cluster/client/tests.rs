@@ -15,7 +15,8 @@ fn page(names: &[&str], next: &str) -> Reply {
 }
 
 async fn names(mock: &Mock) -> Result<String> {
-    let (api, mut names) = (mock.api(), String::new());
+    let api = mock.api();
+    let mut names = String::new();
     api.for_each(&api.all::<Node>(), ListParams::default(), |node| {
         names += &node.name_any();
         Ok(())

@@ -25,16 +25,29 @@ const TIMES: [&str; 8] = [
     "status.conditions.lastUpdateTime",
 ];
 
-pub fn read<'de, D: Deserializer<'de>>(source: D, unused: &[&str]) -> Result<Value, D::Error> {
-    let reader = Reader {
-        unused,
-        path: &mut String::new(),
-        depth: 0,
-    };
-    reader.deserialize(source)
+/// What is left out of an object as it is read.
+#[derive(Clone, Copy)]
+pub struct Omit<'a> {
+    /// Is given a field's dotted path and its own key. A list adds no step to a path.
+    pub field: &'a dyn Fn(&str, &str) -> bool,
+    /// Whether fields that are null are left out too.
+    pub nulls: bool,
 }
 
-/// `None` if the text is no time at all, or needs no help.
+impl<'de> DeserializeSeed<'de> for Omit<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
+        let reader = Reader {
+            omit: self,
+            path: &mut String::new(),
+            depth: 0,
+        };
+        reader.deserialize(source)
+    }
+}
+
+/// The nearest time that jiff can hold. `None` if jiff reads the text itself, or if it is no time.
 fn nearest_time(text: &str) -> Option<Timestamp> {
     if text.parse::<Timestamp>().is_ok() {
         None
@@ -49,7 +62,7 @@ fn nearest_time(text: &str) -> Option<Timestamp> {
 }
 
 struct Reader<'a> {
-    unused: &'a [&'a str],
+    omit: Omit<'a>,
     path: &'a mut String,
     depth: usize,
 }
@@ -57,7 +70,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn deeper(&mut self) -> Reader<'_> {
         Reader {
-            unused: self.unused,
+            omit: self.omit,
             path: self.path,
             depth: self.depth + 1,
         }
@@ -68,7 +81,7 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
-        if self.depth > MAX_DEPTH || self.unused.contains(&self.path.as_str()) {
+        if self.depth > MAX_DEPTH {
             source.deserialize_ignored_any(IgnoredAny)?;
             return Ok(Value::Null);
         }
@@ -120,19 +133,23 @@ impl<'de> Visitor<'de> for Reader<'_> {
         Ok(items.into())
     }
 
-    /// To Kubernetes a field that is null is absent.
     fn visit_map<A: MapAccess<'de>>(mut self, mut source: A) -> Result<Value, A::Error> {
-        let (mut fields, parent) = (Map::new(), self.path.len());
+        let mut fields = Map::new();
+        let parent = self.path.len();
         while let Some(key) = source.next_key::<String>()? {
             if parent > 0 {
                 self.path.push('.');
             }
             self.path.push_str(&key);
-            let value = source.next_value_seed(self.deeper())?;
-            self.path.truncate(parent);
-            if !value.is_null() {
-                fields.insert(key, value);
+            if (self.omit.field)(self.path, &key) {
+                source.next_value::<IgnoredAny>()?;
+            } else {
+                let value = source.next_value_seed(self.deeper())?;
+                if !(self.omit.nulls && value.is_null()) {
+                    fields.insert(key, value);
+                }
             }
+            self.path.truncate(parent);
         }
         Ok(fields.into())
     }

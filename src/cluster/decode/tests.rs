@@ -129,7 +129,8 @@ proptest! {
 
 #[test]
 fn a_wrong_value_anywhere_costs_only_its_object_which_is_named() {
-    let (valid, mut unreadable) = (object("odd", &[FAR.to_owned()]), 0);
+    let valid = object("odd", &[FAR.to_owned()]);
+    let mut unreadable = 0;
     for pointer in pointers(&valid, "") {
         for wrong in [json!(-1.5), json!("text"), json!([null])] {
             let mut odd = valid.clone();

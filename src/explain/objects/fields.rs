@@ -65,7 +65,8 @@ pub fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) ->
             .at(dotted(pointer))
             .fix("correct the field; `kubectl explain` shows its form")
     };
-    let (mut value, mut field) = (object, "");
+    let mut value = object;
+    let mut field = "";
     for next in pointer.split('/').skip(1) {
         value = match value {
             Value::Null => return Ok(T::default()),

@@ -20,7 +20,8 @@ pub fn hidden_lines(text: &str) -> Vec<String> {
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
     let mut shown = Vec::new();
     while let Some(line) = lines.get(shown.len()) {
-        let (before, after) = (&lines[..shown.len()], &lines[shown.len() + 1..]);
+        let before = &lines[..shown.len()];
+        let after = &lines[shown.len() + 1..];
         let Some(end) = end_of_key(line) else {
             let is_continued = before.last().is_some_and(|last| ends_in_the_flag(last));
             shown.push(without_flag_values(line, is_continued));
@@ -66,7 +67,8 @@ fn lines_of_value<'a>(key: &str, after: &'a [&'a str]) -> &'a [&'a str] {
     let opened = |line: &str| {
         line.matches(['{', '[']).count() as isize - line.matches(['}', ']']).count() as isize
     };
-    let (mut open, may_be_list) = (opened(key), key.trim_end().ends_with(':'));
+    let mut open = opened(key);
+    let may_be_list = key.trim_end().ends_with(':');
     let is_flow = open > 0;
     let belongs = |line: &&&str| {
         let text = line.trim();
