@@ -26,8 +26,8 @@ pub struct Finding<Name = String> {
     pub fix: String,
 }
 
-/// What is wrong with a joined node. Its message holds nothing that changes by itself, so that it
-/// is reported once.
+/// What is wrong with a joined node. Its message must not hold a time or a count, or it would be
+/// reported again with each change.
 pub type Problem = Finding<Reason>;
 
 impl<Name> Finding<Name> {
