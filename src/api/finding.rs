@@ -46,12 +46,8 @@ impl<Name> Finding<Name> {
     }
 
     pub fn of(level: Level, name: impl Into<Name>, error: &Error) -> Self {
-        Self::new(
-            level,
-            name,
-            &error.message,
-            error.fix.as_deref().unwrap_or_default(),
-        )
+        let fix = error.fix.as_deref().unwrap_or_default();
+        Self::new(level, name, &error.message, fix)
     }
 
     pub fn blocks(&self) -> bool {

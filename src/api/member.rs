@@ -97,10 +97,8 @@ mod tests {
             let since = Timestamp::from_second(1_800_000_000).unwrap();
             let turn = Turn { since, revision };
             assert_eq!(check_value(&turn.to_string()), Ok(()));
-            assert_eq!(
-                Turn::in_labels(&[(TURN.to_owned(), turn.to_string())].into()),
-                Some(turn)
-            );
+            let labels = Labels::from([(TURN.to_owned(), turn.to_string())]);
+            assert_eq!(Turn::in_labels(&labels), Some(turn));
         }
         for key in [POOL, LEAVING, TURN, &record_of_label(&"x".repeat(300))] {
             assert!(check_key(key).is_ok() && key.starts_with(OWN_LABELS) && !node_may_set(key));

@@ -167,9 +167,7 @@ impl NodePoolSpec {
             let checked = check_key(key).and_then(|()| check_value(value));
             checked.map_err(|error| error.at("spec.labels"))?;
             if key.starts_with(OWN_LABELS) {
-                return Err(Error::config(format!(
-                    "spec.labels: {key} is nodereg's own"
-                )));
+                return Err(Error::config(format!("{key} is nodereg's own")).at("spec.labels"));
             }
         }
         Ok(&self.labels)
@@ -178,18 +176,14 @@ impl NodePoolSpec {
     pub fn parsed_taints(&self) -> Result<Vec<Taint>> {
         let parse = |it: &PoolTaint| Taint::new(&it.key, &it.value, it.effect.parse()?);
         let taints: Result<Vec<Taint>> = self.taints.iter().map(parse).collect();
-        taints
-            .and_then(taint::unite)
-            .map_err(|error| error.at("spec.taints"))
+        let united = taints.and_then(taint::unite);
+        united.map_err(|error| error.at("spec.taints"))
     }
 
     pub fn parsed_subnets(&self) -> Result<Vec<ipnet::IpNet>> {
         let parse = |text: &String| {
-            text.parse().map_err(|_| {
-                Error::config(format!(
-                    "spec.subnets: {text:?} is not a subnet, such as 192.0.2.0/24"
-                ))
-            })
+            let problem = format!("spec.subnets: {text:?} is not a subnet, such as 192.0.2.0/24");
+            text.parse().map_err(|_| Error::config(problem))
         };
         self.subnets.iter().map(parse).collect()
     }

@@ -21,10 +21,8 @@ fn the_packaged_definitions_follow_from_the_types() {
     let mut pool = json!(NodePool::crd());
     // kube-derive insists on a spec, and these two are valid without one.
     for definition in [&mut config, &mut pool] {
-        schema(definition)
-            .as_object_mut()
-            .unwrap()
-            .remove("required");
+        let fields = schema(definition).as_object_mut().unwrap();
+        fields.remove("required");
     }
     schema(&mut pool)["properties"]["spec"]["default"] = json!({});
     let documents = [config, pool, json!(NodePoolMember::crd())]

@@ -21,26 +21,13 @@ pub struct Cli {
     pub command: Command,
 
     /// The format of the result
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_enum,
-        default_value_t,
-        ignore_case = true,
-        display_order = 100
-    )]
+    #[arg(short, long, global = true, display_order = 100)]
+    #[arg(value_enum, default_value_t, ignore_case = true)]
     pub output: Format,
 
     /// Above 0, also log each API request
-    #[arg(
-        short = 'v',
-        long = "v",
-        global = true,
-        value_name = "LEVEL",
-        display_order = 100
-    )]
-    #[arg(num_args = 0..=1, default_value_t = 0, default_missing_value = "1")]
+    #[arg(short = 'v', long = "v", global = true, display_order = 100)]
+    #[arg(value_name = "LEVEL", num_args = 0..=1, default_value_t = 0, default_missing_value = "1")]
     pub verbosity: u32,
 
     #[arg(long, global = true, hide = true)]

@@ -48,24 +48,18 @@ pub fn of(args: Vec<OsString>) -> Invocation {
     if Path::new(program).file_name() != Some("kubeadm".as_ref()) {
         return Invocation::Own(args);
     }
-    match arguments_of_join(rest) {
-        Some(own) => {
-            let start = [program.clone(), "join".into()];
-            Invocation::Own(
-                start
-                    .into_iter()
-                    .chain(own.into_iter().map(OsString::from))
-                    .collect(),
-            )
-        }
-        None => Invocation::HandOver(rest.to_vec()),
-    }
+    let Some(own) = arguments_of_join(rest) else {
+        return Invocation::HandOver(rest.to_vec());
+    };
+    let mut line = vec![program.clone(), "join".into()];
+    line.extend(own.into_iter().map(OsString::from));
+    Invocation::Own(line)
 }
 
 /// What should follow `join`, or `None` if the command is not nodereg's.
 fn arguments_of_join(args: &[OsString]) -> Option<Vec<String>> {
     let words: Vec<&str> = args.iter().map(|arg| arg.to_str()).collect::<Option<_>>()?;
-    let mut words = words.into_iter();
+    let mut words = words.into_iter().peekable();
     let mut own = Vec::new();
     let mut commands = Vec::new();
     while let Some(word) = words.next() {
@@ -90,11 +84,7 @@ fn arguments_of_join(args: &[OsString]) -> Option<Vec<String>> {
         }
         let is_switch = SWITCHES.contains(&name) || KLOG_SWITCHES.contains(&name);
         let has_value = !attached.is_empty() || (!name.starts_with("--") && name.len() != 2);
-        let value = if is_switch || has_value {
-            None
-        } else {
-            words.next()
-        };
+        let value = words.next_if(|_| !is_switch && !has_value);
         if !KLOG_SWITCHES.contains(&name) && !KLOG_OPTIONS.contains(&name) {
             own.push(format!("{name}{attached}"));
             own.extend(value.map(str::to_owned));
@@ -158,10 +148,8 @@ mod tests {
         ];
         let not_utf8 = vec!["join".into(), OsString::from_vec(vec![0xff])];
         for args in lines.map(words).into_iter().chain([not_utf8]) {
-            assert_eq!(
-                of([words("kubeadm"), args.clone()].concat()),
-                Invocation::HandOver(args)
-            );
+            let line = [words("kubeadm"), args.clone()].concat();
+            assert_eq!(of(line), Invocation::HandOver(args));
         }
     }
 }

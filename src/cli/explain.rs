@@ -88,22 +88,16 @@ impl ExplainFlags {
 
 pub async fn run(flags: ExplainFlags, printer: &Printer) -> Result<()> {
     let explanation = explain::explain(&flags.into_request()?).await?;
-    let basis = format!(
-        "Judged as Kubernetes {}, where {}.",
-        explanation.version,
-        explanation.rules.describe()
-    );
-    let notes = join(
-        explanation.notes.iter().map(|note| one_line(note) + "\n"),
-        "",
-    );
+    let version = &explanation.version;
+    let rules = explanation.rules.describe();
+    let basis = format!("Judged as Kubernetes {version}, where {rules}.");
+    let lines = explanation.notes.iter().map(|note| one_line(note) + "\n");
+    let notes = join(lines, "");
     if printer.0 == Format::Json {
         tracing::info!("{notes}{basis} {NOT_JUDGED}");
     }
     printer.either(&explanation.verdicts, || {
-        format!(
-            "{notes}{}\n{basis}\n{NOT_JUDGED}\n",
-            report::describe(&explanation)
-        )
+        let verdicts = report::describe(&explanation);
+        format!("{notes}{verdicts}\n{basis}\n{NOT_JUDGED}\n")
     })
 }

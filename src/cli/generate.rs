@@ -10,21 +10,18 @@ use crate::config::schema;
 use crate::error::{ErrorContext, Result};
 
 pub fn generate(directory: &Path) -> Result<()> {
-    let write = || {
+    let write = || -> std::io::Result<()> {
         let man = directory.join("man");
         let completions = directory.join("completions");
-        [&man, &completions]
-            .into_iter()
-            .try_for_each(std::fs::create_dir_all)?;
+        std::fs::create_dir_all(&man)?;
+        std::fs::create_dir_all(&completions)?;
         let schema = format!("{:#}\n", schema::json_schema());
         std::fs::write(directory.join("agent-configuration.schema.json"), schema)?;
         clap_mangen::generate_to(Cli::command(), man)?;
-        [Shell::Bash, Shell::Fish, Shell::Zsh]
-            .into_iter()
-            .try_for_each(|shell| {
-                clap_complete::generate_to(shell, &mut Cli::command(), "nodereg", &completions)
-                    .map(drop)
-            })
+        for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
+            clap_complete::generate_to(shell, &mut Cli::command(), "nodereg", &completions)?;
+        }
+        Ok(())
     };
     write().context(format!("cannot write to {}", directory.display()))
 }

@@ -3,6 +3,7 @@
 //! Secrets are taken as plain strings and parsed here, because clap repeats a value that it refuses.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use clap::{ArgAction, Args};
 
@@ -91,11 +92,8 @@ fn parsed<T>(
     text: Option<&String>,
     parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<Option<T>> {
-    text.map(|text| text.trim())
-        .filter(|text| !text.is_empty())
-        .map(parse)
-        .transpose()
-        .map_err(|error| error.at(flag))
+    let text = text.map(|text| text.trim()).filter(|text| !text.is_empty());
+    text.map(parse).transpose().map_err(|error| error.at(flag))
 }
 
 pub fn gates(lists: &[String]) -> Result<Gates> {
@@ -109,37 +107,26 @@ impl JoinFlags {
         let phases = |phases: &Vec<String>| {
             config::SkippedPhases::parse(phases).map_err(|error| error.at("--skip-phases"))
         };
+        let key = self.certificate_key.as_ref();
         let control_plane = ControlPlane {
             advertise_address: self.apiserver_advertise_address,
             bind_port: self.apiserver_bind_port,
-            certificate_key: parsed(
-                "--certificate-key",
-                self.certificate_key.as_ref(),
-                config::certificate_key,
-            )?,
+            certificate_key: parsed("--certificate-key", key, config::certificate_key)?,
         };
         let join = Join {
             discovery: self.discovery()?,
             registration: Registration {
-                name: parsed(
-                    "--node-name",
-                    self.node_name.as_ref(),
-                    str::parse::<NodeName>,
-                )?,
+                name: parsed("--node-name", self.node_name.as_ref(), NodeName::from_str)?,
                 cri_socket: parsed(
                     "--cri-socket",
                     self.cri_socket.as_ref(),
-                    str::parse::<CriSocket>,
+                    CriSocket::from_str,
                 )?,
                 args: Vec::from_iter(gates.to_flag()),
                 ignored_checks: self.ignore_preflight_errors.clone(),
                 ..Registration::default()
             },
-            control_plane: if self.control_plane == Some(true) {
-                Some(ControlPlane::default())
-            } else {
-                None
-            },
+            control_plane: (self.control_plane == Some(true)).then(ControlPlane::default),
             control_plane_flags: control_plane,
             skipped_phases: self.skip_phases.as_ref().map(phases).transpose()?,
             patches: parsed("--patches", self.patches.as_ref(), absolute)?,
@@ -147,40 +134,27 @@ impl JoinFlags {
             forced_worker: self.control_plane == Some(false),
             ..Join::default()
         };
-        Ok(Config::new(
-            join,
-            Agent {
-                token_file: parsed("--token-file", self.token_file.as_ref(), absolute)?,
-                ..Agent::default()
-            },
-        ))
+        let agent = Agent {
+            token_file: parsed("--token-file", self.token_file.as_ref(), absolute)?,
+            ..Agent::default()
+        };
+        Ok(Config::new(join, agent))
     }
 
     fn discovery(&self) -> Result<Discovery> {
         let token =
-            |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), str::parse::<Token>);
-        let pin = |text| {
-            parsed(
-                "--discovery-token-ca-cert-hash",
-                Some(text),
-                str::parse::<CaPin>,
-            )
-        };
+            |flag: &str, text: &Option<String>| parsed(flag, text.as_ref(), Token::from_str);
+        let pin = |text| parsed("--discovery-token-ca-cert-hash", text, CaPin::from_str);
+        let hashes = self.discovery_token_ca_cert_hash.iter();
+        let pins = hashes.filter_map(|text| pin(Some(text)).transpose());
         let both = token("--token", &self.token)?;
-        let file = parsed(
-            "--discovery-file",
-            self.discovery_file.as_ref(),
-            config::discovery_file,
-        )?;
+        let file = self.discovery_file.as_ref();
+        let file = parsed("--discovery-file", file, config::discovery_file)?;
         if self.endpoint.as_deref() == Some("phase") {
             return Err(Error::config("nodereg has no separate phases")
                 .fix("run `nodereg join`: it does only what is missing"));
         }
-        let mut endpoint = parsed(
-            "the endpoint",
-            self.endpoint.as_ref(),
-            str::parse::<Endpoint>,
-        )?;
+        let mut endpoint = parsed("the endpoint", self.endpoint.as_ref(), Endpoint::from_str)?;
         if file.is_some() && endpoint.take().is_some() {
             tracing::warn!("the endpoint is not used: the discovery file names the server");
         }
@@ -190,11 +164,7 @@ impl JoinFlags {
             token: token("--discovery-token", &self.discovery_token)?.or(both.clone()),
             tls_bootstrap_token: token("--tls-bootstrap-token", &self.tls_bootstrap_token)?
                 .or(both),
-            pins: self
-                .discovery_token_ca_cert_hash
-                .iter()
-                .filter_map(|text| pin(text).transpose())
-                .collect::<Result<_>>()?,
+            pins: pins.collect::<Result<_>>()?,
             skip_ca_verification: self.discovery_token_unsafe_skip_ca_verification,
         })
     }

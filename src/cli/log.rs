@@ -16,10 +16,9 @@ use crate::error::redact;
 
 pub fn start(verbosity: u32, daemon: bool) {
     // Libraries stay out of the log: at any level they may show a request's headers.
-    let level = if verbosity == 0 {
-        Level::INFO
-    } else {
-        Level::DEBUG
+    let level = match verbosity {
+        0 => Level::INFO,
+        _ => Level::DEBUG,
     };
     let filter = Targets::new().with_target("nodereg", level);
     let under_systemd = daemon && std::env::var_os("JOURNAL_STREAM").is_some();
@@ -31,13 +30,8 @@ pub fn start(verbosity: u32, daemon: bool) {
         start: Instant::now(),
         warned: (!daemon).then(Mutex::default),
     });
-    drop(
-        tracing_subscriber::registry()
-            .with(journal)
-            .with(terminal)
-            .with(filter)
-            .try_init(),
-    );
+    let outputs = tracing_subscriber::registry().with(journal).with(terminal);
+    drop(outputs.with(filter).try_init());
 }
 
 /// Text from a user or a server can neither drive the terminal, hide in it, nor give away a token.
@@ -85,16 +79,12 @@ impl<S: Subscriber> Layer<S> for Terminal {
         event.record(&mut message);
         let message = harmless(&message.0);
         let is_repeat = |warned: &Mutex<HashSet<String>>| {
-            !warned
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(message.clone())
+            let mut warned = warned.lock().unwrap_or_else(PoisonError::into_inner);
+            !warned.insert(message.clone())
         };
         let line = match *event.metadata().level() {
             Level::ERROR => format!("error: {message}\n"),
-            Level::WARN if self.warned.as_ref().is_some_and(is_repeat) => {
-                return;
-            }
+            Level::WARN if self.warned.as_ref().is_some_and(is_repeat) => return,
             Level::WARN if message.starts_with('[') => format!("{message}\n"),
             Level::WARN => format!("warning: {message}\n"),
             _ => format!("[{:5.2}s] {message}\n", self.start.elapsed().as_secs_f64()),

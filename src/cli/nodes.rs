@@ -22,9 +22,8 @@ pub struct NodesFlags {
 
 pub async fn run(flags: NodesFlags, printer: &Printer) -> Result<()> {
     let rows = nodes::rows(&flags.cluster.connect()?, flags.selector.as_deref()).await?;
-    printer.either(&rows, || {
-        table(&rows, printer.0 == Format::Wide, Timestamp::now())
-    })
+    let wide = printer.0 == Format::Wide;
+    printer.either(&rows, || table(&rows, wide, Timestamp::now()))
 }
 
 fn table(rows: &[Row], wide: bool, now: Timestamp) -> String {
@@ -50,12 +49,14 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
     let skew = row
         .skew_supported
         .map(|supported| if supported { "ok" } else { "unsupported" });
+    let certificate = row.certificate_expiry.map(|expiry| life(expiry, now));
+    let last_rollback = row.last_rollback.map(|time| format!("{time:.0}"));
     let answer = |yes: bool| match row.report {
         ReportState::Ok if yes => "yes".to_owned(),
         ReportState::Ok => "no".to_owned(),
         ReportState::None | ReportState::Damaged => String::new(),
     };
-    let cells = [
+    let mut cells = vec![
         row.name.clone(),
         row.status.clone(),
         row.pool.clone().unwrap_or_default(),
@@ -64,24 +65,15 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
         nodereg,
         answer(row.pending),
         answer(!row.drift.is_empty()),
-        row.certificate_expiry
-            .map(|expiry| life(expiry, now))
-            .unwrap_or_default(),
+        certificate.unwrap_or_default(),
         row.problems.join(","),
-        row.last_rollback
-            .map(|time| format!("{time:.0}"))
-            .unwrap_or_default(),
+        last_rollback.unwrap_or_default(),
         row.message.clone().unwrap_or_default(),
     ];
+    for cell in cells.iter_mut().filter(|cell| cell.is_empty()) {
+        cell.push_str(NOTHING);
+    }
     cells
-        .map(|cell| {
-            if cell.is_empty() {
-                NOTHING.to_owned()
-            } else {
-                cell
-            }
-        })
-        .into()
 }
 
 fn life(expiry: Timestamp, now: Timestamp) -> String {
@@ -116,10 +108,8 @@ mod tests {
         let words = |wide| {
             Vec::from_iter(table(&rows, wide, Timestamp::UNIX_EPOCH).split_whitespace()).join(" ")
         };
-        assert_eq!(
-            words(false),
-            format!("{COLUMNS} a Ready gpu - - 0.2.0(stale) yes no 30d KubeletDown,Drift")
-        );
+        let cells = "a Ready gpu - - 0.2.0(stale) yes no 30d KubeletDown,Drift";
+        assert_eq!(words(false), format!("{COLUMNS} {cells}"));
         assert!(words(true).ends_with("KubeletDown,Drift - it is stopped"));
     }
 }

@@ -35,26 +35,16 @@ pub enum TokenCommand {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<kube::core::Duration>()
-        .ok()
-        .filter(|it| !it.is_negative());
-    parsed
-        .map(Duration::from)
-        .ok_or("write a duration such as 30m or 24h")
+    match text.parse::<kube::core::Duration>() {
+        Ok(duration) if !duration.is_negative() => Ok(duration.into()),
+        _ => Err("write a duration such as 30m or 24h"),
+    }
 }
 
 pub async fn controller(flags: ControllerFlags) -> Result<()> {
-    let Kubeconfig {
-        kubeconfig,
-        context,
-    } = flags.cluster;
-    controller::run(
-        kubeconfig.as_deref(),
-        context.as_deref(),
-        flags.metrics_address,
-    )
-    .await
+    let kubeconfig = flags.cluster.kubeconfig.as_deref();
+    let context = flags.cluster.context.as_deref();
+    controller::run(kubeconfig, context, flags.metrics_address).await
 }
 
 pub async fn token(command: TokenCommand, printer: &Printer) -> Result<()> {

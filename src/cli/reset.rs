@@ -7,10 +7,8 @@ use crate::error::{Error, Result};
 use crate::model::join;
 
 fn subject(reset: &Reset) -> String {
-    reset
-        .node_name
-        .as_ref()
-        .map_or("This host".to_owned(), |name| format!("Node {name}"))
+    let node = reset.node_name.as_ref();
+    node.map_or("This host".to_owned(), |name| format!("Node {name}"))
 }
 
 pub fn confirm(reset: &Reset) -> Result<()> {
@@ -37,47 +35,33 @@ pub fn confirm(reset: &Reset) -> Result<()> {
 }
 
 pub fn describe(reset: &Reset) -> String {
-    let commands = join(
-        reset
-            .commands
-            .iter()
-            .map(|command| format!("  {command}\n")),
-        "",
-    );
+    let subject = subject(reset);
+    let commands = join(reset.commands.iter().map(|line| format!("  {line}\n")), "");
     let rest = if commands.is_empty() {
         commands
     } else {
         format!("Unless it joins again, an admin removes it with:\n{commands}")
     };
-    let kept = reset
-        .kept_in
-        .as_ref()
-        .map(|folder| format!("A copy of its configuration is in {}.\n", folder.display()));
-    let pods = reset
-        .removed_pods
-        .zip(reset.unmounted.as_ref().map(Vec::len));
+    let kept = match &reset.kept_in {
+        Some(folder) => format!("A copy of its configuration is in {}.\n", folder.display()),
+        None => String::new(),
+    };
+    let volumes = reset.unmounted.as_ref().map(Vec::len);
+    let pods = reset.removed_pods.zip(volumes);
     match (reset.changed, reset.dry_run) {
         (false, _) => "This host is in no cluster: nothing to change.\n".to_owned(),
         (true, true) => {
-            let pods = pods.map(|(pods, volumes)| {
+            let pods = pods.map_or(String::new(), |(pods, volumes)| {
                 format!(", remove {pods} pods and unmount {volumes} volumes")
             });
-            format!(
-                "{}Dry run: {} would leave its cluster{}.\n",
-                reset.diff,
-                subject(reset),
-                pods.unwrap_or_default()
-            )
+            let diff = &reset.diff;
+            format!("{diff}Dry run: {subject} would leave its cluster{pods}.\n")
         }
         (true, false) => {
             let pods = pods.map_or("Its volumes and running containers were not touched".to_owned(), |(pods, volumes)| {
                 format!("Its {pods} pods are removed and {volumes} volumes unmounted, with nothing in them deleted")
             });
-            format!(
-                "{} has left its cluster. {pods}.\n{}{rest}",
-                subject(reset),
-                kept.unwrap_or_default()
-            )
+            format!("{subject} has left its cluster. {pods}.\n{kept}{rest}")
         }
     }
 }

@@ -17,33 +17,20 @@ pub fn describe(settings: &[Setting], name: Option<&str>) -> String {
         if name.is_none() && value.chars().count() > MAX_VALUE_CHARS {
             value = shortened(&value, MAX_VALUE_CHARS - 3) + "...";
         }
-        let line = entry
-            .line
-            .map(|line| format!(":{line}"))
-            .unwrap_or_default();
-        vec![
-            entry.name.replace('\n', "\\n"),
-            value,
-            format!("{}{line}{note}", entry.source),
-        ]
+        let line = entry.line.map_or(String::new(), |line| format!(":{line}"));
+        let source = format!("{}{line}{note}", entry.source);
+        vec![entry.name.replace('\n', "\\n"), value, source]
     };
     let mut rows = vec![["NAME", "VALUE", "SOURCE"].map(str::to_owned).to_vec()];
     for setting in settings {
-        rows.push(row(
-            &setting.winner,
-            if setting.pending {
-                " (after the next restart)"
-            } else {
-                ""
-            },
-        ));
-        rows.extend(
-            setting
-                .overrides
-                .iter()
-                .filter(|_| name.is_some())
-                .map(|loser| row(loser, " (overridden)")),
-        );
+        let note = if setting.pending {
+            " (after the next restart)"
+        } else {
+            ""
+        };
+        rows.push(row(&setting.winner, note));
+        let losers = setting.overrides.iter().filter(|_| name.is_some());
+        rows.extend(losers.map(|loser| row(loser, " (overridden)")));
     }
     table(&rows)
 }

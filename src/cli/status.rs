@@ -7,47 +7,30 @@ use crate::pass::status::{Allocatable, NodeStatus, Status};
 
 pub fn describe(overview: &Overview) -> String {
     let status = &overview.status;
-    let problems = join(
-        status.problems.iter().map(|problem| format!("{problem}\n")),
-        "",
-    );
+    let problems = join(status.problems.iter().map(|it| format!("{it}\n")), "");
     let Some(node) = &status.node else {
         let hint = if overview.adoptable {
             "kubeadm has joined it: run `nodereg adopt` to have nodereg manage it.\n"
         } else {
             ""
         };
-        return format!(
-            "{}.\n{hint}{problems}",
-            Status {
-                problems: Vec::new(),
-                ..status.clone()
-            }
-            .summary()
-        );
+        let bare = Status {
+            problems: Vec::new(),
+            ..status.clone()
+        };
+        return format!("{}.\n{hint}{problems}", bare.summary());
     };
-    let rows = join(
-        rows(node, overview.daemon_running)
-            .iter()
-            .map(|(name, value)| format!("{:<15}{value}\n", format!("{name}:"))),
-        "",
-    );
+    let line = |(name, value)| format!("{:<15}{value}\n", format!("{name}:"));
+    let rows = rows(node, overview.daemon_running);
+    let rows: String = rows.into_iter().map(line).collect();
     let diff = node.pending.as_ref().map_or("", |pending| &pending.diff);
-    join(
-        [&rows, diff, &problems]
-            .iter()
-            .filter(|part| !part.is_empty()),
-        "\n",
-    )
+    let parts = [&rows, diff, &problems];
+    join(parts.iter().filter(|part| !part.is_empty()), "\n")
 }
 
 pub fn describe_allocatable(allocatable: &Allocatable) -> String {
-    join(
-        allocatable
-            .iter()
-            .map(|(resource, amount)| format!("{resource} {amount}")),
-        ", ",
-    )
+    let entry = |(resource, amount)| format!("{resource} {amount}");
+    join(allocatable.iter().map(entry), ", ")
 }
 
 fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> {
@@ -66,125 +49,70 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
         Some(false) => ", outside the skew policy",
         None => "",
     };
-    let pending = node
-        .pending
-        .as_ref()
-        .map(|pending| match pending.restart_policy {
-            _ if pending.rolled_back => {
-                "a change that was rolled back; correct it, or try again with `nodereg apply`"
-                    .to_owned()
-            }
-            RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`".to_owned(),
-            RestartPolicy::Automatic => {
-                "a kubelet restart, at this node's point in restart.spread".to_owned()
-            }
-        });
-    let certificate = node
-        .certificate
-        .as_ref()
-        .map(|certificate| match certificate.seconds_left {
-            ..=0 => format!("expired at {}", certificate.not_after),
-            seconds @ ..172_800 => format!(
-                "{} minutes left, until {}",
-                seconds / 60,
-                certificate.not_after
-            ),
-            seconds => format!(
-                "{} days left, until {}",
-                seconds / 86_400,
-                certificate.not_after
-            ),
-        });
+    let pending = node.pending.as_ref().map(|it| match it.restart_policy {
+        _ if it.rolled_back => {
+            "a change that was rolled back; correct it, or try again with `nodereg apply`"
+        }
+        RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`",
+        RestartPolicy::Automatic => "a kubelet restart, at this node's point in restart.spread",
+    });
+    let certificate = node.certificate.as_ref().map(|certificate| {
+        let end = certificate.not_after;
+        match certificate.seconds_left {
+            ..=0 => format!("expired at {end}"),
+            seconds @ ..172_800 => format!("{} minutes left, until {end}", seconds / 60),
+            seconds => format!("{} days left, until {end}", seconds / 86_400),
+        }
+    });
+    let role = if node.control_plane {
+        "control plane"
+    } else {
+        "worker"
+    };
+    let ids = &node.machine;
+    let machine = format!("ID {}, system UUID {}", ids.machine_id, ids.system_uuid);
+    let version = node.control_plane_version.as_ref();
+    let version = version.map_or("unreachable".to_owned(), ToString::to_string);
+    let health = if node.kubelet_healthy {
+        "healthy"
+    } else {
+        "not healthy"
+    };
+    let kubelet = format!("{}, {health}{skew}", node.kubelet_version);
     let info = &node.node_info;
     let proxy = or_none(Some(info.kube_proxy_version.clone()));
+    let node_info = format!(
+        "{}, {}, kernel {}, {}, kubeProxyVersion {proxy}",
+        info.os_image, info.architecture, info.kernel_version, info.container_runtime_version
+    );
     let mut rows = vec![
-        (
-            "Node",
-            format!(
-                "{} ({}, {presence})",
-                node.node_name,
-                if node.control_plane {
-                    "control plane"
-                } else {
-                    "worker"
-                }
-            ),
-        ),
-        (
-            "Machine",
-            format!(
-                "ID {}, system UUID {}",
-                node.machine.machine_id, node.machine.system_uuid
-            ),
-        ),
-        (
-            "Cluster",
-            format!(
-                "{} ({})",
-                node.server,
-                node.control_plane_version
-                    .as_ref()
-                    .map_or("unreachable".to_owned(), ToString::to_string)
-            ),
-        ),
-        (
-            "Kubelet",
-            format!(
-                "{}, {}{skew}",
-                node.kubelet_version,
-                if node.kubelet_healthy {
-                    "healthy"
-                } else {
-                    "not healthy"
-                }
-            ),
-        ),
-        (
-            "NodeInfo",
-            format!(
-                "{}, {}, kernel {}, {}, kubeProxyVersion {proxy}",
-                info.os_image,
-                info.architecture,
-                info.kernel_version,
-                info.container_runtime_version
-            ),
-        ),
+        ("Node", format!("{} ({role}, {presence})", node.node_name)),
+        ("Machine", machine),
+        ("Cluster", format!("{} ({version})", node.server)),
+        ("Kubelet", kubelet),
+        ("NodeInfo", node_info),
     ];
-    rows.extend(node.node_info_differences.iter().map(|it| {
-        (
-            "  differs",
-            format!(
-                "{} is {} here and {} on the Node",
-                it.field, it.host, it.node
-            ),
-        )
-    }));
+    for it in &node.node_info_differences {
+        let values = format!("{} here and {} on the Node", it.host, it.node);
+        rows.push(("  differs", format!("{} is {values}", it.field)));
+    }
     let daemon = if daemon_running {
         "running"
     } else {
         "stopped, so nothing follows the configuration; run `systemctl start nodereg`"
     };
+    let allocatable = node.allocatable.as_ref().map(describe_allocatable);
+    let profile = node.latency_profile.map(|profile| profile.to_string());
+    let rollback = node.last_rollback.as_ref();
+    let rollback = rollback.map(|it| format!("{}: {}", it.time, it.reason));
     rows.extend([
         ("Daemon", daemon.to_owned()),
-        (
-            "Allocatable",
-            or_none(node.allocatable.as_ref().map(describe_allocatable)),
-        ),
+        ("Allocatable", or_none(allocatable)),
         ("Certificate", or_none(certificate)),
-        (
-            "Profile",
-            or_none(node.latency_profile.map(|profile| profile.to_string())),
-        ),
-        ("Pending", or_none(pending)),
+        ("Profile", or_none(profile)),
+        ("Pending", or_none(pending.map(str::to_owned))),
         ("Drift", or_none(Some(node.drift.join(", ")))),
-        (
-            "Last rollback",
-            or_none(
-                node.last_rollback
-                    .as_ref()
-                    .map(|rollback| format!("{}: {}", rollback.time, rollback.reason)),
-            ),
-        ),
+        ("Last rollback", or_none(rollback)),
     ]);
     rows
 }

@@ -99,18 +99,14 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     } else {
         ""
     };
+    let pool = node.labels().get(member::POOL);
+    let version = kubelet.parse::<Version>().ok();
     let bare = Row {
         name: printable(node.name(), MAX_NAME_CHARS),
         status: format!("{readiness}{cordon}"),
-        pool: node
-            .labels()
-            .get(member::POOL)
-            .map(|pool| printable(pool, MAX_NAME_CHARS)),
+        pool: pool.map(|pool| printable(pool, MAX_NAME_CHARS)),
         kubelet_version: (!kubelet.is_empty()).then(|| word(kubelet)),
-        skew_supported: kubelet
-            .parse()
-            .ok()
-            .map(|kubelet: Version| kubelet.check_skew(control_plane).is_ok()),
+        skew_supported: version.map(|version| version.check_skew(control_plane).is_ok()),
         ..Row::default()
     };
     let Some(report) = node.report() else {
@@ -127,14 +123,12 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     let mut seen = BTreeSet::new();
     problems.retain(|reason| seen.insert(reason.clone()));
     let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
+    let first = report.problems.first();
     Row {
         stale: may_have_outlived(node, &report),
         pending: report.pending.is_some(),
         problems,
-        message: report
-            .problems
-            .first()
-            .map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
+        message: first.map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
         nodereg_version: Some(word(&report.version)),
         drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
         certificate_expiry: report.certificate_expiry,
@@ -181,25 +175,20 @@ mod tests {
     async fn every_page_is_listed_whatever_the_reports_hold() {
         let deep = "[".repeat(100_000);
         let pending = r#"{"version": "1", "pending": "abc"}"#;
+        let first =
+            json!({"metadata": {"continue": "x"}, "items": [node(None), node(Some(&deep))]});
         let mock = Mock::serve(vec![
             Reply::json(200, json!({"gitVersion": "v1.34.3"})),
-            Reply::json(
-                200,
-                json!({"metadata": {"continue": "x"}, "items": [node(None), node(Some(&deep))]}),
-            ),
+            Reply::json(200, first),
             Reply::json(200, json!({"metadata": {}, "items": [node(Some(pending))]})),
         ]);
         let rows = rows(&mock.api(), Some("gpu")).await.unwrap();
         let states = Vec::from_iter(rows.iter().map(|row| row.report));
-        assert_eq!(
-            states,
-            [ReportState::None, ReportState::Damaged, ReportState::Ok]
-        );
+        let wanted = [ReportState::None, ReportState::Damaged, ReportState::Ok];
+        assert_eq!(states, wanted);
         assert!(rows[2].pending && rows[0].skew_supported == Some(false));
-        assert!(
-            mock.requests()[2].contains("/api/v1/nodes?")
-                && mock.requests()[2].contains("labelSelector=gpu")
-        );
+        let last = &mock.requests()[2];
+        assert!(last.contains("/api/v1/nodes?") && last.contains("labelSelector=gpu"));
     }
 
     #[tokio::test]
@@ -242,9 +231,7 @@ mod tests {
         let problems = vec![json!({"reason": text, "message": text}); 20];
         let report = json!({"version": text, "drift": [text], "problems": problems});
         let shown = json!(row(node(Some(&report.to_string())))).to_string();
-        assert!(
-            shown.is_ascii() && !shown.contains('\\') && shown.len() < 1500,
-            "{shown}"
-        );
+        assert!(shown.is_ascii() && !shown.contains('\\'), "{shown}");
+        assert!(shown.len() < 1500, "{shown}");
     }
 }

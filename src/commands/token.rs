@@ -21,11 +21,8 @@ const DEFAULT_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// Returns the command that joins with it. A `ttl` of zero never ends, as for kubeadm.
 pub async fn create(api: &Api, pool: &str, ttl: Duration) -> Result<SecretString> {
     let pools = api.all::<NodePool>();
-    if !is_subdomain(pool)
-        || retry_if_busy(async || api.find(pools.get(pool)).await)
-            .await?
-            .is_none()
-    {
+    let find = async || api.find(pools.get(pool)).await;
+    if !is_subdomain(pool) || retry_if_busy(find).await?.is_none() {
         return Err(Error::config(format!("there is no NodePool {pool:?}"))
             .fix("create it first; `kubectl get nodepools` lists them"));
     }
@@ -38,44 +35,34 @@ pub async fn create(api: &Api, pool: &str, ttl: Duration) -> Result<SecretString
     let endpoint: Endpoint = Endpoint::of_url(&published.server).to_string().parse()?;
 
     let token = Token::random()?;
+    let groups = format!("{DEFAULT_GROUP},{}", token_group(pool));
     let mut data = vec![
         ("token-id", token.id.clone()),
         ("token-secret", token.secret().to_owned()),
         ("description", format!("Joins the pool {pool}.")),
         ("usage-bootstrap-authentication", "true".to_owned()),
         ("usage-bootstrap-signing", "true".to_owned()),
-        (
-            "auth-extra-groups",
-            format!("{DEFAULT_GROUP},{}", token_group(pool)),
-        ),
+        ("auth-extra-groups", groups),
     ];
     if !ttl.is_zero() {
-        let end = Timestamp::now()
-            .checked_add(ttl)
-            .context("--ttl is too long")?;
+        let end = Timestamp::now().checked_add(ttl);
+        let end = end.context("--ttl is too long")?;
         data.push(("expiration", format!("{end:.0}")));
     }
+    let data = data.into_iter().map(|(key, value)| (key.to_owned(), value));
     let secret = Secret {
         metadata: ObjectMeta {
             name: Some(format!("bootstrap-token-{}", token.id)),
             ..ObjectMeta::default()
         },
         type_: Some("bootstrap.kubernetes.io/token".to_owned()),
-        string_data: Some(
-            data.into_iter()
-                .map(|(key, value)| (key.to_owned(), value))
-                .collect(),
-        ),
+        string_data: Some(data.collect()),
         ..Secret::default()
     };
-    api.call(
-        api.within::<Secret>("kube-system")
-            .create(&PostParams::default(), &secret.into()),
-    )
-    .await?;
-    Ok(format!(
-        "nodereg join {endpoint} --token {}{pins}",
-        token.bearer().expose_secret()
-    )
-    .into())
+    let secrets = api.within::<Secret>("kube-system");
+    let params = PostParams::default();
+    api.call(secrets.create(&params, &secret.into())).await?;
+    let bearer = token.bearer();
+    let bearer = bearer.expose_secret();
+    Ok(format!("nodereg join {endpoint} --token {bearer}{pins}").into())
 }

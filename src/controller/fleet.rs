@@ -121,30 +121,24 @@ impl Fleet {
         let is_member = |name: &str, labels: Option<&Labels>| {
             labels.and_then(member::pool_in) == Some(pool) || roster.claims(pool, name)
         };
-        let nodes = self
-            .nodes
-            .unreadable()
-            .into_iter()
-            .filter(|node| is_member(node.name(), node.metadata.labels.as_ref()));
+        let mut nodes = self.nodes.unreadable();
+        nodes.retain(|node| is_member(node.name(), node.metadata.labels.as_ref()));
         let records = self.records.unreadable().into_iter().filter(|record| {
             let node = self.nodes.get(record.name());
             record.part::<String>("/spec/pool").as_deref() == Some(pool)
                 || is_member(record.name(), node.as_ref().map(|node| node.labels()))
         });
-        let first = nodes.chain(records).next()?;
+        let first = nodes.into_iter().chain(records).next()?;
         Some(first.error.message.clone())
     }
 
     pub fn roster(&self) -> Arc<Roster> {
         let mut kept = lock(&self.roster);
-        if kept
-            .sources
-            .iter()
-            .any(|source| source.has_changed().unwrap_or(true))
-        {
-            kept.sources
-                .iter_mut()
-                .for_each(watch::Receiver::mark_unchanged);
+        let has_changed = |source: &watch::Receiver<bool>| source.has_changed().unwrap_or(true);
+        if kept.sources.iter().any(has_changed) {
+            for source in &mut kept.sources {
+                source.mark_unchanged();
+            }
             let mut roster = Roster::of(&self.all_pools(), &self.records.all());
             let unreadable = self.records.unreadable();
             roster.unknown = unreadable.iter().map(|it| it.name().to_owned()).collect();
@@ -196,35 +190,26 @@ pub enum Place<'a> {
 
 impl Roster {
     pub fn of(pools: &[Arc<NodePool>], records: &[Arc<NodePoolMember>]) -> Self {
-        let mut claims: BTreeMap<String, BTreeMap<String, bool>> = BTreeMap::new();
+        let mut roster = Self::default();
+        let mut claim = |node: String, pool: &str, by_token: bool| {
+            let claims = roster.claims.entry(node).or_default();
+            claims.insert(pool.to_owned(), by_token);
+        };
         let names: Vec<String> = pools.iter().map(|pool| pool.name_any()).collect();
         for (pool, name) in pools.iter().zip(&names) {
             for node in &pool.spec.node_names {
-                claims
-                    .entry(node.clone())
-                    .or_default()
-                    .insert(name.clone(), false);
+                claim(node.clone(), name, false);
             }
         }
-        for record in records
-            .iter()
-            .filter(|record| names.contains(&record.spec.pool))
-        {
-            claims
-                .entry(record.name_any())
-                .or_default()
-                .insert(record.spec.pool.clone(), true);
+        for record in records.iter().filter(|it| names.contains(&it.spec.pool)) {
+            claim(record.name_any(), &record.spec.pool, true);
         }
-        Self {
-            claims,
-            unknown: BTreeSet::new(),
-        }
+        roster
     }
 
     fn claims(&self, pool: &str, node: &str) -> bool {
-        self.claims
-            .get(node)
-            .is_some_and(|pools| pools.contains_key(pool))
+        let pools = self.claims.get(node);
+        pools.is_some_and(|pools| pools.contains_key(pool))
     }
 
     pub fn place_of(&self, node: &str) -> Place<'_> {
@@ -234,10 +219,7 @@ impl Roster {
         let claims: Vec<(&String, &bool)> = self.claims.get(node).into_iter().flatten().collect();
         match claims[..] {
             [] => Place::Nowhere,
-            [(pool, by_token)] => Place::In {
-                pool,
-                by_token: *by_token,
-            },
+            [(pool, &by_token)] => Place::In { pool, by_token },
             _ => Place::Conflict(claims.iter().map(|(pool, _)| pool.as_str()).collect()),
         }
     }

@@ -94,12 +94,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_watch_that_is_refused_is_a_fault_until_one_opens() {
-        let list = || {
-            Reply::json(
-                200,
-                json!({"metadata": {"resourceVersion": "1"}, "items": []}),
-            )
-        };
+        let empty = json!({"metadata": {"resourceVersion": "1"}, "items": []});
+        let list = || Reply::json(200, empty.clone());
         let refusal = Reply::json(403, json!({"message": "no"}));
         let api = Mock::serve(vec![list(), refusal, list(), Reply::Quiet]).api();
         let health = Health::default();
@@ -111,9 +107,8 @@ mod tests {
         };
         let outlast = health.outlast::<NodePool>(&api, None, watcher::Error::NoResourceVersion);
         let both = async { tokio::join!(outlast, first_fault).1 };
-        let fault = tokio::time::timeout(Duration::from_secs(30), both)
-            .await
-            .unwrap();
+        let limit = Duration::from_secs(30);
+        let fault = tokio::time::timeout(limit, both).await.unwrap();
         assert!(fault.starts_with("watching nodepools: ") && fault.contains("403"));
         assert_eq!(health.faults(), "");
     }

@@ -87,10 +87,8 @@ impl Candidate {
             let mut lease = leases.get(NAME).await.ok()?.0.ok()?;
             let holder = &mut lease.spec.as_mut()?.holder_identity;
             holder.take_if(|holder| *holder == self.identity)?;
-            leases
-                .replace(NAME, &PostParams::default(), &lease.into())
-                .await
-                .ok()
+            let params = PostParams::default();
+            leases.replace(NAME, &params, &lease.into()).await.ok()
         };
         drop(timeout(PERIOD, release).await);
     }
@@ -109,10 +107,8 @@ impl Candidate {
         let leases = self.api.within::<Lease>(NAMESPACE);
         let began = Instant::now();
         let found = self.api.read_if_present(leases.get(NAME)).await?;
-        let old = found
-            .as_ref()
-            .and_then(|lease| lease.spec.clone())
-            .unwrap_or_default();
+        let old = found.as_ref().and_then(|lease| lease.spec.clone());
+        let old = old.unwrap_or_default();
         let is_own = old.holder_identity.as_ref() == Some(&self.identity);
         if !is_own && !self.is_free(&old) {
             return Ok(false);
@@ -132,18 +128,16 @@ impl Candidate {
         let params = PostParams::default();
         let written = match found {
             Some(lease) => {
-                self.api
-                    .call(leases.replace(NAME, &params, &Lease { spec, ..lease }.into()))
-                    .await
+                let lease = Lease { spec, ..lease }.into();
+                self.api.call(leases.replace(NAME, &params, &lease)).await
             }
             None => {
                 let metadata = ObjectMeta {
                     name: Some(NAME.to_owned()),
                     ..ObjectMeta::default()
                 };
-                self.api
-                    .call(leases.create(&params, &Lease { metadata, spec }.into()))
-                    .await
+                let lease = Lease { metadata, spec }.into();
+                self.api.call(leases.create(&params, &lease)).await
             }
         };
         match written {
@@ -158,9 +152,8 @@ impl Candidate {
 
     fn is_free(&mut self, lease: &LeaseSpec) -> bool {
         self.seen.take_if(|(seen, _)| seen != lease);
-        let (_, since) = self
-            .seen
-            .get_or_insert_with(|| (lease.clone(), Instant::now()));
+        let first_sight = || (lease.clone(), Instant::now());
+        let (_, since) = self.seen.get_or_insert_with(first_sight);
         lease.holder_identity.as_deref().is_none_or(str::is_empty)
             || since.elapsed() > Duration::from_secs(DURATION_SECONDS.into())
     }

@@ -37,24 +37,18 @@ impl Changes {
                 changes.labels.insert(key.clone(), Value::Null);
             }
         }
-        for (key, value) in labels
-            .iter()
-            .filter(|(key, value)| live.get(*key) != Some(value))
-        {
-            changes.labels.insert(key.clone(), value.as_str().into());
+        for (key, value) in labels {
+            if live.get(key) != Some(value) {
+                changes.labels.insert(key.clone(), value.as_str().into());
+            }
         }
         let is_wanted = |live: &LiveTaint| taints.iter().any(|taint| live.has_slot_of(taint));
         let is_left_over =
             |taint: &&LiveTaint| live.contains_key(&record_of(taint)) && !is_wanted(taint);
-        changes
-            .removed_taints
-            .extend(node.spec.taints.iter().filter(is_left_over).cloned());
-        changes.added_taints.extend(
-            taints
-                .iter()
-                .filter(|taint| !has_taint(&node.spec.taints, taint))
-                .cloned(),
-        );
+        let is_missing = |taint: &&Taint| !has_taint(&node.spec.taints, taint);
+        let left_over = node.spec.taints.iter().filter(is_left_over);
+        changes.removed_taints = left_over.cloned().collect();
+        changes.added_taints = taints.iter().filter(is_missing).cloned().collect();
         changes
     }
 
@@ -89,20 +83,15 @@ impl Changes {
         let mut labels = label::patched(node.labels(), &self.labels);
 
         let claimed = claimed.iter().filter(|taint| has_taint(&taints, taint));
-        let new_records = (self
-            .labels
-            .keys()
-            .filter(|key| *key != POOL)
-            .map(|key| member::record_of_label(key)))
-        .chain(added.iter().map(record_of))
-        .chain(claimed.map(|taint| record_of(&taint.into())));
+        let changed = self.labels.keys().filter(|key| *key != POOL);
+        let new_records = changed
+            .map(|key| member::record_of_label(key))
+            .chain(added.iter().map(record_of))
+            .chain(claimed.map(|taint| record_of(&taint.into())));
         labels.extend(new_records.map(|record| (record, String::new())));
         // A record is removed with its label or taint, or it would claim one that an admin sets later.
-        let present: BTreeSet<String> = labels
-            .keys()
-            .map(|key| member::record_of_label(key))
-            .chain(taints.iter().map(record_of))
-            .collect();
+        let mut present: BTreeSet<String> = taints.iter().map(record_of).collect();
+        present.extend(labels.keys().map(|key| member::record_of_label(key)));
         labels.retain(|key, _| !key.starts_with(RECORD) || present.contains(key));
         (labels, taints)
     }

@@ -2,8 +2,8 @@
 //! the cluster deletes it after an hour, so the link is kept as a `NodePoolMember`.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::{Shared, notice};
@@ -11,6 +11,7 @@ use crate::api::node_pool::{NodePoolMember, NodePoolMemberSpec, pool_of_groups};
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::signing_request::SigningRequest;
 use crate::error::Result;
+use crate::model::name::is_subdomain;
 
 const TOKEN_USER: &str = "system:bootstrap:";
 /// Marks a request as handled, so that it cannot count again after its Node is deleted. The value is
@@ -40,19 +41,14 @@ pub fn outcome(requested: &Time, node_created: Option<&Time>, recorded: Option<&
 pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
     let is_new =
         request.is_issued() && request.annotations().get(SEEN) != request.metadata.uid.as_ref();
-    let token_id = request
-        .spec
-        .username
-        .strip_prefix(TOKEN_USER)
-        .filter(|_| is_new);
+    let user = &request.spec.username;
+    let token_id = user.strip_prefix(TOKEN_USER).filter(|_| is_new);
     let (Some(token_id), Some(requested)) = (token_id, &request.metadata.creation_timestamp) else {
         return Ok(());
     };
     let pool = pool_of_groups(&request.spec.groups);
-    let name = request
-        .claims()
-        .map(|claims| claims.node)
-        .filter(|name| crate::model::name::is_subdomain(name));
+    let name = request.claims().map(|claims| claims.node);
+    let name = name.filter(|name| is_subdomain(name));
     let Some(name) = name.filter(|name| pool.is_some() || context.fleet.records.has(name)) else {
         return Ok(());
     };
@@ -65,14 +61,8 @@ pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
     )?;
     let created = node.and_then(|node| node.creation_timestamp());
     let recorded = record.as_ref().map(|record| &record.spec);
-    match (
-        outcome(
-            requested,
-            created.as_ref(),
-            recorded.map(|it| &it.requested_at),
-        ),
-        pool,
-    ) {
+    let recorded_at = recorded.map(|it| &it.requested_at);
+    match (outcome(requested, created.as_ref(), recorded_at), pool) {
         (Outcome::Counts, Some(pool)) => {
             let spec = NodePoolMemberSpec {
                 pool: pool.to_owned(),
@@ -80,34 +70,27 @@ pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
                 requested_at: requested.clone(),
             };
             let params = PatchParams::apply("nodereg").force();
-            let record = json!(NodePoolMember::new(&name, spec));
-            api.call(records.patch(&name, &params, &Patch::Apply(record)))
-                .await?;
+            let record = Patch::Apply(json!(NodePoolMember::new(&name, spec)));
+            api.call(records.patch(&name, &params, &record)).await?;
             tracing::info!("{name} is a member of the pool {pool}, by the token {token_id}");
         }
-        (Outcome::Counts, None) => drop(
-            api.find(records.delete(&name, &DeleteParams::default()))
-                .await?,
-        ),
+        (Outcome::Counts, None) => {
+            let params = DeleteParams::default();
+            api.find(records.delete(&name, &params)).await?;
+        }
         (Outcome::NodeExisted, Some(pool)) if recorded.is_none_or(|it| it.pool != pool) => {
             let message = format!(
                 "Node {name} exists, so the token {token_id} does not move it into the pool {pool}"
             );
-            context
-                .announce(
-                    request.object_ref(&()),
-                    "",
-                    &notice(true, "NotEnrolled", message),
-                )
-                .await?;
+            let notice = notice(true, "NotEnrolled", message);
+            context.announce(request, "", &notice).await?;
         }
         _ => {}
     }
     let seen = Patch::Merge(json!({"metadata": {"annotations": {SEEN: request.uid()}}}));
-    api.find(
-        api.all::<SigningRequest>()
-            .patch(&request.name_any(), &PatchParams::default(), &seen),
-    )
-    .await
-    .map(drop)
+    let requests = api.all::<SigningRequest>();
+    let name = request.name_any();
+    let params = PatchParams::default();
+    api.find(requests.patch(&name, &params, &seen)).await?;
+    Ok(())
 }

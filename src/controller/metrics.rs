@@ -36,35 +36,16 @@ pub struct Metrics {
 impl Metrics {
     pub fn registry(&self) -> Registry {
         let mut registry = Registry::with_prefix("nodereg");
-        registry.register(
-            "controller_leader",
-            "Whether this controller leads",
-            self.leader.clone(),
-        );
-        for (name, help, counter) in [
-            (
-                "controller_node_patches",
-                "Patches of Nodes",
-                &self.node_patches,
-            ),
-            (
-                "controller_approvals",
-                "Serving certificates that were approved",
-                &self.approvals,
-            ),
-            (
-                "controller_refusals",
-                "Events about a serving certificate that is left pending",
-                &self.refusals,
-            ),
-            (
-                "controller_errors",
-                "Reconciliations that failed",
-                &self.errors,
-            ),
-        ] {
-            registry.register(name, help, counter.clone());
-        }
+        let help = "Whether this controller leads";
+        registry.register("controller_leader", help, self.leader.clone());
+        let help = "Patches of Nodes";
+        registry.register("controller_node_patches", help, self.node_patches.clone());
+        let help = "Serving certificates that were approved";
+        registry.register("controller_approvals", help, self.approvals.clone());
+        let help = "Events about a serving certificate that is left pending";
+        registry.register("controller_refusals", help, self.refusals.clone());
+        let help = "Reconciliations that failed";
+        registry.register("controller_errors", help, self.errors.clone());
         for ((name, help), family) in OF_A_POOL.into_iter().zip(&self.of_pools) {
             registry.register(name, help, family.clone());
         }
@@ -73,10 +54,8 @@ impl Metrics {
 
     pub fn show(&self, pool: &str, status: &NodePoolStatus) {
         let holds = |kind: &str| {
-            status
-                .conditions
-                .iter()
-                .any(|it| it.type_ == kind && it.status == "True")
+            let mut conditions = status.conditions.iter();
+            conditions.any(|it| it.type_ == kind && it.status == "True")
         };
         let values = [
             status.nodes,
@@ -84,10 +63,9 @@ impl Metrics {
             holds(HALTED).into(),
             holds(CONFLICT).into(),
         ];
+        let labels = vec![("pool", pool.to_owned())];
         for (family, value) in self.of_pools.iter().zip(values) {
-            family
-                .get_or_create(&vec![("pool", pool.to_owned())])
-                .set(value.into());
+            family.get_or_create(&labels).set(value.into());
         }
         lock(&self.shown).insert(pool.to_owned());
     }

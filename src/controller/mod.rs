@@ -24,8 +24,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
 use kube::runtime::watcher;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,29 +57,19 @@ struct Shared {
 
 impl Shared {
     /// Posts an Event once. The same notice is posted again only with another `occasion`.
-    async fn announce(
-        &self,
-        object: ObjectReference,
-        occasion: &str,
-        notice: &Notice,
-    ) -> Result<()> {
+    async fn announce<K>(&self, object: &K, occasion: &str, notice: &Notice) -> Result<()>
+    where
+        K: Resource<DynamicType = ()>,
+    {
+        let object = object.object_ref(&());
         let subject = object.name.clone().unwrap_or_default();
-        let digest = sha256(
-            format!(
-                "{:?} {occasion} {} {}",
-                object.uid, notice.reason, notice.message
-            )
-            .as_bytes(),
-        );
-        events::post(
-            &self.api,
-            format!("{subject:.200}.{digest:.16}"),
-            object,
-            None,
-            notice,
-        )
-        .await?;
-        tracing::info!("{subject}: {}: {}", notice.reason, notice.message);
+        let Notice {
+            reason, message, ..
+        } = notice;
+        let digest = sha256(format!("{:?} {occasion} {reason} {message}", object.uid).as_bytes());
+        let name = format!("{subject:.200}.{digest:.16}");
+        events::post(&self.api, name, object, None, notice).await?;
+        tracing::info!("{subject}: {reason}: {message}");
         Ok(())
     }
 
@@ -131,21 +121,16 @@ async fn serve(api: Api, metrics_address: Option<SocketAddr>) -> Result<()> {
     let health = Health::default();
     let mut candidate = Candidate::new(api.clone(), health.clone());
     if let Some(address) = metrics_address {
-        let listener = TcpListener::bind(address)
-            .await
-            .context(format!("cannot listen on {address}"))?;
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.context(format!("cannot listen on {address}"))?;
         let registry = metrics.registry();
         let health = health.clone();
-        tokio::task::spawn_local(server::serve(
-            listener,
-            Rc::new(move || server::page_of(&registry)),
-            Rc::new(move || health.faults()),
-        ));
+        let page = Rc::new(move || server::page_of(&registry));
+        let faults = Rc::new(move || health.faults());
+        tokio::task::spawn_local(server::serve(listener, page, faults));
     }
-    tracing::info!(
-        "nodereg {} is running as a controller",
-        env!("CARGO_PKG_VERSION")
-    );
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!("nodereg {version} is running as a controller");
     let terms = async {
         require_installation(&api).await?;
         loop {
@@ -194,8 +179,6 @@ async fn lead(api: Api, metrics: Metrics, health: Health) {
             requests::run(&context)
         );
     };
-    tokio::join!(
-        context.fleet.follow(&context.api, &context.health),
-        reconcile
-    );
+    let follow = context.fleet.follow(&context.api, &context.health);
+    tokio::join!(follow, reconcile);
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use kube::{Resource, ResourceExt};
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -70,24 +70,18 @@ pub async fn let_go_of_orphans(context: &Shared) {
     let fleet = &context.fleet;
     let mut changes = pin!(fleet.changes());
     loop {
-        let pools: Vec<String> = fleet
-            .all_pools()
-            .iter()
-            .map(|pool| pool.name_any())
-            .collect();
+        let pools = Vec::from_iter(fleet.all_pools().iter().map(|pool| pool.name_any()));
         context.metrics.keep_only(&pools);
         let roster = fleet.roster();
         let mut has_failed = false;
         for node in fleet.nodes.all() {
-            let is_orphan = member::pool_in(node.labels())
-                .is_some_and(|pool| pools.iter().all(|name| name != pool))
-                && !matches!(
-                    roster.place_of(node.name()),
-                    Place::In { .. } | Place::Unknown
-                );
-            if is_orphan
-                && (node.labels().contains_key(TURN) || node.annotations().contains_key(OFFER))
-            {
+            let is_gone = |pool: &str| pools.iter().all(|name| name != pool);
+            let place = roster.place_of(node.name());
+            let is_orphan = member::pool_in(node.labels()).is_some_and(is_gone)
+                && !matches!(place, Place::In { .. } | Place::Unknown);
+            let is_asked =
+                node.labels().contains_key(TURN) || node.annotations().contains_key(OFFER);
+            if is_orphan && is_asked {
                 let metadata = json!({"resourceVersion": node.resource_version(), "labels": {TURN: null}, "annotations": {OFFER: null}});
                 let patched =
                     patch_node(context, node.name(), &json!({"metadata": metadata})).await;
@@ -107,10 +101,8 @@ pub async fn let_go_of_orphans(context: &Shared) {
 async fn run_all<T>(
     requests: impl Iterator<Item = impl Future<Output = Result<T>>>,
 ) -> Result<Vec<T>> {
-    let results: Vec<Result<T>> = stream::iter(requests)
-        .buffer_unordered(IN_FLIGHT)
-        .collect()
-        .await;
+    let running = stream::iter(requests).buffer_unordered(IN_FLIGHT);
+    let results: Vec<Result<T>> = running.collect().await;
     results.into_iter().collect()
 }
 
@@ -119,10 +111,8 @@ async fn patch_node(context: &Shared, name: &str, patch: &Value) -> Result<bool>
     let api = &context.api;
     let params = PatchParams::default();
     let patch = Patch::Merge(patch);
-    match api
-        .call(api.all::<NodeSummary>().patch(name, &params, &patch))
-        .await
-    {
+    let nodes = api.all::<NodeSummary>();
+    match api.call(nodes.patch(name, &params, &patch)).await {
         Ok(node) => context.fleet.nodes.update(node),
         Err(error) if matches!(error.status, Some(404 | 409)) => return Ok(false),
         Err(error) => return Err(error.at(format!("Node {name}"))),
@@ -164,19 +154,15 @@ impl Reconciler<'_> {
                     reason: "Unreadable",
                     message,
                 });
-                let mut members: Vec<Member> = nodes
-                    .into_iter()
-                    .map(|(node, role)| Member::new(&pool, node, role))
-                    .collect();
+                let member = |(node, role)| Member::new(&pool, node, role);
+                let mut members: Vec<Member> = nodes.into_iter().map(member).collect();
                 run_all(members.iter_mut().map(|member| self.look_at_pods(member))).await?;
                 rollout::plan(&pool, &members, Timestamp::now())
             }
             Err(error) => {
                 let mut plan = Plan::default();
-                let roles = nodes.iter().map(|(_, role)| role);
-                plan.progress.nodes = roles
-                    .filter(|role| matches!(role, Role::Listed | Role::ByToken))
-                    .count();
+                let stays = |role: Role| matches!(role, Role::Listed | Role::ByToken);
+                plan.progress.nodes = nodes.iter().filter(|(_, role)| stays(*role)).count();
                 plan.progress.halt = Some(Halt {
                     reason: "InvalidSpec",
                     message: error.message,
@@ -185,10 +171,8 @@ impl Reconciler<'_> {
             }
         };
         // Asking for pods takes time, and an admin may have corrected or paused the pool meanwhile.
-        if fleet
-            .pool(name)
-            .is_none_or(|(now, _)| now.metadata.generation != object.metadata.generation)
-        {
+        let current = fleet.pool(name);
+        if current.is_none_or(|(now, _)| now.metadata.generation != object.metadata.generation) {
             return Ok(UNTIL_A_CHANGE);
         }
         let status = status::of(&object, &progress, &conflicts, Timestamp::now());
@@ -234,10 +218,9 @@ impl Reconciler<'_> {
 
     async fn look_at_pods(&self, member: &mut Member) -> Result<()> {
         let node = member.node.clone();
-        let changes = member.changes.labels.clone();
-        let known = lock(&self.selections)
-            .remove(node.name())
-            .filter(|(known, _)| *known == changes);
+        let mut changes = member.changes.labels.clone();
+        let known = lock(&self.selections).remove(node.name());
+        let known = known.filter(|(known, _)| *known == changes);
         let is_known = known.is_some() || changes.is_empty();
         member.selected = known.map(|(_, selected)| selected).unwrap_or_default();
         // A kubelet can have no name that this refuses, so such a Node runs no pods.
@@ -247,22 +230,16 @@ impl Reconciler<'_> {
             let mut pods = pods::of_node_from_cache(&self.context.api, &name).await?;
             let since = member.marks_turn();
             member.is_evicting = pods.iter().any(|pod| {
-                pod.metadata
-                    .deletion_timestamp
-                    .as_ref()
-                    .is_some_and(|time| Some(time.0) >= since)
+                let deleted = pod.metadata.deletion_timestamp.as_ref();
+                deleted.is_some_and(|time| Some(time.0) >= since)
             });
             pods.retain(pods::Pod::is_live);
             member.selected = unselected(&name, node.labels(), &pods, &changes).0;
         }
         if !member.selected.is_empty() {
-            let waiting = changes
-                .into_iter()
-                .filter(|(key, _)| member.selected.contains(key));
-            lock(&self.selections).insert(
-                node.name().to_owned(),
-                (waiting.collect(), member.selected.clone()),
-            );
+            changes.retain(|key, _| member.selected.contains(key));
+            let waiting = (changes, member.selected.clone());
+            lock(&self.selections).insert(node.name().to_owned(), waiting);
         }
         Ok(())
     }
@@ -274,28 +251,20 @@ impl Reconciler<'_> {
         if pool.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        for condition in status
-            .conditions
-            .iter()
-            .filter(|condition| condition.status == "True")
-        {
-            let is_warning = ![UPDATED, PROGRESSING].contains(&condition.type_.as_str());
-            let old = pool
-                .condition(&condition.type_)
-                .filter(|old| old.status == "True");
+        for condition in status.conditions.iter().filter(|it| it.status == "True") {
+            let kind = condition.type_.as_str();
+            let is_warning = ![UPDATED, PROGRESSING].contains(&kind);
+            let old = pool.condition(kind).filter(|old| old.status == "True");
             if old.is_none_or(|old| is_warning && old.message != condition.message) {
+                let NodePoolStatus { updated, nodes, .. } = &status;
                 let message = match condition.message.as_str() {
-                    "" => format!(
-                        "{} of {} members are up to date",
-                        status.updated, status.nodes
-                    ),
+                    "" => format!("{updated} of {nodes} members are up to date"),
                     message => message.to_owned(),
                 };
-                let notice = notice(is_warning, &condition.type_, message);
+                let notice = notice(is_warning, kind, message);
                 let occasion = status.observed_generation.to_string();
-                let announced = context.announce(pool.object_ref(&()), &occasion, &notice);
                 // A quota on Events must not hold up the status, or the rollout.
-                if let Err(error) = announced.await {
+                if let Err(error) = context.announce(pool, &occasion, &notice).await {
                     context.note_failure(&name, &error);
                 }
             }
@@ -303,11 +272,8 @@ impl Reconciler<'_> {
         let params = PatchParams::default();
         let patch = Patch::Merge(json!({"status": status}));
         let pools = context.api.all::<NodePool>();
-        if let Some(pool) = context
-            .api
-            .find(pools.patch_status(&name, &params, &patch))
-            .await?
-        {
+        let patching = pools.patch_status(&name, &params, &patch);
+        if let Some(pool) = context.api.find(patching).await? {
             context.fleet.pools.update(pool);
         }
         Ok(())

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::{self, Action, Controller};
-use kube::{Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -40,17 +40,12 @@ pub async fn run(context: &Arc<Shared>) {
     let reconcile = |request: Arc<Decoded<SigningRequest>>, reconciler: Arc<Reconciler>| async move {
         reconciler.reconcile(&request).await
     };
-    let retry =
-        |request: Arc<Decoded<SigningRequest>>, error: &Error, reconciler: Arc<Reconciler>| {
-            reconciler
-                .context
-                .note_failure(&format!("request {}", request.name_any()), error);
-            Action::requeue(RETRY)
-        };
-    let changes = context
-        .fleet
-        .changes_of_pools()
-        .then(|()| tokio::time::sleep(RETRY / 2));
+    let retry = |request: Arc<Decoded<SigningRequest>>, error: &Error, _: Arc<Reconciler>| {
+        context.note_failure(&format!("request {}", request.name_any()), error);
+        Action::requeue(RETRY)
+    };
+    let changes = context.fleet.changes_of_pools();
+    let changes = changes.then(|()| tokio::time::sleep(RETRY / 2));
     Controller::new(context.api.all::<SigningRequest>(), watch_config())
         .with_config(controller::Config::default().concurrency(8))
         .reconcile_all_on(changes)
@@ -96,9 +91,8 @@ impl Reconciler {
             Place::In { pool, .. } => fleet.pools.get(pool),
             Place::Nowhere | Place::Conflict(_) | Place::Unknown => None,
         };
-        let Some(pool) =
-            pool.filter(|pool| pool.spec.serving_certificates == ServingCertificates::Approve)
-        else {
+        let approves = ServingCertificates::Approve;
+        let Some(pool) = pool.filter(|pool| pool.spec.serving_certificates == approves) else {
             return Ok(Action::await_change());
         };
         let refusal = match filer {
@@ -121,10 +115,8 @@ impl Reconciler {
     ) -> Result<(), String> {
         let nodes = &self.context.fleet.nodes;
         if let Some(node) = nodes.unreadable().first() {
-            return Err(format!(
-                "cannot tell which addresses are taken: {}",
-                node.error.message
-            ));
+            let cause = &node.error.message;
+            return Err(format!("cannot tell which addresses are taken: {cause}"));
         }
         let node = nodes.get(name).ok_or("there is no such Node")?;
         let subnets = pool.spec.parsed_subnets().map_err(|error| error.message)?;
@@ -148,33 +140,25 @@ impl Reconciler {
         };
         match reserved {
             Ok(reserved) => reserved.clash(claims).map_or(Ok(()), Err),
-            Err(error) => Err(format!(
-                "cannot tell which names are reserved: {}",
-                error.message
-            )),
+            Err(Error { message, .. }) => {
+                Err(format!("cannot tell which names are reserved: {message}"))
+            }
         }
     }
 
     async fn approve(&self, request: &SigningRequest, pool: &NodePool) -> Result<()> {
         let api = &self.context.api;
         let name = request.name_any();
-        let message = format!(
-            "The names and addresses are those of a member of NodePool {}.",
-            pool.name_any()
-        );
+        let pool = pool.name_any();
+        let message = format!("The names and addresses are those of a member of NodePool {pool}.");
         let approval = json!({"type": "Approved", "status": "True", "reason": "NodePoolApproved", "message": message});
         // The version keeps this from approving another request of the same name, or one that an admin has denied.
         let patch = json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [approval]}});
         let requests = api.all::<SigningRequest>();
-        match api
-            .call(requests.patch_subresource(
-                "approval",
-                &name,
-                &PatchParams::default(),
-                &Patch::Merge(patch),
-            ))
-            .await
-        {
+        let params = PatchParams::default();
+        let patch = Patch::Merge(patch);
+        let approving = requests.patch_subresource("approval", &name, &params, &patch);
+        match api.call(approving).await {
             Err(error) if matches!(error.status, Some(404 | 409)) => return Ok(()),
             approved => approved?,
         };
@@ -186,19 +170,12 @@ impl Reconciler {
     async fn explain(&self, request: &SigningRequest, node: &str, reason: String) -> Result<()> {
         let message = format!("the serving certificate for {node} is left pending: {reason}");
         let key = (request.name_any(), reason);
-        if lock(&self.posted)
-            .get(&key)
-            .is_some_and(|time| time.elapsed() < EVENT_LIFE)
-        {
+        let last = lock(&self.posted).get(&key).copied();
+        if last.is_some_and(|time| time.elapsed() < EVENT_LIFE) {
             return Ok(());
         }
-        self.context
-            .announce(
-                request.object_ref(&()),
-                "",
-                &notice(true, "NotApproved", message),
-            )
-            .await?;
+        let notice = notice(true, "NotApproved", message);
+        self.context.announce(request, "", &notice).await?;
         self.context.metrics.refusals.inc();
         let mut posted = lock(&self.posted);
         posted.retain(|_, time| time.elapsed() < EVENT_LIFE);

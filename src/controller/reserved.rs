@@ -70,33 +70,27 @@ impl Reserved {
             settings::published_access(api)
         )?;
         let mut reserved = Self::of_configuration(&cluster);
-        let shared = cluster["controlPlaneEndpoint"]
-            .as_str()
-            .filter(|text| !text.is_empty());
-        let shared = shared.map(|text| {
-            text.parse::<Endpoint>()
-                .map_or(text.to_owned(), |endpoint| endpoint.host)
+        let shared = cluster["controlPlaneEndpoint"].as_str();
+        let shared = shared.filter(|text| !text.is_empty()).map(|text| {
+            let endpoint = text.parse::<Endpoint>();
+            endpoint.map_or(text.to_owned(), |endpoint| endpoint.host)
         });
-        for host in shared
-            .into_iter()
-            .chain([Endpoint::of_url(&published.server).host])
-        {
+        let published = Endpoint::of_url(&published.server).host;
+        for host in shared.into_iter().chain([published]) {
             reserved.add(&host, ENDPOINT);
             // A virtual address often lies in the nodes' own subnet.
             let addresses = tokio::net::lookup_host((host.as_str(), 0)).await;
-            for address in
-                addresses.context(format!("cannot resolve the cluster's endpoint {host}"))?
-            {
+            let failure = format!("cannot resolve the cluster's endpoint {host}");
+            for address in addresses.context(failure)? {
                 reserved.add(&address.ip().to_string(), ENDPOINT);
             }
         }
         let slices = api.within::<LooseSlice>("default");
         let servers = api.read(slices.get("kubernetes")).await?;
-        let addresses =
-            items(&servers.endpoints).flat_map(|endpoint| items(&endpoint["addresses"]));
-        addresses
-            .filter_map(Value::as_str)
-            .for_each(|address| reserved.add(address, API_SERVER));
+        let addresses = items(&servers.endpoints).flat_map(|it| items(&it["addresses"]));
+        for address in addresses.filter_map(Value::as_str) {
+            reserved.add(address, API_SERVER);
+        }
 
         // `Api::for_each` is not `Send`, which a reconciler has to be.
         let mut params = ListParams::default().limit(PAGE_SIZE);
@@ -124,11 +118,9 @@ impl Reserved {
             reserved.add(name, "a Service's");
         }
         for subnet in split_list(networking["serviceSubnet"].as_str().unwrap_or_default()) {
-            reserved.ranges.extend(
-                subnet
-                    .parse()
-                    .map(|subnet| (subnet, "a Service's".to_owned())),
-            );
+            if let Ok(subnet) = subnet.parse() {
+                reserved.ranges.insert(subnet, "a Service's".to_owned());
+            }
         }
         reserved
     }
@@ -143,19 +135,13 @@ impl Reserved {
         let hosts = items(&spec["clusterIPs"])
             .chain(items(&spec["externalIPs"]))
             .chain([&spec["loadBalancerIP"]]);
-        for host in hosts
-            .chain(ingress)
-            .filter_map(Value::as_str)
-            .filter(|host| *host != "None")
-        {
+        let hosts = hosts.chain(ingress).filter_map(Value::as_str);
+        for host in hosts.filter(|host| *host != "None") {
             self.add(host, &owner);
         }
         // A pod's search path leads from these short names to the Service, and to its pods.
-        for host in [
-            format!("{name}.{namespace}"),
-            format!("*.{name}.{namespace}"),
-            name,
-        ] {
+        let qualified = format!("{name}.{namespace}");
+        for host in [format!("*.{qualified}"), qualified, name] {
             self.add(&host, &owner);
         }
     }
@@ -176,22 +162,17 @@ impl Reserved {
     /// Why the claims may not be certified, if any is reserved.
     pub fn clash(&self, claims: &Claims) -> Option<String> {
         let by_name = claims.names.iter().find_map(|name| {
-            let by_suffix = self
-                .suffixes
-                .iter()
-                .find(|(suffix, _)| name.ends_with(*suffix));
+            let mut suffixes = self.suffixes.iter();
+            let by_suffix = suffixes.find(|(suffix, _)| name.ends_with(*suffix));
             let owner = self.names.get(name).or(by_suffix.map(|(_, owner)| owner))?;
             Some(format!("the name {name} is {owner}"))
         });
-        by_name.or_else(|| {
-            claims.addresses.iter().find_map(|address| {
-                let (_, owner) = self
-                    .ranges
-                    .iter()
-                    .find(|(range, _)| range.contains(address))?;
-                Some(format!("the address {address} is {owner}"))
-            })
-        })
+        let by_address = |address: &IpAddr| {
+            let mut ranges = self.ranges.iter();
+            let (_, owner) = ranges.find(|(range, _)| range.contains(address))?;
+            Some(format!("the address {address} is {owner}"))
+        };
+        by_name.or_else(|| claims.addresses.iter().find_map(by_address))
     }
 }
 
@@ -214,25 +195,17 @@ mod tests {
         });
         reserved.add_service(&serde_json::from_value(service).unwrap());
         let is_reserved = |host: &str| {
-            let claims = match host.parse() {
-                Ok(address) => Claims {
-                    addresses: vec![address],
-                    ..Claims::default()
-                },
-                Err(_) => Claims {
-                    names: vec![host.to_owned()],
-                    ..Claims::default()
-                },
-            };
+            let mut claims = Claims::default();
+            match host.parse() {
+                Ok(address) => claims.addresses.push(address),
+                Err(_) => claims.names.push(host.to_owned()),
+            }
             reserved.clash(&claims).is_some()
         };
         let taken = "web web.shop a.web.shop later.shop.svc x.y.svc.k8s.test lb.example.com a.api.example.com \
             localhost 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.5 192.0.2.6 10.96.9.9 fd00::1";
         assert!(taken.split_whitespace().all(is_reserved));
-        assert!(
-            !["web-1", "shop", "node.example.com", "192.0.2.4"]
-                .into_iter()
-                .any(is_reserved)
-        );
+        let free = ["web-1", "shop", "node.example.com", "192.0.2.4"];
+        assert!(!free.into_iter().any(is_reserved));
     }
 }

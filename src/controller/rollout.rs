@@ -49,9 +49,8 @@ impl Pool {
             NodeConfigView::Object(node_config) => Some(node_config),
             NodeConfigView::Absent => None,
             NodeConfigView::Unknown => {
-                return Err(Error::config(
-                    "the NodeConfig is of a later release than this controller",
-                ));
+                let problem = "the NodeConfig is of a later release than this controller";
+                return Err(Error::config(problem));
             }
         };
         let settings = PoolSettings {
@@ -166,10 +165,8 @@ impl Member {
 
     /// When its turn for labels and taints began, if it has one.
     pub fn marks_turn(&self) -> Option<Timestamp> {
-        self.turn
-            .as_ref()
-            .filter(|turn| turn.revision.is_none())
-            .map(|turn| turn.since)
+        let turn = self.turn.as_ref()?;
+        turn.revision.is_none().then_some(turn.since)
     }
 
     fn lacks_settings(&self) -> bool {
@@ -216,10 +213,8 @@ impl Member {
     }
 
     fn verdict_on_settings(&self, revision: &str, age: SignedDuration) -> MemberState {
-        let answer = self
-            .report
-            .as_ref()
-            .filter(|report| report.offered.as_deref() == Some(revision));
+        let report = self.report.as_ref();
+        let answer = report.filter(|report| report.offered.as_deref() == Some(revision));
         let silence = if self.node.readiness().is_none() {
             Some("has a kubelet that no longer reports".to_owned())
         } else if answer.is_none() && age > ANSWER_LIMIT {
@@ -260,10 +255,8 @@ impl Member {
     }
 
     fn failed(&self, reason: &'static str, what: &str) -> MemberState {
-        MemberState::Failed(Halt {
-            reason,
-            message: format!("Node {} {what}", self.node.name()),
-        })
+        let message = format!("Node {} {what}", self.node.name());
+        MemberState::Failed(Halt { reason, message })
     }
 
     fn is_updated(&self) -> bool {
@@ -280,34 +273,24 @@ impl Member {
         } else {
             self.changes.harmless(&self.selected)
         };
-        let brought: &[Taint] = if self.role == Role::ByToken {
-            &pool.taints
-        } else {
-            &[]
+        let brought: &[Taint] = match self.role {
+            Role::ByToken => &pool.taints,
+            _ => &[],
         };
         let is_new = !node.labels().contains_key(POOL);
         let (mut labels, taints) = changes.applied_to(node, if is_new { brought } else { &[] });
 
         let stays = self.role != Role::Leaving || turn.is_some() || !self.is_updated();
-        let own = [
-            (TURN, turn.map(Turn::to_string)),
-            (
-                LEAVING,
-                Some(pool.name.clone()).filter(|_| stays && self.role == Role::Leaving),
-            ),
-        ];
-        for (key, value) in own {
+        let leaving = (stays && self.role == Role::Leaving).then(|| pool.name.clone());
+        for (key, value) in [(TURN, turn.map(Turn::to_string)), (LEAVING, leaving)] {
             match value {
                 Some(value) => labels.insert(key.to_owned(), value),
                 None => labels.remove(key),
             };
         }
+        let present = brought.iter().filter(|taint| has_taint(&taints, taint));
         let mut offer = Offer {
-            taints: brought
-                .iter()
-                .filter(|taint| has_taint(&taints, taint))
-                .cloned()
-                .collect(),
+            taints: present.cloned().collect(),
             ..Offer::default()
         };
         let has_turn = turn.is_some_and(|turn| turn.revision.as_ref() == Some(&self.revision));
@@ -316,13 +299,11 @@ impl Member {
             offer.node_config_uid.clone_from(&pool.node_config_uid);
         }
         // A node that has left keeps its empty offer, which tells it to register without the taints.
-        let offer = Some(json!(offer).to_string());
+        let offer = json!(offer).to_string();
 
         let labels = difference(node.labels(), &labels);
-        if labels.is_empty()
-            && taints == node.spec.taints
-            && offer.as_ref() == node.annotations().get(OFFER)
-        {
+        let has_offer = node.annotations().get(OFFER) == Some(&offer);
+        if labels.is_empty() && taints == node.spec.taints && has_offer {
             return None;
         }
         // Taints are replaced as a list, and the plan holds only for this version of the Node.
@@ -332,11 +313,9 @@ impl Member {
 }
 
 fn difference(old: &Labels, new: &Labels) -> Map<String, Value> {
-    let differing = old
-        .keys()
+    old.keys()
         .chain(new.keys())
-        .filter(|key| old.get(*key) != new.get(*key));
-    differing
+        .filter(|key| old.get(*key) != new.get(*key))
         .map(|key| (key.clone(), json!(new.get(key))))
         .collect()
 }
@@ -350,24 +329,17 @@ pub fn plan(pool: &Pool, members: &[Member], now: Timestamp) -> Plan {
     });
     let halt = halt.or_else(|| pool.halt.clone());
     let may_begin = halt.is_none() && !pool.paused;
-    let taken = verdicts
-        .iter()
-        .filter(|verdict| !matches!(verdict, MemberState::Over | MemberState::SetAside))
-        .count();
-    let mut free = if may_begin {
-        pool.max_unavailable.saturating_sub(taken)
-    } else {
-        0
-    };
+    let holds_place = |it: &&MemberState| !matches!(it, MemberState::Over | MemberState::SetAside);
+    let taken = verdicts.iter().filter(holds_place).count();
+    let places = if may_begin { pool.max_unavailable } else { 0 };
+    let mut free = places.saturating_sub(taken);
 
     let mut plan = Plan::default();
     plan.progress.halt = halt;
     for (member, verdict) in members.iter().zip(verdicts) {
         let turn = match verdict {
-            MemberState::Over => member
-                .next_turn(now)
-                .filter(|_| free > 0)
-                .inspect(|_| free -= 1),
+            MemberState::Over if free == 0 => None,
+            MemberState::Over => member.next_turn(now).inspect(|_| free -= 1),
             _ => member.turn.clone(),
         };
         if member.role == Role::Contested {

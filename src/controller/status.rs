@@ -35,10 +35,9 @@ pub fn of(
     let conflict = match conflicts {
         [] => condition(CONFLICT, false, "NoConflict", ""),
         _ => {
-            let message = format!(
-                "these nodes are left as they are until each is in one pool: {}",
-                some_of(conflicts)
-            );
+            let nodes = some_of(conflicts);
+            let message =
+                format!("these nodes are left as they are until each is in one pool: {nodes}");
             condition(CONFLICT, true, "NodeInTwoPools", &message)
         }
     };
@@ -57,38 +56,25 @@ pub fn of(
 }
 
 fn phase(progress: &Progress, paused: bool) -> (&'static str, String) {
-    let Progress {
-        busy,
-        waiting,
-        manual,
-        not_ready,
-        ..
-    } = progress;
+    let busy = &progress.busy;
+    let not_ready = &progress.not_ready;
     if let Some(halt) = &progress.halt {
         (HALTED, halt.message.clone())
     } else if !busy.is_empty() {
         ("RollingOut", format!("changing {}", some_of(busy)))
-    } else if *waiting == 0 && manual.is_empty() && not_ready.is_empty() {
+    } else if progress.waiting == 0 && progress.manual.is_empty() && not_ready.is_empty() {
         (UPDATED, "every member is up to date".to_owned())
     } else if paused {
         ("Paused", "spec.rollout.paused is true".to_owned())
-    } else if *waiting > 0 {
+    } else if progress.waiting > 0 {
         ("RollingOut", "setting labels and taints".to_owned())
     } else if !not_ready.is_empty() {
-        (
-            "WaitingForNodes",
-            format!(
-                "passed over until they are Ready and answer: {}",
-                some_of(not_ready)
-            ),
-        )
+        let nodes = some_of(not_ready);
+        let message = format!("passed over until they are Ready and answer: {nodes}");
+        ("WaitingForNodes", message)
     } else {
-        (
-            "WaitingForApply",
-            format!(
-                "these need `nodereg apply`, or a nodereg daemon: {}",
-                some_of(manual)
-            ),
-        )
+        let nodes = some_of(&progress.manual);
+        let message = format!("these need `nodereg apply`, or a nodereg daemon: {nodes}");
+        ("WaitingForApply", message)
     }
 }

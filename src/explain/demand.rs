@@ -91,11 +91,8 @@ pub fn slim_containers(part: &mut Value) {
         "initContainerStatuses",
     ] {
         let containers = part.get_mut(list).and_then(Value::as_array_mut);
-        for fields in containers
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_object_mut)
-        {
+        let containers = containers.into_iter().flatten();
+        for fields in containers.filter_map(Value::as_object_mut) {
             fields.retain(|field, _| READ.contains(&field.as_str()));
         }
     }
@@ -121,14 +118,12 @@ fn as_scheduled(resource: &str, amount: Milli) -> Milli {
 
 impl Spec {
     pub fn demand(&self, status: &Status) -> Demand {
-        let mut all = self
-            .all_containers()
-            .map(|it| &it.resources)
-            .chain([&self.resources]);
+        let mut containers = self.all_containers();
+        let is_readable = containers.all(|it| it.resources.is_readable());
         Demand {
             requests: self.requests(status),
             ports: self.host_ports(),
-            incomplete: !all.all(Resources::is_readable),
+            incomplete: !(is_readable && self.resources.is_readable()),
         }
     }
 
@@ -144,13 +139,10 @@ impl Spec {
                 restart_policy: container.restart_policy.clone(),
             }
         };
+        let init_containers = self.init_containers.iter();
         Sizing {
             containers: self.containers.iter().map(|it| sized(it, true)).collect(),
-            init_containers: self
-                .init_containers
-                .iter()
-                .map(|it| sized(it, it.is_sidecar()))
-                .collect(),
+            init_containers: Vec::from_iter(init_containers.map(|it| sized(it, it.is_sidecar()))),
             ..Sizing::default()
         }
     }
@@ -172,11 +164,8 @@ impl Spec {
             .chain(self.overhead.keys())
             .collect();
         let request = |name: &String| (name.clone(), as_scheduled(name, sizing.request(name)));
-        names
-            .into_iter()
-            .map(request)
-            .filter(|(_, amount)| *amount > 0)
-            .collect()
+        let requests = names.into_iter().map(request);
+        requests.filter(|(_, amount)| *amount > 0).collect()
     }
 
     /// An init container holds its ports only if it is a sidecar.
@@ -185,17 +174,11 @@ impl Spec {
         let number = |text: &Scalar| text.0.parse().ok().filter(|number: &u16| *number > 0);
         let host_port = |port: &Port| {
             let implied = number(&port.container_port).filter(|_| self.host_network);
-            Some(HostPort::new(
-                number(&port.host_port).or(implied)?,
-                &port.protocol,
-                &port.host_ip,
-            ))
+            let number = number(&port.host_port).or(implied)?;
+            Some(HostPort::new(number, &port.protocol, &port.host_ip))
         };
-        sidecars
-            .chain(&self.containers)
-            .flat_map(|it| &it.ports)
-            .filter_map(host_port)
-            .collect()
+        let ports = sidecars.chain(&self.containers).flat_map(|it| &it.ports);
+        ports.filter_map(host_port).collect()
     }
 
     fn all_containers(&self) -> impl Iterator<Item = &Container> {
@@ -235,8 +218,7 @@ impl Resources {
     }
 
     fn is_readable(&self) -> bool {
-        self.defaulted_requests()
-            .values()
-            .all(|text| quantity::parse(text).is_some())
+        let requests = self.defaulted_requests();
+        requests.values().all(|it| quantity::parse(it).is_some())
     }
 }

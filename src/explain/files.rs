@@ -69,17 +69,14 @@ pub fn read(path: &Path) -> Result<Objects> {
             .fix("give -f a file, or - for stdin; the name of a pod or workload goes before -f")
     })?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::config("larger than 2 GiB")
-            .at(name)
-            .fix("dump the Nodes and one namespace's pods"));
+        let fix = "dump the Nodes and one namespace's pods";
+        return Err(Error::config("larger than 2 GiB").at(name).fix(fix));
     }
-    let mut objects = config::decode(&bytes)
-        .and_then(|text| parse(&text))
-        .map_err(|error| error.at(&name))?;
-    let warnings = std::mem::take(&mut objects.warnings);
-    warnings
-        .iter()
-        .for_each(|warning| objects.warnings.add(format!("{name}: {warning}")));
+    let objects = config::decode(&bytes).and_then(|text| parse(&text));
+    let mut objects = objects.map_err(|error| error.at(&name))?;
+    for warning in std::mem::take(&mut objects.warnings).iter() {
+        objects.warnings.add(format!("{name}: {warning}"));
+    }
     Ok(objects)
 }
 
@@ -98,9 +95,8 @@ pub fn parse(text: &str) -> Result<Objects> {
 /// both: it is slower, and refuses the run of objects that `jq` prints.
 fn is_json(text: &str) -> bool {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    values
-        .find_map(Result::err)
-        .is_none_or(|error| error.is_eof())
+    let error = values.find_map(Result::err);
+    error.is_none_or(|error| error.is_eof())
 }
 
 fn from_json(text: &str) -> Result<Objects> {
@@ -172,20 +168,16 @@ impl Items {
 /// Drops the bulk of an item that has to wait for its list's kind.
 fn slimmed(mut item: Value) -> Value {
     // Volumes matter only to a pod that has yet to be placed.
-    let is_bound = item["spec"]["nodeName"]
-        .as_str()
-        .is_some_and(|node| !node.is_empty());
+    let node = item["spec"]["nodeName"].as_str();
+    let is_bound = node.is_some_and(|node| !node.is_empty());
     let is_bulk =
         |field: &str| UNUSED_METADATA.contains(&field) || (is_bound && field == "volumes");
     for (name, part) in item.as_object_mut().into_iter().flatten() {
         slim_containers(part);
         if let Value::Object(fields) = part {
-            fields.retain(|field, _| {
-                if name == "status" {
-                    STATUS_FIELDS.contains(&field.as_str())
-                } else {
-                    !is_bulk(field)
-                }
+            fields.retain(|field, _| match name.as_str() {
+                "status" => STATUS_FIELDS.contains(&field.as_str()),
+                _ => !is_bulk(field),
             });
         }
     }
@@ -226,10 +218,8 @@ impl<'de> Visitor<'de> for DocumentVisitor {
         let mut rest = Map::new();
         while let Some(key) = map.next_key::<String>()? {
             if key == "items" {
-                map.next_value_seed(ItemsVisitor(
-                    &mut items,
-                    rest.get("kind").and_then(Value::as_str),
-                ))?;
+                let kind = rest.get("kind").and_then(Value::as_str);
+                map.next_value_seed(ItemsVisitor(&mut items, kind))?;
             } else {
                 let value = map.next_value_seed(UNUSED)?;
                 rest.insert(key, value);
@@ -273,10 +263,7 @@ fn into_json(node: yaml::Node, in_labels: bool) -> Value {
     match node {
         yaml::Node::Null => Value::Null,
         yaml::Node::Plain(text) | yaml::Node::Quoted(text) => text.into(),
-        yaml::Node::List(items) => items
-            .into_iter()
-            .map(|item| into_json(item, false))
-            .collect(),
+        yaml::Node::List(items) => items.into_iter().map(|it| into_json(it, false)).collect(),
         yaml::Node::Map(entries) => {
             let mut fields = Map::new();
             for (key, node) in entries {
@@ -304,10 +291,8 @@ mod tests {
                     kind: Pod\nmetadata: {name: c}\nspec: {}";
         for text in [text.to_owned(), text.replace('\n', "\r\n")] {
             let read = parse(&text).unwrap();
-            assert_eq!(
-                (read.nodes.len(), read.bound.len(), read.unbound.len()),
-                (1, 1, 2)
-            );
+            let counts = (read.nodes.len(), read.bound.len(), read.unbound.len());
+            assert_eq!(counts, (1, 1, 2));
         }
         let error = parse("kind: List\nitems:\n- {kind: Secret}\n- a: ]\n").unwrap_err();
         assert!(error.message.contains("line 4"), "{error}");
@@ -316,10 +301,8 @@ mod tests {
     #[test]
     fn only_what_keeps_the_syntax_of_json_is_json() {
         let node = r#"{"kind": "Node", "metadata": {"name": "n"}}"#;
-        assert_eq!(
-            parse(&format!("{node}\n---\n{node}")).unwrap().nodes.len(),
-            2
-        );
+        let read = parse(&format!("{node}\n---\n{node}")).unwrap();
+        assert_eq!(read.nodes.len(), 2);
         let error = parse(&format!("[{node},")).unwrap_err();
         assert!(error.message.starts_with("not valid JSON"), "{error}");
     }
@@ -332,12 +315,8 @@ mod tests {
             r#"{{"kind": "PodList", "items": [{item}]}} {{"items": [{item}], "kind": "PodList"}} [{pod}] {pod}
                {{"kind": "List", "items": null}}"#
         );
-        let stored: Vec<bool> = parse(&text)
-            .unwrap()
-            .unbound
-            .iter()
-            .map(|pod| pod.stored)
-            .collect();
+        let pods = parse(&text).unwrap().unbound;
+        let stored: Vec<bool> = pods.iter().map(|pod| pod.stored).collect();
         assert_eq!(stored, [false, false, true, true]);
     }
 
@@ -346,14 +325,10 @@ mod tests {
         let text = "{kind: Node, metadata: {name: 007, labels: {a: 1.10, b: no, c: , maxSkew: 1}}, spec: {unschedulable: yes}}\n\
                     ---\n{apiVersion: example.com/v1, kind: Node, spec: 5}";
         let nodes = parse(text).unwrap().nodes;
-        assert_eq!(
-            (nodes.len(), nodes[0].name.as_str(), nodes[0].cordoned),
-            (1, "007", true)
-        );
-        assert_eq!(
-            Vec::from_iter(nodes[0].labels.values()),
-            ["1.10", "no", "", "1"]
-        );
+        assert_eq!(nodes.len(), 1);
+        assert_eq!((nodes[0].name.as_str(), nodes[0].cordoned), ("007", true));
+        let values = Vec::from_iter(nodes[0].labels.values());
+        assert_eq!(values, ["1.10", "no", "", "1"]);
     }
 
     #[test]
@@ -364,12 +339,7 @@ mod tests {
             );
             parse(&pod).unwrap().unbound.len()
         };
-        assert_eq!(
-            (
-                judged("uid: a"),
-                judged("deletionTimestamp: 2026-01-01T00:00:00Z")
-            ),
-            (1, 0)
-        );
+        assert_eq!(judged("uid: a"), 1);
+        assert_eq!(judged("deletionTimestamp: 2026-01-01T00:00:00Z"), 0);
     }
 }

@@ -79,10 +79,8 @@ impl Live {
         objects: &mut Objects,
     ) -> Result<()> {
         let kind = reference.kind;
-        let resource = ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(kind.group, "v1", kind.name),
-            &kind.plural(),
-        );
+        let versioned = GroupVersionKind::gvk(kind.group, "v1", kind.name);
+        let resource = ApiResource::from_gvk_with_plural(&versioned, &kind.plural());
         let all = self.all(&resource, Some(namespace));
         match self.api.find(all.get(&reference.name)).await? {
             Some(object) => objects.add(json_of(object), kind.name),
@@ -118,9 +116,8 @@ impl Live {
     ) -> Result<()> {
         let all = self.all(resource, namespace);
         let add = |object| objects.add(json_of(object), &resource.kind);
-        self.api
-            .for_each(&all, ListParams::default().fields(fields), add)
-            .await
+        let params = ListParams::default().fields(fields);
+        self.api.for_each(&all, params, add).await
     }
 
     fn all(&self, resource: &ApiResource, namespace: Option<&str>) -> kube::Api<Listed> {
@@ -136,11 +133,8 @@ impl Live {
         let mut gates = gates_of_metrics(&String::from_utf8_lossy(&metrics));
         if gates.0.is_empty() {
             let params = ListParams::default().labels("component=kube-apiserver");
-            let pods = self
-                .api
-                .call(self.all(&pods(), Some("kube-system")).list(&params))
-                .await
-                .ok()?;
+            let system_pods = self.all(&pods(), Some("kube-system"));
+            let pods = self.api.call(system_pods.list(&params)).await.ok()?;
             gates = Gates::of_flags(&flag::of_pod(&json_of(pods.into_iter().next()?)));
         }
         let states = Rules::GATES.map(|gate| (gate.to_owned(), gates.enabled(gate, &self.version)));
@@ -163,12 +157,9 @@ fn was_allowed(listed: Result<()>) -> Result<bool> {
 
 fn gates_of_metrics(metrics: &str) -> Gates {
     let gate = |line: &str| {
-        let (labels, value) = line
-            .strip_prefix("kubernetes_feature_enabled{")?
-            .split_once("} ")?;
-        let name = labels
-            .split(',')
-            .find_map(|label| label.strip_prefix("name="))?;
+        let sample = line.strip_prefix("kubernetes_feature_enabled{")?;
+        let (labels, value) = sample.split_once("} ")?;
+        let name = labels.split(',').find_map(|it| it.strip_prefix("name="))?;
         Some((name.trim_matches('"').to_owned(), value.trim() == "1"))
     };
     Gates(metrics.lines().filter_map(gate).collect())
@@ -195,10 +186,8 @@ mod tests {
     #[tokio::test]
     async fn a_refusal_to_list_all_pods_is_no_failure() {
         let live = live(vec![Reply::json(403, json!({}))]);
-        assert_eq!(
-            live.tenants(Some("a"), &mut Objects::default()).await,
-            Ok(false)
-        );
+        let allowed = live.tenants(Some("a"), &mut Objects::default()).await;
+        assert_eq!(allowed, Ok(false));
     }
 
     #[tokio::test]
@@ -210,25 +199,13 @@ mod tests {
                 "spec": {{"nodeName": "a", "containers": {containers}}}}}"#
             )
         };
-        let list = format!(
-            r#"{{"metadata": {{}}, "items": [{}, {}]}}"#,
-            pod("5"),
-            pod("[]")
-        );
+        let items = [pod("5"), pod("[]")].join(", ");
+        let list = format!(r#"{{"metadata": {{}}, "items": [{items}]}}"#);
+        let live = live(vec![Reply::Text(200, list)]);
         let mut objects = Objects::default();
-        assert_eq!(
-            live(vec![Reply::Text(200, list)])
-                .tenants(None, &mut objects)
-                .await,
-            Ok(true)
-        );
-        assert!(
-            objects
-                .bound
-                .iter()
-                .map(|pod| pod.demand.incomplete)
-                .eq([true, false])
-        );
+        assert_eq!(live.tenants(None, &mut objects).await, Ok(true));
+        let incomplete = objects.bound.iter().map(|pod| pod.demand.incomplete);
+        assert!(incomplete.eq([true, false]));
         assert_eq!(objects.warnings.iter().count(), 1);
     }
 
@@ -258,10 +235,8 @@ mod tests {
         assert_eq!(gates(vec![Reply::Text(200, metrics)]).await, off);
 
         let forbidden = || Reply::json(403, json!({}));
-        let command = [
-            "kube-apiserver".to_owned(),
-            format!("--feature-gates=Other=true,{SELECTOR_MERGE}=false"),
-        ];
+        let flag = format!("--feature-gates=Other=true,{SELECTOR_MERGE}=false");
+        let command = ["kube-apiserver", &flag];
         let pods = json!({"metadata": {}, "items": [{"metadata": {}, "spec": {"containers": [{"command": command}]}}]});
         assert_eq!(gates(vec![forbidden(), Reply::json(200, pods)]).await, off);
         assert_eq!(gates(vec![forbidden(), forbidden()]).await, None);

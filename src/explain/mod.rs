@@ -60,18 +60,15 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
     }
     given.warnings.log();
     let live = connect(request, &given).await?;
-    let namespace = request
-        .namespace
-        .as_ref()
-        .or(live.as_ref().map(|live| &live.namespace));
-    given.default_namespace(namespace.map_or("default", String::as_str));
+    let namespace = request.namespace.as_deref();
+    let of_context = live.as_ref().map(|live| live.namespace.as_str());
+    given.default_namespace(namespace.or(of_context).unwrap_or("default"));
+    let subjects = &request.subjects;
     let notes = match &live {
         Some(live) if request.files.is_empty() => {
             ask_for_subjects(live, request, &mut given).await?
         }
-        _ => request
-            .subjects
-            .pick(&mut given, request.namespace.as_deref(), "the files have")?,
+        _ => subjects.pick(&mut given, namespace, "the files have")?,
     };
     let mut objects = match &live {
         Some(live) => with_cluster(given, live, &request.target).await?,
@@ -83,17 +80,12 @@ pub async fn explain(request: &Request) -> Result<Explanation> {
     let (version, rules) = rules(request, live.as_ref(), &objects.unbound).await?;
     add_device_classes(&mut objects, live.as_ref(), rules).await?;
     let node = take_node(&request.target, &mut objects.nodes, &version).await?;
-    let Objects {
-        mut nodes,
-        bound,
-        unbound,
-        ..
-    } = objects;
+    let mut nodes = objects.nodes;
     let verdicts = match &node {
-        Some(node) => placement::judge(unbound, node, &nodes, &bound, rules),
+        Some(node) => placement::judge(objects.unbound, node, &nodes, &objects.bound, rules),
         None => {
             nodes.sort_by(|a, b| a.name.cmp(&b.name));
-            placement::judge_on_each(unbound, &nodes, &[], &bound, rules)
+            placement::judge_on_each(objects.unbound, &nodes, &[], &objects.bound, rules)
         }
     };
     Ok(Explanation {
@@ -146,11 +138,9 @@ async fn take_node(
             None => return Err(no_such_node(name, nodes, "the cluster has")),
         },
     };
-    if node.planned && nodes.iter().any(|other| other.name == node.name) {
-        tracing::warn!(
-            "a Node {} exists already; its configuration is judged in its place",
-            node.name
-        );
+    let name = &node.name;
+    if node.planned && nodes.iter().any(|other| other.name == *name) {
+        tracing::warn!("a Node {name} exists already; its configuration is judged in its place");
     }
     nodes.retain(|other| other.name != node.name);
     Ok(Some(node))
@@ -178,15 +168,14 @@ async fn connect(request: &Request, given: &Objects) -> Result<Option<Live>> {
             Err(Error::config("there is no kubeconfig, and no -f")
                 .fix("give --kubeconfig, set KUBECONFIG, or give the Nodes and pods with -f"))
         }
-        (Ok(None), Target::All) => Err(Error::config(
-            "there is no kubeconfig, and the files have no Node",
-        )
-        .fix("add the Nodes with -f, or name their cluster with --kubeconfig")),
-        (Ok(None), Target::Named(name)) => Err(no_such_node(
-            name,
-            &given.nodes,
-            "there is no kubeconfig, and the files have",
-        )),
+        (Ok(None), Target::All) => {
+            let fix = "add the Nodes with -f, or name their cluster with --kubeconfig";
+            Err(Error::config("there is no kubeconfig, and the files have no Node").fix(fix))
+        }
+        (Ok(None), Target::Named(name)) => {
+            let source_has = "there is no kubeconfig, and the files have";
+            Err(no_such_node(name, &given.nodes, source_has))
+        }
         (Ok(None), Target::Planned(_)) => {
             tracing::warn!(
                 "there is no kubeconfig and no Node in the files, so spread sees this node alone"
@@ -239,19 +228,15 @@ async fn with_cluster(given: Objects, live: &Live, target: &Target) -> Result<Ob
         tracing::warn!(
             "may not list the pods of all namespaces, so resources, pod counts and host ports are not judged"
         );
-        objects
-            .nodes
-            .iter_mut()
-            .for_each(|node| node.pods_hidden = true);
+        for node in &mut objects.nodes {
+            node.pods_hidden = true;
+        }
     }
     let has_every_pod = sees_tenants && matches!(target, Target::All);
     if !has_every_pod {
         let spreading = given.unbound.iter().filter(|pod| pod.depends_on_others());
-        live.bound(
-            spreading.map(|pod| pod.namespace.as_str()).collect(),
-            &mut objects,
-        )
-        .await?;
+        let namespaces = spreading.map(|pod| pod.namespace.as_str()).collect();
+        live.bound(namespaces, &mut objects).await?;
     }
     objects.append(given);
     Ok(objects)
@@ -289,9 +274,8 @@ async fn rules(request: &Request, live: Option<&Live>, pods: &[Pod]) -> Result<(
 /// The Node as a join would leave it, once it is Ready.
 async fn planned(input: &Input, version: &Version) -> Result<Node> {
     let loaded = input.load(&KnownNode::Unknown)?;
-    let host = ThisHost::with(WhichKubelet::OfVersion(version.clone()))
-        .host()
-        .await;
+    let kubelet = WhichKubelet::OfVersion(version.clone());
+    let host = ThisHost::with(kubelet).host().await;
     let mut warnings = loaded.warnings;
     let (spec, base) = render::without_a_cluster(&loaded.config, &host, &mut warnings)?;
     let rendered = render::render(&spec, &base, &host, &mut warnings)?;
@@ -304,20 +288,17 @@ async fn planned(input: &Input, version: &Version) -> Result<Node> {
         now: Timestamp::UNIX_EPOCH,
     };
     let registered = render::node(&spec, &rendered.taints, &effective, &facts)?;
-    let node = objects::node(&mut serde_json::json!(registered))?;
-    Ok(Node {
-        planned: true,
-        ..node
-    })
+    let mut node = objects::node(&mut serde_json::json!(registered))?;
+    node.planned = true;
+    Ok(node)
 }
 
 fn no_such_node(name: &str, nodes: &[Node], source_has: &str) -> Error {
-    let nearest = nodes
-        .iter()
-        .min_by_key(|node| strsim::levenshtein(&node.name, name));
-    let hint = nearest
-        .map(|node| format!("did you mean {}? Otherwise ", one_line(&node.name)))
-        .unwrap_or_default();
+    let distance = |node: &&Node| strsim::levenshtein(&node.name, name);
+    let hint = match nodes.iter().min_by_key(distance) {
+        Some(nearest) => format!("did you mean {}? Otherwise ", one_line(&nearest.name)),
+        None => String::new(),
+    };
     Error::config(format!("{source_has} no Node {name:?}"))
         .fix(format!("{hint}add the Node with -f, name its cluster with --kubeconfig, or use --config if it has yet to join"))
 }

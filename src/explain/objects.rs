@@ -14,7 +14,7 @@ use super::text::one_line;
 use crate::error::{Error, Result, Warnings};
 use crate::model::taint::Taint;
 pub use fields::LABEL_MAPS;
-use fields::{is_stored, name_of, take};
+use fields::{is_stored, name_of, noted, take};
 
 const GROUPS: [&str; 4] = ["apps", "batch", "extensions", "resource.k8s.io"];
 
@@ -86,37 +86,32 @@ impl Objects {
         let kind = object["kind"].as_str().unwrap_or(implied_kind).to_owned();
         let name = name_of(&object);
         if kind.is_empty() || !object.is_object() {
-            let subject = if name.is_empty() {
-                "an entry".to_owned()
-            } else {
-                format!("the object {name:?}")
+            let subject = match name.as_str() {
+                "" => "an entry".to_owned(),
+                name => format!("the object {name:?}"),
             };
             return Err(Error::config(format!("{subject} has no kind"))
                 .fix("give Kubernetes objects, such as the output of `kubectl get nodes,pods -A -o json`"));
         }
         // Custom resources reuse these kinds' names.
-        let group = object["apiVersion"]
-            .as_str()
-            .and_then(|version| version.split_once('/'));
+        let version = object["apiVersion"].as_str();
+        let group = version.and_then(|version| version.split_once('/'));
         if group.is_some_and(|(group, _)| !GROUPS.contains(&group)) {
             return Ok(());
         }
         let is = |known: &str| kind.eq_ignore_ascii_case(known);
         let stored = is_stored(&object);
-        let namespace = object["metadata"]["namespace"]
-            .as_str()
-            .map(|name| format!(" in {name:?}"));
+        let namespace = object["metadata"]["namespace"].as_str();
+        let place = namespace.map_or(String::new(), |name| format!(" in {name:?}"));
         let mut faults = Vec::new();
         if let Some(item_kind) = kind.strip_suffix("List") {
             return match object.get_mut("items").map(Value::take).unwrap_or_default() {
                 Value::Null => Ok(()),
-                Value::Array(items) => items
-                    .into_iter()
-                    .try_for_each(|item| self.add(item, item_kind)),
-                _ => Err(
-                    Error::config(format!("{}: items is not a list", one_line(&kind)))
-                        .fix("start each item with a dash"),
-                ),
+                Value::Array(items) => items.into_iter().try_for_each(|it| self.add(it, item_kind)),
+                _ => {
+                    let problem = format!("{}: items is not a list", one_line(&kind));
+                    Err(Error::config(problem).fix("start each item with a dash"))
+                }
             };
         } else if is("Node") {
             self.nodes.push(node(&mut object).unwrap_or_else(|fault| {
@@ -144,8 +139,7 @@ impl Objects {
             return Err(fault.at(format!("{kind} {name:?}")));
         }
         self.warnings.add(one_line(&format!(
-            "{kind} {name:?}{} cannot be read, so what depends on it is not judged: {}",
-            namespace.unwrap_or_default(),
+            "{kind} {name:?}{place} cannot be read, so what depends on it is not judged: {}",
             fault.message
         )));
         Ok(())
@@ -162,9 +156,7 @@ impl Objects {
                     kind: "Pod",
                     stored,
                     refusal: pods::refusal(object),
-                    owner: pods::owner(object)
-                        .map_err(|fault| faults.push(fault))
-                        .unwrap_or_default(),
+                    owner: noted(pods::owner(object), faults).unwrap_or_default(),
                     ..named(pod, object, "", faults)
                 });
             }
@@ -206,16 +198,12 @@ impl Objects {
 
 /// Gives `pod` its name and labels even if its spec cannot be read, so that it can still be asked about.
 fn named(pod: Result<Pod>, object: &mut Value, root: &str, faults: &mut Vec<Error>) -> Pod {
-    let mut note = |fault| faults.push(fault);
-    let pod = pod.map_err(&mut note).unwrap_or_default();
+    let pod = noted(pod, faults).unwrap_or_default();
+    let labels = take(object, &format!("{root}/metadata/labels"));
     Pod {
         name: name_of(object),
-        namespace: take(object, "/metadata/namespace")
-            .map_err(&mut note)
-            .unwrap_or_default(),
-        labels: take(object, &format!("{root}/metadata/labels"))
-            .map_err(&mut note)
-            .unwrap_or_default(),
+        namespace: noted(take(object, "/metadata/namespace"), faults).unwrap_or_default(),
+        labels: noted(labels, faults).unwrap_or_default(),
         unreadable: faults.first().cloned().map(Box::new),
         ..pod
     }
@@ -227,14 +215,11 @@ pub fn node(object: &mut Value) -> Result<Node> {
         return Err(Error::config("metadata.name is missing").fix("name the Node"));
     }
     let taint = |taint: ApiTaint| Taint::new(&taint.key, &taint.value, taint.effect.parse()?);
-    let taints = take::<Vec<ApiTaint>>(object, "/spec/taints")?
-        .into_iter()
-        .map(taint);
+    let taints: Vec<ApiTaint> = take(object, "/spec/taints")?;
+    let taints: Result<Vec<Taint>> = taints.into_iter().map(taint).collect();
     Ok(Node {
         name,
-        taints: taints
-            .collect::<Result<_>>()
-            .map_err(|error| error.at("spec.taints"))?,
+        taints: taints.map_err(|error| error.at("spec.taints"))?,
         labels: take(object, "/metadata/labels")?,
         cordoned: take(object, "/spec/unschedulable")?,
         allocatable: demand::allocatable(take(object, "/status/allocatable")?),

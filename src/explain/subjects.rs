@@ -37,9 +37,8 @@ impl Kind {
     fn spelt(word: &str) -> Option<&'static Self> {
         let word = word.to_ascii_lowercase();
         KINDS.iter().find(|kind| {
-            let word = word
-                .strip_suffix(&format!(".{}", kind.group))
-                .unwrap_or(&word);
+            let group = format!(".{}", kind.group);
+            let word = word.strip_suffix(&group).unwrap_or(&word);
             word == kind.short || word == kind.plural() || word.eq_ignore_ascii_case(kind.name)
         })
     }
@@ -58,15 +57,12 @@ impl Reference {
                 .fix("use pod, deploy, sts, ds, rs, rc, job or cronjob, as in deploy/web")
         })?;
         if !is_subdomain(name) {
-            return Err(
-                Error::config(format!("{name:?} is not the name of a {}", kind.name))
-                    .fix("write NAME for a pod, or KIND/NAME, and give the namespace with -n"),
-            );
+            let problem = format!("{name:?} is not the name of a {}", kind.name);
+            let fix = "write NAME for a pod, or KIND/NAME, and give the namespace with -n";
+            return Err(Error::config(problem).fix(fix));
         }
-        Ok(Self {
-            kind,
-            name: name.to_owned(),
-        })
+        let name = name.to_owned();
+        Ok(Self { kind, name })
     }
 
     fn is(&self, pod: &Pod) -> bool {
@@ -110,11 +106,8 @@ impl Subjects {
             let (kind, name) = word.split_once('/').unwrap_or((kind, word));
             Reference::new(kind, name)
         };
-        names
-            .iter()
-            .map(reference)
-            .collect::<Result<_>>()
-            .map(Self::Named)
+        let references: Result<_> = names.iter().map(reference).collect();
+        references.map(Self::Named)
     }
 
     /// Takes the text of `kubectl --selector`.
@@ -124,15 +117,10 @@ impl Subjects {
             in_set = c == '(' || (in_set && c != ')');
             c == ',' && !in_set
         };
-        let requirements = selector.split(separates).map(requirement);
-        requirements
-            .collect::<Result<_>>()
-            .map(Self::Labelled)
-            .map_err(|error| {
-                error
-                    .at("--selector")
-                    .fix("write it as for kubectl, such as app=web,tier!=db or 'app in (web,db)'")
-            })
+        let requirements: Result<_> = selector.split(separates).map(requirement).collect();
+        let fix = "write it as for kubectl, such as app=web,tier!=db or 'app in (web,db)'";
+        let requirements = requirements.map_err(|error| error.at("--selector").fix(fix))?;
+        Ok(Self::Labelled(requirements))
     }
 
     /// Drops the unbound pods that were not asked about, and returns what the user should know of the choice.
@@ -208,9 +196,8 @@ fn requirement(text: &str) -> Result<Requirement> {
                 [key, "in"] => (key, "In", set.split(',').collect()),
                 [key, "notin"] => (key, "NotIn", set.split(',').collect()),
                 _ => {
-                    return Err(Error::config(format!(
-                        "{text:?} has neither in nor notin after its key"
-                    )));
+                    let problem = format!("{text:?} has neither in nor notin after its key");
+                    return Err(Error::config(problem));
                 }
             }
         } else if let Some(((key, value), operator)) = comparison {
@@ -220,10 +207,7 @@ fn requirement(text: &str) -> Result<Requirement> {
         } else {
             (text, "Exists", Vec::new())
         };
-    let values: Vec<String> = values
-        .into_iter()
-        .map(|value| value.trim().to_owned())
-        .collect();
+    let values: Vec<String> = values.iter().map(|it| it.trim().to_owned()).collect();
     check_key(key.trim())?;
     values.iter().try_for_each(|value| check_value(value))?;
     Ok(Requirement {
@@ -249,9 +233,8 @@ mod tests {
     #[test]
     fn names_are_spelt_as_for_kubectl() {
         let named = |text: &str| {
-            read(Subjects::named(&Vec::from_iter(
-                text.split_whitespace().map(String::from),
-            )))
+            let words = Vec::from_iter(text.split_whitespace().map(String::from));
+            read(Subjects::named(&words))
         };
         for (text, meaning) in [
             ("", "all"),
@@ -269,13 +252,9 @@ mod tests {
 
     #[test]
     fn selectors_are_spelt_as_for_kubectl() {
-        assert_eq!(
-            read(Subjects::labelled(
-                "a=1, b == 2,c!=3,d in (4, 5),e notin(6,7),f,!g,h>8,i="
-            ))
-            .as_deref(),
-            Some("a=1; b=2; c!=3; d in (4,5); e notin (6,7); f; !g; h>8; i=")
-        );
+        let selector = "a=1, b == 2,c!=3,d in (4, 5),e notin(6,7),f,!g,h>8,i=";
+        let meaning = "a=1; b=2; c!=3; d in (4,5); e notin (6,7); f; !g; h>8; i=";
+        assert_eq!(read(Subjects::labelled(selector)).as_deref(), Some(meaning));
         for bad in ["", "a,,b", "a in (1", "a of (1)", "a=$(id)", "a=b=c"] {
             assert_eq!(read(Subjects::labelled(bad)), None, "{bad}");
         }

@@ -47,28 +47,19 @@ mod tests {
 
     #[test]
     fn a_line_keeps_letters_and_loses_its_controls() {
-        assert_eq!(
-            one_line("é \"a\"\n\u{1b}\u{202e}\u{2028}"),
-            r#"é "a"\n\u{1b}\u{202e}\u{2028}"#
-        );
+        let line = one_line("é \"a\"\n\u{1b}\u{202e}\u{2028}");
+        assert_eq!(line, r#"é "a"\n\u{1b}\u{202e}\u{2028}"#);
     }
 
     #[test]
     fn operands_are_quoted_and_never_become_flags() {
-        let label = |node: &str, pair: &str| {
-            kubectl("label node", &[node.into(), pair.into()], "--overwrite")
-        };
-        assert_eq!(
-            label("a", "x.io/b=c"),
-            "kubectl label node a x.io/b=c --overwrite"
-        );
-        assert_eq!(
-            label("$(id)", "b='c"),
-            r"kubectl label node '$(id)' 'b='\''c' --overwrite"
-        );
-        assert_eq!(
-            label("--all", "b=c"),
-            "kubectl label node --overwrite -- --all b=c"
-        );
+        for (node, pair, rest) in [
+            ("a", "x.io/b=c", "a x.io/b=c --overwrite"),
+            ("$(id)", "b='c", r"'$(id)' 'b='\''c' --overwrite"),
+            ("--all", "b=c", "--overwrite -- --all b=c"),
+        ] {
+            let command = kubectl("label node", &[node.into(), pair.into()], "--overwrite");
+            assert_eq!(command, format!("kubectl label node {rest}"));
+        }
     }
 }

@@ -46,10 +46,9 @@ fn scalar(text: &str) -> String {
     // Text that starts with a digit is left bare only if it cannot be a number, a date or a time.
     let numeric = text.starts_with(|c: char| c.is_ascii_digit())
         && !(text.ends_with(['s', 'm', 'h', 'i']) || text.matches('.').count() == 3);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=+".contains(c);
     let bare = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-:=+".contains(c))
+        && text.chars().all(is_plain)
         && !text.ends_with(':')
         && !text.eq_ignore_ascii_case("null")
         && !numeric

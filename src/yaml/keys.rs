@@ -14,9 +14,7 @@ const FEW_KEYS: usize = 16;
 /// A repeated key warns and the later value wins, as in kubeadm.
 pub fn resolve(node: &mut Node, warnings: &mut Warnings) -> Result<()> {
     match node {
-        Node::List(items) => items
-            .iter_mut()
-            .try_for_each(|item| resolve(item, warnings)),
+        Node::List(items) => items.iter_mut().try_for_each(|it| resolve(it, warnings)),
         Node::Map(entries) => {
             for (_, value) in entries.iter_mut() {
                 resolve(value, warnings)?;
@@ -47,10 +45,7 @@ fn resolved(entries: Vec<(String, Node)>, warnings: &mut Warnings) -> Result<Vec
         match (key.as_str(), value) {
             ("<<", Node::List(sources)) => merged.extend(sources),
             ("<<", source) => merged.push(source),
-            (_, value) => match positions
-                .get(&key)
-                .and_then(|position| resolved.get_mut(*position))
-            {
+            (_, value) => match positions.get(&key).and_then(|at| resolved.get_mut(*at)) {
                 Some(entry) if key == "kind" && entry.1 != value => {
                     return Err(Error::config("one document has two kinds")
                         .fix("put a line with --- between the documents"));
@@ -68,16 +63,11 @@ fn resolved(entries: Vec<(String, Node)>, warnings: &mut Warnings) -> Result<Vec
     }
     for source in merged {
         let Node::Map(entries) = source else {
-            return Err(Error::config(format!(
-                "`<<` merges mappings, but was given {}",
-                source.shape()
-            )));
+            let problem = format!("`<<` merges mappings, but was given {}", source.shape());
+            return Err(Error::config(problem));
         };
-        resolved.extend(
-            entries
-                .into_iter()
-                .filter(|(key, _)| positions.insert(key.clone(), 0).is_none()),
-        );
+        let is_new = |(key, _): &(String, Node)| positions.insert(key.clone(), 0).is_none();
+        resolved.extend(entries.into_iter().filter(is_new));
     }
     for (key, _) in &mut resolved {
         if key == QUOTED_MERGE {

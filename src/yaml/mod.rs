@@ -51,12 +51,10 @@ impl Node {
             Self::Plain(text) => typed(text),
             Self::Quoted(text) => Value::String(text.clone()),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
-            Self::Map(entries) => Value::Object(
-                entries
-                    .iter()
-                    .map(|(key, node)| (key.clone(), node.to_json()))
-                    .collect::<Map<_, _>>(),
-            ),
+            Self::Map(entries) => {
+                let field = |(key, node): &(String, Self)| (key.clone(), node.to_json());
+                Value::Object(entries.iter().map(field).collect())
+            }
         }
     }
 }
@@ -78,10 +76,9 @@ fn typed(text: &str) -> Value {
     let (radix, number) = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)]
         .into_iter()
         .find_map(|(prefix, radix)| {
-            let rest = digits
-                .strip_prefix(prefix)
-                .filter(|rest| rest.starts_with(|c: char| c.is_ascii_hexdigit()))?;
-            Some((radix, rest))
+            let rest = digits.strip_prefix(prefix)?;
+            let has_digit = rest.starts_with(|c: char| c.is_ascii_hexdigit());
+            has_digit.then_some((radix, rest))
         })
         .unwrap_or((10, &digits));
     let integer = i64::from_str_radix(number, radix).ok().map(Value::from);

@@ -53,10 +53,10 @@ fn unindent_markers(text: &str) -> Cow<'_, str> {
     if first == "---" || first.trim_start_matches(' ') != "---" {
         return Cow::Borrowed(text);
     }
-    let lines = text.split_inclusive('\n');
-    lines
+    let is_marker = |line: &str| line.trim_end() == first;
+    text.split_inclusive('\n')
         .map(|line| {
-            if line.trim_end() == first {
+            if is_marker(line) {
                 line.trim_start()
             } else {
                 line
@@ -76,14 +76,8 @@ mod tests {
 
     #[test]
     fn unquoted_scalars_keep_their_text() {
-        let texts = [
-            "1.10",
-            "0x1F",
-            "1e3",
-            "True",
-            "007",
-            "123456789012345678901234567890123456789012",
-        ];
+        let huge = "123456789012345678901234567890123456789012";
+        let texts = ["1.10", "0x1F", "1e3", "True", "007", huge];
         let wanted = Node::List(texts.map(|text| Node::Plain(text.into())).to_vec());
         assert_eq!(read(&format!("[{}]", texts.join(", "))).unwrap(), [wanted]);
     }
@@ -91,28 +85,22 @@ mod tests {
     #[test]
     fn a_comment_needs_no_space_after_a_quote_or_a_bracket() {
         let read = read("é: \"b\"#c\nd: [1]#e\nf: '\"#'#g\nh: !!binary YQ==").unwrap();
-        assert_eq!(
-            read[0].to_json(),
-            json!({"é": "b", "d": [1], "f": "\"#", "h": "YQ=="})
-        );
+        let wanted = json!({"é": "b", "d": [1], "f": "\"#", "h": "YQ=="});
+        assert_eq!(read[0].to_json(), wanted);
     }
 
     #[test]
     fn own_keys_beat_merged_ones_and_earlier_sources_beat_later() {
         let text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}";
-        assert_eq!(
-            read(text).unwrap()[0].to_json()["c"],
-            json!({"x": 3, "y": 1, "z": 2})
-        );
+        let read = read(text).unwrap();
+        assert_eq!(read[0].to_json()["c"], json!({"x": 3, "y": 1, "z": 2}));
     }
 
     #[test]
     fn a_quoted_merge_key_is_a_key() {
         let read = read("a: {\"<<\": 1}\nb: {'<<': {x: 1}, <<: {z: 2}}").unwrap();
-        assert_eq!(
-            read[0].to_json(),
-            json!({"a": {"<<": 1}, "b": {"<<": {"x": 1}, "z": 2}})
-        );
+        let wanted = json!({"a": {"<<": 1}, "b": {"<<": {"x": 1}, "z": 2}});
+        assert_eq!(read[0].to_json(), wanted);
     }
 
     #[test]
@@ -124,22 +112,16 @@ mod tests {
 
     #[test]
     fn skips_empty_documents_and_a_byte_order_mark() {
-        assert_eq!(
-            read("\u{feff}---\r\n# nothing\r\n---\r\n\u{feff}a: 1\r\n---\r\n")
-                .unwrap()
-                .len(),
-            1
-        );
+        let text = "\u{feff}---\r\n# nothing\r\n---\r\n\u{feff}a: 1\r\n---\r\n";
+        assert_eq!(read(text).unwrap().len(), 1);
         assert_eq!(read("").unwrap(), []);
     }
 
     #[test]
     fn a_repeated_key_warns_and_the_later_wins() {
         let mut warnings = Warnings::default();
-        assert_eq!(
-            documents("a: 1\na: 2", &mut warnings).unwrap()[0].to_json(),
-            json!({"a": 2})
-        );
+        let read = documents("a: 1\na: 2", &mut warnings).unwrap();
+        assert_eq!(read[0].to_json(), json!({"a": 2}));
         assert_eq!(warnings.iter().count(), 1);
     }
 
@@ -151,10 +133,8 @@ mod tests {
             ("a:\n\u{a0} b: 1", "plain one on line 2"),
             ("a: {{ name }}", "placeholder on line 1"),
         ] {
-            assert!(
-                read(text).unwrap_err().fix.unwrap().ends_with(fix),
-                "{text}"
-            );
+            let error = read(text).unwrap_err();
+            assert!(error.fix.unwrap().ends_with(fix), "{text}");
         }
     }
 

@@ -58,13 +58,9 @@ impl<'a, Events: Iterator<Item = Parsed<'a>>> Reader<'a, Events> {
                 Err(Error::config(TOO_DEEP))
             }
             Some(Err(error)) => {
-                let place = error.marker();
-                let problem = format!(
-                    "line {}, column {}: {}",
-                    place.line(),
-                    place.col() + 1,
-                    error.info()
-                );
+                let line = error.marker().line();
+                let column = error.marker().col() + 1;
+                let problem = format!("line {line}, column {column}: {}", error.info());
                 Err(syntax::error(problem, self.text))
             }
             None => Err(syntax::error("it ends too early", self.text)),
@@ -120,13 +116,10 @@ impl<'a, Events: Iterator<Item = Parsed<'a>>> Reader<'a, Events> {
     /// Reads the node that begins with `start`.
     pub fn node(&mut self, start: Event<'a>, depth: usize) -> Result<Node> {
         self.check_depth(depth)?;
-        if start
-            .tag()
-            .is_some_and(|tag| tag.is_custom() && tag.suffix() != "binary")
-        {
-            return Err(
-                self.refused("a tag such as !vault must be resolved before nodereg reads the file")
-            );
+        let is_unresolved = |tag: &Tag| tag.is_custom() && tag.suffix() != "binary";
+        if start.tag().is_some_and(is_unresolved) {
+            let problem = "a tag such as !vault must be resolved before nodereg reads the file";
+            return Err(self.refused(problem));
         }
         let anchor = start.anchor_id();
         let node = match start {

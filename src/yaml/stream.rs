@@ -104,9 +104,8 @@ mod tests {
     }
 
     fn whole(text: &str) -> Node {
-        crate::yaml::documents(text, &mut Warnings::default())
-            .unwrap()
-            .remove(0)
+        let documents = crate::yaml::documents(text, &mut Warnings::default());
+        documents.unwrap().remove(0)
     }
 
     #[test]
@@ -118,16 +117,11 @@ mod tests {
     #[test]
     fn items_come_before_the_rest_and_may_refer_to_each_other() {
         let item = || Part::Item(whole("a: 1"));
-        assert_eq!(
-            parts("items:\n  - &x {a: 1}\n  - *x\nkind: List\n---\n---\n[{a: 1}]").unwrap(),
-            [
-                item(),
-                item(),
-                Part::Rest(whole("kind: List")),
-                item(),
-                Part::Rest(Node::List(Vec::new()))
-            ]
-        );
+        let text = "items:\n  - &x {a: 1}\n  - *x\nkind: List\n---\n---\n[{a: 1}]";
+        let of_mapping = Part::Rest(whole("kind: List"));
+        let of_list = Part::Rest(Node::List(Vec::new()));
+        let wanted = [item(), item(), of_mapping, item(), of_list];
+        assert_eq!(parts(text).unwrap(), wanted);
     }
 
     #[test]

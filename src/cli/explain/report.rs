@@ -40,85 +40,55 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
             Some(owner) if more > 0 => format!(" and {more} more of {}", one_line(owner)),
             _ => String::new(),
         };
-        format!(
-            "{} {}{replicas}: {text}",
-            verdict.kind,
-            one_line(&verdict.pod)
-        )
+        let pod = one_line(&verdict.pod);
+        format!("{} {pod}{replicas}: {text}", verdict.kind)
     };
     let fitting = verdicts.iter().filter(|verdict| verdict.fits).count();
-    format!(
-        "{}\nFit on {place}: {fitting} of {}.",
-        join(entries.into_iter().map(entry), ""),
-        verdicts.len()
-    )
+    let entries = join(entries.into_iter().map(entry), "");
+    let all = verdicts.len();
+    format!("{entries}\nFit on {place}: {fitting} of {all}.")
 }
 
 fn on_one_node(verdict: &Fit) -> String {
-    let mut reasons: Vec<&str> = verdict
-        .causes
-        .iter()
-        .map(|cause| cause.reason.into())
-        .collect();
+    let causes = &verdict.causes;
+    let mut reasons: Vec<&str> = causes.iter().map(|cause| cause.reason.into()).collect();
     reasons.dedup();
     let outcome = if verdict.fits {
         "fits".to_owned()
     } else {
-        format!("{} ({})", refused(&verdict.causes), reasons.join(", "))
+        format!("{} ({})", refused(causes), reasons.join(", "))
     };
-    format!(
-        "{outcome}\n{}",
-        indented(details(&verdict.causes, &verdict.not_judged))
-    )
+    let details = indented(details(causes, &verdict.not_judged));
+    format!("{outcome}\n{details}")
 }
 
 fn on_all_nodes(verdict: &Fit) -> String {
+    let groups = &verdict.groups;
     let size = |group: &Group| group.nodes.len();
-    let all: usize = verdict.groups.iter().map(size).sum();
-    let fitting: usize = verdict
-        .groups
-        .iter()
-        .filter(|group| group.fits)
-        .map(size)
-        .sum();
+    let all: usize = groups.iter().map(size).sum();
+    let fitting: usize = groups.iter().filter(|group| group.fits).map(size).sum();
     // What the nodes leave open is said of each group, and the rest is the pod's own.
-    let of_nodes = |rule: &&str| {
-        verdict
-            .groups
-            .iter()
-            .any(|group| group.not_judged.contains(rule))
-    };
-    let own: Vec<&str> = verdict
-        .not_judged
-        .iter()
-        .copied()
-        .filter(|rule| !of_nodes(rule))
-        .collect();
-    let lines = verdict.groups.iter().map(group).chain(details(&[], &own));
+    let mut own = verdict.not_judged.clone();
+    own.retain(|rule| !groups.iter().any(|group| group.not_judged.contains(rule)));
+    let lines = groups.iter().map(group).chain(details(&[], &own));
     format!("fits on {fitting} of {}\n{}", nodes(all), indented(lines))
 }
 
 fn group(group: &Group) -> String {
     let fault = |cause: &Cause| {
-        format!("{} {}", <&str>::from(cause.reason), cause.subject)
-            .trim_end()
-            .to_owned()
+        let fault = format!("{} {}", <&str>::from(cause.reason), cause.subject);
+        fault.trim_end().to_owned()
     };
     let outcome = if group.fits {
         "fits".to_owned()
     } else {
-        format!(
-            "{} ({})",
-            refused(&group.causes),
-            join(group.causes.iter().map(fault), "; ")
-        )
+        let faults = join(group.causes.iter().map(fault), "; ");
+        format!("{} ({faults})", refused(&group.causes))
     };
-    format!(
-        "{outcome} on {}: {}\n{}",
-        nodes(group.nodes.len()),
-        one_line(&some_of(&group.nodes)),
-        indented(details(&group.causes, &group.not_judged))
-    )
+    let count = nodes(group.nodes.len());
+    let names = one_line(&some_of(&group.nodes));
+    let details = indented(details(&group.causes, &group.not_judged));
+    format!("{outcome} on {count}: {names}\n{details}")
 }
 
 /// Nobody has refused an object that only nodereg cannot read.

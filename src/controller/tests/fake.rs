@@ -34,12 +34,8 @@ impl Cluster {
             async move {
                 if head.method != Method::GET {
                     let body = body.collect_bytes().await.unwrap();
-                    let write = format!(
-                        "{} {} {}",
-                        head.method,
-                        head.uri,
-                        String::from_utf8_lossy(&body)
-                    );
+                    let body = String::from_utf8_lossy(&body);
+                    let write = format!("{} {} {body}", head.method, head.uri);
                     noted.lock().unwrap().push(write);
                 }
                 let answer = Body::from(answer.to_string().into_bytes());

@@ -16,21 +16,14 @@ fn a_node_is_in_the_pools_that_exist_and_claim_it() {
         Arc::new(parse(json!({"metadata": {"name": name}, "spec": spec})))
     });
     let roster = Roster::of(&pools.map(Arc::new), &records);
-    assert_eq!(
-        ["listed", "twice", "both", "orphan"].map(|name| roster.place_of(name)),
-        [
-            Place::In {
-                pool: "a",
-                by_token: false
-            },
-            Place::In {
-                pool: "a",
-                by_token: true
-            },
-            Place::Conflict(vec!["a", "b"]),
-            Place::Nowhere,
-        ]
-    );
+    let in_a = |by_token| Place::In {
+        pool: "a",
+        by_token,
+    };
+    assert_eq!(roster.place_of("listed"), in_a(false));
+    assert_eq!(roster.place_of("twice"), in_a(true));
+    assert_eq!(roster.place_of("both"), Place::Conflict(vec!["a", "b"]));
+    assert_eq!(roster.place_of("orphan"), Place::Nowhere);
 }
 
 #[test]
@@ -49,12 +42,8 @@ fn a_token_counts_only_before_the_node_and_after_the_record() {
 #[tokio::test]
 async fn only_an_issued_request_by_a_token_changes_a_membership_and_only_once() {
     const EARLIER: &str = "2026-01-01T00:00:00Z";
-    let words = [
-        "tokenID",
-        "DELETE",
-        "NotEnrolled",
-        r#""nodereg.io/seen":"u""#,
-    ];
+    let mark = r#""nodereg.io/seen":"u""#;
+    let words = ["tokenID", "DELETE", "NotEnrolled", mark];
     let [enrols, removes, warns, marks] = words;
     let record = |pool: &str| json!({"metadata": {"name": "a"}, "spec": {"pool": pool, "tokenID": "x", "requestedAt": EARLIER}});
     let node = json!({"metadata": {"creationTimestamp": EARLIER}});
@@ -102,9 +91,8 @@ async fn a_pool_is_reconciled_when_it_comes_and_when_a_member_does() {
     };
     let steps = async {
         assert_eq!(settled().await, "");
-        fleet
-            .pools
-            .put(pool("gpu", json!({"nodeNames": ["a"]})).into());
+        let gpu = pool("gpu", json!({"nodeNames": ["a"]}));
+        fleet.pools.put(gpu.into());
         assert!(settled().await.contains("nodepools/gpu/status"));
         assert_eq!(settled().await, "");
         fleet.nodes.put(parse(json!({"metadata": {"name": "a"}})));

@@ -57,11 +57,9 @@ impl World {
             is_evicting: false,
             now: Timestamp::from_second(1_800_000_000).unwrap(),
         };
+        let report = json!({"automatic": true, "applied": PoolSettings::default().revision()});
         for number in 0..count {
-            world.report(
-                number,
-                json!({"automatic": true, "applied": PoolSettings::default().revision()}),
-            );
+            world.report(number, report.clone());
         }
         world
     }
@@ -72,22 +70,14 @@ impl World {
         for _ in 0..5 {
             let member = |node: &Value| {
                 let mut member = Member::new(&pool, Arc::new(parse(node.clone())), self.role);
-                member.selected.extend(
-                    member
-                        .changes
-                        .labels
-                        .keys()
-                        .filter(|key| *key == self.selected)
-                        .cloned(),
-                );
+                if member.changes.labels.contains_key(self.selected) {
+                    member.selected.insert(self.selected.to_owned());
+                }
                 member.is_evicting = self.is_evicting;
                 member
             };
-            let plan = rollout::plan(
-                &pool,
-                &Vec::from_iter(self.nodes.iter().map(member)),
-                self.now,
-            );
+            let members = Vec::from_iter(self.nodes.iter().map(member));
+            let plan = rollout::plan(&pool, &members, self.now);
             if plan.patches.is_empty() {
                 return plan.progress;
             }
@@ -104,39 +94,33 @@ impl World {
     }
 
     fn offer(&self, number: usize) -> Offer {
-        serde_json::from_str(
-            self.nodes[number]["metadata"]["annotations"][OFFER]
-                .as_str()
-                .unwrap_or("{}"),
-        )
-        .unwrap()
+        let offer = &self.nodes[number]["metadata"]["annotations"][OFFER];
+        serde_json::from_str(offer.as_str().unwrap_or("{}")).unwrap()
+    }
+
+    fn offered_revision(&self, number: usize) -> String {
+        self.offer(number).settings.unwrap().revision()
     }
 
     fn report(&mut self, number: usize, pool: Value) {
-        let mut report = self.nodes[number]["metadata"]["annotations"][REPORT]
-            .as_str()
-            .map_or(json!({"version": "1"}), |text| {
-                serde_json::from_str(text).unwrap()
-            });
+        let annotation = &mut self.nodes[number]["metadata"]["annotations"][REPORT];
+        let text = annotation.as_str().unwrap_or(r#"{"version": "1"}"#);
+        let mut report: Value = serde_json::from_str(text).unwrap();
         json_patch::merge(&mut report, &json!({"pool": pool}));
-        self.nodes[number]["metadata"]["annotations"][REPORT] = report.to_string().into();
+        *annotation = report.to_string().into();
     }
 
     fn succeed(&mut self, number: usize) -> Progress {
-        let revision = self.offer(number).settings.unwrap().revision();
-        self.report(
-            number,
-            json!({"offered": revision, "applied": revision, "failure": null}),
-        );
+        let revision = self.offered_revision(number);
+        let report = json!({"offered": revision, "applied": revision, "failure": null});
+        self.report(number, report);
         self.settle()
     }
 
     fn fail(&mut self, number: usize, reason: &str) -> Progress {
-        let revision = self.offer(number).settings.unwrap().revision();
-        self.report(
-            number,
-            json!({"offered": revision, "failure": {"reason": reason, "message": "no\nway"}}),
-        );
+        let revision = self.offered_revision(number);
+        let failure = json!({"reason": reason, "message": "no\nway"});
+        self.report(number, json!({"offered": revision, "failure": failure}));
         self.settle()
     }
 
@@ -146,10 +130,7 @@ impl World {
 
     fn taints(&self, number: usize) -> Vec<&str> {
         let taints = self.nodes[number]["spec"]["taints"].as_array().unwrap();
-        taints
-            .iter()
-            .map(|taint| taint["key"].as_str().unwrap())
-            .collect()
+        Vec::from_iter(taints.iter().map(|taint| taint["key"].as_str().unwrap()))
     }
 }
 
@@ -160,25 +141,19 @@ fn taint(key: &str, effect: &str) -> Value {
 #[test]
 fn only_what_the_controller_has_set_is_removed() {
     let taints = [taint("admins", "NoSchedule"), taint("pools", "NoSchedule")];
-    let mut world = World::new(
-        1,
-        json!({"labels": {"admins": "a", "pools": "b", "changed": "c"}, "taints": taints}),
-    );
+    let labels = json!({"admins": "a", "pools": "b", "changed": "c"});
+    let mut world = World::new(1, json!({"labels": labels, "taints": taints}));
     world.nodes[0]["metadata"]["labels"] = json!({"admins": "a", "changed": "old", "other": "x"});
     world.nodes[0]["spec"]["taints"] = json!([taints[0]]);
     assert_eq!(world.settle().updated, 1);
-    assert_eq!(
-        [world.label(0, "changed"), world.label(0, POOL)],
-        ["c", "gpu"]
-    );
+    assert_eq!(world.label(0, "changed"), "c");
+    assert_eq!(world.label(0, POOL), "gpu");
 
     world.spec = json!({});
     world.settle();
 
-    assert_eq!(
-        world.nodes[0]["metadata"]["labels"],
-        json!({"admins": "a", "other": "x", POOL: "gpu"})
-    );
+    let left = json!({"admins": "a", "other": "x", POOL: "gpu"});
+    assert_eq!(world.nodes[0]["metadata"]["labels"], left);
     assert_eq!(world.taints(0), ["admins"]);
 }
 
@@ -204,15 +179,10 @@ fn what_costs_pods_goes_node_by_node_and_the_rest_at_once() {
     world.spec = json!({"taints": [taint("soft", "NoSchedule"), taint("hard", "NoExecute")]});
 
     assert_eq!(world.after(0).busy, ["n0"]);
-    assert_eq!(
-        (world.taints(0), world.taints(1)),
-        (vec!["soft", "hard"], vec!["soft"])
-    );
-    assert!(
-        world.label(0, "used").is_null()
-            && world.label(1, "used") == ""
-            && world.label(1, "unused").is_null()
-    );
+    assert_eq!(world.taints(0), ["soft", "hard"]);
+    assert_eq!(world.taints(1), ["soft"]);
+    assert!(world.label(0, "used").is_null());
+    assert!(world.label(1, "used") == "" && world.label(1, "unused").is_null());
     assert_eq!(world.after(14).busy, ["n0"]);
     assert_eq!(world.after(1).busy, ["n1"]);
     assert!(world.label(1, "used").is_null());
@@ -221,10 +191,8 @@ fn what_costs_pods_goes_node_by_node_and_the_rest_at_once() {
 
 #[test]
 fn settings_go_to_as_many_as_may_be_unavailable() {
-    let mut world = World::new(
-        5,
-        json!({"kubelet": {"maxPods": 60}, "rollout": {"maxUnavailable": 2}}),
-    );
+    let spec = json!({"kubelet": {"maxPods": 60}, "rollout": {"maxUnavailable": 2}});
+    let mut world = World::new(5, spec);
     world.report(1, json!({"automatic": false}));
     world.nodes[2]["status"]["conditions"][0]["status"] = "False".into();
 
@@ -234,16 +202,10 @@ fn settings_go_to_as_many_as_may_be_unavailable() {
     assert_eq!(world.succeed(3).busy, ["n0", "n4"]);
     world.succeed(0);
 
-    let Progress {
-        updated,
-        manual,
-        not_ready,
-        ..
-    } = world.succeed(4);
-    assert_eq!(
-        (updated, manual, not_ready),
-        (3, vec!["n1".into()], vec!["n2".into()])
-    );
+    let progress = world.succeed(4);
+    assert_eq!(progress.updated, 3);
+    assert_eq!(progress.manual, ["n1"]);
+    assert_eq!(progress.not_ready, ["n2"]);
 }
 
 #[test]
@@ -255,11 +217,8 @@ fn a_failure_halts_the_pool_until_the_spec_changes() {
         world.succeed(0);
 
         let halt = world.fail(1, reason).halt.unwrap();
-        assert!(
-            halt.reason == halted_as
-                && halt.message.starts_with("Node n1")
-                && halt.message.ends_with("no?way")
-        );
+        assert_eq!(halt.reason, halted_as);
+        assert!(halt.message.starts_with("Node n1") && halt.message.ends_with("no?way"));
         world.spec["rollout"] = json!({"maxUnavailable": 4});
         assert_eq!(world.after(86_400).halt, Some(halt));
         assert!(world.offer(2).settings.is_none() && world.offer(3).settings.is_none());
@@ -281,10 +240,7 @@ fn each_kind_of_silence_halts_the_pool_and_a_revert_goes_on_without_that_node() 
             world.after(1)
         }),
         ("not finished", |world| {
-            world.report(
-                1,
-                json!({"offered": world.offer(1).settings.unwrap().revision()}),
-            );
+            world.report(1, json!({"offered": world.offered_revision(1)}));
             assert!(world.after(600).halt.is_none());
             world.after(1)
         }),
@@ -303,10 +259,8 @@ fn each_kind_of_silence_halts_the_pool_and_a_revert_goes_on_without_that_node() 
         world.succeed(0);
 
         let Progress { halt, busy, .. } = silence(&mut world);
-        assert!(
-            halt.is_some_and(|halt| halt.message.contains(words)) && busy == ["n1"],
-            "{words}"
-        );
+        assert!(halt.unwrap().message.contains(words), "{words}");
+        assert_eq!(busy, ["n1"], "{words}");
 
         world.spec = json!({});
         assert_eq!(world.settle().busy, ["n0"]);
@@ -337,7 +291,7 @@ fn a_turn_for_settings_ends_when_the_node_is_done_and_ready_or_will_not_restart(
     ] {
         let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
         world.settle();
-        let revision = world.offer(0).settings.unwrap().revision();
+        let revision = world.offered_revision(0);
         world.report(0, json!({"offered": revision, "applied": revision}));
         world.report(0, report.clone());
         world.nodes[0]["status"]["conditions"][0]["status"] = ready.into();
@@ -362,10 +316,7 @@ fn a_pause_lets_a_turn_end_and_begins_none() {
     world.spec["taints"] = json!([taint("hard", "NoExecute"), taint("soft", "NoSchedule")]);
 
     assert!(world.succeed(0).busy.is_empty());
-    assert_eq!(
-        (world.taints(0), world.taints(1)),
-        (vec!["soft"], vec!["soft"])
-    );
+    assert_eq!([world.taints(0), world.taints(1)], [["soft"], ["soft"]]);
 }
 
 #[test]
@@ -393,14 +344,9 @@ fn a_silent_node_that_is_leaving_holds_nobody_up() {
     world.role = Role::Leaving;
     world.nodes[0]["status"]["conditions"][1]["status"] = "Unknown".into();
 
-    let Progress {
-        halt,
-        busy,
-        not_ready,
-        ..
-    } = world.settle();
+    let progress = world.settle();
 
-    assert!(halt.is_none() && busy == ["n1"] && not_ready == ["n0"]);
+    assert!(progress.halt.is_none() && progress.busy == ["n1"] && progress.not_ready == ["n0"]);
 }
 
 #[test]
@@ -408,7 +354,7 @@ fn a_node_in_mid_restart_keeps_its_place_through_an_edit_and_a_pause() {
     let mut world = World::new(2, json!({"kubelet": {"maxPods": 60}}));
     world.settle();
     world.succeed(0);
-    let revision = world.offer(1).settings.unwrap().revision();
+    let revision = world.offered_revision(1);
     world.report(1, json!({"offered": revision}));
 
     for paused in [true, false] {
@@ -441,10 +387,7 @@ fn a_taint_stays_until_the_no_execute_one_that_replaces_it_has_come() {
 
     world.settle();
 
-    assert_eq!(
-        (world.taints(0), world.taints(1)),
-        (vec!["new"], vec!["old"])
-    );
+    assert_eq!([world.taints(0), world.taints(1)], [["new"], ["old"]]);
 }
 
 #[test]
@@ -456,9 +399,7 @@ fn a_spec_that_the_api_server_let_through_is_checked_again() {
         json!({"subnets": ["192.0.2.0/33"]}),
         json!({"taints": [taint("a b", "NoSchedule")]}),
     ] {
-        assert!(
-            Pool::of(&pool("gpu", spec.clone()), NodeConfigView::Absent).is_err(),
-            "{spec}"
-        );
+        let checked = Pool::of(&pool("gpu", spec.clone()), NodeConfigView::Absent);
+        assert!(checked.is_err(), "{spec}");
     }
 }

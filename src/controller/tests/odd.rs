@@ -11,10 +11,8 @@ fn anothers_taint_is_written_back_unchanged() {
     let mut world = World::new(1, json!({"taints": [taint("ours", "NoSchedule")]}));
     world.nodes[0]["spec"]["taints"] = json!([theirs]);
     world.settle();
-    assert_eq!(
-        world.nodes[0]["spec"]["taints"],
-        json!([theirs, taint("ours", "NoSchedule")])
-    );
+    let both = json!([theirs, taint("ours", "NoSchedule")]);
+    assert_eq!(world.nodes[0]["spec"]["taints"], both);
 }
 
 #[test]
@@ -22,14 +20,11 @@ fn a_pool_that_cannot_be_read_keeps_its_claims() {
     let fleet = Fleet::default();
     for (name, approval) in [("odd", "Later"), ("plain", "Manual")] {
         let spec = json!({"nodeNames": ["both", name], "servingCertificates": approval});
-        fleet
-            .pools
-            .put(parse(json!({"metadata": {"name": name}, "spec": spec})));
+        let pool = json!({"metadata": {"name": name}, "spec": spec});
+        fleet.pools.put(parse(pool));
     }
-    assert_eq!(
-        fleet.roster().place_of("both"),
-        Place::Conflict(vec!["odd", "plain"])
-    );
+    let conflict = Place::Conflict(vec!["odd", "plain"]);
+    assert_eq!(fleet.roster().place_of("both"), conflict);
     let error = |name| fleet.pool(name).unwrap().1;
     assert!(error("odd").unwrap().message.contains("NodePool odd"));
     assert_eq!(error("plain"), None);
@@ -41,26 +36,22 @@ fn a_pool_that_cannot_be_read_keeps_its_claims() {
 fn a_member_that_cannot_be_read_concerns_its_own_pool_alone() {
     let fleet = Fleet::default();
     for name in ["a", "b", "c"] {
-        fleet
-            .pools
-            .put(pool(name, json!({"nodeNames": [format!("of-{name}")]})).into());
+        let spec = json!({"nodeNames": [format!("of-{name}")]});
+        fleet.pools.put(pool(name, spec).into());
     }
     for name in ["of-a", "outsider"] {
-        fleet
-            .nodes
-            .put(parse(json!({"metadata": {"name": name}, "spec": 1})));
+        let node = json!({"metadata": {"name": name}, "spec": 1});
+        fleet.nodes.put(parse(node));
     }
-    fleet.records.put(parse(
-        json!({"metadata": {"name": "new"}, "spec": {"pool": "b"}}),
-    ));
+    let record = json!({"metadata": {"name": "new"}, "spec": {"pool": "b"}});
+    fleet.records.put(parse(record));
     let [a, b, c] = ["a", "b", "c"].map(|pool| fleet.unreadable_member_of(pool));
     assert!(a.unwrap().contains("Node of-a") && b.unwrap().contains("NodePoolMember new"));
     assert_eq!((c, fleet.roster().place_of("new")), (None, Place::Unknown));
 
     let changes = fleet.nodes.changes();
-    fleet
-        .nodes
-        .put(parse(json!({"metadata": {"name": "of-a"}})));
+    let mended = json!({"metadata": {"name": "of-a"}});
+    fleet.nodes.put(parse(mended));
     assert!(changes.has_changed().unwrap() && fleet.unreadable_member_of("a").is_none());
 }
 
@@ -68,11 +59,8 @@ fn a_member_that_cannot_be_read_concerns_its_own_pool_alone() {
 fn no_turn_begins_while_a_member_cannot_be_read_and_harmless_changes_go_on() {
     let world = World::new(1, json!({"labels": {"a": "b"}, "kubelet": {"maxPods": 50}}));
     let mut pool = Pool::of(&pool("gpu", world.spec), NodeConfigView::Absent).unwrap();
-    let member = [Member::new(
-        &pool,
-        Arc::new(parse(world.nodes[0].clone())),
-        Role::Listed,
-    )];
+    let node = Arc::new(parse(world.nodes[0].clone()));
+    let member = [Member::new(&pool, node, Role::Listed)];
     let labels = |pool: &Pool| {
         rollout::plan(pool, &member, world.now).patches[0].1["metadata"]["labels"].clone()
     };

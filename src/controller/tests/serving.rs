@@ -12,12 +12,8 @@ const APPROVED: &str = "/approval";
 async fn answer(name: &str, names: &str, change: Value) -> String {
     let shown =
         "192.0.2.1 192.0.2.2 192.0.2.7 192.0.2.8 192.0.2.9 198.51.100.1 127.0.0.1 0.0.0.0 other";
-    let addresses = |list: &str| {
-        Value::from_iter(
-            list.split(' ')
-                .map(|it| json!({"type": "Any", "address": it})),
-        )
-    };
+    let address = |address: &str| json!({"type": "Any", "address": address});
+    let addresses = |list: &str| Value::from_iter(list.split(' ').map(address));
     let mut all = json!({
         "request": {"metadata": {"name": "r", "resourceVersion": "7"}, "spec": {
             "request": signing_request(name, names), "signerName": SERVING_SIGNER,
@@ -36,15 +32,12 @@ async fn answer(name: &str, names: &str, change: Value) -> String {
     });
     json_patch::merge(&mut all, &change);
     let cluster = Cluster::new(all["cluster"].take());
+    let fleet = &cluster.shared.fleet;
     for key in ["node", "other"] {
-        cluster.shared.fleet.nodes.put(parse(all[key].take()));
+        fleet.nodes.put(parse(all[key].take()));
     }
     for key in ["pool", "rival"] {
-        cluster
-            .shared
-            .fleet
-            .pools
-            .put(pool(key, all[key].take()).into());
+        fleet.pools.put(pool(key, all[key].take()).into());
     }
     cluster.reconcile(&all["request"]).await
 }
@@ -78,38 +71,25 @@ async fn a_serving_certificate_names_only_what_is_the_nodes_own() {
 #[tokio::test]
 async fn a_request_is_refused_unless_everything_around_it_is_in_order() {
     let spec = |spec: Value| json!({"request": {"spec": spec}});
+    let usages = |usages: &[&str]| spec(json!({"usages": usages}));
+    let anothers = spec(json!({"request": signing_request("b", "a")}));
+    let control_plane = json!({"node": {"metadata": {"labels": {CONTROL_PLANE_ROLE: ""}}}});
+    let no_services = json!({"cluster": {"/services": null}});
     for (change, words) in [
         (spec(json!({"username": "admin"})), "not filed it itself"),
         (spec(json!({"groups": []})), "its subject"),
-        (
-            spec(json!({"request": signing_request("b", "a")})),
-            "its subject",
-        ),
-        (
-            spec(json!({"usages": ["server auth", "client auth"]})),
-            "not for serving",
-        ),
-        (
-            spec(json!({"usages": ["digital signature"]})),
-            "not for serving",
-        ),
-        (
-            json!({"node": {"metadata": {"labels": {CONTROL_PLANE_ROLE: ""}}}}),
-            "an API server's too",
-        ),
+        (anothers, "its subject"),
+        (usages(&["server auth", "client auth"]), "not for serving"),
+        (usages(&["digital signature"]), "not for serving"),
+        (control_plane, "an API server's too"),
         (json!({"node": {"metadata": {"name": "c"}}}), "no such Node"),
         (json!({"other": {"spec": 1}}), "which addresses are taken"),
         (json!({"pool": {"subnets": ["x"]}}), "not a subnet"),
-        (
-            json!({"cluster": {"/services": null}}),
-            "which names are reserved",
-        ),
+        (no_services, "which names are reserved"),
     ] {
         let written = answer("a", "a", change).await;
-        assert!(
-            written.contains(words) && !written.contains(APPROVED),
-            "{words}: {written}"
-        );
+        assert!(written.contains(words), "{words}: {written}");
+        assert!(!written.contains(APPROVED), "{words}: {written}");
     }
 }
 

@@ -34,33 +34,27 @@ impl Spec {
         check_amounts(resources, resources.has_compute())?;
         let mut declared = Vec::from_iter(self.resource_claims.iter().map(|claim| &claim.name));
         declared.sort();
-        resources.claims.iter().try_for_each(|claim| {
-            require(
-                declared.binary_search(&&claim.name).is_ok(),
-                format_args!("the claim {:?} is not in spec.resourceClaims", claim.name),
-                "add it there, or remove it here",
-            )
-        })
+        for super::Claim { name } in &resources.claims {
+            let is_declared = declared.binary_search(&name).is_ok();
+            let problem = format_args!("the claim {name:?} is not in spec.resourceClaims");
+            require(is_declared, problem, "add it there, or remove it here")?;
+        }
+        Ok(())
     }
 
     fn validate_whole_pod(&self) -> Result<()> {
         let pod = &self.resources;
-        require(
-            pod.claims.is_empty(),
-            "a whole pod cannot have claims",
-            "move them to a container",
-        )?;
+        let problem = "a whole pod cannot have claims";
+        require(pod.claims.is_empty(), problem, "move them to a container")?;
         // A pod that has limits takes its missing requests from its containers.
         let inherits =
             !pod.limits.is_empty() && self.all_containers().any(|it| it.resources.has_compute());
         check_amounts(pod, pod.has_compute() || inherits)?;
         let containers = self.container_sizing(&Status::default());
         for resource in pod.names() {
-            require(
-                COMPUTE.contains(&resource.as_str()) || is_huge_pages(resource),
-                format_args!("{resource} cannot be set for a whole pod"),
-                "move it to a container",
-            )?;
+            let is_shared = COMPUTE.contains(&resource.as_str()) || is_huge_pages(resource);
+            let problem = format_args!("{resource} cannot be set for a whole pod");
+            require(is_shared, problem, "move it to a container")?;
             let limit = amount(&pod.limits, resource)?;
             let budget = amount(&pod.requests, resource)?.or(limit);
             require(
@@ -118,9 +112,8 @@ fn amount(amounts: &Amounts, resource: &str) -> Result<Option<Milli>> {
 fn check_amounts(resources: &Resources, has_compute: bool) -> Result<()> {
     for resource in resources.names() {
         let limit = amount(&resources.limits, resource)?;
-        let request = amount(&resources.requests, resource)?
-            .or(limit)
-            .unwrap_or_default();
+        let request = amount(&resources.requests, resource)?;
+        let request = request.or(limit).unwrap_or_default();
         require(
             limit == Some(request) || !(is_extended(resource) || is_huge_pages(resource)),
             format_args!("{resource} cannot be overcommitted"),
@@ -131,11 +124,9 @@ fn check_amounts(resources: &Resources, has_compute: bool) -> Result<()> {
             format_args!("the request for {resource} is above its limit"),
             "lower the request, or raise the limit",
         )?;
-        require(
-            request % ONE == 0 || !is_extended(resource),
-            format_args!("{resource} cannot be divided"),
-            "ask for a whole number",
-        )?;
+        let is_whole = request % ONE == 0 || !is_extended(resource);
+        let problem = format_args!("{resource} cannot be divided");
+        require(is_whole, problem, "ask for a whole number")?;
         if let Some(size) = resource.strip_prefix(HUGE_PAGES) {
             let page = quantity::parse(size).filter(|page| *page > 0 && page % ONE == 0);
             require(
@@ -143,11 +134,8 @@ fn check_amounts(resources: &Resources, has_compute: bool) -> Result<()> {
                 format_args!("the amount of {resource} is not a whole number of pages"),
                 "name the page size, as in hugepages-2Mi, and ask for a multiple of it",
             )?;
-            require(
-                has_compute,
-                "huge pages need cpu or memory beside them",
-                "add a request for one of the two",
-            )?;
+            let problem = "huge pages need cpu or memory beside them";
+            require(has_compute, problem, "add a request for one of the two")?;
         }
     }
     Ok(())

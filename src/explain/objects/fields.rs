@@ -32,26 +32,31 @@ const JUDGED_FIELDS: [&str; 19] = [
     "topologySpreadConstraints",
 ];
 
-pub fn has_metadata(object: &Value, field: &str) -> bool {
-    object["metadata"][field]
-        .as_str()
-        .is_some_and(|text| !text.is_empty())
+/// `None` if it could not be read. The fault goes to `faults` then.
+pub fn noted<T>(read: Result<T>, faults: &mut Vec<Error>) -> Option<T> {
+    read.map_err(|fault| faults.push(fault)).ok()
+}
+
+/// Anything but a list has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub fn has_text(value: &Value) -> bool {
+    value.as_str().is_some_and(|text| !text.is_empty())
 }
 
 /// Whether an API server has taken the object, so that no fault in it is a slip of the user's.
 pub fn is_stored(object: &Value) -> bool {
-    ["uid", "resourceVersion", "creationTimestamp"]
-        .into_iter()
-        .any(|field| has_metadata(object, field))
+    let marks = ["uid", "resourceVersion", "creationTimestamp"];
+    marks.iter().any(|mark| has_text(&object["metadata"][mark]))
 }
 
 pub fn name_of(object: &Value) -> String {
     let metadata = &object["metadata"];
-    metadata["name"]
-        .as_str()
-        .or(metadata["generateName"].as_str())
-        .unwrap_or_default()
-        .to_owned()
+    let generated = metadata["generateName"].as_str();
+    let name = metadata["name"].as_str().or(generated);
+    name.unwrap_or_default().to_owned()
 }
 
 pub fn dotted(pointer: &str) -> String {
@@ -61,9 +66,8 @@ pub fn dotted(pointer: &str) -> String {
 /// Moves a field out of `object`. An absent or null one gives the default.
 pub fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) -> Result<T> {
     let malformed = |problem: String| {
-        Error::config(problem)
-            .at(dotted(pointer))
-            .fix("correct the field; `kubectl explain` shows its form")
+        let fix = "correct the field; `kubectl explain` shows its form";
+        Error::config(problem).at(dotted(pointer)).fix(fix)
     };
     let mut value = object;
     let mut field = "";
@@ -86,10 +90,9 @@ pub fn take<T: DeserializeOwned + Default>(object: &mut Value, pointer: &str) ->
 fn settle_nulls(value: &mut Value, field: &str) {
     match value {
         Value::Object(labels) if LABEL_MAPS.contains(&field) => {
-            labels
-                .values_mut()
-                .filter(|value| value.is_null())
-                .for_each(|value| *value = "".into());
+            for value in labels.values_mut().filter(|value| value.is_null()) {
+                *value = "".into();
+            }
         }
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
@@ -104,11 +107,7 @@ fn settle_nulls(value: &mut Value, field: &str) {
 
 /// Unknown fields cannot be refused, since newer clusters add some. Those close to a known one warn.
 pub fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
-    value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .for_each(|item| warn_of_slips(item, warnings));
+    items(value).for_each(|item| warn_of_slips(item, warnings));
     for (field, value) in value.as_object().into_iter().flatten() {
         let is_close = |known: &&str| {
             known.len().abs_diff(field.len()) <= 2 && strsim::osa_distance(known, field) <= 2
@@ -120,9 +119,9 @@ pub fn warn_of_slips(value: &Value, warnings: &mut Warnings) {
         } else if let Some(known) = JUDGED_FIELDS.into_iter().find(is_close)
             && field != "podAffinity"
         {
+            let field = one_line(field);
             warnings.add(format!(
-                "the field {} is ignored; did you mean {known}?",
-                one_line(field)
+                "the field {field} is ignored; did you mean {known}?"
             ));
         }
     }

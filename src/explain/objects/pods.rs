@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::fields::{dotted, has_metadata, name_of, take, warn_of_slips};
+use super::fields::{dotted, has_text, items, name_of, noted, take, warn_of_slips};
 use crate::error::{Error, Result, Warnings};
 use crate::explain::demand::{self, ContainerStatus, Status};
 use crate::explain::placement::{AntiAffinity, BoundPod, Demand, Owner, Pod};
@@ -36,14 +36,12 @@ struct OwnerReference {
 }
 
 fn has_finished(object: &Value) -> bool {
-    matches!(
-        object["status"]["phase"].as_str(),
-        Some("Succeeded" | "Failed")
-    )
+    let phase = &object["status"]["phase"];
+    phase == "Succeeded" || phase == "Failed"
 }
 
 pub fn is_leaving(object: &Value) -> bool {
-    has_finished(object) || has_metadata(object, "deletionTimestamp")
+    has_finished(object) || has_text(&object["metadata"]["deletionTimestamp"])
 }
 
 pub fn owner(object: &mut Value) -> Result<Option<Owner>> {
@@ -53,13 +51,8 @@ pub fn owner(object: &mut Value) -> Result<Option<Owner>> {
 }
 
 fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    conditions
-        .find(|condition| condition["type"] == kind)
-        .unwrap_or(&Value::Null)
+    let found = items(&object["status"]["conditions"]).find(|it| it["type"] == kind);
+    found.unwrap_or(&Value::Null)
 }
 
 /// A gated pod has the same condition, though the scheduler has not tried it.
@@ -74,29 +67,24 @@ pub fn refusal(object: &Value) -> Option<String> {
 
 /// A part that cannot be read is marked as unknown, and its fault goes to `faults`.
 pub fn bound(object: &mut Value, node: String, faults: &mut Vec<Error>) -> BoundPod {
-    let mut note = |fault| faults.push(fault);
-    let labels = take(object, "/metadata/labels").map_err(&mut note);
-    let owner = owner(object).map_err(&mut note).unwrap_or_default();
+    let labels = noted(take(object, "/metadata/labels"), faults);
+    let owner = noted(owner(object), faults).unwrap_or_default();
+    let daemon_set = owner.filter(|owner| owner.kind == "DaemonSet");
     let demand = status(object).and_then(|status| Ok(sized_spec(object, "")?.demand(&status)));
     BoundPod {
-        namespace: take(object, "/metadata/namespace")
-            .map_err(&mut note)
-            .unwrap_or_default(),
+        namespace: noted(take(object, "/metadata/namespace"), faults).unwrap_or_default(),
         name: name_of(object),
         node,
         leaving: is_leaving(object),
         finished: has_finished(object),
-        demand: demand.map_err(&mut note).unwrap_or(Demand {
+        demand: noted(demand, faults).unwrap_or(Demand {
             incomplete: true,
             ..Demand::default()
         }),
-        daemon_set: owner
-            .filter(|owner| owner.kind == "DaemonSet")
-            .map(|owner| owner.name.into()),
-        anti_affinity: take(object, ANTI_AFFINITY)
-            .map_err(&mut note)
-            .unwrap_or_else(|()| [AntiAffinity::against_all()].into()),
-        labels_unreadable: labels.is_err(),
+        daemon_set: daemon_set.map(|owner| owner.name.into()),
+        anti_affinity: noted(take(object, ANTI_AFFINITY), faults)
+            .unwrap_or_else(|| [AntiAffinity::against_all()].into()),
+        labels_unreadable: labels.is_none(),
         labels: labels.unwrap_or_default(),
     }
 }
@@ -137,15 +125,12 @@ pub fn unbound(
     }
     let not_judged = unknown_rules(spec, stored);
     let sized = sized_spec(object, root)?;
+    let validated = if stored { Ok(()) } else { sized.validate() };
     Ok(Pod {
         stored,
         not_judged,
         demand: sized.demand(&Status::default()),
-        resource_fault: if stored {
-            None
-        } else {
-            sized.validate().err().map(Box::new)
-        },
+        resource_fault: validated.err().map(Box::new),
         host_network: sized.host_network,
         tolerations: take(object, &at("/spec/tolerations"))?,
         node_selector: take(object, &at("/spec/nodeSelector"))?,
@@ -179,32 +164,16 @@ fn unknown_rules(spec: &Value, stored: bool) -> Vec<&'static str> {
     let requires = |kind: &str| {
         has_items(&spec["affinity"][kind]["requiredDuringSchedulingIgnoredDuringExecution"])
     };
-    let is_scheduled = |volume: &Value| {
-        SCHEDULED_VOLUMES
-            .iter()
-            .any(|source| !volume[source].is_null())
-    };
+    let is_scheduled = |volume: &Value| SCHEDULED_VOLUMES.iter().any(|it| !volume[it].is_null());
+    let names_class = has_text(&spec["runtimeClassName"]);
     let uses = [
         ("inter-pod affinity", requires("podAffinity")),
         ("inter-pod anti-affinity", requires("podAntiAffinity")),
-        (
-            "volumes",
-            spec["volumes"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(is_scheduled),
-        ),
+        ("volumes", items(&spec["volumes"]).any(is_scheduled)),
         ("resource claims", has_items(&spec["resourceClaims"])),
         ("declared features", needs_declared_features(spec)),
         // A stored pod has its class's selector, tolerations and overhead already.
-        (
-            "runtime class",
-            !stored
-                && spec["runtimeClassName"]
-                    .as_str()
-                    .is_some_and(|name| !name.is_empty()),
-        ),
+        ("runtime class", !stored && names_class),
     ];
     uses.into_iter()
         .filter_map(|(rule, used)| used.then_some(rule))
@@ -213,9 +182,6 @@ fn unknown_rules(spec: &Value, stored: bool) -> Vec<&'static str> {
 
 /// The scheduler keeps such a pod off a node whose kubelet does not declare the feature.
 fn needs_declared_features(spec: &Value) -> bool {
-    fn items(list: &Value) -> impl Iterator<Item = &Value> {
-        list.as_array().into_iter().flatten()
-    }
     let containers = items(&spec["containers"]).chain(items(&spec["initContainers"]));
     let mut rules = containers.flat_map(|container| items(&container["restartPolicyRules"]));
     rules.any(|rule| rule["action"] == "RestartAllContainers")

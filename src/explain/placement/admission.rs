@@ -8,8 +8,7 @@ use crate::error::{Error, Result};
 use crate::model::gates::{Gates, MATCH_LABEL_KEYS, SELECTOR_MERGE, TOLERATION_COMPARISON};
 use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
-use crate::model::selector::Affinity;
-use crate::model::selector::{Requirement, Selector};
+use crate::model::selector::{Affinity, Requirement, Selector};
 use crate::model::taint::Effect;
 use crate::model::version::Version;
 
@@ -71,13 +70,10 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
         return Ok(());
     }
     for key in NODE_FAILURES {
-        if !pod
-            .tolerations
-            .iter()
-            .any(|toleration| toleration.covers(key, Effect::NoExecute))
-        {
-            pod.tolerations
-                .push(Toleration::exists(key, Effect::NoExecute));
+        let covers = |toleration: &Toleration| toleration.covers(key, Effect::NoExecute);
+        if !pod.tolerations.iter().any(covers) {
+            let toleration = Toleration::exists(key, Effect::NoExecute);
+            pod.tolerations.push(toleration);
         }
     }
     for constraint in pod.constraints.iter_mut() {
@@ -90,12 +86,8 @@ pub(super) fn admit(pod: &mut Pod, rules: Rules) -> Result<(), Cause> {
     }
     validate(pod, rules).map_err(|error| {
         let message = format!("the API server would refuse the pod: {}", error.message);
-        Cause::new(
-            Reason::Invalid,
-            "",
-            &message,
-            &error.fix.unwrap_or_default(),
-        )
+        let fix = error.fix.unwrap_or_default();
+        Cause::new(Reason::Invalid, "", &message, &fix)
     })
 }
 
@@ -108,10 +100,10 @@ pub fn require(holds: bool, problem: impl std::fmt::Display, fix: &str) -> Resul
 }
 
 fn each<T>(field: &str, items: &[T], mut check: impl FnMut(&T) -> Result<()>) -> Result<()> {
-    let mut numbered = items.iter().enumerate();
-    numbered.try_for_each(|(index, item)| {
-        check(item).map_err(|error| error.at(format!("{field}[{index}]")))
-    })
+    for (index, item) in items.iter().enumerate() {
+        check(item).map_err(|error| error.at(format!("{field}[{index}]")))?;
+    }
+    Ok(())
 }
 
 fn validate(pod: &Pod, rules: Rules) -> Result<()> {
@@ -123,26 +115,21 @@ fn validate(pod: &Pod, rules: Rules) -> Result<()> {
     each("spec.tolerations", &pod.tolerations, |it| {
         toleration(it, rules)
     })?;
-    pod.affinity
-        .iter()
-        .try_for_each(|it| affinity(it, rules))
-        .map_err(|error| error.at("required node affinity"))?;
+    if let Some(required) = &pod.affinity {
+        affinity(required, rules).map_err(|error| error.at("required node affinity"))?;
+    }
     let mut seen = HashSet::new();
     each("spec.topologySpreadConstraints", &pod.constraints, |it| {
         constraint(it, rules)?;
         let unique = seen.insert((it.topology_key.clone(), it.is_hard()));
-        require(
-            unique,
-            "an earlier constraint has the same topologyKey and whenUnsatisfiable",
-            "keep one of them",
-        )
+        let problem = "an earlier constraint has the same topologyKey and whenUnsatisfiable";
+        require(unique, problem, "keep one of them")
     })
 }
 
 fn labels(field: &str, labels: &Labels) -> Result<()> {
-    let checked = labels
-        .iter()
-        .try_for_each(|(key, value)| check_key(key).and_then(|()| check_value(value)));
+    let check = |(key, value): (&String, &String)| check_key(key).and_then(|()| check_value(value));
+    let checked = labels.iter().try_for_each(check);
     checked.map_err(|error| error.at(field))
 }
 
@@ -155,30 +142,21 @@ fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
         toleration_seconds,
     } = toleration;
     if key.is_empty() {
-        require(
-            operator == "Exists",
-            "the key is empty",
-            "give a key, or use operator: Exists",
-        )?;
+        let fix = "give a key, or use operator: Exists";
+        require(operator == "Exists", "the key is empty", fix)?;
     } else {
         check_key(key)?;
     }
     match operator.as_str() {
         "" | "Equal" => check_value(value)?,
-        "Exists" => require(
-            value.is_empty(),
-            "operator Exists takes no value",
-            "remove the value, or use Equal",
-        )?,
+        "Exists" => {
+            let problem = "operator Exists takes no value";
+            require(value.is_empty(), problem, "remove the value, or use Equal")?;
+        }
         "Gt" | "Lt" if rules.toleration_comparison => {
-            let canonical = value
-                .parse::<i64>()
-                .is_ok_and(|number| number.to_string() == *value);
-            require(
-                canonical,
-                format_args!("{value:?} is not an integer"),
-                "write one, with no leading zero",
-            )?;
+            let canonical = value.parse().is_ok_and(|it: i64| it.to_string() == *value);
+            let problem = format_args!("{value:?} is not an integer");
+            require(canonical, problem, "write one, with no leading zero")?;
         }
         "Gt" | "Lt" => {
             let problem =
@@ -203,10 +181,11 @@ fn toleration(toleration: &Toleration, rules: Rules) -> Result<()> {
 }
 
 fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
+    let fix = "add a term, or remove the affinity";
     require(
         !affinity.terms.is_empty(),
         "nodeSelectorTerms is empty",
-        "add a term, or remove the affinity",
+        fix,
     )?;
     each("nodeSelectorTerms", &affinity.terms, |term| {
         each("matchExpressions", &term.match_expressions, |it| {
@@ -219,22 +198,16 @@ fn affinity(affinity: &Affinity, rules: Rules) -> Result<()> {
         each("matchFields", &term.match_fields, |it| {
             requirement(it, &["In", "NotIn"])?;
             let one_name = it.key == "metadata.name" && it.values.len() == 1;
-            require(
-                one_name,
-                "only metadata.name can be matched, with one value",
-                "write a term for each name",
-            )
+            let problem = "only metadata.name can be matched, with one value";
+            require(one_name, problem, "write a term for each name")
         })
     })
 }
 
 fn requirement(requirement: &Requirement, operators: &[&str]) -> Result<()> {
-    let Requirement {
-        key,
-        operator,
-        values,
-    } = requirement;
-    check_key(key)?;
+    let operator = &requirement.operator;
+    let values = &requirement.values;
+    check_key(&requirement.key)?;
     if !operators.contains(&operator.as_str()) {
         let error = Error::config(format!("{operator:?} is not an operator here"));
         return Err(error.fix(format!("use one of {}", operators.join(", "))));
@@ -244,24 +217,15 @@ fn requirement(requirement: &Requirement, operators: &[&str]) -> Result<()> {
         "Gt" | "Lt" => (values.len() == 1, "give exactly one value"),
         _ => (values.is_empty(), "remove the values"),
     };
-    require(
-        holds,
-        format_args!("operator {operator} has the wrong number of values"),
-        fix,
-    )
+    let problem = format_args!("operator {operator} has the wrong number of values");
+    require(holds, problem, fix)
 }
 
 fn constraint(constraint: &Constraint, rules: Rules) -> Result<()> {
-    require(
-        constraint.max_skew > 0,
-        "maxSkew is missing or below 1",
-        "set it to 1 or more",
-    )?;
-    require(
-        !constraint.topology_key.is_empty(),
-        "topologyKey is missing",
-        "name a node label",
-    )?;
+    let problem = "maxSkew is missing or below 1";
+    require(constraint.max_skew > 0, problem, "set it to 1 or more")?;
+    let has_key = !constraint.topology_key.is_empty();
+    require(has_key, "topologyKey is missing", "name a node label")?;
     require(
         constraint.is_hard() || constraint.when_unsatisfiable == "ScheduleAnyway",
         format_args!("whenUnsatisfiable is {:?}", constraint.when_unsatisfiable),
@@ -269,54 +233,34 @@ fn constraint(constraint: &Constraint, rules: Rules) -> Result<()> {
     )?;
     if let Some(domains) = constraint.min_domains {
         require(domains > 0, "minDomains is below 1", "set it to 1 or more")?;
-        require(
-            constraint.is_hard(),
-            "minDomains needs DoNotSchedule",
-            "remove minDomains",
-        )?;
+        let problem = "minDomains needs DoNotSchedule";
+        require(constraint.is_hard(), problem, "remove minDomains")?;
     }
-    for policy in [
-        &constraint.node_affinity_policy,
-        &constraint.node_taints_policy,
-    ]
-    .into_iter()
-    .flatten()
-    {
+    let affinity_policy = constraint.node_affinity_policy.iter();
+    for policy in affinity_policy.chain(&constraint.node_taints_policy) {
         let known = policy == "Honor" || policy == "Ignore";
-        require(
-            known,
-            format_args!("{policy:?} is not a node policy"),
-            "use Honor or Ignore",
-        )?;
+        let problem = format_args!("{policy:?} is not a node policy");
+        require(known, problem, "use Honor or Ignore")?;
     }
     let keys = &constraint.match_label_keys;
     let Some(selector) = &constraint.label_selector else {
-        return require(
-            keys.is_empty(),
-            "matchLabelKeys needs a labelSelector",
-            "add one; {} will do",
-        );
+        let problem = "matchLabelKeys needs a labelSelector";
+        return require(keys.is_empty(), problem, "add one; {} will do");
     };
     match_label_keys(keys, selector, rules)?;
     labels("labelSelector.matchLabels", &selector.match_labels)?;
-    each(
-        "labelSelector.matchExpressions",
-        &selector.match_expressions,
-        |it| {
-            requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"])?;
-            it.values.iter().try_for_each(|value| check_value(value))
-        },
-    )
+    let expressions = &selector.match_expressions;
+    each("labelSelector.matchExpressions", expressions, |it| {
+        requirement(it, &["In", "NotIn", "Exists", "DoesNotExist"])?;
+        it.values.iter().try_for_each(|value| check_value(value))
+    })
 }
 
 /// Under the merge, `selector` is the merged one, so a listed key may occur in it once.
 fn match_label_keys(keys: &[String], selector: &Selector, rules: Rules) -> Result<()> {
     let mut uses: HashMap<&String, usize> = HashMap::new();
-    for key in selector
-        .match_labels
-        .keys()
-        .chain(selector.match_expressions.iter().map(|it| &it.key))
-    {
+    let in_expressions = selector.match_expressions.iter().map(|it| &it.key);
+    for key in selector.match_labels.keys().chain(in_expressions) {
         *uses.entry(key).or_default() += 1;
     }
     let (allowed, problem) = match rules.selector_merge {

@@ -5,8 +5,7 @@ use super::verdict::{Cause, Reason};
 use crate::cluster::nodes::DEFAULT_LABELS;
 use crate::explain::text::kubectl;
 use crate::model::join;
-use crate::model::selector::Requirement;
-use crate::model::selector::{self, Term};
+use crate::model::selector::{self, Requirement, Term};
 use crate::model::taint::{Effect, Taint};
 
 pub const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -26,12 +25,8 @@ pub(super) fn check(pod: &Pod, node: &Node) -> Vec<Cause> {
         } else {
             "leave the cordon, unless the pod is meant for this node".to_owned()
         };
-        causes.push(Cause::new(
-            Reason::Cordon,
-            "",
-            &format!("{} is cordoned", node.name),
-            &fix,
-        ));
+        let message = format!("{} is cordoned", node.name);
+        causes.push(Cause::new(Reason::Cordon, "", &message, &fix));
     }
     // A cordon brings its taint with it, and the two are one cause.
     let taints: Vec<&Taint> = untolerated(pod, node)
@@ -41,11 +36,8 @@ pub(super) fn check(pod: &Pod, node: &Node) -> Vec<Cause> {
         causes.push(taint_refusal(&taints, node, is_selected));
     }
     if !is_selected {
-        let position = if is_pinned_elsewhere(pod, node) {
-            0
-        } else {
-            causes.len()
-        };
+        let comes_first = is_pinned_elsewhere(pod, node);
+        let position = if comes_first { 0 } else { causes.len() };
         causes.insert(position, affinity_refusal(pod, node));
     }
     causes
@@ -59,24 +51,16 @@ pub fn untolerated<'a>(pod: &Pod, node: &'a Node) -> impl Iterator<Item = &'a Ta
 
 /// Whether the node passes the node selector and the required affinity.
 pub fn suits(pod: &Pod, node: &Node) -> bool {
-    selector::selects(
-        &pod.node_selector,
-        pod.affinity.as_ref(),
-        &node.name,
-        &node.labels,
-    )
+    let affinity = pod.affinity.as_ref();
+    selector::selects(&pod.node_selector, affinity, &node.name, &node.labels)
 }
 
 /// When every term names its nodes, the scheduler drops the others before it runs any filter.
 fn is_pinned_elsewhere(pod: &Pod, node: &Node) -> bool {
-    let excludes = |term: &Term| {
-        term.match_fields
-            .iter()
-            .any(|it| it.operator == "In" && !it.values.contains(&node.name))
-    };
-    pod.affinity
-        .as_ref()
-        .is_some_and(|affinity| affinity.terms.iter().all(excludes))
+    let omits = |it: &Requirement| it.operator == "In" && !it.values.contains(&node.name);
+    let excludes = |term: &Term| term.match_fields.iter().any(omits);
+    let affinity = pod.affinity.as_ref();
+    affinity.is_some_and(|affinity| affinity.terms.iter().all(excludes))
 }
 
 fn taint_refusal(taints: &[&Taint], node: &Node, is_selected: bool) -> Cause {
@@ -85,10 +69,8 @@ fn taint_refusal(taints: &[&Taint], node: &Node, is_selected: bool) -> Cause {
         _ => format!("{{key: {key}, value: {value:?}, effect: {effect}}}"),
     };
     // Kubernetes would put these back, and a toleration would only hide the fault.
-    let (conditions, chosen): (Vec<&Taint>, Vec<&Taint>) = taints
-        .iter()
-        .copied()
-        .partition(|taint| taint.is_automatic());
+    let (conditions, chosen): (Vec<&Taint>, Vec<&Taint>) =
+        taints.iter().partition(|taint| taint.is_automatic());
     let mut fixes = Vec::new();
     if !chosen.is_empty() {
         let tolerations = join(chosen.iter().map(|taint| toleration(taint)), ", ");
@@ -126,17 +108,13 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
         Some(value) => format!("{requirement} (the node has {value:?})"),
         None => format!("{requirement} (the node has no such label)"),
     };
+    let label_holds = |it: &Requirement| it.holds_on_node(&node.labels);
+    let field_holds = |it: &Requirement| it.accepts(Some(&node.name));
     let needs = |term: &Term| {
-        let labels = term
-            .match_expressions
-            .iter()
-            .filter(|it| !it.holds_on_node(&node.labels))
-            .map(unmet);
-        let fields = term
-            .match_fields
-            .iter()
-            .filter(|it| !it.accepts(Some(&node.name)));
-        match join(labels.chain(fields.map(ToString::to_string)), " and ").as_str() {
+        let labels = term.match_expressions.iter().filter(|it| !label_holds(it));
+        let fields = term.match_fields.iter().filter(|it| !field_holds(it));
+        let all = labels.map(unmet).chain(fields.map(ToString::to_string));
+        match join(all, " and ").as_str() {
             "" => "is empty, and so matches no node".to_owned(),
             unmet => format!("needs {unmet}"),
         }
@@ -144,23 +122,18 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
     let can_be_labelled = |it: &Requirement| !DEFAULT_LABELS.contains(&it.key.as_str());
     let can_be_met = |term: &Term| {
         let mut labels = term.match_expressions.iter();
-        let mut fields = term.match_fields.iter();
         labels.len() > 0
-            && labels.all(|it| can_be_labelled(it) || it.holds_on_node(&node.labels))
-            && fields.all(|it| it.accepts(Some(&node.name)))
+            && labels.all(|it| can_be_labelled(it) || label_holds(it))
+            && term.match_fields.iter().all(field_holds)
     };
     let mut causes = Vec::new();
     let mut fixes = Vec::new();
-    let pairs = pod
-        .node_selector
-        .iter()
-        .map(|(key, value)| Requirement::equals(key, value));
+    let pairs = pod.node_selector.iter();
+    let pairs = pairs.map(|(key, value)| Requirement::equals(key, value));
     let missing: Vec<Requirement> = pairs.filter(|pair| !pair.matches(&node.labels)).collect();
     if !missing.is_empty() {
-        causes.push(format!(
-            "the nodeSelector, which needs {}",
-            join(missing.iter().map(unmet), " and ")
-        ));
+        let needed = join(missing.iter().map(unmet), " and ");
+        causes.push(format!("the nodeSelector, which needs {needed}"));
         let pairs = missing.iter().map(ToString::to_string);
         let operands = Vec::from_iter([node.name.clone()].into_iter().chain(pairs));
         let command = kubectl("label node", &operands, "--overwrite");
@@ -170,16 +143,12 @@ fn affinity_refusal(pod: &Pod, node: &Node) -> Cause {
             "if the pod is meant for this node, change the nodeSelector".to_owned()
         });
     }
-    if let Some(affinity) = pod.affinity.as_ref().filter(|it| {
-        !it.terms
-            .iter()
-            .any(|term| term.matches(&node.name, &node.labels))
-    }) {
-        let terms = affinity
-            .terms
-            .iter()
-            .zip(1..)
-            .map(|(term, number)| format!("term {number} {}", needs(term)));
+    let is_met = |term: &Term| term.matches(&node.name, &node.labels);
+    if let Some(affinity) = &pod.affinity
+        && !affinity.terms.iter().any(is_met)
+    {
+        let numbered = affinity.terms.iter().zip(1..);
+        let terms = numbered.map(|(term, number)| format!("term {number} {}", needs(term)));
         causes.push(format!("the required node affinity: {}", join(terms, "; ")));
         fixes.push(if affinity.terms.iter().any(can_be_met) {
             "add a term that the node meets, or label the node to meet one".to_owned()

@@ -50,20 +50,16 @@ pub fn judge_on_each(
     let rooms = room::rooms(nodes, bound);
     let mut census = Census::new(nodes.iter().chain(others).collect(), bound);
     let mut previous: Option<(Pod, Rc<[Group]>)> = None;
-    let repelling: HashSet<(&str, &AntiAffinity)> = (bound.iter().filter(|pod| !pod.finished))
-        .flat_map(|pod| {
-            pod.anti_affinity
-                .iter()
-                .map(|term| (pod.namespace.as_str(), term))
-        })
-        .collect();
+    let mut repelling: HashSet<(&str, &AntiAffinity)> = HashSet::new();
+    for pod in bound.iter().filter(|pod| !pod.finished) {
+        let home = pod.namespace.as_str();
+        repelling.extend(pod.anti_affinity.iter().map(|term| (home, term)));
+    }
     let judge_one = |mut pod: Pod| {
         // The refusal is set aside before replicas are compared, because each has its own.
         let refusal = pod.refusal.take();
-        if repelling
-            .iter()
-            .any(|(home, term)| term.may_select(home, &pod))
-        {
+        let mut terms = repelling.iter();
+        if terms.any(|(home, term)| term.may_select(home, &pod)) {
             pod.not_judged.push("another pod's anti-affinity");
         }
         let groups = match (admission::admit(&mut pod, rules), &previous) {
@@ -102,14 +98,9 @@ fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group>
         }
         let spreads = spreads.get_or_insert_with(|| census.spreads(pod, node));
         let Findings { causes, not_judged } = check(pod, room, spreads, can_count);
-        let faults = Vec::from_iter(
-            causes
-                .iter()
-                .map(|cause| (cause.reason, cause.subject.clone())),
-        );
-        let position = *positions
-            .entry((faults, not_judged.clone()))
-            .or_insert(groups.len());
+        let faults = Vec::from_iter(causes.iter().map(|it| (it.reason, it.subject.clone())));
+        let key = (faults, not_judged.clone());
+        let position = *positions.entry(key).or_insert(groups.len());
         match groups.get_mut(position) {
             Some(group) => group.nodes.push(node.name.clone()),
             None => groups.push(Group {
@@ -121,16 +112,10 @@ fn grouped(pod: &Pod, rooms: &[Room<'_>], census: &mut Census<'_>) -> Vec<Group>
         }
     }
     groups.sort_by_key(|group| {
-        let is_unselected = group
-            .causes
-            .iter()
-            .any(|cause| [Reason::Affinity, Reason::Unreadable].contains(&cause.reason));
-        (
-            is_unselected,
-            group.causes.len(),
-            group.not_judged.len(),
-            Reverse(group.nodes.len()),
-        )
+        let is_unselected = group.has(Reason::Affinity) || group.has(Reason::Unreadable);
+        let doubts = group.not_judged.len();
+        let size = group.nodes.len();
+        (is_unselected, group.causes.len(), doubts, Reverse(size))
     });
     groups
 }
@@ -146,9 +131,8 @@ fn check(pod: &Pod, room: &Room<'_>, spreads: &[Spread<'_, '_>], can_count: bool
     let mut findings = room.check(pod);
     findings.causes.splice(..0, filters::check(pod, node));
     let uneven = spreads.iter().filter_map(|spread| spread.check(pod, node));
-    findings
-        .causes
-        .extend(uneven.filter(|cause| can_count || cause.reason != Reason::Spread));
+    let counted = uneven.filter(|cause| can_count || cause.reason != Reason::Spread);
+    findings.causes.extend(counted);
     if !can_count {
         findings.leave_open("topology spread");
     }
@@ -160,27 +144,20 @@ fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Fit
     let node = nearest.nodes.first()?;
     let mut lines: Vec<String> = nearest.causes.iter().map(Cause::text).collect();
     if nearest.fits {
-        lines.push(format!(
-            "passes every rule that was judged on {}",
-            one_line(node)
-        ));
+        let node = one_line(node);
+        lines.push(format!("passes every rule that was judged on {node}"));
     }
     let mut notes = notes(pod);
-    if nearest
-        .causes
-        .iter()
-        .all(|cause| cause.reason != Reason::Scheduler)
-    {
+    if !nearest.has(Reason::Scheduler) {
         notes.extend(refusal.map(|message| one_line(&refusal::quote(message))));
     }
     lines.extend(notes.iter().map(|note| format!("note: {note}")));
+    let owner = pod.owner.as_ref();
+    let selectors = pod.constraints.iter().map(|it| it.label_selector.clone());
     Some(Fit {
         pod: format!("{}/{}", pod.namespace, pod.name),
         kind: pod.kind,
-        owner: pod
-            .owner
-            .as_ref()
-            .map(|owner| format!("{}/{}", owner.kind, owner.name)),
+        owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)),
         node: node.clone(),
         fits: nearest.fits,
         reason: nearest.causes.first().map(|cause| cause.reason),
@@ -188,11 +165,7 @@ fn verdict(pod: &Pod, groups: &Rc<[Group]>, refusal: Option<&str>) -> Option<Fit
         causes: nearest.causes.clone(),
         not_judged: [&nearest.not_judged[..], &pod.not_judged].concat(),
         notes,
-        spread_selectors: pod
-            .constraints
-            .iter()
-            .map(|it| it.label_selector.clone())
-            .collect(),
+        spread_selectors: selectors.collect(),
         groups: groups.clone(),
     })
 }
@@ -201,17 +174,15 @@ fn notes(pod: &Pod) -> Vec<String> {
     let mut notes = Vec::new();
     if !pod.scheduling_gates.is_empty() {
         let gates = join(pod.scheduling_gates.iter().map(|gate| &gate.name), ", ");
-        notes.push(format!(
-            "it is not scheduled until its schedulingGates are removed: {gates}"
-        ));
+        let note = format!("it is not scheduled until its schedulingGates are removed: {gates}");
+        notes.push(one_line(&note));
     }
-    if !["", "default-scheduler"].contains(&pod.scheduler.as_str()) {
-        notes.push(format!(
-            "its scheduler is {}, whose rules may differ",
-            pod.scheduler
-        ));
+    let scheduler = pod.scheduler.as_str();
+    if !["", "default-scheduler"].contains(&scheduler) {
+        let note = format!("its scheduler is {scheduler}, whose rules may differ");
+        notes.push(one_line(&note));
     }
-    notes.iter().map(|note| one_line(note)).collect()
+    notes
 }
 
 #[cfg(test)]

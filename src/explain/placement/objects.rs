@@ -87,11 +87,9 @@ impl AntiAffinity {
             || (self.namespaces.is_empty() && home == pod.namespace);
         let selects = |selector: &Selector| {
             let mut pairs = selector.match_labels.iter();
+            let mut expressions = selector.match_expressions.iter();
             pairs.all(|(key, value)| pod.labels.get(key) == Some(value))
-                && selector
-                    .match_expressions
-                    .iter()
-                    .all(|it| it.matches(&pod.labels))
+                && expressions.all(|it| it.matches(&pod.labels))
         };
         is_in_scope && self.label_selector.as_ref().is_some_and(selects)
     }
@@ -207,15 +205,11 @@ impl Pod {
         let Some(owner) = &self.owner else {
             return false;
         };
-        let suffix = owner
-            .name
-            .strip_prefix(name)
-            .and_then(|rest| rest.strip_prefix('-'));
+        let rest = owner.name.strip_prefix(name);
+        let suffix = rest.and_then(|rest| rest.strip_prefix('-'));
+        let own_hash = self.labels.get(TEMPLATE_HASH);
         match (kind, owner.kind.as_str(), suffix) {
-            ("Deployment", "ReplicaSet", Some(hash)) => self
-                .labels
-                .get(TEMPLATE_HASH)
-                .is_some_and(|own| own == hash),
+            ("Deployment", "ReplicaSet", Some(hash)) => own_hash.is_some_and(|own| own == hash),
             // The suffix is the minutes since 1970.
             ("CronJob", "Job", Some(time)) => {
                 time.len() >= 8 && time.bytes().all(|byte| byte.is_ascii_digit())
@@ -226,12 +220,11 @@ impl Pod {
 
     /// Whether the two have one controller and differ only in name.
     pub(super) fn is_replica_of(&self, other: &Self) -> bool {
-        self.owner.is_some()
-            && *other
-                == Self {
-                    name: other.name.clone(),
-                    ..self.clone()
-                }
+        let renamed = || Self {
+            name: other.name.clone(),
+            ..self.clone()
+        };
+        self.owner.is_some() && *other == renamed()
     }
 
     /// Whether `bound` has to go before this pod can be made, and so leaves it its room.
@@ -246,9 +239,7 @@ impl Pod {
     }
 
     pub(super) fn hard_constraints(&self) -> impl Iterator<Item = &Constraint> {
-        self.constraints
-            .iter()
-            .filter(|constraint| constraint.is_hard())
+        self.constraints.iter().filter(|it| it.is_hard())
     }
 
     /// Whether other nodes and their pods bear on the verdict.
@@ -257,23 +248,17 @@ impl Pod {
     }
 
     pub fn asks_for_devices(&self) -> bool {
-        self.demand
-            .requests
-            .iter()
-            .any(|(resource, _)| is_extended(resource))
+        let mut requests = self.demand.requests.iter();
+        requests.any(|(resource, _)| is_extended(resource))
     }
 
     pub fn depends_on_gates(&self) -> bool {
-        self.constraints
-            .iter()
-            .any(|constraint| !constraint.match_label_keys.is_empty())
-            || self.tolerations.iter().any(Toleration::compares)
+        let has_keys = |constraint: &Constraint| !constraint.match_label_keys.is_empty();
+        self.constraints.iter().any(has_keys) || self.tolerations.iter().any(Toleration::compares)
     }
 
     pub(super) fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations
-            .iter()
-            .any(|toleration| toleration.matches(taint))
+        self.tolerations.iter().any(|it| it.matches(taint))
     }
 }
 
@@ -314,13 +299,8 @@ impl Toleration {
     }
 
     fn matches(&self, taint: &Taint) -> bool {
-        let numbers = || {
-            taint
-                .value
-                .parse::<i64>()
-                .ok()
-                .zip(self.value.parse::<i64>().ok())
-        };
+        let number = |text: &str| text.parse::<i64>().ok();
+        let numbers = || number(&taint.value).zip(number(&self.value));
         self.covers(&taint.key, taint.effect)
             && match self.operator.as_str() {
                 "Exists" => true,
@@ -333,11 +313,8 @@ impl Toleration {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(
-    default,
-    rename_all = "camelCase",
-    expecting = "a topology spread constraint"
-)]
+#[serde(default, rename_all = "camelCase")]
+#[serde(expecting = "a topology spread constraint")]
 pub struct Constraint {
     pub max_skew: i32,
     pub topology_key: String,

@@ -62,32 +62,24 @@ impl Room<'_> {
     pub fn check(&self, pod: &Pod) -> Findings {
         let mut findings = Findings::default();
         if !self.node.pods_hidden {
-            findings.causes.extend(
-                pod.demand
-                    .ports
-                    .iter()
-                    .filter_map(|port| self.clash(pod, port)),
-            );
+            let ports = pod.demand.ports.iter();
+            findings.causes = ports.filter_map(|port| self.clash(pod, port)).collect();
         }
         if (self.node.pods_hidden || self.incomplete) && !pod.demand.ports.is_empty() {
             findings.leave_open("host ports");
         }
         let replaced = Vec::from_iter(self.tenants.iter().filter(|tenant| pod.replaces(tenant)));
         let staying = self.tenants.len() - replaced.len();
-        match self
-            .allocatable("pods")
-            .map(|limit| usize::try_from(limit / ONE).unwrap_or(usize::MAX))
-        {
+        let count = |limit: Milli| usize::try_from(limit / ONE).unwrap_or(usize::MAX);
+        match self.allocatable("pods").map(count) {
             None => findings.leave_open("pod count"),
-            Some(limit) if staying >= limit => findings.causes.push(Cause::new(
-                Reason::PodCount,
-                "",
-                &format!(
-                    "{} holds {staying} pods, and allows {limit}",
-                    self.node.name
-                ),
-                "move pods off the node, or raise its kubelet's maxPods",
-            )),
+            Some(limit) if staying >= limit => {
+                let node = &self.node.name;
+                let message = format!("{node} holds {staying} pods, and allows {limit}");
+                let fix = "move pods off the node, or raise its kubelet's maxPods";
+                let cause = Cause::new(Reason::PodCount, "", &message, fix);
+                findings.causes.push(cause);
+            }
             Some(_) => {}
         }
         if pod.demand.incomplete || (self.incomplete && !pod.demand.requests.is_empty()) {
@@ -108,15 +100,11 @@ impl Room<'_> {
                     continue;
                 }
             }
-            let freed: Milli = replaced
-                .iter()
-                .map(|tenant| tenant.demand.request(resource))
-                .sum();
+            let freed: Milli = replaced.iter().map(|it| it.demand.request(resource)).sum();
             let free = allocatable - self.requested.get(resource.as_str()).unwrap_or(&0) + freed;
             if *request > free {
-                findings
-                    .causes
-                    .push(self.shortage(resource, *request, free.max(0), allocatable));
+                let shortage = self.shortage(resource, *request, free.max(0), allocatable);
+                findings.causes.push(shortage);
             }
         }
         findings
@@ -127,12 +115,8 @@ impl Room<'_> {
         if self.node.pods_hidden || self.node.allocatable.is_empty() {
             return None;
         }
-        let listed = self
-            .node
-            .allocatable
-            .iter()
-            .find(|(name, _)| name == resource);
-        match listed {
+        let mut listed = self.node.allocatable.iter();
+        match listed.find(|(name, _)| name == resource) {
             Some((_, amount)) => *amount,
             None => (!ALWAYS_REPORTED.contains(&resource)).then_some(0),
         }
@@ -140,50 +124,38 @@ impl Room<'_> {
 
     fn clash(&self, pod: &Pod, port: &HostPort) -> Option<Cause> {
         let holds = |tenant: &BoundPod| tenant.demand.ports.iter().any(|held| held.overlaps(port));
-        let holder = self
-            .tenants
-            .iter()
-            .find(|tenant| holds(tenant) && !pod.replaces(tenant))?;
+        let mut tenants = self.tenants.iter();
+        let holder = tenants.find(|tenant| holds(tenant) && !pod.replaces(tenant))?;
+        let holder = format!("{}/{}", holder.namespace, holder.name);
+        let node = &self.node.name;
+        let message = format!("host port {port} on {node} is taken by {holder}");
+        let fix = "use another port, or move that pod off the node";
         Some(Cause::new(
             Reason::HostPort,
             &port.to_string(),
-            &format!(
-                "host port {port} on {} is taken by {}/{}",
-                self.node.name, holder.namespace, holder.name
-            ),
-            "use another port, or move that pod off the node",
+            &message,
+            fix,
         ))
     }
 
     fn shortage(&self, resource: &str, request: Milli, free: Milli, allocatable: Milli) -> Cause {
         let [asked, left, all] =
             [request, free, allocatable].map(|amount| written(resource, amount));
-        let (has, fix) = if allocatable == 0 {
-            (
-                "none".to_owned(),
-                format!("use a node that offers {resource}, or drop the request"),
-            )
+        let fix = if allocatable == 0 {
+            format!("use a node that offers {resource}, or drop the request")
         } else if request > allocatable {
-            (
-                format!("{left} free of {all}"),
-                "lower the request, or use a larger node: it is too much even for an empty one"
-                    .to_owned(),
-            )
+            "lower the request, or use a larger node: it is too much even for an empty one".into()
         } else if free == 0 {
-            (
-                format!("0 free of {all}"),
-                "move pods that request it off the node".to_owned(),
-            )
+            "move pods that request it off the node".into()
         } else {
-            (
-                format!("{left} free of {all}"),
-                format!("lower the request to {left}, or move pods off the node"),
-            )
+            format!("lower the request to {left}, or move pods off the node")
         };
-        let message = format!(
-            "the pod requests {asked} of {resource}, and {} has {has}",
-            self.node.name
-        );
+        let has = match allocatable {
+            0 => "none".to_owned(),
+            _ => format!("{left} free of {all}"),
+        };
+        let node = &self.node.name;
+        let message = format!("the pod requests {asked} of {resource}, and {node} has {has}");
         Cause::new(Reason::Resources, resource, &message, &fix)
     }
 }

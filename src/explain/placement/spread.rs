@@ -11,8 +11,7 @@ use super::verdict::{Cause, Reason};
 use crate::explain::text::kubectl;
 use crate::model::join;
 use crate::model::label::Labels;
-use crate::model::selector::Affinity;
-use crate::model::selector::Requirement;
+use crate::model::selector::{Affinity, Requirement};
 
 /// Spread by host name has a domain for each node, and no one reads thousands in every message.
 const MAX_LISTED_DOMAINS: usize = 50;
@@ -66,19 +65,11 @@ impl<'a> Census<'a> {
     pub fn new(nodes: Vec<&'a Node>, bound: &'a [BoundPod]) -> Self {
         let mut index: HashMap<Shelf<'a>, Vec<&BoundPod>> = HashMap::new();
         for pod in bound.iter().filter(|pod| !pod.leaving) {
-            index
-                .entry((&pod.namespace, None, None))
-                .or_default()
-                .push(pod);
+            let mut shelve = |shelf: Shelf<'a>| index.entry(shelf).or_default().push(pod);
+            shelve((&pod.namespace, None, None));
             for (key, value) in &pod.labels {
-                index
-                    .entry((&pod.namespace, Some(key), None))
-                    .or_default()
-                    .push(pod);
-                index
-                    .entry((&pod.namespace, Some(key), Some(value)))
-                    .or_default()
-                    .push(pod);
+                shelve((&pod.namespace, Some(key), None));
+                shelve((&pod.namespace, Some(key), Some(value)));
             }
         }
         let unlabelled = bound
@@ -108,26 +99,16 @@ impl<'a> Census<'a> {
     }
 
     fn spread<'p>(&mut self, pod: &Pod, constraint: &'p Constraint, node: &Node) -> Spread<'a, 'p> {
+        let required_keys = pod.hard_constraints().map(|it| it.topology_key.clone());
+        let honours_affinity = constraint.node_affinity_policy.as_deref() != Some("Ignore");
+        let honours_taints = constraint.node_taints_policy.as_deref() == Some("Honor");
+        let only = pod.per_node.then(|| node.name.clone());
+        let affinity = || (pod.node_selector.clone(), pod.affinity.clone(), only);
         let scope = Scope {
             key: constraint.topology_key.clone(),
-            required_keys: pod
-                .hard_constraints()
-                .map(|it| it.topology_key.clone())
-                .collect(),
-            affinity: if constraint.node_affinity_policy.as_deref() == Some("Ignore") {
-                None
-            } else {
-                Some((
-                    pod.node_selector.clone(),
-                    pod.affinity.clone(),
-                    pod.per_node.then(|| node.name.clone()),
-                ))
-            },
-            tolerations: if constraint.node_taints_policy.as_deref() == Some("Honor") {
-                Some(pod.tolerations.clone())
-            } else {
-                None
-            },
+            required_keys: required_keys.collect(),
+            affinity: honours_affinity.then(affinity),
+            tolerations: honours_taints.then(|| pod.tolerations.clone()),
         };
         let selector = effective_selector(pod, constraint);
         let topology = self.topology(pod, &scope);
@@ -152,11 +133,8 @@ impl<'a> Census<'a> {
             return tally.clone();
         }
         let mut counts: BTreeMap<&'a str, usize> = BTreeMap::new();
-        for bound in self
-            .shortlist(&pod.namespace, selector)
-            .into_iter()
-            .flatten()
-        {
+        let shortlist = self.shortlist(&pod.namespace, selector);
+        for bound in shortlist.into_iter().flatten() {
             if selector.iter().all(|it| it.matches(&bound.labels))
                 && let Some(domain) = topology.domain_of.get(bound.node.as_str())
             {
@@ -164,14 +142,9 @@ impl<'a> Census<'a> {
             }
         }
         let all_occupied = counts.len() == topology.domains.len();
-        let tally = Rc::new(Tally {
-            least: if all_occupied {
-                counts.values().copied().min().unwrap_or_default()
-            } else {
-                0
-            },
-            counts,
-        });
+        let least = counts.values().copied().min().filter(|_| all_occupied);
+        let least = least.unwrap_or(0);
+        let tally = Rc::new(Tally { counts, least });
         if self.tallies.len() >= MAX_KEPT {
             self.tallies.clear();
         }
@@ -188,10 +161,8 @@ impl<'a> Census<'a> {
                 Some((.., Some(only))) => node.name == *only,
                 _ => filters::suits(pod, node),
             };
-            scope
-                .required_keys
-                .iter()
-                .all(|key| node.labels.contains_key(key))
+            let mut keys = scope.required_keys.iter();
+            keys.all(|key| node.labels.contains_key(key))
                 && (scope.affinity.is_none() || suits())
                 && (scope.tolerations.is_none() || filters::untolerated(pod, node).next().is_none())
         };
@@ -216,28 +187,21 @@ impl<'a> Census<'a> {
         selector: &'s [Requirement],
     ) -> Vec<&'s [&'s BoundPod]> {
         let shelf = |key, value| {
-            self.index
-                .get(&(namespace, key, value))
-                .map_or(&[][..], Vec::as_slice)
+            let pods = self.index.get(&(namespace, key, value));
+            pods.map_or(&[][..], Vec::as_slice)
         };
         let narrowed = selector.iter().filter_map(|it| match it.operator.as_str() {
             "In" => {
                 let values: BTreeSet<&str> = it.values.iter().map(String::as_str).collect();
-                Some(
-                    values
-                        .into_iter()
-                        .map(|value| shelf(Some(it.key.as_str()), Some(value)))
-                        .collect(),
-                )
+                let with_value = |value| shelf(Some(it.key.as_str()), Some(value));
+                Some(values.into_iter().map(with_value).collect())
             }
             "Exists" => Some(vec![shelf(Some(it.key.as_str()), None)]),
             _ => None,
         });
-        let size =
-            |slices: &Vec<&[&BoundPod]>| slices.iter().map(|slice| slice.len()).sum::<usize>();
-        narrowed
-            .min_by_key(size)
-            .unwrap_or_else(|| vec![shelf(None, None)])
+        let size = |slices: &Vec<&[&BoundPod]>| slices.iter().map(|it| it.len()).sum::<usize>();
+        let shortest = narrowed.min_by_key(size);
+        shortest.unwrap_or_else(|| vec![shelf(None, None)])
     }
 }
 
@@ -251,48 +215,29 @@ impl Spread<'_, '_> {
         } = self;
         let key = &constraint.topology_key;
         let Some(domain) = node.labels.get(key) else {
-            let command = kubectl(
-                "label node",
-                &[node.name.clone(), format!("{key}=VALUE")],
-                "",
-            );
-            return Some(Cause::new(
-                Reason::MissingTopologyKey,
-                key,
-                &format!(
-                    "{} has no label {key}, over which the pod must spread",
-                    node.name
-                ),
-                &format!("{} to give it that label", filters::on_node(node, &command)),
-            ));
+            let name = &node.name;
+            let command = kubectl("label node", &[name.clone(), format!("{key}=VALUE")], "");
+            let message = format!("{name} has no label {key}, over which the pod must spread");
+            let fix = format!("{} to give it that label", filters::on_node(node, &command));
+            return Some(Cause::new(Reason::MissingTopologyKey, key, &message, &fix));
         };
         // The scheduler counts no pod for an empty selector, as for an absent one.
         if selector.is_empty() {
             return None;
         }
         let domains = topology.domains.len();
-        let here = tally
-            .counts
-            .get(domain.as_str())
-            .copied()
-            .unwrap_or_default();
+        let here = tally.counts.get(domain.as_str()).copied().unwrap_or(0);
         let number = |field: i32| usize::try_from(field).unwrap_or_default();
         let min_domains = constraint.min_domains.map_or(1, number);
-        let least = if domains < min_domains {
-            0
-        } else {
-            tally.least
-        };
+        let too_few = domains < min_domains;
+        let least = if too_few { 0 } else { tally.least };
         let own = usize::from(selector.iter().all(|it| it.matches(&pod.labels)));
         let skew = (here + own).saturating_sub(least);
         if skew <= number(constraint.max_skew) {
             return None;
         }
-        let (floor, remedy) = if domains < min_domains {
-            let floor = format!(
-                "0, as minDomains is {min_domains} and there are {}",
-                domains
-            );
+        let (floor, remedy) = if too_few {
+            let floor = format!("0, as minDomains is {min_domains} and there are {domains}");
             (floor, "add nodes in more domains, lower minDomains")
         } else if constraint.node_taints_policy.as_deref() == Some("Honor") {
             (least.to_string(), "let the emptiest domain take pods")
@@ -324,11 +269,8 @@ fn effective_selector(pod: &Pod, constraint: &Constraint) -> Vec<Requirement> {
     let Some(selector) = &constraint.label_selector else {
         return Vec::new();
     };
-    let mut requirements = [
-        selector.requirements(),
-        constraint.key_requirements(&pod.labels),
-    ]
-    .concat();
+    let mut requirements = selector.requirements();
+    requirements.extend(constraint.key_requirements(&pod.labels));
     let mut seen = HashSet::new();
     requirements.retain(|requirement| seen.insert(requirement.clone()));
     requirements
@@ -350,26 +292,16 @@ fn listing(domains: &BTreeSet<&str>, counts: &BTreeMap<&str, usize>, here: &str)
         .copied()
         .filter(|domain| !counts.contains_key(domain));
     let rest = empty.chain(occupied).filter(|domain| *domain != here);
-    let listed = join(
-        [here]
-            .into_iter()
-            .chain(rest)
-            .take(MAX_LISTED_DOMAINS)
-            .map(entry),
-        ", ",
-    );
-    format!(
-        "{listed}, and {} more that hold no fewer than the last",
-        domains.len() - MAX_LISTED_DOMAINS
-    )
+    let shown = [here].into_iter().chain(rest).take(MAX_LISTED_DOMAINS);
+    let listed = join(shown.map(entry), ", ");
+    let more = domains.len() - MAX_LISTED_DOMAINS;
+    format!("{listed}, and {more} more that hold no fewer than the last")
 }
 
 fn revision_hint(pod: &Pod, selector: &[Requirement]) -> String {
     let key = super::objects::TEMPLATE_HASH;
-    let listed = pod
-        .constraints
-        .iter()
-        .any(|it| it.match_label_keys.iter().any(|listed| listed == key));
+    let mut keys = pod.constraints.iter().flat_map(|it| &it.match_label_keys);
+    let listed = keys.any(|listed| listed == key);
     if listed || !pod.labels.contains_key(key) || selector.iter().any(|it| it.key == key) {
         return String::new();
     }

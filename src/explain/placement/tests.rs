@@ -52,27 +52,33 @@ fn exists(key: &str) -> Value {
     json!({"key": key, "operator": "Exists"})
 }
 
+fn tolerating(toleration: Value) -> Pod {
+    Pod {
+        tolerations: vec![from(toleration)],
+        ..Pod::default()
+    }
+}
+
+fn requiring(terms: Value) -> Pod {
+    Pod {
+        affinity: from(json!({"nodeSelectorTerms": terms})),
+        ..Pod::default()
+    }
+}
+
 fn is(key: &str, value: &str) -> Value {
     json!({"key": key, "operator": "In", "values": [value]})
 }
 
 fn alone(pod: Pod, node: &Node) -> Option<Reason> {
-    judge(vec![pod], node, &[], &[], rules("1.34", ""))
-        .remove(0)
-        .reason
+    judge(vec![pod], node, &[], &[], rules("1.34", ""))[0].reason
 }
 
 /// Zone a holds two pods of revision 1, and zone b none.
 fn in_two_zones(pod: Pod, rules: Rules) -> Fit {
     let pods = [bound("a", "app=web,rev=1"), bound("a", "app=web,rev=1")];
-    judge(
-        vec![pod],
-        &node("a", "zone=a", ""),
-        &[node("b", "zone=b", "")],
-        &pods,
-        rules,
-    )
-    .remove(0)
+    let own = node("a", "zone=a", "");
+    judge(vec![pod], &own, &[node("b", "zone=b", "")], &pods, rules).remove(0)
 }
 
 #[test]
@@ -81,6 +87,8 @@ fn the_api_servers_table_of_merging_and_validation() {
     let web_and = |expressions: Value| json!({"matchLabels": {"app": "web"}, "matchExpressions": expressions});
     let merged = web_and(json!([is("rev", "2")]));
     let other = json!({"matchExpressions": [exists("other")]});
+    let other_twice = json!({"matchExpressions": [exists("other"), is("other", "x")]});
+    let only_rev = json!({"matchExpressions": [is("rev", "2")]});
     let refused = None;
     let unchanged = Some(Value::Null);
     let table = [
@@ -94,21 +102,11 @@ fn the_api_servers_table_of_merging_and_validation() {
         (&["other"], web.clone(), Some(web.clone()), &unchanged),
         (&["app"], web.clone(), None, &refused),
         (&["other"], other.clone(), Some(other), &refused),
-        (
-            &["other"],
-            json!({"matchExpressions": [exists("other"), is("other", "x")]}),
-            None,
-            &refused,
-        ),
+        (&["other"], other_twice, None, &refused),
         (&["rev", "rev"], web.clone(), None, &unchanged),
         (&["rev"], Value::Null, None, &refused),
         (&["not a key"], web.clone(), None, &refused),
-        (
-            &["rev"],
-            json!({}),
-            Some(json!({"matchExpressions": [is("rev", "2")]})),
-            &unchanged,
-        ),
+        (&["rev"], json!({}), Some(only_rev), &unchanged),
         // The constraints of a pod that was stored under the merge, submitted again.
         (&["rev"], merged, None, &refused),
     ];
@@ -119,16 +117,11 @@ fn the_api_servers_table_of_merging_and_validation() {
         };
         let without = without.as_ref().map(|_| selector.clone());
         assert_eq!(stored(rules("1.34", "")), with_merge, "{keys:?} {selector}");
-        assert_eq!(
-            stored(rules("1.34", &format!("{SELECTOR_MERGE}=false"))),
-            without,
-            "{keys:?} {selector}"
-        );
+        let no_merge = rules("1.34", &format!("{SELECTOR_MERGE}=false"));
+        assert_eq!(stored(no_merge), without, "{keys:?} {selector}");
         assert_eq!(stored(rules("1.33", "")), without, "{keys:?} {selector}");
-        assert_eq!(
-            stored(rules("1.34", &format!("{MATCH_LABEL_KEYS}=false"))),
-            Some(selector.clone())
-        );
+        let no_keys = rules("1.34", &format!("{MATCH_LABEL_KEYS}=false"));
+        assert_eq!(stored(no_keys), Some(selector.clone()));
     }
 }
 
@@ -136,55 +129,31 @@ fn the_api_servers_table_of_merging_and_validation() {
 fn malformed_placement_fields_are_invalid_and_named() {
     let mut twice = spreading(json!({}));
     twice.constraints.extend(twice.constraints.clone());
-    let tolerating = |toleration| Pod {
-        tolerations: vec![from(toleration)],
-        ..Pod::default()
-    };
-    let requiring = |terms| Pod {
-        affinity: from(json!({"nodeSelectorTerms": terms})),
-        ..Pod::default()
-    };
+    let soft_domains = json!({"minDomains": 2, "whenUnsatisfiable": "ScheduleAnyway"});
+    let undecided = json!({"whenUnsatisfiable": null});
+    let exists_with_value = json!({"key": "a", "operator": "Exists", "value": "x"});
+    let timed = json!({"key": "a", "tolerationSeconds": 5});
+    let comparing = json!({"key": "a", "operator": "Gt", "value": "1"});
+    let in_nothing = json!([{"matchExpressions": [{"key": "a", "operator": "In"}]}]);
+    let other_field = json!([{"matchFields": [is("spec.x", "a")]}]);
     for (pod, mention) in [
         (spreading(json!({"maxSkew": 0})), "maxSkew"),
         (spreading(json!({"minDomains": 0})), "minDomains"),
-        (
-            spreading(json!({"minDomains": 2, "whenUnsatisfiable": "ScheduleAnyway"})),
-            "minDomains",
-        ),
-        (
-            spreading(json!({"whenUnsatisfiable": null})),
-            "whenUnsatisfiable",
-        ),
+        (spreading(soft_domains), "minDomains"),
+        (spreading(undecided), "whenUnsatisfiable"),
         (spreading(json!({"nodeTaintsPolicy": "honor"})), "policy"),
         (twice, "topologySpreadConstraints[1]"),
         (tolerating(json!({"value": "x"})), "key is empty"),
-        (
-            tolerating(json!({"key": "a", "operator": "Exists", "value": "x"})),
-            "no value",
-        ),
-        (
-            tolerating(json!({"key": "a", "tolerationSeconds": 5})),
-            "NoExecute",
-        ),
-        (
-            tolerating(json!({"key": "a", "operator": "Gt", "value": "1"})),
-            TOLERATION_COMPARISON,
-        ),
+        (tolerating(exists_with_value), "no value"),
+        (tolerating(timed), "NoExecute"),
+        (tolerating(comparing), TOLERATION_COMPARISON),
         (requiring(json!([])), "nodeSelectorTerms"),
-        (
-            requiring(json!([{"matchExpressions": [{"key": "a", "operator": "In"}]}])),
-            "values",
-        ),
-        (
-            requiring(json!([{"matchFields": [is("spec.x", "a")]}])),
-            "metadata.name",
-        ),
+        (requiring(in_nothing), "values"),
+        (requiring(other_field), "metadata.name"),
     ] {
         let verdict = in_two_zones(pod, rules("1.34", ""));
-        assert!(
-            verdict.reason == Some(Reason::Invalid) && verdict.message.contains(mention),
-            "{verdict:?}"
-        );
+        assert_eq!(verdict.reason, Some(Reason::Invalid), "{verdict:?}");
+        assert!(verdict.message.contains(mention), "{verdict:?}");
     }
 }
 
@@ -209,29 +178,19 @@ fn stored_pods_are_not_validated_and_get_the_keys_unless_the_gate_is_off() {
 fn an_absent_or_empty_selector_counts_nothing_but_needs_the_label() {
     for selector in [Value::Null, json!({})] {
         assert!(in_two_zones(keyed(&[], selector.clone()), rules("1.34", "")).fits);
-        assert_eq!(
-            alone(keyed(&[], selector), &node("a", "", "")),
-            Some(Reason::MissingTopologyKey)
-        );
+        let reason = alone(keyed(&[], selector), &node("a", "", ""));
+        assert_eq!(reason, Some(Reason::MissingTopologyKey));
     }
 }
 
 #[test]
 fn a_pod_is_counted_once_whatever_the_operator() {
     let twice = json!({"key": "app", "operator": "In", "values": ["web", "web", "db"]});
-    for expression in [
-        twice,
-        exists("app"),
-        json!({"key": "other", "operator": "DoesNotExist"}),
-    ] {
-        let verdict = in_two_zones(
-            keyed(&[], json!({"matchExpressions": [expression]})),
-            rules("1.34", ""),
-        );
-        assert!(
-            verdict.message.contains("pods by domain: a=2, b=0\n"),
-            "{verdict:?}"
-        );
+    let absent = json!({"key": "other", "operator": "DoesNotExist"});
+    for expression in [twice, exists("app"), absent] {
+        let pod = keyed(&[], json!({"matchExpressions": [expression]}));
+        let message = in_two_zones(pod, rules("1.34", "")).message;
+        assert!(message.contains("pods by domain: a=2, b=0\n"), "{message}");
     }
 }
 
@@ -242,57 +201,32 @@ fn of_very_many_domains_the_nodes_own_and_the_emptiest_are_listed() {
         .collect();
     let pods = [bound("a", "app=web"), bound("n10", "app=web")];
     let pod = keyed(&[], json!({"matchLabels": {"app": "web"}}));
-    let message = judge(
-        vec![pod],
-        &node("a", "zone=zz", ""),
-        &others,
-        &pods,
-        rules("1.34", ""),
-    )
-    .remove(0)
-    .message;
-    assert!(
-        message.contains("domain: zz=1, z11=0,") && message.contains("and 31 more"),
-        "{message}"
-    );
+    let own = node("a", "zone=zz", "");
+    let message = &judge(vec![pod], &own, &others, &pods, rules("1.34", ""))[0].message;
+    assert!(message.contains("domain: zz=1, z11=0,"), "{message}");
+    assert!(message.contains("and 31 more"), "{message}");
 }
 
 #[test]
 fn only_a_submitted_pod_gets_the_default_tolerations() {
     let failing = |effect| node("a", "", &format!("node.kubernetes.io/not-ready:{effect}"));
     assert_eq!(alone(Pod::default(), &failing("NoExecute")), None);
-    assert_eq!(
-        alone(Pod::default(), &failing("NoSchedule")),
-        Some(Reason::Taint)
-    );
-    assert_eq!(
-        alone(
-            Pod {
-                stored: true,
-                ..Pod::default()
-            },
-            &failing("NoExecute")
-        ),
-        Some(Reason::Taint)
-    );
+    let reason = alone(Pod::default(), &failing("NoSchedule"));
+    assert_eq!(reason, Some(Reason::Taint));
+    let stored = Pod {
+        stored: true,
+        ..Pod::default()
+    };
+    assert_eq!(alone(stored, &failing("NoExecute")), Some(Reason::Taint));
 }
 
 #[test]
 fn tolerations_compare_numbers_under_their_gate() {
     let fits = |operator: &str| {
-        let tolerations = from(json!([{"key": "sla", "operator": operator, "value": "900"}]));
+        let pod = tolerating(json!({"key": "sla", "operator": operator, "value": "900"}));
         let rules = rules("1.35", &format!("{TOLERATION_COMPARISON}=true"));
-        judge(
-            vec![Pod {
-                tolerations,
-                ..Pod::default()
-            }],
-            &node("a", "", "sla=950:NoSchedule"),
-            &[],
-            &[],
-            rules,
-        )[0]
-        .fits
+        let tainted = node("a", "", "sla=950:NoSchedule");
+        judge(vec![pod], &tainted, &[], &[], rules)[0].fits
     };
     assert_eq!([fits("Gt"), fits("Lt")], [true, false]);
 }
@@ -303,55 +237,29 @@ fn a_cordon_comes_first_unless_the_pod_is_pinned_to_another_node() {
         cordoned: true,
         ..node("a", "", "x:NoSchedule")
     };
-    let pinned = |name| {
-        let terms = json!({"nodeSelectorTerms": [{"matchFields": [is("metadata.name", name)]}]});
-        alone(
-            Pod {
-                affinity: from(terms),
-                ..Pod::default()
-            },
-            &cordoned,
-        )
-    };
-    assert_eq!(
-        [pinned("a"), pinned("b")],
-        [Some(Reason::Cordon), Some(Reason::Affinity)]
-    );
+    let pinned = |name| requiring(json!([{"matchFields": [is("metadata.name", name)]}]));
+    assert_eq!(alone(pinned("a"), &cordoned), Some(Reason::Cordon));
+    assert_eq!(alone(pinned("b"), &cordoned), Some(Reason::Affinity));
 }
 
 #[test]
 fn a_daemon_passes_a_cordon_and_spreads_over_its_own_node_alone() {
-    let daemon = |pod| {
-        Workload {
-            controller: Controller::DaemonSet,
-            manual_selector: false,
-            indexed: false,
-        }
-        .pod(pod)
+    let daemon = Workload {
+        controller: Controller::DaemonSet,
+        manual_selector: false,
+        indexed: false,
     };
     let cordoned = Node {
         cordoned: true,
         ..node("a", "", "node.kubernetes.io/network-unavailable:NoSchedule")
     };
-    assert_eq!(
-        alone(daemon(Pod::default()), &cordoned),
-        Some(Reason::Taint)
-    );
-    assert_eq!(
-        alone(
-            daemon(Pod {
-                host_network: true,
-                ..Pod::default()
-            }),
-            &cordoned
-        ),
-        None
-    );
-    assert!(
-        in_two_zones(
-            daemon(keyed(&[], json!({"matchLabels": {"app": "web"}}))),
-            rules("1.34", "")
-        )
-        .fits
-    );
+    let plain = daemon.pod(Pod::default());
+    assert_eq!(alone(plain, &cordoned), Some(Reason::Taint));
+    let on_host_network = daemon.pod(Pod {
+        host_network: true,
+        ..Pod::default()
+    });
+    assert_eq!(alone(on_host_network, &cordoned), None);
+    let spreading = daemon.pod(keyed(&[], json!({"matchLabels": {"app": "web"}})));
+    assert!(in_two_zones(spreading, rules("1.34", "")).fits);
 }

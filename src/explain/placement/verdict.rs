@@ -64,12 +64,8 @@ impl Cause {
 
     pub(super) fn unreadable(object: &str, fault: &Error) -> Self {
         let message = format!("the {object} cannot be read: {}", fault.message);
-        Self::new(
-            Reason::Unreadable,
-            "",
-            &message,
-            "look at that field with kubectl",
-        )
+        let fix = "look at that field with kubectl";
+        Self::new(Reason::Unreadable, "", &message, fix)
     }
 
     pub(super) fn with_line(mut self, line: &str) -> Self {
@@ -92,6 +88,12 @@ pub struct Group {
     pub causes: Vec<Cause>,
     /// The rules for which the input says too little of these nodes.
     pub not_judged: Vec<&'static str>,
+}
+
+impl Group {
+    pub(super) fn has(&self, reason: Reason) -> bool {
+        self.causes.iter().any(|cause| cause.reason == reason)
+    }
 }
 
 #[derive(Debug, Serialize)]

@@ -46,9 +46,8 @@ impl Workload {
                 set(REVISION_HASH, NEW);
                 set("pod-template-generation", NEW);
                 template.per_node = true;
-                template
-                    .tolerations
-                    .extend(daemon_tolerations(template.host_network));
+                let tolerations = daemon_tolerations(template.host_network);
+                template.tolerations.extend(tolerations);
             }
             Controller::Job => self.label_job(&mut template, &name),
             Controller::CronJob => self.label_job(&mut template, NEW),
@@ -58,25 +57,18 @@ impl Workload {
 
     fn label_job(&self, pod: &mut Pod, name: &str) {
         let name = if is_unnamed(name) { NEW } else { name };
-        let prefixes: &[&str] = if self.manual_selector {
-            &[]
-        } else {
-            &["", "batch.kubernetes.io/"]
-        };
-        for prefix in prefixes {
-            // A stored Job has these in its template already.
-            pod.labels
-                .entry(format!("{prefix}job-name"))
-                .or_insert_with(|| name.into());
-            pod.labels
-                .entry(format!("{prefix}controller-uid"))
-                .or_insert_with(|| NEW.into());
+        if !self.manual_selector {
+            for prefix in ["", "batch.kubernetes.io/"] {
+                // A stored Job has these in its template already.
+                for (key, value) in [("job-name", name), ("controller-uid", NEW)] {
+                    let label = pod.labels.entry(format!("{prefix}{key}"));
+                    label.or_insert_with(|| value.into());
+                }
+            }
         }
         if self.indexed {
-            pod.labels.insert(
-                "batch.kubernetes.io/job-completion-index".into(),
-                "0".into(),
-            );
+            let key = "batch.kubernetes.io/job-completion-index";
+            pod.labels.insert(key.into(), "0".into());
         }
     }
 }
@@ -89,9 +81,7 @@ fn daemon_tolerations(host_network: bool) -> impl Iterator<Item = Toleration> {
         CORDON,
     ];
     let network = host_network.then_some("node.kubernetes.io/network-unavailable");
-    let blocking = conditions
-        .into_iter()
-        .chain(network)
-        .map(|key| Toleration::exists(key, Effect::NoSchedule));
+    let keys = conditions.into_iter().chain(network);
+    let blocking = keys.map(|key| Toleration::exists(key, Effect::NoSchedule));
     blocking.chain(NODE_FAILURES.map(|key| Toleration::exists(key, Effect::NoExecute)))
 }
