@@ -99,10 +99,8 @@ pub fn only_root_can_write(path: &Path) -> bool {
     waiting.extend(files_under(path).unwrap_or_default());
     let mut seen = BTreeSet::new();
     while let Some(path) = waiting.pop() {
-        for step in path
-            .ancestors()
-            .filter(|step| seen.insert(step.to_path_buf()))
-        {
+        let steps = path.ancestors();
+        for step in steps.filter(|step| seen.insert(step.to_path_buf())) {
             if !step.metadata().is_ok_and(|target| is_roots(&target)) {
                 return false;
             }
@@ -116,10 +114,7 @@ pub fn only_root_can_write(path: &Path) -> bool {
 }
 
 pub fn modified(path: impl AsRef<Path>) -> Option<SystemTime> {
-    path.as_ref()
-        .metadata()
-        .and_then(|metadata| metadata.modified())
-        .ok()
+    path.as_ref().metadata().ok()?.modified().ok()
 }
 
 /// The mode for a file of settings, which others may read unless it holds a secret.
@@ -156,10 +151,7 @@ pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
 /// Finds a full or read-only disk before work that would be in vain, by a file that never has a name.
 pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
-    let Some(directory) = parent(path)
-        .ancestors()
-        .find(|directory| directory.is_dir())
-    else {
+    let Some(directory) = parent(path).ancestors().find(|it| it.is_dir()) else {
         return Ok(());
     };
     let unnamed = OpenOptions::new()
@@ -167,15 +159,9 @@ pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
         .custom_flags(OFlag::O_TMPFILE.bits())
         .mode(PRIVATE)
         .open(directory);
+    let lasting = [StorageFull, QuotaExceeded, ReadOnlyFilesystem];
     match unnamed.and_then(|mut file| file.write_all(b"\n")) {
-        Err(error)
-            if matches!(
-                error.kind(),
-                StorageFull | QuotaExceeded | ReadOnlyFilesystem
-            ) =>
-        {
-            Err(failure("write", path, &error))
-        }
+        Err(error) if lasting.contains(&error.kind()) => Err(failure("write", path, &error)),
         // Not every file system has such files. The write itself will tell.
         _ => Ok(()),
     }
@@ -211,9 +197,8 @@ pub fn remove(path: impl AsRef<Path>) -> Result<bool> {
         return Ok(false);
     }
     let removal = fs::remove_file(path).and_then(|()| sync(parent(path)));
-    removal
-        .map(|()| true)
-        .map_err(|error| failure("remove", path, &error))
+    removal.map_err(|error| failure("remove", path, &error))?;
+    Ok(true)
 }
 
 pub fn create_directory(directory: &Path) -> Result<()> {
@@ -273,11 +258,8 @@ fn create_directories(directory: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_directories(parent(directory))?;
-    let mode = if directory.starts_with("/etc") {
-        0o755
-    } else {
-        0o700
-    };
+    let is_public = directory.starts_with("/etc");
+    let mode = if is_public { 0o755 } else { 0o700 };
     DirBuilder::new()
         .recursive(true)
         .mode(mode)
@@ -335,10 +317,7 @@ mod tests {
         fs::write(root.path().join("new/.nodereg-tmp-999999999"), "key").unwrap();
         write(&path, "two", PRIVATE).unwrap();
         assert_eq!(read(&path).unwrap().as_deref(), Some("two"));
-        assert_eq!(
-            path.metadata().unwrap().permissions().mode() & 0o777,
-            PRIVATE
-        );
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, PRIVATE);
         assert_eq!(files_under(root.path()).unwrap(), [path]);
     }
 
@@ -346,12 +325,8 @@ mod tests {
     fn a_failed_write_leaves_nothing() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("taken")).unwrap();
-        assert!(
-            write(root.path().join("taken"), "text", PUBLIC)
-                .unwrap_err()
-                .message
-                .contains("taken")
-        );
+        let error = write(root.path().join("taken"), "text", PUBLIC).unwrap_err();
+        assert!(error.message.contains("taken"), "{error}");
         assert!(files_under(root.path()).unwrap().is_empty());
     }
 
@@ -368,12 +343,8 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let fifo = root.path().join("fifo");
         nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
-        assert!(
-            read(&fifo)
-                .unwrap_err()
-                .message
-                .contains("not a regular file")
-        );
+        let error = read(&fifo).unwrap_err();
+        assert!(error.message.contains("not a regular file"), "{error}");
     }
 
     #[test]

@@ -52,15 +52,15 @@ fn configuration(text: &str) {
     let saved = config.to_saved_text();
     let again = Config::from_saved_text(&saved).expect("the saved text is readable");
     assert_eq!(again.to_saved_text(), saved);
-    assert!(
-        again.join.discovery.token.is_none() && again.join.discovery.tls_bootstrap_token.is_none()
-    );
+    let discovery = &again.join.discovery;
+    assert!(discovery.token.is_none() && discovery.tls_bootstrap_token.is_none());
     assert_eq!(rendered(&again, Vec::new()), rendered(&config, Vec::new()));
 }
 
 /// Also checks that the files read back, and mean the same when written another way.
 fn rendered(config: &Config, patches: Vec<Patch>) -> Option<Files> {
-    let (host, warnings) = (Host::sample("1.34.3"), &mut Warnings::default());
+    let host = Host::sample("1.34.3");
+    let warnings = &mut Warnings::default();
     let mut spec = render::node_spec(config, &host, None, Unresolved::Warn, warnings).ok()?;
     spec.patches = patches;
     let comparer = Comparer::new(&host, &spec.name).ok()?;
@@ -106,12 +106,8 @@ fn env_file(text: &str) {
     let Some(objection) = objection_to(&files) else {
         return;
     };
-    if let Ok((remedied, _)) = remedy::apply(
-        &files,
-        &objection,
-        &kubelet,
-        Leniency::Rescue { proved: &files },
-    ) {
+    let leniency = Leniency::Rescue { proved: &files };
+    if let Ok((remedied, _)) = remedy::apply(&files, &objection, &kubelet, leniency) {
         assert_ne!(objection_to(&remedied), Some(objection));
     }
 }
@@ -130,10 +126,8 @@ fn kubeconfig(text: &str) {
     let Some(ca) = access.ca() else { return };
     let again = Access::parse_published(&access.to_kubelet_conf(ca, "/none".as_ref()))
         .expect("kubelet.conf is readable");
-    assert_eq!(
-        (again.server_url(), again.ca()),
-        (access.server_url(), Some(ca))
-    );
+    assert_eq!(again.server_url(), access.server_url());
+    assert_eq!(again.ca(), Some(ca));
 }
 
 fn manifests(text: &str) {
@@ -152,43 +146,30 @@ fn manifests(text: &str) {
     };
     // The order of a dump decides nothing, and a cordon never lets in a pod that did not fit.
     let open = fits(&node, &objects.nodes);
-    assert_eq!(
-        open,
-        fits(&node, &Vec::from_iter(objects.nodes.iter().rev().cloned()))
-    );
+    let reversed = Vec::from_iter(objects.nodes.iter().rev().cloned());
+    assert_eq!(open, fits(&node, &reversed));
     // Among all nodes, one gets the verdict that it gets alone, and no text of the input starts a line.
     let all = [std::slice::from_ref(&node), &objects.nodes].concat();
     let verdicts =
         placement::judge_on_each(objects.unbound.clone(), &all, &[], &objects.bound, rules);
     assert_eq!(verdicts.len(), open.len());
     for (verdict, fits) in verdicts.iter().zip(&open) {
-        let own = verdict
-            .groups
-            .iter()
-            .find(|group| group.nodes.contains(&node.name));
+        let mut groups = verdict.groups.iter();
+        let own = groups.find(|group| group.nodes.contains(&node.name));
         assert_eq!(own.map(|group| group.fits), Some(*fits));
         for cause in &verdict.causes {
-            let lines = if cause.reason == placement::Reason::Spread {
-                4
-            } else {
-                2
-            };
+            let is_spread = cause.reason == placement::Reason::Spread;
+            let lines = if is_spread { 4 } else { 2 };
             assert_eq!(cause.text().lines().count(), lines);
         }
     }
-    let cordoned = fits(
-        &placement::Node {
-            cordoned: true,
-            ..node
-        },
-        &objects.nodes,
-    );
-    assert!(
-        cordoned
-            .iter()
-            .zip(open)
-            .all(|(cordoned, open)| open || !cordoned)
-    );
+    let cordoned = placement::Node {
+        cordoned: true,
+        ..node
+    };
+    for (cordoned, open) in fits(&cordoned, &objects.nodes).into_iter().zip(open) {
+        assert!(open || !cordoned);
+    }
 }
 
 fn state(text: &str) {
@@ -204,13 +185,8 @@ fn state(text: &str) {
 fn values(text: &str) {
     fn reads_back<T: FromStr<Err: Debug> + Display + PartialEq + Debug>(text: &str) {
         let Ok(value) = text.parse::<T>() else { return };
-        assert_eq!(
-            value
-                .to_string()
-                .parse::<T>()
-                .expect("its own text is readable"),
-            value
-        );
+        let again: Result<T, _> = value.to_string().parse();
+        assert_eq!(again.expect("its own text is readable"), value);
     }
     reads_back::<CaPin>(text);
     reads_back::<CriSocket>(text);
@@ -242,18 +218,13 @@ fn values(text: &str) {
 #[test]
 fn every_seed_and_finding_passes() {
     for (name, target) in TARGETS {
-        let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/cases/fuzz")
-            .join(name);
-        let cases = crate::disk::files_under(&directory).unwrap();
+        let all = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/fuzz");
+        let cases = crate::disk::files_under(&all.join(name)).unwrap();
         assert!(!cases.is_empty(), "{name} has no seed");
         for case in cases {
             let text = crate::disk::read(&case).unwrap().unwrap();
-            assert!(
-                std::panic::catch_unwind(|| target(&text)).is_ok(),
-                "{}",
-                case.display()
-            );
+            let outcome = std::panic::catch_unwind(|| target(&text));
+            assert!(outcome.is_ok(), "{}", case.display());
         }
     }
 }

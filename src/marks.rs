@@ -50,12 +50,8 @@ impl Marks {
             |record: &str| split_list(annotations.get(record).map_or("", String::as_str)).collect();
         let name = &spec.name;
 
-        let settable = spec
-            .labels
-            .clone()
-            .into_iter()
-            .filter(|(key, _)| label::node_may_set(key))
-            .collect();
+        let mut settable = spec.labels.clone();
+        settable.retain(|key, _| label::node_may_set(key));
         // A label that the pool has taken over is someone else's.
         let mut own_labels: BTreeSet<&str> = owned(OWNED_LABELS);
         own_labels.retain(|key| !labels.contains_key(&member::record_of_label(key)));
@@ -81,12 +77,10 @@ impl Marks {
                 label::admin_command(name, key, value)
             ));
         }
-        for (key, value) in spec
-            .labels
-            .iter()
-            .filter(|(key, value)| !label::node_may_set(key) && labels.get(*key) != Some(value))
-        {
-            refused.push(label::refusal(name, key, value));
+        for (key, value) in &spec.labels {
+            if !label::node_may_set(key) && labels.get(key) != Some(value) {
+                refused.push(label::refusal(name, key, value));
+            }
         }
         for key in by_annotation.conflicts.keys() {
             refused.push(format!("annotation {key} was set by someone else, and is left as it is: kubectl annotate node {name} {key}-"));
@@ -120,12 +114,8 @@ impl Marks {
 }
 
 pub fn applied_profile(node: &Node) -> Option<Profile> {
-    node.metadata
-        .annotations
-        .as_ref()?
-        .get(LATENCY_PROFILE)?
-        .parse()
-        .ok()
+    let annotations = node.metadata.annotations.as_ref()?;
+    annotations.get(LATENCY_PROFILE)?.parse().ok()
 }
 
 fn kubelet_has_set(node: &Node, label: &str) -> bool {
@@ -133,11 +123,8 @@ fn kubelet_has_set(node: &Node, label: &str) -> bool {
     let mut by_kubelet = entries
         .filter(|entry| entry.manager.as_deref() == Some("kubelet"))
         .filter_map(|entry| entry.fields_v1.as_ref());
-    by_kubelet.any(|fields| {
-        fields.0["f:metadata"]["f:labels"]
-            .get(format!("f:{label}"))
-            .is_some()
-    })
+    let key = format!("f:{label}");
+    by_kubelet.any(|fields| fields.0["f:metadata"]["f:labels"].get(&key).is_some())
 }
 
 struct Merge {
@@ -154,12 +141,13 @@ impl Merge {
         claims: impl Fn(&str) -> bool,
         held: &BTreeSet<String>,
     ) -> Self {
-        let (mut changes, mut ours, mut conflicts) = (Map::new(), BTreeSet::new(), Labels::new());
-        for key in owned
-            .iter()
-            .filter(|key| !wanted.contains_key(**key) && live.contains_key(**key))
-        {
-            changes.insert((*key).to_owned(), Value::Null);
+        let mut changes = Map::new();
+        let mut ours = BTreeSet::new();
+        let mut conflicts = Labels::new();
+        for &key in owned {
+            if !wanted.contains_key(key) && live.contains_key(key) {
+                changes.insert(key.to_owned(), Value::Null);
+            }
         }
         for (key, value) in wanted {
             let is_ours = owned.contains(key.as_str());
@@ -205,32 +193,17 @@ mod tests {
             labels: label::parse_list(wanted).unwrap(),
             ..NodeSpec::sample()
         };
-        Marks::plan(
-            &node,
-            &spec,
-            &Base {
-                config: json!({}),
-                conventions: Default::default(),
-            },
-            &Rules {
-                claim,
-                held: ["held".into()].into(),
-            },
-        )
+        let held = ["held".into()].into();
+        Marks::plan(&node, &spec, &Base::default(), &Rules { claim, held })
     }
 
     #[test]
     fn adds_changes_and_removes_only_its_own_keys() {
-        let marks = planned(
-            "old=1,moved=1,theirs=1,taken=1",
-            "moved,old",
-            "moved=2,new=1,taken=2",
-            Ownership::Nothing,
-        );
-        assert_eq!(
-            json!(marks.labels),
-            json!({"old": null, "moved": "2", "new": "1"})
-        );
+        let live = "old=1,moved=1,theirs=1,taken=1";
+        let wanted = "moved=2,new=1,taken=2";
+        let marks = planned(live, "moved,old", wanted, Ownership::Nothing);
+        let patch = json!({"old": null, "moved": "2", "new": "1"});
+        assert_eq!(json!(marks.labels), patch);
         assert_eq!(json!(marks.annotations), json!({OWNED_LABELS: "moved,new"}));
         assert!(marks.refused[0].ends_with("kubectl label node host taken=2 --overwrite"));
     }
@@ -238,18 +211,14 @@ mod tests {
     #[test]
     fn a_matching_key_is_claimed_only_at_a_join() {
         assert!(planned("a=1", "", "a=1", Ownership::Nothing).is_empty());
-        assert_eq!(
-            json!(planned("a=1", "", "a=1", Ownership::Matching).annotations),
-            json!({OWNED_LABELS: "a"})
-        );
+        let marks = planned("a=1", "", "a=1", Ownership::Matching);
+        assert_eq!(json!(marks.annotations), json!({OWNED_LABELS: "a"}));
     }
 
     #[test]
     fn a_role_label_never_enters_the_patch() {
-        assert_eq!(
-            json!(planned("", "", "a=1,node-role.kubernetes.io/x=", Ownership::Nothing).labels),
-            json!({"a": "1"})
-        );
+        let marks = planned("", "", "a=1,node-role.kubernetes.io/x=", Ownership::Nothing);
+        assert_eq!(json!(marks.labels), json!({"a": "1"}));
     }
 
     #[test]
@@ -270,9 +239,7 @@ mod tests {
             claim: Ownership::SetByKubelet,
             ..Rules::default()
         };
-        assert_eq!(
-            Marks::plan(&node, &spec, &Base::default(), &rules).annotations[OWNED_LABELS],
-            "a"
-        );
+        let marks = Marks::plan(&node, &spec, &Base::default(), &rules);
+        assert_eq!(marks.annotations[OWNED_LABELS], "a");
     }
 }

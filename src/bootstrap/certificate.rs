@@ -54,13 +54,11 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
 /// Exactly this subject, signer and usages: any other request is not approved automatically.
 fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningRequest> {
     let mut params = CertificateParams::default();
-    params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::OrganizationName, NODES_GROUP);
-    params
-        .distinguished_name
-        .push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::OrganizationName, NODES_GROUP);
+    subject.push(DnType::CommonName, format!("{NODE_USER_PREFIX}{name}"));
+    params.distinguished_name = subject;
+    let usages = ["digital signature", "client auth"];
     let pem = params
         .serialize_request(key)
         .and_then(|request| request.pem())
@@ -73,10 +71,7 @@ fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningR
         spec: CertificateSigningRequestSpec {
             request: ByteString(pem.into_bytes()),
             signer_name: CLIENT_SIGNER.to_owned(),
-            usages: Some(vec![
-                "digital signature".to_owned(),
-                "client auth".to_owned(),
-            ]),
+            usages: Some(usages.map(String::from).into()),
             ..Default::default()
         },
         status: None,
@@ -88,41 +83,30 @@ fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
     let name = request.metadata.name.as_deref().unwrap_or_default();
     let status = request.status.clone().unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
-    if let Some(refusal) = conditions
-        .iter()
-        .find(|condition| ["Denied", "Failed"].contains(&condition.type_.as_str()))
-    {
-        let reason = refusal
-            .message
-            .as_deref()
-            .or(refusal.reason.as_deref())
-            .unwrap_or("no reason given");
-        let error = Error::cluster(format!("request {name} is {}: {reason}", refusal.type_)).fix(
-            format!("see `kubectl describe csr {name}`, then run this again"),
-        );
+    let mut all = conditions.iter();
+    if let Some(refusal) = all.find(|it| it.type_ == "Denied" || it.type_ == "Failed") {
+        let reason = refusal.message.as_deref().or(refusal.reason.as_deref());
+        let reason = reason.unwrap_or("no reason given");
+        let problem = format!("request {name} is {}: {reason}", refusal.type_);
+        let fix = format!("see `kubectl describe csr {name}`, then run this again");
         return Err(Error {
             cause: (refusal.type_ == "Denied").then_some(Cause::Denial),
-            ..error
+            ..Error::cluster(problem).fix(fix)
         });
     }
-    match status
-        .certificate
-        .filter(|certificate| !certificate.0.is_empty())
-    {
-        Some(certificate) => Ok(String::from_utf8_lossy(&certificate.0).into_owned()),
-        None if conditions.is_empty() => Err(Error::cluster(format!(
-            "request {name} is not approved yet"
-        ))
-        .fix(format!(
-            "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
-        ))
-        .transient()),
-        None => Err(
-            Error::cluster(format!("request {name} is approved but not signed"))
-                .fix("check that kube-controller-manager runs and has the CA's key")
-                .transient(),
-        ),
+    if let Some(certificate) = status.certificate.filter(|it| !it.0.is_empty()) {
+        return Ok(String::from_utf8_lossy(&certificate.0).into_owned());
     }
+    let error = if conditions.is_empty() {
+        let fix = format!(
+            "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
+        );
+        Error::cluster(format!("request {name} is not approved yet")).fix(fix)
+    } else {
+        Error::cluster(format!("request {name} is approved but not signed"))
+            .fix("check that kube-controller-manager runs and has the CA's key")
+    };
+    Err(error.transient())
 }
 
 #[cfg(test)]
@@ -146,29 +130,17 @@ mod tests {
 
     #[tokio::test]
     async fn a_denial_is_final_and_gives_its_reason() {
-        let error = answered(
-            json!([{"type": "Denied", "status": "True", "message": "not on the list"}]),
-            Reply::Hang,
-        )
-        .await;
-        assert!(
-            !error.transient
-                && error.is_caused_by(Cause::Denial)
-                && error.message.contains("not on the list"),
-            "{error}"
-        );
+        let denied = json!([{"type": "Denied", "status": "True", "message": "not on the list"}]);
+        let error = answered(denied, Reply::Hang).await;
+        assert!(!error.transient && error.is_caused_by(Cause::Denial));
+        assert!(error.message.contains("not on the list"), "{error}");
     }
 
     #[tokio::test]
     async fn a_request_that_nobody_approves_is_named() {
         let error = answered(json!([]), Reply::Quiet).await;
-        assert!(
-            error.transient
-                && !error.is_caused_by(Cause::Denial)
-                && error
-                    .to_string()
-                    .contains("kubectl certificate approve csr-1"),
-            "{error}"
-        );
+        assert!(error.transient && !error.is_caused_by(Cause::Denial));
+        let text = error.to_string();
+        assert!(text.contains("kubectl certificate approve csr-1"), "{text}");
     }
 }

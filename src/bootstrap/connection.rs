@@ -33,19 +33,14 @@ impl Connection {
     ) -> Result<Self> {
         let (discovery, token) = (&config.join.discovery, config.token());
         let has_token = matches!(token, Ok(Some(_))) || discovery.tls_bootstrap_token.is_some();
+        let can_rediscover = has_token && discovery.names_a_cluster();
         let mut unusable = match credential {
             Ok(credential) => match Self::over(context, credential.access.clone(), true).await {
                 Err(error) if error.status == Some(401) => error
                     .at("the node's client certificate is refused")
                     .fix(NEW_TOKEN_FIX),
                 // A node that was away during a CA rotation trusts only the old CA.
-                Err(error)
-                    if error.is_caused_by(Cause::UntrustedServer)
-                        && has_token
-                        && discovery.names_a_cluster() =>
-                {
-                    error
-                }
+                Err(error) if error.is_caused_by(Cause::UntrustedServer) && can_rediscover => error,
                 opened => return opened,
             },
             Err(error) => error.clone(),
@@ -58,14 +53,12 @@ impl Connection {
             return Err(unusable);
         }
         let access = discovery::discover(discovery, token?.as_ref()).await?;
-        Self::over(context, access, false)
-            .await
-            .map_err(|error| match error.status {
-                Some(401) => error
-                    .at("the bootstrap credential is refused")
-                    .fix(NEW_TOKEN_FIX),
-                _ => error,
-            })
+        match Self::over(context, access, false).await {
+            Err(error) if error.status == Some(401) => Err(error
+                .at("the bootstrap credential is refused")
+                .fix(NEW_TOKEN_FIX)),
+            opened => opened,
+        }
     }
 
     async fn over(
@@ -106,17 +99,12 @@ mod tests {
         let context = Context::of_this_host(&system);
         let mut config = Config::default();
         config.join.discovery.endpoint = Some(mock.endpoint.clone());
-        let error = Connection::open(&context, &config, &credential)
-            .await
-            .err()
-            .unwrap();
+        let open = async |config: &Config| Connection::open(&context, config, &credential).await;
+        let error = open(&config).await.err().unwrap();
         assert!(error.is_caused_by(Cause::UntrustedServer), "{error}");
 
         config.join.discovery.token = Some("abcdef.0123456789abcdef".parse().unwrap());
-        let error = Connection::open(&context, &config, &credential)
-            .await
-            .err()
-            .unwrap();
+        let error = open(&config).await.err().unwrap();
         assert!(error.message.contains("no CA hash"), "{error}");
     }
 }

@@ -15,7 +15,7 @@ use crate::host::kubeadm;
 use crate::model::endpoint::Endpoint;
 use crate::model::kubeadm::ControlPlaneJoin;
 use crate::model::paths::{self, manifest};
-use crate::model::secret::NEW_TOKEN_FIX;
+use crate::model::secret::{NEW_TOKEN_FIX, Token};
 use crate::model::spec::NodeSpec;
 use crate::{disk, yaml};
 
@@ -68,7 +68,9 @@ impl Delegate {
             tracing::info!("kubeadm is writing the certificates and static pods");
             for step in steps {
                 let prepared = self.run_phase(&[PREPARE, step]).await;
-                prepared.map_err(|error| error.fix("a certificate key lasts two hours; `kubeadm init phase upload-certs --upload-certs` gives a new one"))?;
+                let fix = "a certificate key lasts two hours; \
+                    `kubeadm init phase upload-certs --upload-certs` gives a new one";
+                prepared.map_err(|error| error.fix(fix))?;
             }
         }
         Ok(())
@@ -108,24 +110,15 @@ impl Delegate {
     /// Needs a running kubelet, and no token: admin.conf leads to the cluster.
     pub async fn join_etcd(&self) -> Result<()> {
         tracing::info!("kubeadm is adding the etcd member");
-        // With the manifest there, an earlier attempt has added a member that the health check would find wanting.
+        // If the manifest exists, an earlier attempt added a member that would fail the check.
         let resumed = disk::exists(manifest("etcd")).then_some("check-etcd");
-        let given = self
-            .config
-            .join
-            .skipped_phases
-            .iter()
-            .flat_map(|phases| &phases.0);
+        let given = self.config.join.skipped_phases.iter().flat_map(|it| &it.0);
         let mut skipped: Vec<&str> = self.kubeadm.phases_besides_etcd().chain(resumed).collect();
         skipped.extend(given.map(String::as_str));
-        let skipped = skipped.join(",");
+        let skip = format!("--skip-phases={}", skipped.join(","));
         let document = self.document(json!({"file": {"kubeConfigPath": paths::ADMIN_KUBECONFIG}}));
-        kubeadm::run(
-            &["join", &format!("--skip-phases={skipped}")],
-            Some(&document),
-        )
-        .await
-        .map_err(|error| error.fix("run this again to resume"))
+        let joined = kubeadm::run(&["join", &skip], Some(&document)).await;
+        joined.map_err(|error| error.fix("run this again to resume"))
     }
 
     /// The local API server is ready only once it reaches its etcd member.
@@ -137,11 +130,9 @@ impl Delegate {
         let api = Api::new(&credential.access.at(&local_server()?)?)?;
         let limit = self.config.join.timeout(Timeout::ControlPlaneHealth);
         let ready = async || {
-            api.fetch("/readyz").await.map_err(|error| {
-                error
-                    .fix("it may still be starting; see `crictl ps -a`")
-                    .transient()
-            })
+            let fix = "it may still be starting; see `crictl ps -a`";
+            let answer = api.fetch("/readyz").await;
+            answer.map(drop).map_err(|error| error.fix(fix).transient())
         };
         tracing::info!("waiting for this host's API server");
         // It is expected to be down at first, so the first attempts are not reported.
@@ -152,28 +143,21 @@ impl Delegate {
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
-        retry("waiting for this host's API server", limit, ready)
-            .await
-            .map(drop)
+        retry("waiting for this host's API server", limit, ready).await
     }
 
     fn given_discovery(&self) -> Result<Value> {
         let discovery = &self.config.join.discovery;
         let token = self.config.token()?;
-        let text = |token: &crate::model::secret::Token| token.bearer().expose_secret().to_owned();
-        let tls_token = discovery
-            .tls_bootstrap_token
-            .as_ref()
-            .or(token.as_ref())
-            .map(text);
+        let text = |token: &Token| token.bearer().expose_secret().to_owned();
+        let tls_token = discovery.tls_bootstrap_token.as_ref();
+        let tls_token = tls_token.or(token.as_ref()).map(text);
+        let by_file =
+            |path: &str| json!({"file": {"kubeConfigPath": path}, "tlsBootstrapToken": tls_token});
         let needs_token = || Error::config("kubeadm needs the token").fix(NEW_TOKEN_FIX);
         Ok(match &discovery.file {
-            Some(DiscoveryFile::Path(path)) => {
-                json!({"file": {"kubeConfigPath": path.to_string_lossy()}, "tlsBootstrapToken": tls_token})
-            }
-            Some(DiscoveryFile::Url(url)) => {
-                json!({"file": {"kubeConfigPath": url.to_string()}, "tlsBootstrapToken": tls_token})
-            }
+            Some(DiscoveryFile::Path(path)) => by_file(&path.to_string_lossy()),
+            Some(DiscoveryFile::Url(url)) => by_file(&url.to_string()),
             Some(DiscoveryFile::Remembered {
                 server, ca, pins, ..
             }) => {
@@ -202,20 +186,13 @@ impl Delegate {
 
     fn document(&self, discovery: Value) -> SecretString {
         let join = &self.config.join;
-        let mut ignored: Vec<&str> = join
-            .registration
-            .ignored_checks
-            .iter()
-            .map(String::as_str)
-            .chain(CHECKED_ALREADY)
-            .collect();
+        let given = join.registration.ignored_checks.iter().map(String::as_str);
+        let mut ignored: Vec<&str> = given.chain(CHECKED_ALREADY).collect();
         if ignored.iter().any(|name| name.eq_ignore_ascii_case("all")) {
             ignored = vec!["all"];
         }
-        let key = join
-            .control_plane
-            .as_ref()
-            .and_then(|control_plane| control_plane.certificate_key.as_ref());
+        let control_plane = join.control_plane.as_ref();
+        let key = control_plane.and_then(|it| it.certificate_key.as_ref());
         let mut document = join.to_document();
         json_patch::merge(&mut document, &json!({"discovery": null}));
         let own = json!({
@@ -232,10 +209,8 @@ impl Delegate {
         });
         json_patch::merge(&mut document, &own);
         if self.kubeadm.api_version.ends_with("v1beta3") {
-            json_patch::merge(
-                &mut document,
-                &json!({"timeouts": null, "nodeRegistration": {"imagePullSerial": null}}),
-            );
+            let too_new = json!({"timeouts": null, "nodeRegistration": {"imagePullSerial": null}});
+            json_patch::merge(&mut document, &too_new);
         }
         yaml::to_string(&document).into()
     }
@@ -246,11 +221,8 @@ fn local_server() -> Result<String> {
     let path = manifest("kube-apiserver");
     let pod =
         yaml::to_json(&disk::read(&path)?.unwrap_or_default()).map_err(|error| error.at(&path))?;
+    let problem = format!("{path} lacks the annotation {ENDPOINT_ANNOTATION}");
     let endpoint = pod["metadata"]["annotations"][ENDPOINT_ANNOTATION].as_str();
-    Ok(format!(
-        "https://{}",
-        endpoint.ok_or_else(|| Error::other(format!(
-            "{path} lacks the annotation {ENDPOINT_ANNOTATION}"
-        )))?
-    ))
+    let endpoint = endpoint.ok_or_else(|| Error::other(problem))?;
+    Ok(format!("https://{endpoint}"))
 }

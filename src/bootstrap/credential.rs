@@ -12,7 +12,7 @@ use crate::disk::{self, Root};
 use crate::error::{Cause, Error, Result};
 use crate::host::Context;
 use crate::host::system::System;
-use crate::model::paths;
+use crate::model::paths::{self, CERT_DIR, KUBECONFIG};
 use crate::state::State;
 use crate::yaml;
 
@@ -41,18 +41,13 @@ impl Credential {
     /// Reads kubelet.conf and its certificate, expired or not. The state's copy stands in for a
     /// missing file.
     pub fn load(root: &Root, state: Option<&State>) -> Result<Self> {
-        let path = root.of(paths::KUBECONFIG);
+        let path = root.of(KUBECONFIG);
         let copy = state.and_then(|state| state.cluster_files.as_ref()?.kubeconfig.as_deref());
         let load = || {
             let access = match (Access::load(&path)?, copy) {
                 (Some(access), _) => access,
                 (None, Some(copy)) => Access::parse(copy, path.parent().unwrap_or(&path))?,
-                (None, None) => {
-                    return Err(Error::other(format!(
-                        "{} does not exist",
-                        paths::KUBECONFIG
-                    )));
-                }
+                (None, None) => return Err(Error::other(format!("{KUBECONFIG} does not exist"))),
             };
             Ok(Self {
                 certificate: access.client_certificate()?,
@@ -69,12 +64,10 @@ impl Credential {
 
     pub fn unexpired(self) -> Result<Self> {
         if self.certificate.has_expired(Timestamp::now()) {
-            return Err(Error::cluster(format!(
-                "the node's client certificate expired at {}",
-                self.certificate.not_after
-            ))
-            .fix(RECOVERY)
-            .caused_by(Cause::Credential));
+            let expiry = self.certificate.not_after;
+            let error =
+                Error::cluster(format!("the node's client certificate expired at {expiry}"));
+            return Err(error.fix(RECOVERY).caused_by(Cause::Credential));
         }
         Ok(self)
     }
@@ -82,15 +75,10 @@ impl Credential {
     /// The text of a kubelet.conf with this credential, at `server` and trusting `ca`.
     pub fn kubelet_conf(&self, server: &str, ca: &CaBundle) -> Result<String> {
         let refusal = |cause: &str| {
-            Error::check(format!(
-                "{} {cause}, so nodereg does not rewrite it",
-                paths::KUBECONFIG
-            ))
+            let problem = format!("{KUBECONFIG} {cause}, so nodereg does not rewrite it");
+            Error::check(problem)
         };
-        let fix = format!(
-            "set its client-certificate and client-key to {}/{CURRENT}",
-            paths::CERT_DIR
-        );
+        let fix = format!("set its client-certificate and client-key to {CERT_DIR}/{CURRENT}");
         if self.access.embeds_a_secret() {
             return Err(refusal("holds a secret")
                 .fix(format!("edit it by hand, or remove the secret and {fix}")));
@@ -99,11 +87,8 @@ impl Credential {
         let (Some(certificate), Some(key)) = (&user.client_certificate, &user.client_key) else {
             return Err(refusal("names no certificate file").fix(fix));
         };
-        let text = self
-            .access
-            .clone()
-            .at(server)?
-            .to_kubelet_conf(ca, Path::new(certificate));
+        let moved = self.access.clone().at(server)?;
+        let text = moved.to_kubelet_conf(ca, Path::new(certificate));
         if key == certificate {
             return Ok(text);
         }
@@ -122,15 +107,13 @@ impl Credential {
         cert_dir: &Path,
         certificate_and_key: &SecretString,
     ) -> Result<Self> {
-        let file = cert_dir.join(format!(
-            "kubelet-client-{}.pem",
-            Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S")
-        ));
+        let now = Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S");
+        let file = cert_dir.join(format!("kubelet-client-{now}.pem"));
         let current = cert_dir.join(CURRENT);
         root.write(&file, certificate_and_key.expose_secret(), disk::PRIVATE)?;
         disk::link(&root.of(&current), &root.of(file))?;
         let text = access.to_kubelet_conf(ca, &root.of(current));
-        root.write(paths::KUBECONFIG, &text, disk::PRIVATE)?;
+        root.write(KUBECONFIG, &text, disk::PRIVATE)?;
         Self::load(root, None)
     }
 }
@@ -144,38 +127,27 @@ mod tests {
     fn kubelet_conf_moves_the_credential_unless_it_holds_a_secret() {
         let directory = tempfile::tempdir().unwrap();
         let root = Root(directory.path().into());
-        assert!(
-            Credential::load(&root, None)
-                .unwrap_err()
-                .message
-                .contains("lost")
-        );
+        let error = Credential::load(&root, None).unwrap_err();
+        assert!(error.message.contains("lost"), "{error}");
 
         let (file, ca) = (root.of(CURRENT), new_ca());
         disk::write(&file, &ca.pem, disk::PRIVATE).unwrap();
         let old = Access::parse("clusters: [{cluster: {server: 'https://old'}}]", &root.0).unwrap();
-        disk::write(
-            root.of(paths::KUBECONFIG),
-            &old.to_kubelet_conf(&new_ca(), &file),
-            disk::PRIVATE,
-        )
-        .unwrap();
+        let text = old.to_kubelet_conf(&new_ca(), &file);
+        root.write(KUBECONFIG, &text, disk::PRIVATE).unwrap();
         let mut credential = Credential::load(&root, None).unwrap();
         credential.access.user.client_key = Some("/own.key".into());
 
-        let text = credential.kubelet_conf("https://new:6443", &ca).unwrap();
+        let server = "https://new:6443";
+        let text = credential.kubelet_conf(server, &ca).unwrap();
         let moved = Access::parse(&text, &root.0).unwrap();
-        assert_eq!(
-            (moved.server_url().as_str(), moved.ca()),
-            ("https://new:6443", Some(&ca))
-        );
+        assert_eq!(moved.server_url(), server);
+        assert_eq!(moved.ca(), Some(&ca));
         assert_eq!(moved.user.client_certificate.as_deref(), file.to_str());
         assert_eq!(moved.user.client_key.as_deref(), Some("/own.key"));
 
         credential.access.user.token = Some("sesame".into());
-        let error = credential
-            .kubelet_conf("https://new:6443", &ca)
-            .unwrap_err();
+        let error = credential.kubelet_conf(server, &ca).unwrap_err();
         assert!(error.message.contains("holds a secret"));
     }
 }

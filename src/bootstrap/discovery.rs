@@ -48,9 +48,7 @@ pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
         (Some(DiscoveryFile::Remembered { ca: None, pins, .. }), _) => return Ok(pins.clone()),
         (Some(file), _) => by_file(file, None).await?,
         (None, Some(endpoint)) if discovery.pins.is_empty() => {
-            ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?)
-                .await?
-                .access()?
+            ClusterInfo::at(endpoint, Trust::Anyone).await?.access()?
         }
         (None, _) => return Ok(discovery.pins.clone()),
     };
@@ -60,11 +58,8 @@ pub async fn claimed_pins(discovery: &Discovery) -> Result<Vec<CaPin>> {
 /// The CA bundle that the cluster publishes now. `api` must verify the server, and have no user:
 /// kubeadm lets only anonymous users read cluster-info.
 pub async fn published_ca(api: &Api) -> Result<CaBundle> {
-    ClusterInfo::read(api)
-        .await?
-        .access()?
-        .require_ca()
-        .cloned()
+    let published = ClusterInfo::read(api).await?.access()?;
+    published.require_ca().cloned()
 }
 
 fn no_token() -> Error {
@@ -73,20 +68,15 @@ fn no_token() -> Error {
 }
 
 async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<Access> {
-    let unverified =
-        ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), Trust::Anyone)?).await?;
+    let unverified = ClusterInfo::at(endpoint, Trust::Anyone).await?;
     let access = unverified.access()?;
     let offered = access.require_ca()?;
     // The pin comes first: when it is wrong, waiting for a signature cannot help.
     if !pins.is_empty() && !offered.matches_any(pins) {
-        return Err(Error::cluster(format!(
-            "the CA of {endpoint} has the hash {}, not {}",
-            join(&offered.pins, ", "),
-            join(pins, ", ")
-        ))
-        .fix(format!(
-            "check that this is the right cluster; {NEW_TOKEN_FIX}"
-        )));
+        let [found, wanted] = [&offered.pins, pins].map(|pins| join(pins, ", "));
+        let problem = format!("the CA of {endpoint} has the hash {found}, not {wanted}");
+        let fix = format!("check that this is the right cluster; {NEW_TOKEN_FIX}");
+        return Err(Error::cluster(problem).fix(fix));
     }
     unverified.verify_signature(token)?;
     if pins.is_empty() {
@@ -97,13 +87,14 @@ async fn by_token(endpoint: &Endpoint, token: &Token, pins: &[CaPin]) -> Result<
     }
     // Whoever knows the token can sign a bundle that has their own CA beside the pinned one.
     let pinned = Trust::Ca(offered.only(pins)?);
-    let verified = ClusterInfo::fetch(&Access::anonymous(&endpoint.url(), pinned)?).await?;
+    let verified = ClusterInfo::at(endpoint, pinned).await?;
     if verified.kubeconfig() != unverified.kubeconfig() {
-        return Err(Error::cluster("cluster-info differs when it is fetched over verified TLS").fix(
-            format!(
-                "something between this host and {endpoint} may be changing traffic; find it before you join"
-            ),
-        ));
+        let problem = "cluster-info differs when it is fetched over verified TLS";
+        let fix = format!(
+            "something between this host and {endpoint} may be changing traffic; \
+             find it before you join"
+        );
+        return Err(Error::cluster(problem).fix(fix));
     }
     Ok(access)
 }
@@ -129,31 +120,23 @@ async fn by_file(file: &DiscoveryFile, token: Option<&Token>) -> Result<Access> 
             .and_then(|ca| Access::anonymous(server, Trust::Ca(ca)))
             .map_err(|error| error.at(format!("what was saved of {}", path.display()))),
         DiscoveryFile::Remembered { path, pins, .. } if pins.is_empty() => {
-            Err(Error::config(format!(
-                "nothing that was saved of {} verifies the cluster",
-                path.display()
-            ))
-            .fix("give --discovery-file again"))
+            let path = path.display();
+            let problem = format!("nothing that was saved of {path} verifies the cluster");
+            Err(Error::config(problem).fix("give --discovery-file again"))
         }
         DiscoveryFile::Remembered { server, pins, .. } => {
             let endpoint = Endpoint::of_url(&Access::anonymous(server, Trust::System)?.server);
             // The file's server wins over the published one, as it did while the file was read.
-            return by_token(&endpoint, token.ok_or_else(no_token)?, pins)
-                .await?
-                .at(server);
+            let access = by_token(&endpoint, token.ok_or_else(no_token)?, pins).await?;
+            return access.at(server);
         }
     };
-    let access = access.map_err(|error| error.of_kind(Kind::Config))?;
-    if access.ca().is_some() {
-        return Ok(access);
+    let mut access = access.map_err(|error| error.of_kind(Kind::Config))?;
+    if access.ca().is_none() {
+        let published = ClusterInfo::fetch(&access.clone().without_user()).await?;
+        access.trust = published.access()?.trust;
     }
-    let published = ClusterInfo::fetch(&access.clone().without_user())
-        .await?
-        .access()?;
-    Ok(Access {
-        trust: published.trust,
-        ..access
-    })
+    Ok(access)
 }
 
 struct ClusterInfo(BTreeMap<String, String>);
@@ -164,6 +147,10 @@ impl ClusterInfo {
         Self::read(&Api::new(access)?).await
     }
 
+    async fn at(endpoint: &Endpoint, trust: Trust) -> Result<Self> {
+        Self::fetch(&Access::anonymous(&endpoint.url(), trust)?).await
+    }
+
     async fn read(api: &Api) -> Result<Self> {
         let fix = "check that `kubeadm init` has finished and that the API server allows anonymous requests";
         let unpublished = |error: Error| match error.status {
@@ -171,11 +158,8 @@ impl ClusterInfo {
             _ => error,
         };
         let maps = api.within::<ConfigMap>("kube-public");
-        let map = api
-            .read(maps.get("cluster-info"))
-            .await
-            .map_err(unpublished)?;
-        Ok(Self(map.data.unwrap_or_default()))
+        let map = api.read(maps.get("cluster-info")).await;
+        Ok(Self(map.map_err(unpublished)?.data.unwrap_or_default()))
     }
 
     fn kubeconfig(&self) -> &str {

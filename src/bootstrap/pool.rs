@@ -13,10 +13,8 @@ use crate::model::pool::{FromPool, PoolSettings};
 /// `None` for a token of no pool. The node gets the pool's settings only if no rollout still doubts
 /// them; otherwise they come in its turn.
 pub async fn pool_of_the_token(api: &Api, patience: Duration) -> Result<Option<FromPool>> {
-    let groups = retry("asking for the token's groups", patience, async || {
-        groups(api).await
-    })
-    .await?;
+    let ask = async || groups(api).await;
+    let groups = retry("asking for the token's groups", patience, ask).await?;
     let Some(pool) = pool_of_groups(&groups) else {
         return Ok(None);
     };
@@ -27,11 +25,8 @@ pub async fn pool_of_the_token(api: &Api, patience: Duration) -> Result<Option<F
         _ => error,
     };
     let step = format!("reading NodePool {pool}");
-    let read = async || {
-        api.read(api.all::<NodePool>().get(pool))
-            .await
-            .map_err(advise)
-    };
+    let pools = api.all::<NodePool>();
+    let read = async || api.read(pools.get(pool)).await.map_err(advise);
     let object = retry(&step, patience, read).await?;
     let settings = if object.is_settled() {
         object.spec.settings()
@@ -48,17 +43,13 @@ pub async fn pool_of_the_token(api: &Api, patience: Duration) -> Result<Option<F
 /// A cluster that does not say must not stop a join that kubeadm would make.
 async fn groups(api: &Api) -> Result<Vec<String>> {
     let question = SelfSubjectReview::default().into();
-    match api
-        .read(
-            api.all::<SelfSubjectReview>()
-                .create(&PostParams::default(), &question),
-        )
-        .await
-    {
-        Ok(answer) => Ok(answer
-            .status
-            .and_then(|status| status.user_info?.groups)
-            .unwrap_or_default()),
+    let reviews = api.all::<SelfSubjectReview>();
+    let params = PostParams::default();
+    match api.read(reviews.create(&params, &question)).await {
+        Ok(answer) => {
+            let groups = answer.status.and_then(|status| status.user_info?.groups);
+            Ok(groups.unwrap_or_default())
+        }
         Err(error) if matches!(error.status, Some(403 | 404)) => Ok(Vec::new()),
         Err(error) => Err(error),
     }

@@ -65,13 +65,10 @@ impl Pair {
 
     /// The first pair, on which the kubelet would spend a fifth of a second: its key is always RSA.
     pub fn first(&self, settings: &Effective) -> Option<Renewal> {
+        let needs_rsa = needs_rsa(settings);
         (is_self_signed(settings) && self.certificate.is_none()).then(|| Renewal {
             directory: settings.cert_dir(),
-            key: if needs_rsa(settings) {
-                Key::Rsa
-            } else {
-                Key::Ecdsa
-            },
+            key: if needs_rsa { Key::Rsa } else { Key::Ecdsa },
             addresses: Vec::new(),
         })
     }
@@ -94,10 +91,8 @@ impl Pair {
         if text.is_some_and(is_from_a_real_ca) {
             if lacks_address {
                 let file = settings.cert_dir().join(CERTIFICATE);
-                warnings.add(format!(
-                    "{} is from a CA, so it is kept; issue one for the new address",
-                    file.display()
-                ));
+                let advice = "is from a CA, so it is kept; issue one for the new address";
+                warnings.add(format!("{} {advice}", file.display()));
             }
             return None;
         }
@@ -133,11 +128,8 @@ impl Renewal {
         }
         let signed =
             sign(name, &self.addresses, &key).context("cannot sign the serving certificate")?;
-        root.write(
-            self.directory.join(CERTIFICATE),
-            &signed.pem(),
-            disk::PUBLIC,
-        )
+        let file = self.directory.join(CERTIFICATE);
+        root.write(file, &signed.pem(), disk::PUBLIC)
     }
 }
 
@@ -172,13 +164,11 @@ fn sign(
     key: &KeyPair,
 ) -> Result<rcgen::Certificate, rcgen::Error> {
     let mut params = CertificateParams::new([name.to_string()])?;
-    params
-        .subject_alt_names
-        .extend(addresses.iter().copied().map(SanType::IpAddress));
-    params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::CommonName, name.to_string());
+    let addresses = addresses.iter().copied().map(SanType::IpAddress);
+    params.subject_alt_names.extend(addresses);
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::CommonName, name.to_string());
+    params.distinguished_name = subject;
     // By default it would follow from the key, and so repeat.
     params.serial_number = Some(fastrand::u64(1..).into());
     params.not_before = (SystemTime::now() - BACKDATING).into();
@@ -247,10 +237,8 @@ mod tests {
         let key = KeyPair::generate_for(&PKCS_RSA_SHA256).unwrap();
         let leaf = CertificateParams::default().signed_by(&key, &ca).unwrap();
         // The kubelet writes PKCS #1, which is what follows the header of PKCS #8.
-        let key = pem::encode(&pem::Pem::new(
-            "RSA PRIVATE KEY",
-            &key.serialize_der()[26..],
-        ));
+        let pkcs1 = &key.serialize_der()[26..];
+        let key = pem::encode(&pem::Pem::new("RSA PRIVATE KEY", pkcs1));
         directory.write(KEY, &key);
         directory.write(CERTIFICATE, &(leaf.pem() + &ca.pem()));
         ["192.0.2.20", "2001:db8::1"].map(|address| {
@@ -268,22 +256,14 @@ mod tests {
         let [first, second] = moved("a-ca@1700000000");
         assert_eq!(first.addresses, [IpAddr::from([192, 0, 2, 20])]);
         assert_eq!(second.addresses[0].to_string(), "2001:db8::1");
-        assert_eq!(
-            first
-                .not_after
-                .duration_since(first.not_before)
-                .unsigned_abs(),
-            LIFETIME
-        );
+        let lifetime = first.not_after.duration_since(first.not_before);
+        assert_eq!(lifetime.unsigned_abs(), LIFETIME);
     }
 
     #[test]
     fn a_certificate_from_a_real_ca_is_kept() {
-        assert!(
-            moved("kubernetes")
-                .iter()
-                .all(|certificate| certificate.addresses.is_empty())
-        );
+        let [first, second] = moved("kubernetes");
+        assert!(first.addresses.is_empty() && second.addresses.is_empty());
     }
 
     const RSA_SUITE: &str = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256";

@@ -72,16 +72,14 @@ impl Api {
             Some(proxy) => format!("{endpoint} through the proxy {}", Endpoint::of_url(proxy)),
             None => endpoint.to_string(),
         };
-        match transport::client(access, proxy.as_ref()) {
-            Ok(client) => Ok(Self {
-                has_proxy: proxy.is_some(),
-                ..Self::over(client, route)
-            }),
-            Err(error) => Err(Error::other(format!(
-                "cannot set up a client for {route}: {}",
-                root_cause(&*error)
-            ))),
-        }
+        let client = transport::client(access, proxy.as_ref()).map_err(|error| {
+            let cause = root_cause(&*error);
+            Error::other(format!("cannot set up a client for {route}: {cause}"))
+        })?;
+        Ok(Self {
+            has_proxy: proxy.is_some(),
+            ..Self::over(client, route)
+        })
     }
 
     pub fn over(client: kube::Client, route: String) -> Self {
@@ -111,9 +109,8 @@ impl Api {
 
     /// Every request goes through here.
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        self.in_time(request)
-            .await?
-            .map_err(|error| self.describe(&error))
+        let answer = self.in_time(request).await?;
+        answer.map_err(|error| self.describe(&error))
     }
 
     /// `None` if there is no such object.
@@ -160,11 +157,8 @@ impl Api {
         };
         let mut params = params.limit(PAGE_SIZE);
         loop {
-            let page = retry(&step, PAGE_PATIENCE, async || {
-                self.call(objects.list(&params)).await
-            })
-            .await
-            .map_err(advise)?;
+            let list = async || self.call(objects.list(&params)).await;
+            let page = retry(&step, PAGE_PATIENCE, list).await.map_err(advise)?;
             page.items.into_iter().try_for_each(&mut each)?;
             let next = page.metadata.continue_.filter(|next| !next.is_empty());
             if next.is_none() {
@@ -199,10 +193,8 @@ impl Api {
 
     pub async fn server(&self) -> Result<Server> {
         let response = self.call(self.get("/version")).await?;
-        let date = response
-            .headers()
-            .get(DATE)
-            .and_then(|date| rfc2822::parse(date.to_str().ok()?).ok());
+        let date = response.headers().get(DATE);
+        let date = date.and_then(|date| rfc2822::parse(date.to_str().ok()?).ok());
         let info: Value = serde_json::from_slice(response.body())
             .map_err(|error| self.describe(&kube::Error::SerdeError(error)))?;
         let version = info["gitVersion"].as_str().unwrap_or_default().parse();
@@ -214,14 +206,11 @@ impl Api {
     }
 
     async fn get(&self, path: &str) -> kube::Result<Response<Vec<u8>>> {
-        let request = Request::get(path)
-            .body(Body::empty())
-            .map_err(kube::Error::HttpError)?;
+        let request = Request::get(path).body(Body::empty());
+        let request = request.map_err(kube::Error::HttpError)?;
         let (head, body) = self.client.send(request).await?.into_parts();
-        Ok(Response::from_parts(
-            head,
-            body.collect_bytes().await?.into(),
-        ))
+        let body = body.collect_bytes().await?;
+        Ok(Response::from_parts(head, body.into()))
     }
 
     pub(super) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {

@@ -90,11 +90,9 @@ impl Unreadable {
             ..ObjectMeta::default()
         });
         let name = Vec::from_iter([text("namespace"), text("name")].into_iter().flatten());
-        let error = Error::cluster(format!(
-            "cannot read {noun} {}: {}",
-            printable(&name.join("/"), MAX_NAME_CHARS),
-            printable(&cause.to_string(), MAX_CAUSE_CHARS)
-        ));
+        let name = printable(&name.join("/"), MAX_NAME_CHARS);
+        let cause = printable(&cause.to_string(), MAX_CAUSE_CHARS);
+        let error = Error::cluster(format!("cannot read {noun} {name}: {cause}"));
         Self {
             metadata,
             error: error.fix("correct or delete that object, or upgrade nodereg"),

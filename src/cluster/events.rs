@@ -39,13 +39,9 @@ pub async fn post(
         count: Some(1),
         ..Event::default()
     };
-    match api
-        .call(
-            api.within::<Event>("default")
-                .create(&PostParams::default(), &event.into()),
-        )
-        .await
-    {
+    let events = api.within::<Event>("default");
+    let params = PostParams::default();
+    match api.call(events.create(&params, &event.into())).await {
         // An Event that the server will never accept is dropped, so that later ones can be posted.
         Err(error) if matches!(error.status, Some(400 | 403 | 422)) => {
             tracing::warn!("a {} Event was refused: {error}", notice.reason);

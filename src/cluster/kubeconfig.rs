@@ -36,10 +36,8 @@ pub struct Access {
 
 impl Access {
     pub fn anonymous(server: &str, trust: Trust) -> Result<Self> {
-        let url = server
-            .parse::<http::Uri>()
-            .ok()
-            .filter(|url| url.scheme_str() == Some("https"));
+        let url = server.parse::<http::Uri>().ok();
+        let url = url.filter(|url| url.scheme_str() == Some("https"));
         // What comes before an `@` may be a password.
         let shown = server.rsplit('@').next().unwrap_or_default();
         let server =
@@ -54,31 +52,22 @@ impl Access {
     }
 
     pub fn with_token(self, token: &Token) -> Self {
-        Self {
-            user: AuthInfo {
-                token: Some(token.bearer()),
-                ..AuthInfo::default()
-            },
-            ..self
-        }
+        let mut access = self.without_user();
+        access.user.token = Some(token.bearer());
+        access
     }
 
-    pub fn without_user(self) -> Self {
-        Self {
-            user: AuthInfo::default(),
-            ..self
-        }
+    pub fn without_user(mut self) -> Self {
+        self.user = AuthInfo::default();
+        self
     }
 
     pub fn has_user(&self) -> bool {
         let user = &self.user;
-        let by_name = [
-            &user.token_file,
-            &user.username,
-            &user.client_certificate,
-            &user.client_certificate_data,
-        ];
-        by_name.iter().any(|field| field.is_some())
+        user.token_file.is_some()
+            || user.username.is_some()
+            || user.client_certificate.is_some()
+            || user.client_certificate_data.is_some()
             || user.token.is_some()
             || user.exec.is_some()
             || user.auth_provider.is_some()
@@ -92,12 +81,9 @@ impl Access {
     }
 
     pub fn require_ca(&self) -> Result<&CaBundle> {
-        self.ca().ok_or_else(|| {
-            Error::other(format!(
-                "the kubeconfig for {} names no CA",
-                self.server_url()
-            ))
-        })
+        let server = self.server_url();
+        let missing = || Error::other(format!("the kubeconfig for {server} names no CA"));
+        self.ca().ok_or_else(missing)
     }
 
     pub fn server_url(&self) -> String {
@@ -135,16 +121,14 @@ impl Access {
     /// Takes the cluster with the empty name, as cluster-info has it, or else the current context's.
     /// kube's `Config` would need a context, and would not keep the CA's text.
     fn of(config: &Kubeconfig, directory: &Path) -> Result<Self> {
-        let cluster = cluster_named(config, "")
-            .or_else(|| current_cluster(config))
-            .ok_or_else(|| {
+        let Some(cluster) = cluster_named(config, "").or_else(|| current_cluster(config)) else {
+            return Err(
                 Error::config("the kubeconfig names no cluster").fix("set its current-context")
-            })?;
-        let ca = embedded_or_named(
-            given(&cluster.certificate_authority_data),
-            given(&cluster.certificate_authority),
-            directory,
-        )?;
+            );
+        };
+        let ca_data = given(&cluster.certificate_authority_data);
+        let ca_file = given(&cluster.certificate_authority);
+        let ca = embedded_or_named(ca_data, ca_file, directory)?;
         let trust = match ca {
             Some(pem) => {
                 Trust::Ca(CaBundle::parse(&pem).map_err(|error| error.at("certificate-authority"))?)
@@ -154,23 +138,18 @@ impl Access {
         };
         let name = current_context(config).and_then(|context| context.user.as_ref());
         let entry = config.auth_infos.iter().find(|it| Some(&it.name) == name);
-        let mut user = entry
-            .and_then(|it| it.auth_info.clone())
-            .unwrap_or_default();
-        for path in [
+        let user = entry.and_then(|it| it.auth_info.clone());
+        let mut user = user.unwrap_or_default();
+        let files = [
             &mut user.client_certificate,
             &mut user.client_key,
             &mut user.token_file,
-        ]
-        .into_iter()
-        .flatten()
-        {
+        ];
+        for path in files.into_iter().flatten() {
             *path = directory.join(&path).to_string_lossy().into_owned();
         }
-        let proxy_url = given(&cluster.proxy_url)
-            .map(str::parse)
-            .transpose()
-            .map_err(|_| Error::config("proxy-url is not a URL"))?;
+        let proxy_url = given(&cluster.proxy_url).map(str::parse).transpose();
+        let proxy_url = proxy_url.map_err(|_| Error::config("proxy-url is not a URL"))?;
         Ok(Self {
             user,
             proxy_url,
@@ -183,41 +162,29 @@ impl Access {
     pub fn client_pem(&self) -> Result<Option<(String, SecretString)>> {
         let user = &self.user;
         let root = Path::new("/");
-        let certificates = embedded_or_named(
-            user.client_certificate_data.as_deref(),
-            user.client_certificate.as_deref(),
-            root,
-        )?;
-        let key_data = user
-            .client_key_data
-            .as_ref()
-            .map(ExposeSecret::expose_secret);
+        let data = user.client_certificate_data.as_deref();
+        let certificates = embedded_or_named(data, user.client_certificate.as_deref(), root)?;
+        let key_data = user.client_key_data.as_ref().map(|it| it.expose_secret());
         let key = embedded_or_named(key_data, user.client_key.as_deref(), root)?;
         Ok(certificates.zip(key.map(SecretString::from)))
     }
 
     /// The same user and trust, at another address of the cluster.
-    pub fn at(self, server: &str) -> Result<Self> {
-        Ok(Self {
-            server: Self::anonymous(server, Trust::System)?.server,
-            ..self
-        })
+    pub fn at(mut self, server: &str) -> Result<Self> {
+        self.server = Self::anonymous(server, Trust::System)?.server;
+        Ok(self)
     }
 
     /// A kubeconfig with a secret in it must not be copied into the state or the journal.
     pub fn embeds_a_secret(&self) -> bool {
         let user = &self.user;
-        let has_proxy_password = self
-            .proxy_url
-            .as_ref()
-            .and_then(super::proxy::credentials)
-            .is_some();
+        let proxy_credentials = self.proxy_url.as_ref().and_then(super::proxy::credentials);
         user.client_key_data.is_some()
             || user.token.is_some()
             || user.password.is_some()
             || user.exec.is_some()
             || user.auth_provider.is_some()
-            || has_proxy_password
+            || proxy_credentials.is_some()
     }
 
     pub fn client_certificate(&self) -> Result<Certificate> {
@@ -265,12 +232,8 @@ pub(super) fn malformed() -> Error {
 
 fn current_context(config: &Kubeconfig) -> Option<&Context> {
     let name = config.current_context.as_ref()?;
-    config
-        .contexts
-        .iter()
-        .find(|it| it.name == *name)?
-        .context
-        .as_ref()
+    let entry = config.contexts.iter().find(|it| it.name == *name)?;
+    entry.context.as_ref()
 }
 
 pub(super) fn current_cluster(config: &Kubeconfig) -> Option<&Cluster> {
@@ -278,12 +241,8 @@ pub(super) fn current_cluster(config: &Kubeconfig) -> Option<&Cluster> {
 }
 
 fn cluster_named<'a>(config: &'a Kubeconfig, name: &str) -> Option<&'a Cluster> {
-    config
-        .clusters
-        .iter()
-        .find(|it| it.name == name)?
-        .cluster
-        .as_ref()
+    let entry = config.clusters.iter().find(|it| it.name == name)?;
+    entry.cluster.as_ref()
 }
 
 fn given(field: &Option<String>) -> Option<&str> {
@@ -316,15 +275,10 @@ mod tests {
         let ca = crate::cluster::mock::new_ca();
         let mut access = Access::anonymous("https://cp:6443", Trust::System).unwrap();
         access.tls_server_name = Some("kubernetes".into());
-        let read = Access::parse(
-            &access.to_kubelet_conf(&ca, Path::new("pki/c.pem")),
-            Path::new("/etc"),
-        )
-        .unwrap();
-        assert_eq!(
-            (read.server_url().as_str(), read.ca()),
-            ("https://cp:6443", Some(&ca))
-        );
+        let text = access.to_kubelet_conf(&ca, Path::new("pki/c.pem"));
+        let read = Access::parse(&text, Path::new("/etc")).unwrap();
+        assert_eq!(read.server_url(), "https://cp:6443");
+        assert_eq!(read.ca(), Some(&ca));
         assert_eq!(read.tls_server_name.as_deref(), Some("kubernetes"));
         assert_eq!(read.user.client_key.as_deref(), Some("/etc/pki/c.pem"));
     }
@@ -356,25 +310,16 @@ mod tests {
 
     #[test]
     fn a_published_kubeconfig_is_small() {
-        let text = format!(
-            "clusters: [{{cluster: {{server: 'https://cp'}}}}]\n#{}",
-            "x".repeat(MAX_PUBLISHED_BYTES)
-        );
-        assert!(
-            Access::parse_published(&text)
-                .unwrap_err()
-                .message
-                .contains("too large")
-        );
+        let padding = "x".repeat(MAX_PUBLISHED_BYTES);
+        let text = format!("clusters: [{{cluster: {{server: 'https://cp'}}}}]\n#{padding}");
+        let error = Access::parse_published(&text).unwrap_err();
+        assert!(error.message.contains("too large"), "{error}");
     }
 
     #[test]
     fn a_server_without_tls_is_refused() {
-        let error = Access::parse(
-            "clusters: [{name: '', cluster: {server: 'http://cp'}}]",
-            Path::new("/"),
-        )
-        .unwrap_err();
+        let text = "clusters: [{name: '', cluster: {server: 'http://cp'}}]";
+        let error = Access::parse(text, Path::new("/")).unwrap_err();
         assert!(error.message.contains("https"));
     }
 
@@ -382,9 +327,7 @@ mod tests {
     fn a_refused_server_does_not_show_its_password() {
         let text = "clusters: [{cluster: {server: 'http://me:hunter2@a'}}]";
         let error = Access::parse(text, Path::new("/")).unwrap_err().to_string();
-        assert!(
-            error.contains("not an https URL") && !error.contains("hunter2"),
-            "{error}"
-        );
+        assert!(error.contains("not an https URL"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
     }
 }

@@ -56,23 +56,17 @@ impl Mock {
     pub fn serve_with(script: impl FnOnce(&CaBundle) -> Vec<Reply>) -> Self {
         let issuer = new_issuer();
         let key = KeyPair::generate().unwrap();
-        let leaf = CertificateParams::new(["127.0.0.1".to_owned()])
-            .unwrap()
-            .signed_by(&key, &issuer)
-            .unwrap();
+        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let leaf = params.signed_by(&key, &issuer).unwrap();
 
-        let builder = ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        );
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
-        let config = Arc::new(
-            builder
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_single_cert(vec![leaf.into()], key)
-                .unwrap(),
-        );
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![leaf.into()], key);
+        let config = Arc::new(config.unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mock = Self {
             endpoint: listener.local_addr().unwrap().to_string().parse().unwrap(),
@@ -83,10 +77,8 @@ impl Mock {
         let requests = mock.requests.clone();
         std::thread::spawn(move || {
             for (reply, socket) in replies.into_iter().zip(listener.incoming()) {
-                let stream = StreamOwned::new(
-                    ServerConnection::new(config.clone()).unwrap(),
-                    socket.unwrap(),
-                );
+                let connection = ServerConnection::new(config.clone()).unwrap();
+                let stream = StreamOwned::new(connection, socket.unwrap());
                 drop(answer(BufReader::new(stream), reply, &requests));
             }
         });
@@ -116,25 +108,19 @@ fn answer(
         .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     stream.read_exact(&mut vec![0; length.unwrap_or(0)])?;
     requests.lock().unwrap().push(head);
+    let writer = stream.get_mut();
+    let start = |status: u16| format!("HTTP/1.1 {status} X\r\nconnection: close\r\n");
     match reply {
         Reply::Text(status, body) => {
-            let length = body.len();
-            write!(
-                stream.get_mut(),
-                "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
-            )
+            let head = format!("{}content-length: {}\r\n", start(status), body.len());
+            return write!(writer, "{head}\r\n{body}");
         }
-        Reply::Header(status, header) => write!(
-            stream.get_mut(),
-            "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n{header}\r\n\r\n"
-        ),
-        Reply::Quiet => {
-            write!(
-                stream.get_mut(),
-                "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n"
-            )?;
-            stream.read(&mut [0]).map(drop)
+        Reply::Header(status, header) => {
+            let head = format!("{}content-length: 0\r\n", start(status));
+            return write!(writer, "{head}{header}\r\n\r\n");
         }
-        Reply::Hang => stream.read(&mut [0]).map(drop),
+        Reply::Quiet => write!(writer, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n")?,
+        Reply::Hang => {}
     }
+    stream.read(&mut [0]).map(drop)
 }

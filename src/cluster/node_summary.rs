@@ -129,9 +129,8 @@ impl NodeSummary {
 
     /// What the node says about itself, if it says anything.
     pub fn report(&self) -> Option<serde_json::Result<Report>> {
-        self.annotations()
-            .get(REPORT)
-            .map(|text| serde_json::from_str(text))
+        let text = self.annotations().get(REPORT)?;
+        Some(serde_json::from_str(text))
     }
 
     /// `None` while the kubelet does not report.
@@ -158,9 +157,6 @@ impl NodeSummary {
     }
 
     fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status
-            .conditions
-            .iter()
-            .find(|condition| condition.r#type == kind)
+        self.status.conditions.iter().find(|it| it.r#type == kind)
     }
 }

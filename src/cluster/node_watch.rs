@@ -35,10 +35,9 @@ impl NodeWatch {
         retry("reading the Node", patience, async || {
             let mut watch = Watch::new(api, name.as_str());
             let current = watch.next().await?;
-            let old_heartbeat = if current.is_some() {
-                nodes::last_heartbeat(api, name).await?
-            } else {
-                None
+            let old_heartbeat = match current {
+                Some(_) => nodes::last_heartbeat(api, name).await?,
+                None => None,
             };
             Ok(Self {
                 api: api.clone(),
@@ -72,9 +71,8 @@ impl NodeWatch {
             if node.is_some_and(nodes::is_ready) {
                 return Ok(());
             }
-            let reason = node
-                .and_then(nodes::readiness)
-                .and_then(|condition| condition.message.as_deref());
+            let readiness = node.and_then(nodes::readiness);
+            let reason = readiness.and_then(|condition| condition.message.as_deref());
             Err(Error::other(reason.unwrap_or("it has no status"))
                 .fix("a node is Ready once its network plugin runs; check those pods"))
         })
@@ -92,9 +90,8 @@ impl NodeWatch {
             let start = Instant::now();
             while nodes::last_heartbeat(&self.api, &self.name).await? == self.old_heartbeat {
                 if start.elapsed() > PROMPT {
-                    return Err(Error::cluster("it has not renewed its Lease")
-                        .fix(READ_THE_LOG)
-                        .transient());
+                    let error = Error::cluster("it has not renewed its Lease");
+                    return Err(error.fix(READ_THE_LOG).transient());
                 }
                 sleep(LEASE_POLL).await;
             }

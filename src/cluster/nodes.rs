@@ -38,39 +38,34 @@ pub async fn get(api: &Api, name: &NodeName) -> Result<Node> {
 
 /// A Node is patched and never replaced: a newer server's fields would be lost.
 pub async fn patch(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
-    api.read(
-        api.all::<Node>()
-            .patch(name.as_str(), &PatchParams::default(), &Patch::Merge(patch)),
-    )
-    .await
+    let nodes = api.all::<Node>();
+    let params = PatchParams::default();
+    let patch = Patch::Merge(patch);
+    api.read(nodes.patch(name.as_str(), &params, &patch)).await
 }
 
 /// Conditions are merged by their type.
 pub async fn patch_status(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
-    api.read(api.all::<Node>().patch_status(
-        name.as_str(),
-        &PatchParams::default(),
-        &Patch::Strategic(patch),
-    ))
-    .await
+    let nodes = api.all::<Node>();
+    let params = PatchParams::default();
+    let patch = Patch::Strategic(patch);
+    api.read(nodes.patch_status(name.as_str(), &params, &patch))
+        .await
 }
 
 /// When the kubelet last renewed its Lease, by this host's clock.
 pub async fn last_heartbeat(api: &Api, name: &NodeName) -> Result<Option<Timestamp>> {
-    let lease = api
-        .read_if_present(api.within::<Lease>("kube-node-lease").get(name.as_str()))
-        .await?;
+    let leases = api.within::<Lease>("kube-node-lease");
+    let lease = api.read_if_present(leases.get(name.as_str())).await?;
     let renewed = lease.and_then(|lease| Some(lease.spec?.renew_time?.0));
     // No kubelet has written such a time, so it proves nothing.
     Ok(renewed.filter(|time| *time < LATEST))
 }
 
 pub fn internal_ips(node: &Node) -> Vec<IpAddr> {
-    let addresses = node
-        .status
+    node.status
         .iter()
-        .flat_map(|status| status.addresses.iter().flatten());
-    addresses
+        .flat_map(|status| status.addresses.iter().flatten())
         .filter(|it| it.type_ == "InternalIP")
         .filter_map(|it| it.address.parse().ok())
         .collect()
@@ -85,12 +80,8 @@ pub fn kubelet_version(node: &Node) -> Option<Version> {
 }
 
 pub fn condition<'a>(node: &'a Node, kind: &str) -> Option<&'a NodeCondition> {
-    node.status
-        .as_ref()?
-        .conditions
-        .as_ref()?
-        .iter()
-        .find(|condition| condition.type_ == kind)
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|condition| condition.type_ == kind)
 }
 
 /// `None` until a machine has reported.
@@ -118,13 +109,12 @@ pub fn is_ready(node: &Node) -> bool {
 
 /// The Ready condition of a Node that nodereg has created.
 pub fn awaiting_kubelet(since: Timestamp, heartbeat: Timestamp) -> NodeCondition {
+    let message = "nodereg has registered this node, and its kubelet has not reported yet";
     NodeCondition {
         type_: "Ready".into(),
         status: "False".into(),
         reason: Some(AWAITING_KUBELET.into()),
-        message: Some(
-            "nodereg has registered this node, and its kubelet has not reported yet".into(),
-        ),
+        message: Some(message.into()),
         last_transition_time: Some(Time(since)),
         last_heartbeat_time: Some(Time(heartbeat)),
     }
@@ -135,17 +125,14 @@ pub fn awaits_kubelet(node: &Node) -> bool {
 }
 
 pub fn has_control_plane_role(node: &Node) -> bool {
-    node.metadata
-        .labels
-        .as_ref()
-        .is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
+    let labels = node.metadata.labels.as_ref();
+    labels.is_some_and(|labels| labels.contains_key(CONTROL_PLANE_ROLE))
 }
 
 pub fn lasting_taints(node: &Node) -> Vec<Taint> {
-    taints(node)
-        .into_iter()
-        .filter(|taint| !taint.is_automatic())
-        .collect()
+    let mut taints = taints(node);
+    taints.retain(|taint| !taint.is_automatic());
+    taints
 }
 
 pub fn taints(node: &Node) -> Vec<Taint> {

@@ -32,11 +32,8 @@ impl CaBundle {
 
     /// The certificates that `pins` name, without any that someone has appended to them.
     pub fn only(&self, pins: &[CaPin]) -> Result<Self> {
-        Self::of_certificates(
-            self.entries()
-                .filter(|(pin, _)| pins.contains(pin))
-                .map(|(_, der)| der),
-        )
+        let named = self.entries().filter(|(pin, _)| pins.contains(pin));
+        Self::of_certificates(named.map(|(_, der)| der))
     }
 
     /// This bundle, followed by the certificates of `other` that it lacks.
@@ -81,10 +78,8 @@ impl Certificate {
     pub fn parse(pem: &str) -> Result<Self> {
         let certificates = certificates_in(pem)?;
         let certificate = decode(certificates.first().map_or(&[], Vec::as_slice))?;
-        let user = certificate
-            .subject()
-            .iter_common_name()
-            .find_map(|name| name.as_str().ok());
+        let mut names = certificate.subject().iter_common_name();
+        let user = names.find_map(|name| name.as_str().ok());
         let time = |time: x509_parser::time::ASN1Time| {
             Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
         };
@@ -113,22 +108,16 @@ fn addresses_of(certificate: &X509Certificate<'_>) -> Vec<IpAddr> {
     let Ok(Some(names)) = certificate.subject_alternative_name() else {
         return Vec::new();
     };
-    names
-        .value
-        .general_names
-        .iter()
-        .filter_map(address_of)
-        .collect()
+    let names = &names.value.general_names;
+    names.iter().filter_map(address_of).collect()
 }
 
 pub(super) fn address_of(name: &GeneralName<'_>) -> Option<IpAddr> {
     let GeneralName::IPAddress(bytes) = *name else {
         return None;
     };
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 /// Such a file is never copied into the state, or shown in a diff.

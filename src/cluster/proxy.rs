@@ -8,6 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::{Error, Result};
 use crate::model::endpoint::Endpoint;
+use crate::model::split_list;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProxySettings {
@@ -23,10 +24,9 @@ impl ProxySettings {
     pub fn of_this_process() -> Self {
         let own = Self::of(|name| std::env::var(name).ok());
         if own.is_set() {
-            own
-        } else {
-            FALLBACK.with_borrow(Clone::clone).unwrap_or(own)
+            return own;
         }
+        FALLBACK.with_borrow(Clone::clone).unwrap_or(own)
     }
 
     /// Makes these the settings of this process, unless its environment names a proxy.
@@ -35,15 +35,11 @@ impl ProxySettings {
     }
 
     pub fn of(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let either = |name: &str| {
-            let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-            set(name)
-                .or_else(|| set(&name.to_lowercase()))
-                .unwrap_or_default()
-        };
+        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let either = |name: &str| set(name).or_else(|| set(&name.to_lowercase()));
         Self {
-            proxy: either("HTTPS_PROXY"),
-            exceptions: either("NO_PROXY").to_lowercase(),
+            proxy: either("HTTPS_PROXY").unwrap_or_default(),
+            exceptions: either("NO_PROXY").unwrap_or_default().to_lowercase(),
         }
     }
 
@@ -53,17 +49,12 @@ impl ProxySettings {
 
     pub fn proxy_for(&self, target: &Endpoint) -> Result<Option<http::Uri>> {
         let local = target.host == "localhost" || target.ip().is_some_and(|ip| ip.is_loopback());
-        if self.proxy.is_empty()
-            || local
-            || crate::model::split_list(&self.exceptions).any(|entry| exempts(entry, target))
-        {
+        let is_exempt = split_list(&self.exceptions).any(|entry| exempts(entry, target));
+        if self.proxy.is_empty() || local || is_exempt {
             return Ok(None);
         }
-        let scheme = if self.proxy.contains("://") {
-            ""
-        } else {
-            "http://"
-        };
+        let has_scheme = self.proxy.contains("://");
+        let scheme = if has_scheme { "" } else { "http://" };
         // The value is not shown: it may hold a password.
         let url = format!("{scheme}{}", self.proxy).parse();
         url.map(Some).map_err(|_| {
@@ -91,15 +82,11 @@ fn exempts(entry: &str, target: &Endpoint) -> bool {
         return target.ip() == Some(socket.ip()) && target.port == socket.port();
     }
     let (domain, port) = entry.split_once(':').unwrap_or((entry, ""));
-    let domain = domain
-        .strip_prefix('*')
-        .filter(|rest| rest.starts_with('.'))
-        .unwrap_or(domain);
+    let without_star = domain.strip_prefix('*').filter(|it| it.starts_with('.'));
+    let domain = without_star.unwrap_or(domain);
     // A leading dot means subdomains only.
-    let within = target.host == domain
-        || target
-            .host
-            .ends_with(&format!(".{}", domain.trim_start_matches('.')));
+    let suffix = format!(".{}", domain.trim_start_matches('.'));
+    let within = target.host == domain || target.host.ends_with(&suffix);
     within && target.ip().is_none() && (port.is_empty() || port == target.port.to_string())
 }
 
@@ -113,10 +100,8 @@ mod tests {
             "NO_PROXY" => Some(exceptions.into()),
             _ => None,
         });
-        settings
-            .proxy_for(&target.parse().unwrap())
-            .unwrap()
-            .is_none()
+        let proxy = settings.proxy_for(&target.parse().unwrap());
+        proxy.unwrap().is_none()
     }
 
     #[test]
@@ -137,11 +122,8 @@ mod tests {
             ("2.9", "192.0.2.9:1", false),
             ("2001:db8::1", "[2001:db8:0::1]:1", true),
         ] {
-            assert_eq!(
-                is_direct(exceptions, target),
-                direct,
-                "{exceptions:?} for {target}"
-            );
+            let found = is_direct(exceptions, target);
+            assert_eq!(found, direct, "{exceptions:?} for {target}");
         }
     }
 }

@@ -18,15 +18,11 @@ use crate::model::taint::Taint;
 /// Well inside the node controller's grace period of 40 s or more.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-/// A Node that appeared meanwhile is no failure: the checks after it judge that one.
+/// A Node that has appeared meanwhile is not a failure, because later checks judge it.
 pub async fn create(api: &Api, node: &Node) -> Result<()> {
-    match api
-        .call(
-            api.all::<Node>()
-                .create(&PostParams::default(), &node.clone().into()),
-        )
-        .await
-    {
+    let nodes = api.all::<Node>();
+    let params = PostParams::default();
+    match api.call(nodes.create(&params, &node.clone().into())).await {
         Err(error) if error.status != Some(409) => Err(error),
         _ => Ok(()),
     }
@@ -45,9 +41,8 @@ pub async fn keep_alive<T>(api: &Api, name: &NodeName) -> T {
         // The version makes sure that a report from the kubelet is never overwritten.
         let metadata = json!({"resourceVersion": node.metadata.resource_version});
         let status = json!({"conditions": [nodes::awaiting_kubelet(since, Timestamp::now())]});
-        nodes::patch_status(api, name, json!({"metadata": metadata, "status": status}))
-            .await
-            .map(drop)
+        let patch = json!({"metadata": metadata, "status": status});
+        nodes::patch_status(api, name, patch).await.map(drop)
     };
     loop {
         tokio::time::sleep(HEARTBEAT).await;
@@ -106,43 +101,27 @@ mod tests {
         let mut marked =
             node(json!([theirs, {"key": "a", "value": "old", "effect": "NoSchedule"}]));
         let wanted = ["a=new:NoSchedule".parse().unwrap()];
-        let patch =
-            control_plane_patch(&serde_json::from_value(marked.clone()).unwrap(), &wanted).unwrap();
-        assert_eq!(
-            patch["spec"]["taints"],
-            json!([theirs, {"key": "a", "value": "new", "effect": "NoSchedule"}])
-        );
+        let patch_of = |node: &Value| {
+            control_plane_patch(&serde_json::from_value(node.clone()).unwrap(), &wanted)
+        };
+        let patch = patch_of(&marked).unwrap();
+        let ours = json!({"key": "a", "value": "new", "effect": "NoSchedule"});
+        assert_eq!(patch["spec"]["taints"], json!([theirs, ours]));
         assert_eq!(patch["metadata"]["resourceVersion"], "7");
         json_patch::merge(&mut marked, &patch);
-        assert_eq!(
-            control_plane_patch(&serde_json::from_value(marked).unwrap(), &wanted),
-            None
-        );
+        assert_eq!(patch_of(&marked), None);
     }
 
     #[tokio::test]
     async fn a_concurrent_change_makes_it_read_again() {
-        let replies = [
-            (200, node(json!([]))),
-            (409, json!({})),
-            (200, node(json!([]))),
-            (200, node(json!([]))),
-        ];
-        let mock = Mock::serve(
-            replies
-                .map(|(status, body)| Reply::json(status, body))
-                .into(),
-        );
+        let found = || Reply::json(200, node(json!([])));
+        let mock = Mock::serve(vec![found(), Reply::json(409, json!({})), found(), found()]);
         let api = mock.api();
         let name = "a".parse().unwrap();
         let mark = async || mark_control_plane(&api, &name, &[Taint::control_plane()]).await;
-        assert_eq!(
-            crate::cluster::retry("marking", Duration::from_secs(30), mark).await,
-            Ok(true)
-        );
-        assert_eq!(
-            crate::model::join(mock.requests().iter().map(|head| &head[..3]), " "),
-            "GET PAT GET PAT"
-        );
+        let marked = crate::cluster::retry("marking", Duration::from_secs(30), mark).await;
+        assert_eq!(marked, Ok(true));
+        let methods = crate::model::join(mock.requests().iter().map(|head| &head[..3]), " ");
+        assert_eq!(methods, "GET PAT GET PAT");
     }
 }

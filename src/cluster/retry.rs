@@ -34,12 +34,8 @@ impl Backoff {
 
     /// The next pause, or as long as the server has asked for if that is longer.
     pub fn pause_after(&mut self, error: &Error) -> Duration {
-        self.pause().max(
-            error
-                .retry_after
-                .unwrap_or_default()
-                .min(LONGEST_RETRY_AFTER),
-        )
+        let asked = error.retry_after.unwrap_or_default();
+        self.pause().max(asked.min(LONGEST_RETRY_AFTER))
     }
 
     pub fn reset(&mut self) {
@@ -69,10 +65,8 @@ pub async fn retry<T>(
             settled => return settled.map_err(|error| error.at(step)),
         };
         if last.as_ref() != Some(&error) {
-            let left = deadline
-                .saturating_duration_since(Instant::now())
-                .as_secs_f64()
-                .round();
+            let left = deadline.saturating_duration_since(Instant::now());
+            let left = left.as_secs_f64().round();
             tracing::warn!("{step}: {error}\n  trying again for up to {left}s");
         }
         sleep_until(deadline.min(Instant::now() + backoff.pause_after(&error))).await;
@@ -123,37 +117,29 @@ mod tests {
         let mut attempts = 0;
         let refused: Result<()> = retry("step", patience, async || {
             attempts += 1;
-            Err(if attempts < 3 {
-                Error::cluster("busy").transient()
-            } else {
-                Error::cluster("no")
-            })
+            match attempts {
+                ..3 => Err(Error::cluster("busy").transient()),
+                _ => Err(Error::cluster("no")),
+            }
         })
         .await;
-        assert_eq!(
-            (refused.unwrap_err().message.as_str(), attempts),
-            ("step: no", 3)
-        );
+        assert_eq!(refused.unwrap_err().message, "step: no");
+        assert_eq!(attempts, 3);
 
         let start = Instant::now();
-        let busy: Result<()> = retry("step", patience, async || {
-            Err(Error::cluster("busy").transient())
-        })
-        .await;
-        assert_eq!(
-            (busy.unwrap_err().message.as_str(), start.elapsed()),
-            ("step failed for 60s: busy", patience)
-        );
+        let busy = async || Err(Error::cluster("busy").transient());
+        let error = retry::<()>("step", patience, busy).await.unwrap_err();
+        assert_eq!(error.message, "step failed for 60s: busy");
+        assert_eq!(start.elapsed(), patience);
     }
 
     #[test]
     fn pauses_grow_to_the_limit_and_differ() {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
         let pauses: Vec<f64> = (0..6).map(|_| backoff.pause().as_secs_f64()).collect();
-        assert!(
-            pauses[0] <= 1.0 && pauses[3..].iter().all(|pause| (4.0..=8.0).contains(pause)),
-            "{pauses:?}"
-        );
+        let is_at_limit = |pause: &f64| (4.0..=8.0).contains(pause);
+        assert!(pauses[0] <= 1.0, "{pauses:?}");
+        assert!(pauses[3..].iter().all(is_at_limit), "{pauses:?}");
         assert_ne!(pauses[4], pauses[5]);
     }
 
@@ -166,11 +152,8 @@ mod tests {
             retry_after,
             ..Error::cluster("busy").transient()
         };
-        assert!(
-            retry_if_busy::<()>(async || Err(busy.clone()))
-                .await
-                .is_err()
-        );
+        let failed = retry_if_busy::<()>(async || Err(busy.clone())).await;
+        assert!(failed.is_err());
         assert_eq!(start.elapsed(), Duration::from_secs(21));
     }
 }

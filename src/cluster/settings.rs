@@ -51,25 +51,19 @@ pub async fn published_access(api: &Api) -> Result<Access> {
 
 async fn document(api: &Api, name: &str, key: &str) -> Result<Value> {
     let text = entry(api, "kube-system", name, key).await?;
-    yaml::to_json(&text).map_err(|error| {
-        error
-            .of_kind(Kind::Other)
-            .at(format!("ConfigMap kube-system/{name}"))
-    })
+    let place = format!("ConfigMap kube-system/{name}");
+    yaml::to_json(&text).map_err(|error| error.of_kind(Kind::Other).at(place))
 }
 
 async fn entry(api: &Api, namespace: &str, name: &str, key: &str) -> Result<String> {
     // A control plane that is still coming up signs tokens before it publishes these.
+    let fix = "check that `kubeadm init` has finished on this cluster";
     let unpublished = |error: Error| match error.status {
-        Some(403 | 404) => error
-            .fix("check that `kubeadm init` has finished on this cluster")
-            .transient(),
+        Some(403 | 404) => error.fix(fix).transient(),
         _ => error,
     };
-    let map = api
-        .read(api.within::<ConfigMap>(namespace).get(name))
-        .await
-        .map_err(unpublished)?;
-    let text = map.data.and_then(|mut data| data.remove(key));
+    let map = api.read(api.within::<ConfigMap>(namespace).get(name)).await;
+    let data = map.map_err(unpublished)?.data;
+    let text = data.and_then(|mut data| data.remove(key));
     text.ok_or_else(|| Error::cluster(format!("ConfigMap {namespace}/{name} has no key {key}")))
 }

@@ -116,9 +116,6 @@ impl Claims {
 fn the_only<'a>(
     mut values: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>,
 ) -> Option<&'a str> {
-    values
-        .next()
-        .filter(|_| values.next().is_none())?
-        .as_str()
-        .ok()
+    let only = values.next().filter(|_| values.next().is_none())?;
+    only.as_str().ok()
 }

@@ -65,10 +65,8 @@ pub enum Failure {
 pub fn client(access: &Access, proxy: Option<&Uri>) -> Result<kube::Client, BoxError> {
     let mut config = kube::Config::new(access.server.clone());
     config.auth_info = access.user.clone();
-    config.headers = vec![(
-        USER_AGENT,
-        HeaderValue::from_static(concat!("nodereg/", env!("CARGO_PKG_VERSION"))),
-    )];
+    let user_agent = HeaderValue::from_static(concat!("nodereg/", env!("CARGO_PKG_VERSION")));
+    config.headers = vec![(USER_AGENT, user_agent)];
     match &access.trust {
         Trust::Ca(ca) => config.root_cert = Some(ca.certificates().to_vec()),
         Trust::System if access.server.scheme_str() == Some("https") => {}
@@ -82,22 +80,17 @@ pub fn client(access: &Access, proxy: Option<&Uri>) -> Result<kube::Client, BoxE
         .with_tls_config(tls(&mut config, access)?)
         .https_or_http();
     if let Some(name) = &access.tls_server_name {
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(
-            ServerName::try_from(name.clone())?,
-        ));
+        let name = ServerName::try_from(name.clone())?;
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
+    let https = https.enable_http1().enable_http2();
     let client = Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_idle_timeout(None)
         .http2_keep_alive_interval(PING_INTERVAL)
         .http2_keep_alive_timeout(DEADLINE)
         .http2_keep_alive_while_idle(true)
-        .build(
-            https
-                .enable_http1()
-                .enable_http2()
-                .wrap_connector(connector(proxy)?),
-        );
+        .build(https.wrap_connector(connector(proxy)?));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -131,10 +124,8 @@ fn connector(proxy: Option<&Uri>) -> Result<Connector, BoxError> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     let Some(proxy) = proxy else {
-        return Ok(Connector::new(
-            tcp.map_response(MaybeHttpsStream::Http)
-                .map_err(BoxError::from),
-        ));
+        let direct = tcp.map_response(MaybeHttpsStream::Http);
+        return Ok(Connector::new(direct.map_err(BoxError::from)));
     };
     let credentials = proxy::credentials(proxy);
     if matches!(proxy.scheme_str(), Some("socks5" | "socks5h")) {
@@ -142,11 +133,8 @@ fn connector(proxy: Option<&Uri>) -> Result<Connector, BoxError> {
         if let Some((user, password)) = credentials {
             socks = socks.with_auth(user, password);
         }
-        return Ok(Connector::new(
-            socks
-                .map_response(MaybeHttpsStream::Http)
-                .map_err(BoxError::from),
-        ));
+        let socks = socks.map_response(MaybeHttpsStream::Http);
+        return Ok(Connector::new(socks.map_err(BoxError::from)));
     }
     // An https proxy is vouched for by the system's roots, and not by the cluster's CA.
     let mut trust = kube::Config::new(proxy.clone());
@@ -155,13 +143,11 @@ fn connector(proxy: Option<&Uri>) -> Result<Connector, BoxError> {
         Some("http") => trust.root_cert = Some(Vec::new()),
         _ => return Err("the proxy's scheme is not http, https or socks5".into()),
     }
-    let mut tunnel = Tunnel::new(
-        proxy.clone(),
-        trust.rustls_https_connector_with_connector(tcp)?,
-    );
+    let to_proxy = trust.rustls_https_connector_with_connector(tcp)?;
+    let mut tunnel = Tunnel::new(proxy.clone(), to_proxy);
     if let Some((user, password)) = credentials {
-        tunnel = tunnel
-            .with_auth(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))).parse()?);
+        let encoded = STANDARD.encode(format!("{user}:{password}"));
+        tunnel = tunnel.with_auth(format!("Basic {encoded}").parse()?);
     }
     Ok(Connector::new(tunnel.map_err(BoxError::from)))
 }
@@ -172,10 +158,8 @@ async fn send(
 ) -> Result<Answer, BoxError> {
     // A query may be signed, and so secret.
     tracing::debug!("{} {}", request.method(), request.uri().path());
-    let is_watch = request
-        .uri()
-        .query()
-        .is_some_and(|query| query.contains("watch=true"));
+    let query = request.uri().query().unwrap_or_default();
+    let is_watch = query.contains("watch=true");
     let answer = async {
         let response = client.request(request).await?;
         if response.status().is_success() {
@@ -184,9 +168,8 @@ async fn send(
             Err(BoxError::from(refusal(response).await))
         }
     };
-    let response = tokio::time::timeout(DEADLINE, answer)
-        .await
-        .map_err(|_| Failure::Silent)??;
+    let response = tokio::time::timeout(DEADLINE, answer).await;
+    let response = response.map_err(|_| Failure::Silent)??;
     Ok(response.map(|body| {
         if is_watch {
             watch_body(body)
@@ -199,18 +182,14 @@ async fn send(
 async fn refusal(response: Response<Incoming>) -> Failure {
     let (head, body) = response.into_parts();
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-    let body = Limited::new(body, MAX_BODY_BYTES)
-        .collect()
-        .await
-        .unwrap_or_default()
-        .to_bytes();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
+    let body = body.unwrap_or_default().to_bytes();
+    let seconds = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
     let status: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
     Failure::Refused {
         status: head.status,
         message: status["message"].as_str().map(str::to_owned),
-        retry_after: header(RETRY_AFTER)
-            .and_then(|seconds| seconds.parse().ok())
-            .map(Duration::from_secs),
+        retry_after: seconds.map(Duration::from_secs),
         location: header(LOCATION).map(str::to_owned),
     }
 }
@@ -220,11 +199,7 @@ async fn refusal(response: Response<Incoming>) -> Failure {
 fn watch_body(body: Incoming) -> UnsyncBoxBody<Bytes, BoxError> {
     let opened = Instant::now();
     let end = stream::iter([()]).filter_map(move |()| async move {
-        if opened.elapsed() < SHORTEST_FULL_WATCH {
-            Some(Err(Failure::Dropped.into()))
-        } else {
-            None
-        }
+        (opened.elapsed() < SHORTEST_FULL_WATCH).then(|| Err(Failure::Dropped.into()))
     });
     StreamBody::new(BodyStream::new(body.map_err(BoxError::from)).chain(end)).boxed_unsync()
 }

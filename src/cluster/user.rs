@@ -45,14 +45,11 @@ pub fn of_this_pod() -> Result<Option<Api>> {
 
 /// As for kubectl, a file of `KUBECONFIG` that does not exist is passed over.
 fn default_paths() -> Vec<PathBuf> {
-    let mut paths: Vec<PathBuf> =
-        match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-            Some(list) => std::env::split_paths(&list).collect(),
-            None => std::env::home_dir()
-                .map(|home| home.join(".kube/config"))
-                .into_iter()
-                .collect(),
-        };
+    let list = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let mut paths: Vec<PathBuf> = match list {
+        Some(list) => std::env::split_paths(&list).collect(),
+        None => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
+    };
     paths.retain(|path| path.exists());
     paths
 }
@@ -127,33 +124,17 @@ mod tests {
             "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u", "namespace": "shop"}}],
             "users": [{"name": "u", "user": {"token": "sesame"}}],
         });
-        let paths = [
-            write("first", first.to_string()),
-            write("second", second.to_string()),
-        ];
+        let paths = [("first", first), ("second", second)];
+        let paths = paths.map(|(name, config)| write(name, config.to_string()));
         let (found, namespace) = access(&paths, Some("x")).unwrap();
-        assert_eq!(
-            Api::new(&found)
-                .unwrap()
-                .server()
-                .await
-                .unwrap()
-                .version
-                .minor(),
-            33
-        );
+        let server = Api::new(&found).unwrap().server().await.unwrap();
+        assert_eq!(server.version.minor(), 33);
         assert!(namespace == "shop" && mock.requests()[0].contains("Bearer sesame"));
         assert!(access(&paths, None).unwrap_err().message.contains("gone"));
 
-        let broken = access(
-            &[write("broken", "users: [{user: {token: sesame".into())],
-            None,
-        )
-        .unwrap_err();
-        assert!(
-            broken.message.ends_with("broken: not a valid kubeconfig"),
-            "{broken}"
-        );
+        let broken = write("broken", "users: [{user: {token: sesame".into());
+        let error = access(&[broken], None).unwrap_err().message;
+        assert!(error.ends_with("broken: not a valid kubeconfig"), "{error}");
     }
 
     #[tokio::test]
@@ -170,9 +151,8 @@ mod tests {
             let (mut client, _) = listener.accept().unwrap();
             let mut request = [0; 1024];
             let length = client.read(&mut request).unwrap();
-            client
-                .write_all(b"HTTP/1.0 200 OK\r\n\r\n{\"gitVersion\": \"v1.33.4\"}")
-                .unwrap();
+            let answer = b"HTTP/1.0 200 OK\r\n\r\n{\"gitVersion\": \"v1.33.4\"}";
+            client.write_all(answer).unwrap();
             String::from_utf8_lossy(&request[..length]).into_owned()
         });
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -47,9 +47,8 @@ impl<K: Object<DynamicType = ()>> Watch<K> {
         if self.events.is_none() {
             return self.next().await;
         }
-        tokio::time::timeout(limit, self.next())
-            .await
-            .unwrap_or(Err(unmet))
+        let next = tokio::time::timeout(limit, self.next()).await;
+        next.unwrap_or(Err(unmet))
     }
 
     async fn advance(&mut self) -> Result<Option<K>> {
@@ -98,17 +97,13 @@ mod tests {
     }
 
     fn list(items: &[Value]) -> Reply {
-        Reply::json(
-            200,
-            json!({"metadata": {"resourceVersion": "1"}, "items": items}),
-        )
+        let list = json!({"metadata": {"resourceVersion": "1"}, "items": items});
+        Reply::json(200, list)
     }
 
     fn event(kind: &str, object: Value) -> Reply {
-        Reply::Text(
-            200,
-            format!("{}\n", json!({"type": kind, "object": object})),
-        )
+        let event = json!({"type": kind, "object": object});
+        Reply::Text(200, format!("{event}\n"))
     }
 
     /// What each of `count` calls gives: a version, `none` or `retry`.

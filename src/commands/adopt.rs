@@ -62,10 +62,8 @@ pub async fn adopt(
     {
         return adoption.finish(context, input, lock.as_ref()).await;
     }
-    Err(
-        Error::other("there is nothing to adopt: kubeadm has not joined this host")
-            .fix("run `nodereg join`"),
-    )
+    let problem = "there is nothing to adopt: kubeadm has not joined this host";
+    Err(Error::other(problem).fix("run `nodereg join`"))
 }
 
 /// Adopting again is how an admin says that changed IDs are still those of the same machine.
@@ -92,9 +90,8 @@ async fn vouch_for_the_machine(
 }
 
 fn refuse_if_taken(name: &NodeName, node: Option<&Node>, machine: &Identity) -> Result<()> {
-    if !node
-        .is_some_and(|node| nodes::is_ready(node) && nodes::shows_another_machine(node, machine))
-    {
+    let is_taken = |node| nodes::is_ready(node) && nodes::shows_another_machine(node, machine);
+    if !node.is_some_and(is_taken) {
         return Ok(());
     }
     Err(Error::check(format!("Node {name} is Ready with another machine's IDs, so this disk looks cloned"))
@@ -103,21 +100,14 @@ fn refuse_if_taken(name: &NodeName, node: Option<&Node>, machine: &Identity) -> 
 
 /// Whoever later sets one of these fields would otherwise wonder why nothing happens.
 fn name_overriding_flags(kubelet: &Kubelet, files: &Files) {
-    for flag in kubelet
-        .launch(files)
-        .flags
-        .iter()
-        .filter(|flag| flag.name != flag::RUNTIME_ENDPOINT)
-    {
-        let place = kubelet
-            .origin_of(&flag.name, &flag.value)
-            .unwrap_or_else(|| paths::ENV_FILE.to_owned());
+    let mut flags = kubelet.launch(files).flags;
+    flags.retain(|flag| flag.name != flag::RUNTIME_ENDPOINT);
+    for flag in &flags {
+        let place = kubelet.origin_of(&flag.name, &flag.value);
+        let place = place.as_deref().unwrap_or(paths::ENV_FILE);
         for (path, _) in fields::set_by(flag) {
-            tracing::warn!(
-                "--{} in {place} overrides the field {}",
-                flag.name,
-                path.join(".")
-            );
+            let field = path.join(".");
+            tracing::warn!("--{} in {place} overrides the field {field}", flag.name);
         }
     }
 }
@@ -147,10 +137,8 @@ fn leave_what_nodereg_wrote(
     let warnings = &mut Warnings::default();
     let configured = render::node_spec(&config, host, Some(found), Unresolved::Warn, warnings)?
         .with_profile(found.latency_profile);
-    let rendered = render::render(&configured, base, host, warnings)?
-        .files
-        .config;
-    let rendered = yaml::to_json(&rendered.unwrap_or_default())?;
+    let files = render::render(&configured, base, host, warnings)?.files;
+    let rendered = yaml::to_json(&files.config.unwrap_or_default())?;
     derive::leave_to_the_configuration(derived, &configured, base, &rendered);
 
     let Some(node) = node.filter(|node| member::pool_in(node.labels()).is_some()) else {
@@ -205,31 +193,22 @@ impl Adoption {
         }
         let credential = Credential::load(root, None);
         let usable = credential.clone().and_then(Credential::unexpired);
-        let open = retry(
-            "reaching the cluster",
-            given.join.timeout(Timeout::ApiCall),
-            async || Connection::open(context, given, &usable).await,
-        );
+        let patience = given.join.timeout(Timeout::ApiCall);
+        let attempt = async || Connection::open(context, given, &usable).await;
+        let open = retry("reaching the cluster", patience, attempt);
         let (host, connection) = tokio::join!(system.host(), open);
         let connection = connection?;
         let cluster_config = render::base(&connection.settings, &connection.server.version).config;
         let is_control_plane = root.has(paths::manifest("kube-apiserver"));
 
         let spec_of = |config: &Config| {
-            render::node_spec(
-                config,
-                &host,
-                None,
-                Unresolved::Fail,
-                &mut Warnings::default(),
-            )
+            let warnings = &mut Warnings::default();
+            render::node_spec(config, &host, None, Unresolved::Fail, warnings)
         };
         let by_files = || Ok(spec_of(&derive::derive(&observed, &cluster_config, None)?.0)?.name);
-        let name: Result<NodeName> = credential
-            .as_ref()
-            .ok()
-            .and_then(|held| held.certificate.node.clone())
-            .map_or_else(by_files, Ok);
+        let held = credential.as_ref().ok();
+        let certified = held.and_then(|held| held.certificate.node.clone());
+        let name: Result<NodeName> = certified.map_or_else(by_files, Ok);
         // Without a certificate, files that no Node vouches for are what a failed join has left.
         let Ok(name) = name else { return Ok(None) };
         let node: Option<Node> =
@@ -247,10 +226,8 @@ impl Adoption {
             None => Some(vec![crate::model::taint::Taint::control_plane()]),
         };
         let (mut derived, mut base) = derive::derive(&observed, &cluster_config, taints)?;
-        let unknown = match system
-            .verdict(&host.kubelet, &host.kubelet.launch(&observed))
-            .await
-        {
+        let launch = host.kubelet.launch(&observed);
+        let unknown = match system.verdict(&host.kubelet, &launch).await {
             Verdict::Accepts { ignored } => ignored,
             Verdict::Exits(_) | Verdict::Unknown => Vec::new(),
         };
@@ -265,11 +242,8 @@ impl Adoption {
         }
         let profile = node.as_ref().and_then(marks::applied_profile);
         // The file has the resolver that it needs already.
-        let mut spec = NodeSpec {
-            resolv_conf: None,
-            ..spec_of(&derived)?
-        }
-        .with_profile(profile);
+        let mut spec = spec_of(&derived)?.with_profile(profile);
+        spec.resolv_conf = None;
         if state::is_member(root) || profile.is_some() {
             spec.pool =
                 leave_what_nodereg_wrote(&mut derived, input, &host, &spec, &base, node.as_ref())?;
@@ -281,35 +255,24 @@ impl Adoption {
         let (rendered, taints) =
             render_and_vet(*system, &host, &spec, &base, &mut warnings).await?;
         warnings.log();
+        let comparer = Comparer::new(&host, &spec.name)?;
         let applied = Applied {
-            files: files_to_keep(
-                &Comparer::new(&host, &spec.name)?,
-                &observed,
-                &rendered.files,
-            ),
+            files: files_to_keep(&comparer, &observed, &rendered.files),
             kubelet: host.kubelet.version.clone().ok(),
             spec,
         };
 
         // A control plane's kubelet may talk to its own API server, which is no way back in when both are down.
-        let shared = if is_control_plane {
-            connection.settings.control_plane_endpoint()
-        } else {
-            None
-        };
-        let endpoint = shared.and_then(|text| {
-            text.parse()
-                .or_else(|_| format!("{text}:6443").parse())
-                .ok()
+        let shared = connection.settings.control_plane_endpoint();
+        let endpoint = shared.filter(|_| is_control_plane).and_then(|text| {
+            let with_port = |_| format!("{text}:6443").parse();
+            text.parse().or_else(with_port).ok()
         });
         let endpoint: Endpoint =
             endpoint.unwrap_or_else(|| Endpoint::of_url(&connection.access.server));
         derived.join.discovery.endpoint = Some(endpoint.clone());
         derived.join.discovery.pins.clone_from(&connection.ca.pins);
-        derived
-            .join
-            .ca_cert_path
-            .clone_from(&given.join.ca_cert_path);
+        derived.join.ca_cert_path = given.join.ca_cert_path.clone();
         let cluster = Cluster {
             server: endpoint.url(),
             ca_pins: connection.ca.pins.clone(),
@@ -317,6 +280,7 @@ impl Adoption {
             // kubeadm may have written another place than its own, but nothing says so.
             found_ca_file: derived.join.ca_cert_path() != Path::new(paths::CA_CERT),
         };
+        let machine = host.machine.identity.clone();
         let state = State {
             profile: Accepted {
                 profile,
@@ -326,12 +290,7 @@ impl Adoption {
             seen_upgrade: upgrade::latest(root),
             config_folders: vec![input.drop_in_folder()],
             node_uid: node.as_ref().and_then(|node| node.metadata.uid.clone()),
-            ..State::new(
-                Phase::Joined(applied),
-                host.machine.identity.clone(),
-                cluster,
-                base,
-            )
+            ..State::new(Phase::Joined(applied), machine, cluster, base)
         };
         let text = input.adopted_text(derived)?;
         Ok(Some(Self {

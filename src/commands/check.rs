@@ -15,7 +15,7 @@ use crate::host::Context;
 use crate::host::system::System;
 use crate::model::paths;
 use crate::model::profile::{NodeConfig, NodeConfigView};
-use crate::pass::status::{NodeStatus, Status};
+use crate::pass::status::Status;
 use crate::state::Membership;
 use crate::{disk, host, preflight, yaml};
 
@@ -49,17 +49,12 @@ pub async fn check(context: &Context<'_, impl System>, input: &Input) -> Result<
     findings.extend(start.other_cluster.clone());
     findings.extend(checks.findings(config));
     let mut cluster_failure = None;
+    let lacks_input =
+        || !config.join.discovery.names_a_cluster() || matches!(config.token(), Ok(None));
     match &checks.connection {
-        Err(error)
-            if error.kind == Kind::Config
-                && (!config.join.discovery.names_a_cluster()
-                    || matches!(config.token(), Ok(None))) =>
-        {
-            findings.push(Finding::of(
-                Level::Warning,
-                "Discovery",
-                &error.clone().at("the cluster was not checked"),
-            ));
+        Err(error) if error.kind == Kind::Config && lacks_input() => {
+            let error = error.clone().at("the cluster was not checked");
+            findings.push(Finding::of(Level::Warning, "Discovery", &error));
         }
         Err(error) => cluster_failure = Some(error),
         Ok(_) => {}
@@ -75,9 +70,7 @@ pub async fn check(context: &Context<'_, impl System>, input: &Input) -> Result<
         // A stopped runtime is named both as kubeadm names it and as the node's problem.
         let is_repeat = |problem: &Finding| {
             problem.name != Reason::RuntimeDown.to_string()
-                && findings
-                    .iter()
-                    .any(|finding| finding.message == problem.message)
+                && findings.iter().any(|it| it.message == problem.message)
         };
         diagnosed.retain(|problem| !is_repeat(problem));
         findings.extend(diagnosed);
@@ -85,11 +78,8 @@ pub async fn check(context: &Context<'_, impl System>, input: &Input) -> Result<
     if let Ok(connection) = &checks.connection {
         findings.extend(static_pods(connection).await);
     }
-    let failure = findings
-        .iter()
-        .any(Finding::blocks)
-        .then_some(Kind::Check)
-        .or(cluster_failure.map(|error| error.kind));
+    let blocked = findings.iter().any(Finding::blocks).then_some(Kind::Check);
+    let failure = blocked.or(cluster_failure.map(|error| error.kind));
     // The diagnosis of a joined node has named a lost certificate already.
     let is_new =
         |error: &&Error| start.joined().is_none() || !error.is_caused_by(Cause::Credential);
@@ -125,13 +115,10 @@ async fn diagnosis(context: &Context<'_, impl System>, input: &Input) -> Result<
     // The checks of a join have found these two already.
     problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
     let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();
-    if let Some(NodeStatus {
-        pending: Some(pending),
-        last_rollback,
-        ..
-    }) = node
+    if let Some(node) = node
+        && let Some(pending) = node.pending
     {
-        let (problem, fix) = match last_rollback.filter(|_| pending.rolled_back) {
+        let (problem, fix) = match node.last_rollback.filter(|_| pending.rolled_back) {
             Some(rollback) => (
                 format!("the configured change was rolled back: {}", rollback.reason),
                 "correct or undo it in /etc/nodereg",

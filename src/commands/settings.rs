@@ -46,10 +46,9 @@ pub async fn settings(
     let pass = Pass::plan(context, state, ClusterAccess::OwnCredential, intent).await?;
     let observed = &pass.observed;
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
-    wanted
-        .remedies
-        .iter()
-        .for_each(|remedy| tracing::warn!("{remedy}"));
+    for remedy in &wanted.remedies {
+        tracing::warn!("{remedy}");
+    }
     let claims = Claims::on_the_kubelet(
         &wanted.spec,
         &wanted.base,
@@ -67,7 +66,8 @@ pub async fn settings(
     for (winner, losers) in claims.winners() {
         let arrives = value_in(&wanted.effective, winner);
         let is_asked_for = name.is_none_or(|name| is_named(winner, name));
-        // A null stands, and so does not arrive; anything else that does not has been left out.
+        // A null removes its field, so it is listed though nothing arrives. Any other value that
+        // does not arrive has been left out.
         if is_asked_for && (arrives.is_some() || winner.value.is_null()) {
             settings.push(Setting {
                 winner: Entry::of(winner),
@@ -77,22 +77,15 @@ pub async fn settings(
             });
         }
     }
-    settings.sort_by_key(|setting| {
-        (
-            setting.winner.name.starts_with('-'),
-            setting.winner.name.clone(),
-        )
-    });
+    settings.sort_by_key(|it| (it.winner.name.starts_with('-'), it.winner.name.clone()));
     match name {
         Some(name) if settings.is_empty() && !is_known(name) => {
-            let fix = kubelet_fields::closest(name)
-                .map_or("`nodereg settings` lists them".to_owned(), |known| {
-                    format!("did you mean {known}?")
-                });
-            Err(Error::config(format!(
-                "the kubelet has no setting {name:?} that nodereg knows"
-            ))
-            .fix(fix))
+            let fix = match kubelet_fields::closest(name) {
+                Some(known) => format!("did you mean {known}?"),
+                None => "`nodereg settings` lists them".to_owned(),
+            };
+            let problem = format!("the kubelet has no setting {name:?} that nodereg knows");
+            Err(Error::config(problem).fix(fix))
         }
         _ => Ok(settings),
     }
@@ -119,18 +112,18 @@ fn is_named(claim: &Claim, name: &str) -> bool {
 }
 
 fn is_for_registration(claim: &Claim) -> bool {
-    matches!(&claim.source, Source::Flag { flag, .. } if [flag::NODE_LABELS, flag::TAINTS, flag::HOSTNAME_OVERRIDE].contains(&flag.as_str()))
+    let flags = [flag::NODE_LABELS, flag::TAINTS, flag::HOSTNAME_OVERRIDE];
+    matches!(&claim.source, Source::Flag { flag, .. } if flags.contains(&flag.as_str()))
 }
 
 /// What `settings` have in the place of this claim: its flag, or else its field.
 fn value_in(settings: &Effective, claim: &Claim) -> Option<String> {
     let mut by_flags = settings.flags.iter().rev().flat_map(fields::set_by);
-    match (
-        &claim.source,
-        by_flags.find(|(path, _)| claim.path.starts_with(path)),
-    ) {
-        (_, Some((_, value))) => Some(sources::text_of(&value)),
-        (Source::Flag { flag, .. }, None) if fields::of_flag(flag).is_none() => {
+    if let Some((_, value)) = by_flags.find(|(path, _)| claim.path.starts_with(path)) {
+        return Some(sources::text_of(&value));
+    }
+    match &claim.source {
+        Source::Flag { flag, .. } if fields::of_flag(flag).is_none() => {
             settings.flag(flag).map(str::to_owned)
         }
         _ => Some(fields::get(&settings.config, &claim.path))
@@ -153,45 +146,27 @@ impl Entry {
 fn line_of(claim: &Claim) -> Option<usize> {
     let text = |file: &Path| disk::read(file).ok().flatten();
     let under = |keys: &[&str], rest: &[String]| {
-        Vec::from_iter(
-            keys.iter()
-                .map(|key| (*key).to_owned())
-                .chain(rest.iter().cloned()),
-        )
+        let keys = keys.iter().copied().map(String::from);
+        Vec::from_iter(keys.chain(rest.iter().cloned()))
     };
     match &claim.source {
         Source::File { file, .. } => yaml::line_of(&text(file)?, &under(&["kubelet"], &claim.path)),
         Source::DropIn { file } => yaml::line_of(&text(file)?, &claim.path),
         Source::Flag {
-            flag,
-            file: Some(file),
-            unit: true,
-            ..
+            flag, file, unit, ..
         } => {
-            let text = text(file)?;
-            let lines = text
-                .lines()
-                .zip(1..)
-                .filter(|(line, _)| !line.trim_start().starts_with('#'));
-            lines
-                .filter(|(line, _)| line.contains(&format!("--{flag}")))
-                .last()
-                .map(|(_, number)| number)
-        }
-        // v1beta4 has a list of names and values, where v1beta3 has a mapping.
-        Source::Flag {
-            flag,
-            file: Some(file),
-            ..
-        } => {
-            let text = text(file)?;
-            let paths = [
-                &["nodeRegistration", "kubeletExtraArgs", "name", flag][..],
-                &["nodeRegistration", "kubeletExtraArgs", flag],
-            ];
-            paths
-                .into_iter()
-                .find_map(|keys| yaml::line_of(&text, &under(keys, &[])))
+            let text = text(file.as_ref()?)?;
+            if *unit {
+                let flag = format!("--{flag}");
+                let sets_it =
+                    |line: &str| !line.trim_start().starts_with('#') && line.contains(&flag);
+                let (_, number) = text.lines().zip(1..).filter(|it| sets_it(it.0)).last()?;
+                return Some(number);
+            }
+            // v1beta4 has a list of names and values, where v1beta3 has a mapping.
+            let line_at = |keys: &[&str]| yaml::line_of(&text, &under(keys, &[]));
+            line_at(&["nodeRegistration", "kubeletExtraArgs", "name", flag])
+                .or_else(|| line_at(&["nodeRegistration", "kubeletExtraArgs", flag]))
         }
         _ => None,
     }

@@ -42,10 +42,10 @@ fn read_flags(field: &Field<'_>, list_shaped: bool, into: &mut Registration) -> 
         _ => {}
     }
     if !matches!(field.node, Node::List(_)) {
-        return field
-            .entries()?
-            .iter()
-            .try_for_each(|(name, value)| add(value, name, exact(value, name)?, into));
+        for (name, value) in field.entries()? {
+            add(&value, name, exact(&value, name)?, into)?;
+        }
+        return Ok(());
     }
     for item in field.items() {
         let named = |error| naming_the_flag(error, &item);
@@ -106,19 +106,12 @@ fn unquoted(place: &Field<'_>, name: &str, value: &str) -> String {
 }
 
 fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registration) -> Result<()> {
-    let name = written_name
-        .trim()
-        .trim_start_matches('-')
-        .to_ascii_lowercase();
-    if name.is_empty()
-        || !name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    {
-        return Err(place.locate(invalid(
-            &secret::hidden(written_name),
-            "a flag's name alone, such as node-ip",
-        )));
+    let name = written_name.trim().trim_start_matches('-');
+    let name = name.to_ascii_lowercase();
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if name.is_empty() || !name.chars().all(is_allowed) {
+        let example = "a flag's name alone, such as node-ip";
+        return Err(place.locate(invalid(&secret::hidden(written_name), example)));
     }
     if name != written_name {
         place.warn(format!("{written_name:?} is read as {name}"));
@@ -130,18 +123,14 @@ fn add(place: &Field<'_>, written_name: &str, value: &str, into: &mut Registrati
     match flag.name.as_str() {
         // These two are the node's name and socket under another spelling, and win as in kubeadm.
         flag::HOSTNAME_OVERRIDE | flag::RUNTIME_ENDPOINT if value.trim().is_empty() => {}
-        flag::HOSTNAME_OVERRIDE => replace(
-            place,
-            "name",
-            &mut into.name,
-            value.parse().map_err(located)?,
-        ),
-        flag::RUNTIME_ENDPOINT => replace(
-            place,
-            "criSocket",
-            &mut into.cri_socket,
-            value.parse().map_err(located)?,
-        ),
+        flag::HOSTNAME_OVERRIDE => {
+            let name = value.parse().map_err(located)?;
+            replace(place, "name", &mut into.name, name);
+        }
+        flag::RUNTIME_ENDPOINT => {
+            let socket = value.parse().map_err(located)?;
+            replace(place, "criSocket", &mut into.cri_socket, socket);
+        }
         _ => {
             check_value(&flag).map_err(located)?;
             into.args.push(flag);
@@ -191,17 +180,14 @@ fn check_value(flag: &Flag) -> Result<()> {
         flag::NODE_IP => {
             let addresses: Result<Vec<IpAddr>, _> =
                 split_list(&flag.value).map(str::parse).collect();
+            let is_dual_stack = |a: &IpAddr, b: &IpAddr| {
+                a.is_ipv4() != b.is_ipv4() && !a.is_unspecified() && !b.is_unspecified()
+            };
+            let example = "one IP address, or one IPv4 and one IPv6 address";
             match addresses.as_deref() {
                 Ok([] | [_]) => Ok(()),
-                Ok([a, b])
-                    if a.is_ipv4() != b.is_ipv4() && !a.is_unspecified() && !b.is_unspecified() =>
-                {
-                    Ok(())
-                }
-                _ => Err(invalid(
-                    &flag.value,
-                    "one IP address, or one IPv4 and one IPv6 address",
-                )),
+                Ok([a, b]) if is_dual_stack(a, b) => Ok(()),
+                _ => Err(invalid(&flag.value, example)),
             }
         }
         _ => Ok(()),

@@ -22,9 +22,9 @@ impl Documents {
     ) -> Result<Self> {
         let mut yaml_warnings = Warnings::default();
         let nodes = yaml::documents(text, &mut yaml_warnings).map_err(|error| error.at(file))?;
-        yaml_warnings
-            .iter()
-            .for_each(|warning| warnings.add(format!("{file}: {warning}")));
+        for warning in yaml_warnings.iter() {
+            warnings.add(format!("{file}: {warning}"));
+        }
 
         let found = RefCell::new(Warnings::default());
         let as_join = Document {
@@ -35,31 +35,25 @@ impl Documents {
             warnings: &found,
         };
         let as_agent = Document {
-            file,
             schema: agent::SCHEMA,
-            quoting,
             stray: stray::in_agent,
-            warnings: &found,
+            ..as_join
         };
         let mut documents = Self::default();
         for node in &nodes {
             let root = Field::root(&as_join, node);
-            let repeated = match kind_of(&root, node)? {
-                Some(join::KIND) => documents
-                    .join
-                    .replace(join::read(&root)?)
-                    .map(|_| join::KIND),
-                Some(_) => documents
-                    .agent
-                    .replace(agent::read(&Field::root(&as_agent, node))?)
-                    .map(|_| agent::KIND),
-                None => None,
+            let Some(kind) = kind_of(&root, node)? else {
+                continue;
             };
-            if let Some(kind) = repeated {
-                return Err(root.error(
-                    format!("holds more than one {kind}"),
-                    "keep one, or put the other in conf.d",
-                ));
+            let is_repeat = if kind == join::KIND {
+                documents.join.replace(join::read(&root)?).is_some()
+            } else {
+                let agent = agent::read(&Field::root(&as_agent, node))?;
+                documents.agent.replace(agent).is_some()
+            };
+            if is_repeat {
+                let problem = format!("holds more than one {kind}");
+                return Err(root.error(problem, "keep one, or put the other in conf.d"));
             }
         }
         warnings.extend(&found.borrow());
@@ -69,29 +63,22 @@ impl Documents {
 
 impl From<Documents> for Config {
     fn from(documents: Documents) -> Self {
-        Self::new(
-            documents.join.unwrap_or_default(),
-            documents.agent.unwrap_or_default(),
-        )
+        let Documents { join, agent } = documents;
+        Self::new(join.unwrap_or_default(), agent.unwrap_or_default())
     }
 }
 
 /// One of our two kinds, or `None` for a document that is meant for another program.
 fn kind_of(root: &Field<'_>, node: &Node) -> Result<Option<&'static str>> {
     let ours = [join::KIND, agent::KIND];
-    let entries = if matches!(node, Node::Map(_)) {
-        root.entries()?
-    } else {
-        Vec::new()
+    let entries = match node {
+        Node::Map(_) => root.entries()?,
+        _ => Vec::new(),
     };
-    let Some((_, field)) = entries
-        .iter()
-        .find(|(key, _)| key.eq_ignore_ascii_case("kind"))
-    else {
-        return Err(root.error(
-            "a document has no kind",
-            format!("add kind: {} or kind: {}", ours[0], ours[1]),
-        ));
+    let mut entries = entries.iter();
+    let Some((_, field)) = entries.find(|(key, _)| key.eq_ignore_ascii_case("kind")) else {
+        let fix = format!("add kind: {} or kind: {}", join::KIND, agent::KIND);
+        return Err(root.error("a document has no kind", fix));
     };
     let kind = field.text()?.trim();
     if field::closest(ours, kind).is_some() {

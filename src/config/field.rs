@@ -47,11 +47,8 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     /// An absent field reads as null.
     pub fn get(&self, name: &str) -> Field<'a> {
-        let node = self
-            .fields
-            .iter()
-            .rfind(|(known, _)| *known == name)
-            .map_or(&Node::Null, |(_, node)| node);
+        let found = self.fields.iter().rfind(|(known, _)| *known == name);
+        let node = found.map_or(&Node::Null, |(_, node)| node);
         self.parent.child(name, node)
     }
 }
@@ -66,14 +63,10 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, key: &str, node: &'a Node) -> Self {
-        let path = if self.path.is_empty() {
-            key.to_owned()
-        } else {
-            format!("{}.{key}", self.path)
-        };
+        let dot = if self.path.is_empty() { "" } else { "." };
         Self {
             document: self.document,
-            path,
+            path: format!("{}{dot}{key}", self.path),
             node,
         }
     }
@@ -82,12 +75,10 @@ impl<'a> Field<'a> {
         self.document.quoting
     }
 
-    pub fn locate(&self, error: Error) -> Error {
-        let error = if self.path.is_empty() {
-            error
-        } else {
-            error.at(&self.path)
-        };
+    pub fn locate(&self, mut error: Error) -> Error {
+        if !self.path.is_empty() {
+            error = error.at(&self.path);
+        }
         error.at(self.document.file)
     }
 
@@ -96,10 +87,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn warn(&self, warning: impl Display) {
-        self.document
-            .warnings
-            .borrow_mut()
-            .add(self.locate(Error::config(warning)));
+        let warning = self.locate(Error::config(warning));
+        self.document.warnings.borrow_mut().add(warning);
     }
 
     /// The value is not shown: it may be a secret that lost its way.
@@ -141,30 +130,21 @@ impl<'a> Field<'a> {
             path: format!("{}[{index}]", self.path),
             node,
         };
-        nodes
-            .iter()
-            .enumerate()
-            .map(item)
-            .filter(|item| !item.is_empty())
-            .collect()
+        let items = nodes.iter().enumerate().map(item);
+        items.filter(|item| !item.is_empty()).collect()
     }
 
     pub fn section(&self) -> Result<Section<'a>> {
         let generic: String = self.path.chars().filter(|c| !c.is_ascii_digit()).collect();
-        let known = self
-            .document
-            .schema
-            .iter()
-            .find(|(path, _)| *path == generic)
-            .map_or(&[][..], |row| row.1);
+        let mut sections = self.document.schema.iter();
+        let section = sections.find(|(path, _)| *path == generic);
+        let known = section.map_or(&[][..], |(_, fields)| fields);
         let mut fields: Vec<(&'static str, &'a Node)> = Vec::new();
         for (key, field) in self.entries()? {
             match known.iter().find(|name| name.eq_ignore_ascii_case(key)) {
                 Some(name) if fields.iter().any(|(seen, _)| seen == name) => {
-                    return Err(field.error(
-                        format!("{name} is given twice, in two spellings"),
-                        "keep one",
-                    ));
+                    let problem = format!("{name} is given twice, in two spellings");
+                    return Err(field.error(problem, "keep one"));
                 }
                 Some(name) => {
                     if *name != key {
@@ -183,22 +163,23 @@ impl<'a> Field<'a> {
 
     /// The exact text; null is the empty string.
     pub fn text(&self) -> Result<&'a str> {
-        let text = if *self.node == Node::Null {
-            Some("")
-        } else {
-            self.node.text()
-        };
-        self.printable(text.ok_or_else(|| self.wrong_shape("a single value"))?)
+        if *self.node == Node::Null {
+            return Ok("");
+        }
+        self.printable(self.single_value()?)
+    }
+
+    fn single_value(&self) -> Result<&'a str> {
+        let text = self.node.text();
+        text.ok_or_else(|| self.wrong_shape("a single value"))
     }
 
     fn printable<'t>(&self, text: &'t str) -> Result<&'t str> {
-        match text.chars().find(|c| c.is_control()) {
-            Some(control) => Err(self.error(
-                format!("holds the control character {control:?}"),
-                "remove it",
-            )),
-            None => Ok(text),
-        }
+        let Some(control) = text.chars().find(|c| c.is_control()) else {
+            return Ok(text);
+        };
+        let problem = format!("holds the control character {control:?}");
+        Err(self.error(problem, "remove it"))
     }
 
     /// Converts the trimmed text, unless there is none.
@@ -206,12 +187,7 @@ impl<'a> Field<'a> {
         if self.is_empty() {
             return Ok(None);
         }
-        let text = self.printable(
-            self.node
-                .text()
-                .ok_or_else(|| self.wrong_shape("a single value"))?
-                .trim(),
-        )?;
+        let text = self.printable(self.single_value()?.trim())?;
         convert(text).map(Some).map_err(|error| self.locate(error))
     }
 
@@ -233,15 +209,11 @@ impl<'a> Field<'a> {
 
     pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Result<Option<T>> {
         self.with(|text| {
-            let (name, value) = choices
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(text))
-                .ok_or_else(|| {
-                    invalid(
-                        text,
-                        &crate::model::join(choices.iter().map(|(name, _)| name), " or "),
-                    )
-                })?;
+            let Some((name, value)) = choices.iter().find(|it| it.0.eq_ignore_ascii_case(text))
+            else {
+                let names = crate::model::join(choices.iter().map(|(name, _)| name), " or ");
+                return Err(invalid(text, &names));
+            };
             if *name != text {
                 self.warn(format!("{text:?} is read as {name}"));
             }
@@ -251,23 +223,17 @@ impl<'a> Field<'a> {
 
     pub fn boolean(&self) -> Result<Option<bool>> {
         self.with(|text| {
-            Node::Plain(text.to_ascii_lowercase())
-                .to_json()
-                .as_bool()
-                .ok_or_else(|| invalid(text, "true or false"))
+            let value = Node::Plain(text.to_ascii_lowercase()).to_json().as_bool();
+            value.ok_or_else(|| invalid(text, "true or false"))
         })
     }
 
     pub fn duration(&self) -> Result<Option<Duration>> {
         const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
         self.with(|text| {
-            let parsed = text
-                .parse::<kube::core::Duration>()
-                .ok()
-                .filter(|duration| !duration.is_negative());
-            let duration = parsed
-                .map(Duration::from)
-                .filter(|duration| *duration <= LONGEST);
+            let parsed = text.parse::<kube::core::Duration>().ok();
+            let duration = parsed.filter(|it| !it.is_negative()).map(Duration::from);
+            let duration = duration.filter(|duration| *duration <= LONGEST);
             duration.ok_or_else(|| invalid(text, "a duration such as 90s, 5m or 1h30m"))
         })
     }
@@ -286,11 +252,8 @@ pub fn invalid(text: &str, example: &str) -> Error {
 pub fn home_of(schema: Schema, key: &str) -> Option<String> {
     schema.iter().find_map(|(section, fields)| {
         let name = fields.iter().find(|name| name.eq_ignore_ascii_case(key))?;
-        Some(if section.is_empty() {
-            (*name).to_owned()
-        } else {
-            format!("{section}.{name}")
-        })
+        let dot = if section.is_empty() { "" } else { "." };
+        Some(format!("{section}{dot}{name}"))
     })
 }
 

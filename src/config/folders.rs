@@ -24,11 +24,8 @@ pub fn refuse_missing(folders: &[PathBuf]) -> Result<()> {
         return Ok(());
     };
     let folder = folder.display();
-    Err(
-        Error::config(format!("{folder} held configuration files and is gone")).fix(format!(
-            "restore it, or run `mkdir -p {folder}` to drop what its files set"
-        )),
-    )
+    let fix = format!("restore it, or run `mkdir -p {folder}` to drop what its files set");
+    Err(Error::config(format!("{folder} held configuration files and is gone")).fix(fix))
 }
 
 pub fn refuse_dangling_link(path: &Path) -> Result<()> {
@@ -38,12 +35,9 @@ pub fn refuse_dangling_link(path: &Path) -> Result<()> {
     if !path.metadata().is_err_and(|error| error.kind() == NotFound) {
         return Ok(());
     }
-    Err(Error::config(format!(
-        "{} is a link to {}, which does not exist",
-        path.display(),
-        target.display()
-    ))
-    .fix("restore its target, or remove the link"))
+    let [path, target] = [path, &target].map(Path::display);
+    let problem = format!("{path} is a link to {target}, which does not exist");
+    Err(Error::config(problem).fix("restore its target, or remove the link"))
 }
 
 fn is_absent(path: &Path) -> bool {

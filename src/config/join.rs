@@ -40,16 +40,11 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
     let top = root.section()?;
     let list_shaped = is_v1beta4(&top.get("apiVersion"))?;
     let discovery = top.get("discovery").section()?;
-    let control_plane = top.get("controlPlane");
     let mut join = Join {
         ca_cert_path: top.get("caCertPath").with(ca_cert_path)?,
         discovery: read_discovery(&top.get("discovery"), &discovery)?,
         registration: read_registration(&top.get("nodeRegistration").section()?, list_shaped)?,
-        control_plane: if control_plane.is_empty() {
-            None
-        } else {
-            Some(read_control_plane(&control_plane)?)
-        },
+        control_plane: read_control_plane(&top.get("controlPlane"))?,
         skipped_phases: read_phases(&top.get("skipPhases"))?,
         patches: top.get("patches").section()?.get("directory").path()?,
         dry_run: top.get("dryRun").boolean()?,
@@ -76,11 +71,8 @@ pub fn read(root: &Field<'_>) -> Result<Join> {
 
 fn is_v1beta4(field: &Field<'_>) -> Result<bool> {
     let text = field.text()?.trim();
-    let version = text
-        .rsplit('/')
-        .next()
-        .unwrap_or_default()
-        .to_ascii_lowercase();
+    let version = text.rsplit('/').next().unwrap_or_default();
+    let version = version.to_ascii_lowercase();
     match version.as_str() {
         "v1beta3" | "v1beta4" if text == format!("{GROUP}/{version}") => {}
         "v1beta3" | "v1beta4" => field.warn(format!("{text:?} is read as {GROUP}/{version}")),
@@ -89,10 +81,8 @@ fn is_v1beta4(field: &Field<'_>) -> Result<bool> {
         )),
         "" => field.warn(format!("is missing; add {GROUP}/v1beta4")),
         _ => {
-            return Err(field.locate(invalid(
-                text,
-                &format!("{GROUP}/v1beta4 or {GROUP}/v1beta3"),
-            )));
+            let example = format!("{GROUP}/v1beta4 or {GROUP}/v1beta3");
+            return Err(field.locate(invalid(text, &example)));
         }
     }
     Ok(version == "v1beta4")
@@ -108,13 +98,11 @@ fn ca_cert_path(text: &str) -> Result<PathBuf> {
 fn read_discovery(field: &Field<'_>, section: &Section<'_>) -> Result<Discovery> {
     let by_token = section.get("bootstrapToken").section()?;
     let pins = by_token.get("caCertHashes").items();
+    let pins = pins.iter().filter_map(|pin| pin.mended().transpose());
     let discovery = Discovery {
         endpoint: by_token.get("apiServerEndpoint").mended()?,
         token: by_token.get("token").with(str::parse)?,
-        pins: pins
-            .iter()
-            .filter_map(|pin| pin.mended().transpose())
-            .collect::<Result<_>>()?,
+        pins: pins.collect::<Result<_>>()?,
         skip_ca_verification: by_token.get("unsafeSkipCAVerification").boolean()?,
         file: section
             .get("file")
@@ -145,40 +133,30 @@ pub fn discovery_file(text: &str) -> Result<DiscoveryFile> {
 }
 
 fn read_registration(section: &Section<'_>, list_shaped: bool) -> Result<Registration> {
-    let taints = section.get("taints");
     let ignored = section.get("ignorePreflightErrors").items();
+    let ignored = ignored.iter().map(|name| name.text().map(str::to_owned));
     let policies = ["IfNotPresent", "Always", "Never"].map(|policy| (policy, policy));
     let mut registration = Registration {
         name: section.get("name").mended()?,
         cri_socket: section.get("criSocket").mended()?,
-        taints: if taints.is_empty() {
-            None
-        } else {
-            Some(read_taints(&taints)?)
-        },
+        taints: read_taints(&section.get("taints"))?,
         args: Vec::new(),
-        ignored_checks: ignored
-            .iter()
-            .map(|name| name.text().map(str::to_owned))
-            .collect::<Result<_>>()?,
+        ignored_checks: ignored.collect::<Result<_>>()?,
         image_pull_policy: section.get("imagePullPolicy").one_of(&policies)?,
         image_pull_serial: section.get("imagePullSerial").boolean()?,
     };
-    args::read(
-        &section.get("kubeletExtraArgs"),
-        list_shaped,
-        &mut registration,
-    )?;
+    let extra_args = section.get("kubeletExtraArgs");
+    args::read(&extra_args, list_shaped, &mut registration)?;
     Ok(registration)
 }
 
-fn read_taints(field: &Field<'_>) -> Result<Vec<Taint>> {
-    let taints = field
-        .items()
-        .iter()
-        .map(read_taint)
-        .collect::<Result<Vec<_>>>()?;
-    taint::unite(taints).map_err(|error| field.locate(error))
+fn read_taints(field: &Field<'_>) -> Result<Option<Vec<Taint>>> {
+    if field.is_empty() {
+        return Ok(None);
+    }
+    let taints: Result<Vec<_>> = field.items().iter().map(read_taint).collect();
+    let united = taint::unite(taints?).map_err(|error| field.locate(error))?;
+    Ok(Some(united))
 }
 
 fn read_taint(field: &Field<'_>) -> Result<Taint> {
@@ -187,47 +165,41 @@ fn read_taint(field: &Field<'_>) -> Result<Taint> {
         return Taint::from_str(field.text()?.trim()).map_err(|error| field.locate(error));
     }
     let section = field.section()?;
-    if !section.get("timeAdded").is_empty() {
-        section
-            .get("timeAdded")
-            .warn("is ignored: a taint is registered without a time");
+    let time = section.get("timeAdded");
+    if !time.is_empty() {
+        time.warn("is ignored: a taint is registered without a time");
     }
-    let effect = section.get("effect");
-    let effect = effect.mended()?.ok_or_else(|| {
-        effect.error(
-            "is missing",
-            "add NoSchedule, PreferNoSchedule or NoExecute",
-        )
-    })?;
-    Taint::new(
-        section.get("key").text()?.trim(),
-        section.get("value").text()?.trim(),
-        effect,
-    )
-    .map_err(|error| field.locate(error))
+    let Some(effect) = section.get("effect").mended()? else {
+        let fix = "add NoSchedule, PreferNoSchedule or NoExecute";
+        return Err(section.get("effect").error("is missing", fix));
+    };
+    let key = section.get("key").text()?.trim();
+    let value = section.get("value").text()?.trim();
+    Taint::new(key, value, effect).map_err(|error| field.locate(error))
 }
 
-fn read_control_plane(field: &Field<'_>) -> Result<ControlPlane> {
+fn read_control_plane(field: &Field<'_>) -> Result<Option<ControlPlane>> {
+    if field.is_empty() {
+        return Ok(None);
+    }
     let section = field.section()?;
     let endpoint = section.get("localAPIEndpoint").section()?;
-    Ok(ControlPlane {
+    Ok(Some(ControlPlane {
         advertise_address: endpoint.get("advertiseAddress").parsed("an IP address")?,
         bind_port: endpoint
             .get("bindPort")
             .parsed("a port from 1 to 65535")?
             .filter(|port| *port != 0),
         certificate_key: section.get("certificateKey").with(certificate_key)?,
-    })
+    }))
 }
 
 pub fn certificate_key(text: &str) -> Result<SecretString> {
     if crate::model::secret::is_certificate_key(text) {
         return Ok(text.into());
     }
-    Err(
-        Error::config("the certificate key is not 64 hexadecimal digits")
-            .fix("use the key that `kubeadm init phase upload-certs --upload-certs` prints"),
-    )
+    let fix = "use the key that `kubeadm init phase upload-certs --upload-certs` prints";
+    Err(Error::config("the certificate key is not 64 hexadecimal digits").fix(fix))
 }
 
 fn read_phases(field: &Field<'_>) -> Result<Option<SkippedPhases>> {

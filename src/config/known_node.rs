@@ -52,10 +52,8 @@ impl JoinedNode {
         let is_remembered = self.patches.iter().all(is_from_here);
         if !directory.exists() {
             if !is_remembered {
-                return Err(
-                    Error::config(format!("the patches directory {shown} does not exist"))
-                        .fix("create it, or correct patches.directory"),
-                );
+                let problem = format!("the patches directory {shown} does not exist");
+                return Err(Error::config(problem).fix("create it, or correct patches.directory"));
             }
             warnings.add(format!(
                 "the patches directory {shown} is gone; the patches that were applied stay"
@@ -92,12 +90,9 @@ pub(super) fn is_safe_to_read_again(path: &Path, config_directory: &Path) -> boo
 
 /// Both the name and its target must be inside, because a link can lead in or out.
 fn is_inside(path: &Path, directory: &Path) -> bool {
-    let (Ok(named), Ok(real), Ok(target)) = (
-        std::path::absolute(directory),
-        directory.canonicalize(),
-        path.canonicalize(),
-    ) else {
-        return false;
-    };
-    path.starts_with(named) && target.starts_with(real)
+    let is_named_inside = std::path::absolute(directory).is_ok_and(|it| path.starts_with(it));
+    match (path.canonicalize(), directory.canonicalize()) {
+        (Ok(target), Ok(real)) => is_named_inside && target.starts_with(real),
+        _ => false,
+    }
 }

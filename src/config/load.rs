@@ -6,7 +6,7 @@ use super::documents::Documents;
 use super::field::Quoting;
 use super::known_node::{self, JoinedNode, KnownNode};
 use super::text::{read_regular_text, read_text};
-use super::{Config, DiscoveryFile, Join, Timeout, agent, folders, join, patches};
+use super::{Agent, Config, DiscoveryFile, Join, Timeout, agent, folders, join, patches};
 use crate::disk;
 use crate::error::{Error, Result, Warnings};
 use crate::model::endpoint::Endpoint;
@@ -85,10 +85,8 @@ impl Input {
     pub fn without_endpoint(&self) -> Self {
         let mut input = self.clone();
         input.flags.join.discovery.endpoint = None;
-        if let Some(join) = input
-            .given
-            .as_mut()
-            .and_then(|given| given.documents.join.as_mut())
+        if let Some(given) = &mut input.given
+            && let Some(join) = &mut given.documents.join
         {
             join.discovery.endpoint = None;
         }
@@ -106,22 +104,17 @@ impl Input {
     /// The text to save for an adopted node, less what the user's own files say already.
     pub fn adopted_text(&self, mut derived: Config) -> Result<String> {
         let mut installed = Config::default();
-        for path in self
-            .installed_files()
-            .iter()
-            .filter(|path| **path != self.adopted_path())
-        {
-            installed = installed
-                .overridden_by(self.read_installed(path, &mut Warnings::default())?.into());
+        let mut files = self.installed_files();
+        files.retain(|path| *path != self.adopted_path());
+        for path in &files {
+            let documents = self.read_installed(path, &mut Warnings::default())?;
+            installed = installed.overridden_by(documents.into());
         }
-        derived
-            .agent
-            .labels
-            .retain(|key, value| installed.agent.labels.get(key) != Some(value));
-        derived
-            .agent
-            .kubelet
-            .retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
+        let Agent {
+            labels, kubelet, ..
+        } = &mut derived.agent;
+        labels.retain(|key, value| installed.agent.labels.get(key) != Some(value));
+        kubelet.retain(|key, value| installed.agent.kubelet.get(key) != Some(value));
         Ok(derived.to_text_with(
             "# What `nodereg adopt` found on this node. Edit it freely, then run `nodereg apply`.\n\
              # Each value of kubeletExtraArgs in this file reaches the kubelet as it is, quotes included.\n",
@@ -143,13 +136,9 @@ impl Input {
 
     /// What this run's `--config` and flags say, without the installed files.
     fn given_join(&self) -> Join {
-        let of_file = self
-            .given
-            .as_ref()
-            .and_then(|given| given.documents.join.clone());
-        of_file
-            .unwrap_or_default()
-            .overridden_by(self.flags.join.clone())
+        let of_file = self.given.as_ref().and_then(|it| it.documents.join.clone());
+        let of_file = of_file.unwrap_or_default();
+        of_file.overridden_by(self.flags.join.clone())
     }
 
     fn starts_afresh(&self, known: &KnownNode) -> bool {
@@ -278,11 +267,8 @@ impl Input {
         known: &KnownNode,
         warnings: &mut Warnings,
     ) -> Documents {
-        let given = self
-            .given
-            .as_ref()
-            .filter(|given| !given.installed)
-            .map(|given| &given.documents);
+        let given = self.given.as_ref().filter(|given| !given.installed);
+        let given = given.map(|given| &given.documents);
         let given_join = given.and_then(|given| given.join.as_ref());
         if given.is_some_and(|given| given.agent.is_some()) {
             saved.agent = None;
@@ -295,12 +281,10 @@ impl Input {
         };
         let old = &mut kept.registration;
         let new = &given.registration;
+        let lacks_args = !old.args.is_empty() && new.args.is_empty();
         let left_out = [
             ("taints", old.taints.is_some() && new.taints.is_none()),
-            (
-                "kubeletExtraArgs",
-                !old.args.is_empty() && new.args.is_empty(),
-            ),
+            ("kubeletExtraArgs", lacks_args),
             ("patches", kept.patches.is_some() && given.patches.is_none()),
         ];
         // A file that holds only a fresh token leaves the node's settings as they are.
@@ -314,10 +298,8 @@ impl Input {
             } else {
                 "stay"
             };
-            warnings.add(format!(
-                "--config has no {field}; those in {} {fate}",
-                self.saved_path().display()
-            ));
+            let file = self.saved_path().display().to_string();
+            warnings.add(format!("--config has no {field}; those in {file} {fate}"));
         }
         if describes_node {
             old.taints = None;
@@ -333,28 +315,19 @@ impl Given {
         let mut warnings = Warnings::default();
         let text = read_text(file)?;
         let quoting = quoting_of(file, directory);
-        let documents =
-            Documents::parse(&text, &file.display().to_string(), quoting, &mut warnings)?;
+        let shown = file.display().to_string();
+        let documents = Documents::parse(&text, &shown, quoting, &mut warnings)?;
         if documents.join.is_none() && documents.agent.is_none() {
-            return Err(Error::config(format!(
-                "{}: holds no {} and no {}",
-                file.display(),
-                join::KIND,
-                agent::KIND
-            ))
-            .fix(format!(
-                "add a document with apiVersion: {}/v1beta4 and kind: {}",
-                join::GROUP,
-                join::KIND
-            )));
+            use join::{GROUP, KIND};
+            let problem = format!("{shown}: holds no {KIND} and no {}", agent::KIND);
+            let fix = format!("add a document with apiVersion: {GROUP}/v1beta4 and kind: {KIND}");
+            return Err(Error::config(problem).fix(fix));
         }
         let canonical = file.canonicalize().ok();
         let own_files =
             folders::installed_files(directory, &mut Warnings::default()).unwrap_or_default();
-        let installed = canonical.is_some()
-            && own_files
-                .iter()
-                .any(|own| own.canonicalize().ok() == canonical);
+        let is_this_file = |own: &PathBuf| own.canonicalize().ok() == canonical;
+        let installed = canonical.is_some() && own_files.iter().any(is_this_file);
         Ok(Self {
             file: file.to_owned(),
             documents,
@@ -378,35 +351,23 @@ fn warn_of_idle_fields(join: &Join, warnings: &mut Warnings) {
     if changed(Timeout::UpgradeManifests) {
         warnings.add("timeouts.upgradeManifests has no effect on a join");
     }
-    let registration = &join.registration;
     let flags = &join.control_plane_flags;
+    let has_address = flags.advertise_address.is_some();
+    let policy = join.registration.image_pull_policy;
+    let has_policy = policy.is_some_and(|policy| policy != "IfNotPresent");
+    let pulls_in_parallel = join.registration.image_pull_serial == Some(false);
+    let has_timeout = changed(Timeout::ControlPlaneHealth);
     let for_control_planes = [
-        (
-            "--apiserver-advertise-address",
-            flags.advertise_address.is_some(),
-        ),
+        ("--apiserver-advertise-address", has_address),
         ("--apiserver-bind-port", flags.bind_port.is_some()),
         ("--certificate-key", flags.certificate_key.is_some()),
-        (
-            "nodeRegistration.imagePullPolicy",
-            registration
-                .image_pull_policy
-                .is_some_and(|policy| policy != "IfNotPresent"),
-        ),
-        (
-            "nodeRegistration.imagePullSerial",
-            registration.image_pull_serial == Some(false),
-        ),
-        (
-            "timeouts.controlPlaneComponentHealthCheck",
-            changed(Timeout::ControlPlaneHealth),
-        ),
+        ("nodeRegistration.imagePullPolicy", has_policy),
+        ("nodeRegistration.imagePullSerial", pulls_in_parallel),
+        ("timeouts.controlPlaneComponentHealthCheck", has_timeout),
         ("timeouts.etcdAPICall", changed(Timeout::EtcdCall)),
     ];
-    for (field, _) in for_control_planes
-        .iter()
-        .filter(|(_, set)| *set && join.control_plane.is_none())
-    {
+    let is_worker = join.control_plane.is_none();
+    for (field, _) in for_control_planes.iter().filter(|it| it.1 && is_worker) {
         warnings.add(format!(
             "{field} has no effect on a worker; a control plane needs --control-plane"
         ));

@@ -229,35 +229,25 @@ impl Config {
 
 impl Join {
     pub fn timeout(&self, which: Timeout) -> Duration {
-        self.timeouts
-            .get(&which)
-            .copied()
-            .unwrap_or(which.default_duration())
+        let given = self.timeouts.get(&which).copied();
+        given.unwrap_or(which.default_duration())
     }
 
     pub fn skips(&self, phase: &str) -> bool {
-        self.skipped_phases
-            .as_ref()
-            .is_some_and(|skipped| skipped.covers(phase))
+        self.skipped_phases.iter().any(|it| it.covers(phase))
     }
 
     pub fn ca_cert_path(&self) -> PathBuf {
-        self.ca_cert_path
-            .clone()
-            .unwrap_or_else(|| paths::CA_CERT.into())
+        self.ca_cert_path.clone().unwrap_or(paths::CA_CERT.into())
     }
 
     fn overridden_by(mut self, over: Self) -> Self {
         self.timeouts.extend(over.timeouts);
-        let layers = [self.control_plane, over.control_plane]
-            .into_iter()
-            .flatten();
-        let control_plane = match layers.reduce(ControlPlane::overridden_by) {
-            Some(merged) if !over.forced_worker => {
-                Some(merged.overridden_by(over.control_plane_flags.clone()))
-            }
-            _ => None,
-        };
+        let layers = self.control_plane.into_iter().chain(over.control_plane);
+        let control_plane = layers
+            .reduce(ControlPlane::overridden_by)
+            .filter(|_| !over.forced_worker)
+            .map(|merged| merged.overridden_by(over.control_plane_flags.clone()));
         Self {
             ca_cert_path: over.ca_cert_path.or(self.ca_cert_path),
             discovery: self.discovery.overridden_by(over.discovery),
@@ -301,10 +291,8 @@ impl Registration {
     fn overridden_by(mut self, over: Self) -> Self {
         // Flags such as --node-labels add up, so only the same value replaces one of those.
         let slot = |flag: &Flag| {
-            (
-                flag.name.clone(),
-                flag.is_additive().then(|| flag.value.clone()),
-            )
+            let value = flag.is_additive().then(|| flag.value.clone());
+            (flag.name.clone(), value)
         };
         let replaced: HashSet<_> = over.args.iter().map(slot).collect();
         self.args.retain(|old| !replaced.contains(&slot(old)));

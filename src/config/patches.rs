@@ -21,9 +21,9 @@ const OTHER_TARGETS: [&str; 6] = [
 
 pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
     let files = crate::disk::files_under(directory).map_err(|error| {
+        let shown = directory.display();
         Error::config(format!(
-            "cannot read the patches directory {}: {error}",
-            directory.display()
+            "cannot read the patches directory {shown}: {error}"
         ))
         .fix("create it, or correct patches.directory")
     })?;
@@ -31,25 +31,18 @@ pub fn load(directory: &Path, warnings: &mut Warnings) -> Result<Vec<Patch>> {
     for path in files {
         let file = path.display().to_string();
         // kubeadm would wait for ever on a FIFO, also on one that is not for the kubelet.
-        if path
-            .metadata()
-            .is_ok_and(|found| found.file_type().is_fifo())
-        {
-            return Err(
-                Error::config(format!("{file} is a FIFO, not a regular file")).fix("remove it"),
-            );
+        if path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+            let problem = format!("{file} is a FIFO, not a regular file");
+            return Err(Error::config(problem).fix("remove it"));
         }
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name
-            .strip_suffix(".yaml")
-            .or_else(|| name.strip_suffix(".json"));
+        let stem = name.strip_suffix(".yaml").or(name.strip_suffix(".json"));
         match stem {
             _ if OTHER_TARGETS.iter().any(|target| name.starts_with(target)) => {}
             Some(stem) if stem.starts_with(TARGET) => {
                 let kind = kind_of(stem).map_err(|error| error.at(&file))?;
-                for node in yaml::documents(&read_regular_text(&path)?, warnings)
-                    .map_err(|error| error.at(&file))?
-                {
+                let nodes = yaml::documents(&read_regular_text(&path)?, warnings);
+                for node in nodes.map_err(|error| error.at(&file))? {
                     patches.push(Patch {
                         file: file.clone(),
                         kind,
@@ -94,31 +87,14 @@ mod tests {
         }
         let mut warnings = Warnings::default();
         let patches = load(directory.path(), &mut warnings).unwrap();
-        assert_eq!(
-            patches
-                .iter()
-                .map(|patch| patch.body["n"].as_u64().unwrap())
-                .collect::<Vec<_>>(),
-            [1, 2, 3, 4]
-        );
-        assert_eq!(
-            warnings
-                .iter()
-                .filter(|warning| warning.contains(".yml is skipped"))
-                .count(),
-            1
-        );
+        let numbers = Vec::from_iter(patches.iter().map(|it| it.body["n"].as_u64().unwrap()));
+        assert_eq!(numbers, [1, 2, 3, 4]);
+        let skipped = warnings.iter().filter(|it| it.contains(".yml is skipped"));
+        assert_eq!(skipped.count(), 1);
 
-        std::fs::write(
-            directory.path().join("kubeletconfiguration+jsno.yaml"),
-            "[]",
-        )
-        .unwrap();
-        assert!(
-            load(directory.path(), &mut warnings)
-                .unwrap_err()
-                .message
-                .contains("jsno")
-        );
+        let misspelt = directory.path().join("kubeletconfiguration+jsno.yaml");
+        std::fs::write(misspelt, "[]").unwrap();
+        let error = load(directory.path(), &mut warnings).unwrap_err();
+        assert!(error.message.contains("jsno"), "{error}");
     }
 }

@@ -20,9 +20,8 @@ const HEADER: &str = "\
 impl Config {
     /// Reads back what `to_text` wrote.
     pub fn from_saved_text(text: &str) -> Option<Self> {
-        Documents::parse(text, "", Quoting::AsKubeadm, &mut Warnings::default())
-            .ok()
-            .map(Self::from)
+        let documents = Documents::parse(text, "", Quoting::AsKubeadm, &mut Warnings::default());
+        documents.ok().map(Self::from)
     }
 
     pub fn to_saved_text(&self) -> String {
@@ -35,16 +34,11 @@ impl Config {
     }
 
     pub(super) fn to_text_with(&self, header: &str, quoting: Quoting) -> String {
-        let agent = if self.agent == Agent::default() {
-            None
-        } else {
-            Some(self.agent.to_document())
-        };
-        let documents = [Some(self.join.to_document_with(quoting)), agent];
-        format!(
-            "{header}{}",
-            crate::model::join(documents.iter().flatten().map(yaml::to_string), "---\n")
-        )
+        let mut documents = vec![yaml::to_string(&self.join.to_document_with(quoting))];
+        if self.agent != Agent::default() {
+            documents.push(yaml::to_string(&self.agent.to_document()));
+        }
+        format!("{header}{}", documents.join("---\n"))
     }
 }
 
@@ -71,10 +65,8 @@ impl Join {
                 Some(url.to_string()).filter(|url| !url.contains(['@', '?']))
             }
         });
-        let timeouts = self
-            .timeouts
-            .iter()
-            .map(|(which, duration)| (which.field(), go_duration(*duration)));
+        let timeouts = self.timeouts.iter();
+        let timeouts = timeouts.map(|(which, duration)| (which.field(), go_duration(*duration)));
         let mut document = pruned(json!({
             "apiVersion": format!("{}/v1beta4", join::GROUP),
             "kind": join::KIND,

@@ -25,6 +25,7 @@ pub fn in_agent(field: &Field<'_>, key: &str) -> Result<()> {
 pub fn in_join(field: &Field<'_>, key: &str) -> Result<()> {
     let harmless =
         |home: &str| field.is_empty() || home.contains("timeout") || home.contains("imagePull");
+    let is_section = |(key, _): &(&str, Field<'_>)| ["nodeRegistration", "discovery"].contains(key);
     match field::home_of(join::SCHEMA, key) {
         Some(home) if harmless(&home) => {
             field.warn(format!("is ignored here; it belongs at {home}"))
@@ -34,27 +35,16 @@ pub fn in_join(field: &Field<'_>, key: &str) -> Result<()> {
         }
         None if field.is_empty() || key == "metadata" => field.warn("unknown field, ignored"),
         None if field::home_of(agent::SCHEMA, key).is_some() => {
-            return Err(field.error(
-                "is in the wrong place",
-                "move it to an AgentConfiguration document",
-            ));
+            let fix = "move it to an AgentConfiguration document";
+            return Err(field.error("is in the wrong place", fix));
         }
         None if is_flag_like(key) => {
-            return Err(field.error(
-                "looks like a kubelet flag",
-                "move it to nodeRegistration.kubeletExtraArgs",
-            ));
+            let fix = "move it to nodeRegistration.kubeletExtraArgs";
+            return Err(field.error("looks like a kubelet flag", fix));
         }
-        None if field
-            .entries()
-            .iter()
-            .flatten()
-            .any(|(key, _)| ["nodeRegistration", "discovery"].contains(key)) =>
-        {
-            return Err(field.error(
-                "is no field, and what it holds would be lost",
-                "move its content up one level",
-            ));
+        None if field.entries().iter().flatten().any(is_section) => {
+            let problem = "is no field, and what it holds would be lost";
+            return Err(field.error(problem, "move its content up one level"));
         }
         None => match field::closest(field::all_fields(join::SCHEMA), key) {
             Some(known) => field.warn(format!("unknown field, ignored; did you mean {known}?")),

@@ -3,6 +3,7 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::field::Quoting;
 use super::*;
 use crate::error::{Result, Warnings};
 
@@ -11,10 +12,12 @@ pub(super) const AGENT: &str = "apiVersion: nodereg.io/v1alpha1\nkind: AgentConf
 
 fn parse(text: &str) -> Result<(Config, String)> {
     let mut warnings = Warnings::default();
-    let config =
-        documents::Documents::parse(text, "f.yaml", field::Quoting::AsKubeadm, &mut warnings)?
-            .into();
-    Ok((config, crate::model::join(warnings.iter(), "\n")))
+    let documents = documents::Documents::parse(text, "f.yaml", Quoting::AsKubeadm, &mut warnings)?;
+    Ok((documents.into(), crate::model::join(warnings.iter(), "\n")))
+}
+
+fn config_of(text: &str) -> Config {
+    parse(text).unwrap().0
 }
 
 fn refusal(text: &str) -> String {
@@ -29,10 +32,8 @@ pub(super) fn write(directory: &Path, name: &str, text: &str) -> PathBuf {
 }
 
 fn load(directory: &Path, file: Option<&Path>, known: KnownNode) -> Loaded {
-    Input::new(directory.into(), file, Config::default())
-        .unwrap()
-        .load(&known)
-        .unwrap()
+    let input = Input::new(directory.into(), file, Config::default()).unwrap();
+    input.load(&known).unwrap()
 }
 
 #[test]
@@ -45,15 +46,11 @@ fn slips_with_one_meaning_are_mended_and_named() {
     ))
     .unwrap();
     let registration = config.join.registration;
-    assert_eq!(
-        config.join.discovery.pins[0].to_string(),
-        format!("sha256:{}", "ab".repeat(32))
-    );
+    let pin = config.join.discovery.pins[0].to_string();
+    assert_eq!(pin, format!("sha256:{}", "ab".repeat(32)));
     assert_eq!(registration.name.unwrap().as_str(), "web1");
-    assert_eq!(
-        registration.taints.unwrap()[0].to_string(),
-        "a=1.10:NoSchedule"
-    );
+    let taints = registration.taints.unwrap();
+    assert_eq!(taints[0].to_string(), "a=1.10:NoSchedule");
     assert_eq!(registration.args, [Flag::new("node-ip", "192.0.2.1")]);
     for field in [
         "caCertHashes[0]",
@@ -68,65 +65,41 @@ fn slips_with_one_meaning_are_mended_and_named() {
 
 #[test]
 fn errors_name_the_file_the_field_and_the_fix() {
-    for (text, wanted) in [
-        (
-            format!("{AGENT}lables: {{a: b}}"),
-            "f.yaml: lables: unknown field\n  fix: did you mean labels?",
-        ),
-        (format!("{JOIN}{AGENT}"), "line with ---"),
-        (
-            format!("{JOIN}labels: {{a: b}}"),
-            "AgentConfiguration document",
-        ),
-        (
-            format!("{JOIN}nodeRegistration: {{max-pods: 1}}"),
-            "move it to nodeRegistration.kubeletExtraArgs",
-        ),
-        (
-            format!("{JOIN}spec: {{nodeRegistration: {{}}}}"),
-            "up one level",
-        ),
-        (format!("{AGENT}kubelet: {{maxPods: 1.5}}"), "whole number"),
-        (format!("{AGENT}maxPods: 1"), "move it to kubelet.maxPods"),
-        (
-            format!("{AGENT}kubelet: {{maxPods: many}}"),
-            "kubelet.maxPods: \"many\"",
-        ),
-        (format!("{AGENT}labels: {{a: b c}}"), "labels.a: \"b c\""),
-        (
-            format!("{AGENT}annotations: {{a: \"b\\nc\"}}"),
-            "control character",
-        ),
-        (format!("{AGENT}restart: {{spread: -1s}}"), "restart.spread"),
-        (format!("{AGENT}---\n{AGENT}"), "more than one"),
-        (
-            format!("{JOIN}timeouts: {{discovery: 1d}}"),
-            "timeouts.discovery: \"1d\"",
-        ),
-        (
-            format!("{JOIN}skipPhases: [kubelet-start]"),
-            "cannot be skipped",
-        ),
-        (
-            format!("{JOIN}nodeRegistration: {{kubeletExtraArgs: {{node-ip: '1.1.1.1,2.2.2.2'}}}}"),
-            "one IPv4",
-        ),
-        (
-            format!("{JOIN}discovery: {{token: abcdef.0123456789abcdef}}"),
-            "discovery.bootstrapToken.token",
-        ),
-        ("kind: JoinConfiguraton".to_owned(), "use JoinConfiguration"),
-        (
-            "kind: JoinConfiguration\napiVersion: kubeadm.k8s.io/v9".to_owned(),
-            "v1beta4",
-        ),
-    ] {
-        assert!(
-            refusal(&text).contains(wanted),
-            "{wanted} in {}",
-            refusal(&text)
-        );
+    #[track_caller]
+    fn refused(header: &str, body: &str, wanted: &str) {
+        let error = refusal(&format!("{header}{body}"));
+        assert!(error.contains(wanted), "{wanted} in {error}");
     }
+    let whole = "f.yaml: lables: unknown field\n  fix: did you mean labels?";
+    refused(AGENT, "lables: {a: b}", whole);
+    refused(AGENT, "kubelet: {maxPods: 1.5}", "whole number");
+    refused(AGENT, "maxPods: 1", "move it to kubelet.maxPods");
+    refused(
+        AGENT,
+        "kubelet: {maxPods: many}",
+        "kubelet.maxPods: \"many\"",
+    );
+    refused(AGENT, "labels: {a: b c}", "labels.a: \"b c\"");
+    refused(AGENT, "annotations: {a: \"b\\nc\"}", "control character");
+    refused(AGENT, "restart: {spread: -1s}", "restart.spread");
+    refused(AGENT, &format!("---\n{AGENT}"), "more than one");
+
+    refused(JOIN, AGENT, "line with ---");
+    refused(JOIN, "labels: {a: b}", "AgentConfiguration document");
+    let fix = "move it to nodeRegistration.kubeletExtraArgs";
+    refused(JOIN, "nodeRegistration: {max-pods: 1}", fix);
+    refused(JOIN, "spec: {nodeRegistration: {}}", "up one level");
+    let timeouts = "timeouts: {discovery: 1d}";
+    refused(JOIN, timeouts, "timeouts.discovery: \"1d\"");
+    refused(JOIN, "skipPhases: [kubelet-start]", "cannot be skipped");
+    let two_ipv4 = "nodeRegistration: {kubeletExtraArgs: {node-ip: '1.1.1.1,2.2.2.2'}}";
+    refused(JOIN, two_ipv4, "one IPv4");
+    let misplaced = "discovery: {token: abcdef.0123456789abcdef}";
+    refused(JOIN, misplaced, "discovery.bootstrapToken.token");
+
+    refused("kind: JoinConfiguraton", "", "use JoinConfiguration");
+    let unknown_version = "kind: JoinConfiguration\napiVersion: kubeadm.k8s.io/v9";
+    refused(unknown_version, "", "v1beta4");
 }
 
 #[test]
@@ -144,53 +117,30 @@ fn kubelet_settings_get_the_types_that_the_kubelet_wants() {
 fn layers_merge_in_rising_precedence() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    write(
-        root,
-        "config.yaml",
-        &format!("{AGENT}labels: {{a: base, b: base, c: base, d: base}}"),
-    );
-    write(
-        root,
-        "conf.d/20-late.yaml",
-        &format!("{AGENT}labels: {{c: late, d: late}}"),
-    );
-    write(
-        root,
-        "conf.d/10-early.yaml",
-        &format!("{AGENT}labels: {{b: early, c: early}}"),
-    );
+    let labelled = |name, labels: &str| write(root, name, &format!("{AGENT}labels: {{{labels}}}"));
+    labelled("config.yaml", "a: base, b: base, c: base, d: base");
+    labelled("conf.d/20-late.yaml", "c: late, d: late");
+    labelled("conf.d/10-early.yaml", "b: early, c: early");
     write(root, "conf.d/30-old.yaml.bak", "not: [yaml");
-    let given = write(
-        root,
-        "elsewhere/given.yaml",
-        &format!("{AGENT}labels: {{d: given}}"),
-    );
-    let labels = load(root, Some(&given), KnownNode::Unknown)
-        .config
-        .agent
-        .labels;
-    assert_eq!(
-        crate::model::label::format_list(&labels),
-        "a=base,b=early,c=late,d=given"
-    );
+    let given = labelled("elsewhere/given.yaml", "d: given");
+    let config = load(root, Some(&given), KnownNode::Unknown).config;
+    let labels = crate::model::label::format_list(&config.agent.labels);
+    assert_eq!(labels, "a=base,b=early,c=late,d=given");
 }
 
 #[test]
 fn the_saved_file_has_no_secret_and_reads_back_the_same() {
     let key = "5e".repeat(32);
-    let (config, _) = parse(&format!(
+    let config = config_of(&format!(
         "{JOIN}discovery: {{bootstrapToken: {{token: abcdef.0123456789abcdef, apiServerEndpoint: 'cp:6443'}}}}\n\
          controlPlane: {{certificateKey: {key}}}\ntimeouts: {{discovery: 1500ms}}\n\
          nodeRegistration: {{taints: [], kubeletExtraArgs: [{{name: v, value: '2'}}]}}\n---\n\
          {AGENT}labels: {{a: 'no'}}\nnodeIP: {{subnets: ['::/0']}}\nkubelet: {{resolvConf: null}}\n\
          restart: {{policy: Automatic, spread: 0s}}\ndrift: Repair\nmetricsAddress: ':1'"
-    ))
-    .unwrap();
+    ));
     let text = config.to_saved_text();
-    assert!(
-        !text.contains("0123456789abcdef") && !text.contains(&key),
-        "{text}"
-    );
+    assert!(!text.contains("0123456789abcdef"), "{text}");
+    assert!(!text.contains(&key), "{text}");
     let (again, warnings) = parse(&text).unwrap();
     assert_eq!((again.to_saved_text(), warnings), (text, String::new()));
     assert_eq!(again.join.registration.taints, Some(Vec::new()));
@@ -203,118 +153,59 @@ fn a_line_removed_from_the_given_file_leaves_the_saved_one() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
     let node = "nodeRegistration: {name: a, kubeletExtraArgs: [{name: v, value: '2'}]}";
-    write(
-        root,
-        paths::SAVED_CONFIG,
-        &format!("{JOIN}{node}\n---\n{AGENT}labels: {{a: b}}"),
-    );
+    let saved = format!("{JOIN}{node}\n---\n{AGENT}labels: {{a: b}}");
+    write(root, paths::SAVED_CONFIG, &saved);
 
-    let given = write(
-        root,
-        "given",
-        &format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}"),
-    );
+    let shorter = format!("{JOIN}nodeRegistration: {{name: a}}\n---\n{AGENT}");
+    let given = write(root, "given", &shorter);
     let config = load(root, Some(&given), KnownNode::Unknown).config;
     assert!(config.join.registration.args.is_empty() && config.agent.labels.is_empty());
 
-    let given = write(
-        root,
-        "given",
-        &format!("{JOIN}discovery: {{bootstrapToken: {{apiServerEndpoint: 'cp:1'}}}}"),
-    );
-    assert_eq!(
-        load(root, Some(&given), KnownNode::Unknown)
-            .config
-            .join
-            .registration
-            .args
-            .len(),
-        1
-    );
-    assert_eq!(
-        load(root, Some(&given), KnownNode::InNoCluster)
-            .config
-            .join
-            .registration
-            .args
-            .len(),
-        0
-    );
+    let discovery = "discovery: {bootstrapToken: {apiServerEndpoint: 'cp:1'}}";
+    let given = write(root, "given", &format!("{JOIN}{discovery}"));
+    for (known, args) in [(KnownNode::Unknown, 1), (KnownNode::InNoCluster, 0)] {
+        let config = load(root, Some(&given), known).config;
+        assert_eq!(config.join.registration.args.len(), args);
+    }
 }
 
 #[test]
 fn skipping_verification_leaves_the_pins_of_the_same_cluster() {
     let discovery = |fields: &str| {
-        parse(&format!(
+        config_of(&format!(
             "{JOIN}discovery: {{bootstrapToken: {{{fields}}}}}"
         ))
-        .unwrap()
-        .0
     };
-    let pinned = discovery(&format!(
-        "apiServerEndpoint: 'a:1', caCertHashes: [{}]",
-        "ab".repeat(32)
-    ));
+    let hash = "ab".repeat(32);
+    let pinned = discovery(&format!("apiServerEndpoint: 'a:1', caCertHashes: [{hash}]"));
     let pins = |over: &str| {
-        pinned
-            .clone()
-            .overridden_by(discovery(over))
-            .join
-            .discovery
-            .pins
-            .len()
+        let merged = pinned.clone().overridden_by(discovery(over));
+        merged.join.discovery.pins.len()
     };
-    assert_eq!(pins("unsafeSkipCAVerification: true"), 1);
-    assert_eq!(
-        pins("unsafeSkipCAVerification: true, apiServerEndpoint: 'b:1'"),
-        0
-    );
+    let skip = "unsafeSkipCAVerification: true";
+    assert_eq!(pins(skip), 1);
+    assert_eq!(pins(&format!("{skip}, apiServerEndpoint: 'b:1'")), 0);
 }
 
 #[test]
 fn a_users_own_file_is_not_copied() {
     let directory = tempfile::tempdir().unwrap();
-    let own = write(
-        directory.path(),
-        "config.yaml",
-        &format!("{AGENT}labels: {{a: b}}"),
-    );
-    assert_eq!(
-        load(directory.path(), Some(&own), KnownNode::Unknown).to_save,
-        None
-    );
+    let root = directory.path();
+    let own = write(root, "config.yaml", &format!("{AGENT}labels: {{a: b}}"));
+    assert_eq!(load(root, Some(&own), KnownNode::Unknown).to_save, None);
 }
 
 #[test]
 fn the_token_of_the_higher_layer_wins() {
     let directory = tempfile::tempdir().unwrap();
-    let file = write(
-        directory.path(),
-        "token",
-        "\u{feff}infile.0123456789abcdef\r\n",
-    );
-    let inline = parse(&format!(
-        "{JOIN}discovery: {{bootstrapToken: {{token: inline.0123456789abcdef}}}}"
-    ))
-    .unwrap()
-    .0;
-    let by_file = parse(&format!("{AGENT}tokenFile: {}", file.display()))
-        .unwrap()
-        .0;
-    assert_eq!(
-        inline
-            .clone()
-            .overridden_by(by_file.clone())
-            .token()
-            .unwrap()
-            .unwrap()
-            .id,
-        "infile"
-    );
-    assert_eq!(
-        by_file.overridden_by(inline).token().unwrap().unwrap().id,
-        "inline"
-    );
+    let text = "\u{feff}infile.0123456789abcdef\r\n";
+    let file = write(directory.path(), "token", text);
+    let discovery = "discovery: {bootstrapToken: {token: inline.0123456789abcdef}}";
+    let inline = config_of(&format!("{JOIN}{discovery}"));
+    let by_file = config_of(&format!("{AGENT}tokenFile: {}", file.display()));
+    let id = |config: Config| config.token().unwrap().unwrap().id;
+    assert_eq!(id(inline.clone().overridden_by(by_file.clone())), "infile");
+    assert_eq!(id(by_file.overridden_by(inline)), "inline");
 }
 
 fn with_args(list: &str) -> String {
@@ -366,7 +257,7 @@ fn only_the_usual_kubeconfig_is_accepted_and_any_config() {
 #[test]
 fn a_skipped_phase_covers_its_sub_phases() {
     let phases = "skipPhases: [Preflight, control-plane-prepare, control-plane-join/etcd]";
-    let join = parse(&format!("{JOIN}{phases}")).unwrap().0.join;
+    let join = config_of(&format!("{JOIN}{phases}")).join;
     assert!(join.skips("preflight") && join.skips("control-plane-prepare/certs"));
     assert!(join.skips("control-plane-join/etcd") && !join.skips("control-plane-join"));
     assert_eq!(SkippedPhases::parse(&[""]), Ok(SkippedPhases::default()));

@@ -77,18 +77,13 @@ fn a_stored_path_that_anyone_can_write_is_not_read_again() {
 fn patches_in_the_configuration_directory_are_read_again_but_no_fifo_is() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    write(
-        root,
-        "config.yaml",
-        &format!("{JOIN}patches: {{directory: {}/p}}", root.display()),
-    );
+    let text = format!("{JOIN}patches: {{directory: {}/p}}", root.display());
+    write(root, "config.yaml", &text);
     write(root, "p/kubeletconfiguration.yaml", "maxPods: 51");
     let known = joined(&load(root, &KnownNode::Unknown).unwrap());
     write(root, "p/kubeletconfiguration.yaml", "maxPods: 52");
-    assert_eq!(
-        load(root, &known).unwrap().config.patches[0].body["maxPods"],
-        52
-    );
+    let patches = load(root, &known).unwrap().config.patches;
+    assert_eq!(patches[0].body["maxPods"], 52);
 
     fs::create_dir(root.join("conf.d")).unwrap();
     for name in ["p/kubeletconfiguration1.yaml", "conf.d/a.yaml"] {
@@ -102,12 +97,8 @@ fn patches_in_the_configuration_directory_are_read_again_but_no_fifo_is() {
 fn unreadable_is_not_empty_but_a_deleted_file_is_a_removal() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path();
-    assert!(
-        load(root, &KnownNode::Unknown)
-            .unwrap()
-            .folders()
-            .is_empty()
-    );
+    let empty = load(root, &KnownNode::Unknown).unwrap();
+    assert!(empty.folders().is_empty());
     let file = write(root, "conf.d/a.yaml", &format!("{AGENT}labels: {{a: b}}"));
     let known = joined(&load(root, &KnownNode::Unknown).unwrap());
 
@@ -154,10 +145,8 @@ fn adopted_values_are_literal() {
     write(root, paths::ADOPTED_CONFIG, &text.unwrap());
     let loaded = load(root, &KnownNode::Unknown).unwrap();
     assert!(!warns(&loaded, "passed whole"));
-    assert_eq!(
-        loaded.config.join.registration.args,
-        derived.join.registration.args
-    );
+    let args = loaded.config.join.registration.args;
+    assert_eq!(args, derived.join.registration.args);
 }
 
 #[test]

@@ -23,18 +23,16 @@ pub fn read_regular_text(path: &Path) -> Result<String> {
 }
 
 fn read_opened(file: io::Result<File>, path: &Path) -> Result<String> {
+    let shown = path.display();
     let mut bytes = Vec::new();
     file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| Error::config(format!("cannot read {shown}: {error}")))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(
-            Error::config(format!("{}: larger than 1 MiB", path.display()))
-                .fix("check that this is the right file"),
-        );
+        let problem = format!("{shown}: larger than 1 MiB");
+        return Err(Error::config(problem).fix("check that this is the right file"));
     }
-    decode(&bytes)
-        .map(Cow::into_owned)
-        .map_err(|error| error.at(path.display()))
+    let text = decode(&bytes).map_err(|error| error.at(shown))?;
+    Ok(text.into_owned())
 }
 
 /// UTF-8, or whatever a byte-order mark announces.

@@ -18,24 +18,16 @@ impl Config {
         }
         let credential = std::env::var_os("CREDENTIALS_DIRECTORY")
             .map(|directory| PathBuf::from(directory).join(CREDENTIAL));
-        for path in self
-            .agent
-            .token_file
-            .iter()
-            .chain(&credential)
-            .filter(|path| path.exists())
-        {
+        let files = self.agent.token_file.iter().chain(&credential);
+        for path in files.filter(|path| path.exists()) {
             if let Some(token) = read_token(path)? {
                 return Ok(Some(token));
             }
         }
         match &self.agent.token_file {
             Some(path) if inline.is_none() && self.join.discovery.file.is_none() => {
-                Err(Error::config(format!(
-                    "the token file {} is missing or empty",
-                    path.display()
-                ))
-                .fix(NEW_TOKEN_FIX))
+                let problem = format!("the token file {} is missing or empty", path.display());
+                Err(Error::config(problem).fix(NEW_TOKEN_FIX))
             }
             _ => Ok(inline),
         }
@@ -47,7 +39,6 @@ fn read_token(path: &Path) -> Result<Option<Token>> {
     if text.trim().is_empty() {
         return Ok(None);
     }
-    text.parse()
-        .map(Some)
-        .map_err(|error: Error| error.at(path.display()))
+    let token: Result<Token> = text.parse();
+    token.map(Some).map_err(|error| error.at(path.display()))
 }

@@ -38,14 +38,12 @@ impl Contests {
         for (key, value) in changes {
             let earlier = self.0.get(key).filter(|contest| contest.value == *value);
             let rounds = earlier.map_or(1, |contest| contest.rounds.saturating_add(1));
-            self.0.insert(
-                key.clone(),
-                Contest {
-                    value: value.clone(),
-                    rounds,
-                    last: Instant::now(),
-                },
-            );
+            let contest = Contest {
+                value: value.clone(),
+                rounds,
+                last: Instant::now(),
+            };
+            self.0.insert(key.clone(), contest);
         }
         self.fights()
             .map(|(_, contest)| contest.pause_left().unwrap_or(FIRST_PAUSE))
@@ -63,20 +61,14 @@ impl Contests {
         let fix =
             "find the other writer in the Node's managedFields, and let only one of the two set it";
         let problem = |(key, _): (&String, &Contest)| {
-            Problem::new(
-                Level::Warning,
-                Reason::MarkContested,
-                format!("someone keeps changing {key} back"),
-                fix,
-            )
+            let problem = format!("someone keeps changing {key} back");
+            Problem::new(Level::Warning, Reason::MarkContested, problem, fix)
         };
         self.fights().map(problem).collect()
     }
 
     fn fights(&self) -> impl Iterator<Item = (&String, &Contest)> {
-        self.0
-            .iter()
-            .filter(|(_, contest)| contest.rounds >= ROUNDS)
+        self.0.iter().filter(|(_, it)| it.rounds >= ROUNDS)
     }
 }
 
@@ -88,10 +80,8 @@ mod tests {
     async fn only_the_same_value_again_and_again_is_a_fight_and_it_ends() {
         let mut contests = Contests::default();
         for round in 0..ROUNDS {
-            contests.note(&Map::from_iter([
-                ("same".into(), "a".into()),
-                ("edited".into(), round.into()),
-            ]));
+            let changes = [("same".into(), "a".into()), ("edited".into(), round.into())];
+            contests.note(&Map::from_iter(changes));
         }
         assert_eq!(contests.paused(), ["same".to_owned()].into());
         tokio::time::sleep(CALM).await;

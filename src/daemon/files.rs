@@ -67,35 +67,23 @@ impl FileWatch {
 
     /// Call before reading the files, so that no change falls in between.
     pub fn watch(&self, mut paths: Vec<PathBuf>) {
-        let targets: Vec<PathBuf> = paths
-            .iter()
-            .filter_map(|path| path.canonicalize().ok())
-            .collect();
+        let targets = Vec::from_iter(paths.iter().flat_map(|path| path.canonicalize()));
         paths.extend(targets);
-        let (inotify, mut interest) = (
-            &self.inotify,
-            self.interest.lock().unwrap_or_else(PoisonError::into_inner),
-        );
+        let mut interest = self.interest.lock().unwrap_or_else(PoisonError::into_inner);
         let mut directories: HashMap<WatchDescriptor, Vec<PathBuf>> = HashMap::new();
         let candidates: BTreeSet<&Path> = paths.iter().flat_map(|path| path.ancestors()).collect();
+        let mask = CHANGES | AddWatchFlags::IN_ONLYDIR;
         for directory in candidates {
-            if let Ok(descriptor) =
-                inotify.add_watch(directory, CHANGES | AddWatchFlags::IN_ONLYDIR)
-            {
-                directories
-                    .entry(descriptor)
-                    .or_default()
-                    .push(directory.to_owned());
+            if let Ok(descriptor) = self.inotify.add_watch(directory, mask) {
+                let names = directories.entry(descriptor).or_default();
+                names.push(directory.to_owned());
             }
         }
         let old = std::mem::replace(&mut *interest, Interest { paths, directories });
-        for descriptor in old
-            .directories
-            .into_keys()
-            .filter(|old| !interest.directories.contains_key(old))
-        {
-            // It has gone by itself if its directory has.
-            let _ = inotify.rm_watch(descriptor);
+        let descriptors = old.directories.into_keys();
+        for descriptor in descriptors.filter(|old| !interest.directories.contains_key(old)) {
+            // If its directory is gone, the kernel has removed the watch already.
+            let _ = self.inotify.rm_watch(descriptor);
         }
     }
 }
@@ -105,16 +93,12 @@ impl Interest {
         let Some(name) = &event.name else {
             return event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW);
         };
-        self.directories
-            .get(&event.wd)
-            .into_iter()
-            .flatten()
-            .any(|directory| {
-                let changed = directory.join(name);
-                self.paths
-                    .iter()
-                    .any(|path| path.starts_with(&changed) || path == directory)
-            })
+        let mut directories = self.directories.get(&event.wd).into_iter().flatten();
+        directories.any(|directory| {
+            let changed = directory.join(name);
+            let is_affected = |path: &PathBuf| path.starts_with(&changed) || path == directory;
+            self.paths.iter().any(is_affected)
+        })
     }
 }
 
@@ -129,17 +113,13 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let file = root.path().join("later/file");
         let wake = Arc::new(Notify::new());
-        let woken = async || {
-            tokio::time::timeout(Duration::from_secs(30), wake.notified())
-                .await
-                .is_ok()
-        };
+        let woken = async || tokio::time::timeout(Duration::from_secs(30), wake.notified()).await;
         let watch = FileWatch::start(wake.clone()).unwrap();
         watch.watch(vec![file.clone()]);
         std::fs::create_dir(root.path().join("later")).unwrap();
-        assert!(woken().await);
+        assert!(woken().await.is_ok());
         watch.watch(vec![file.clone()]);
         crate::disk::write(&file, "", crate::disk::PUBLIC).unwrap();
-        assert!(woken().await);
+        assert!(woken().await.is_ok());
     }
 }

@@ -35,11 +35,8 @@ impl Metrics {
     }
 
     pub async fn listen_on(&mut self, address: Option<SocketAddr>) -> Result<()> {
-        if self
-            .listener
-            .take_if(|(current, _)| Some(*current) != address)
-            .is_some()
-        {
+        let is_outdated = |(current, _): &mut (SocketAddr, Task)| Some(*current) != address;
+        if self.listener.take_if(is_outdated).is_some() {
             // Lets the old task close its socket, which may have the same port.
             tokio::task::yield_now().await;
         }
@@ -50,20 +47,25 @@ impl Metrics {
                 .await
                 .context(format!("cannot listen on metricsAddress {address}"))?;
             let page = self.page.clone();
-            self.listener = Some((
-                address,
-                Task::spawn(server::serve(
-                    listener,
-                    Rc::new(move || page.borrow().clone()),
-                    Rc::new(String::new),
-                )),
-            ));
+            let page = Rc::new(move || page.borrow().clone());
+            let task = Task::spawn(server::serve(listener, page, Rc::new(String::new)));
+            self.listener = Some((address, task));
         }
         Ok(())
     }
 }
 
 type Labelled = Family<Vec<(&'static str, String)>, Gauge>;
+
+/// A gauge for each value of `label`, which says how often that value occurs.
+fn counted(label: &'static str, values: impl IntoIterator<Item = impl ToString>) -> Labelled {
+    let gauges = Labelled::default();
+    for value in values {
+        let labels = vec![(label, value.to_string())];
+        gauges.get_or_create(&labels).inc();
+    }
+    gauges
+}
 
 fn page(status: &Status, counts: Counts) -> String {
     let mut registry = Registry::with_prefix("nodereg");
@@ -124,14 +126,11 @@ fn page(status: &Status, counts: Counts) -> String {
             Some(Timestamp::now().as_second()),
         ),
     ];
-    for (name, help, value) in switches
-        .map(|(name, help, on)| (name, help, on.map(i64::from)))
-        .into_iter()
-        .chain(numbers)
-    {
-        value
-            .into_iter()
-            .for_each(|value| registry.register(name, help, ConstGauge::new(value)));
+    let switches = switches.map(|(name, help, on)| (name, help, on.map(i64::from)));
+    for (name, help, value) in switches.into_iter().chain(numbers) {
+        if let Some(value) = value {
+            registry.register(name, help, ConstGauge::new(value));
+        }
     }
     for (name, help, count) in [
         ("passes", "Passes since the daemon started", counts.passes),
@@ -154,31 +153,14 @@ fn page(status: &Status, counts: Counts) -> String {
         registry.register(name, help, ConstCounter::new(count));
     }
 
-    let (build, problems) = (Labelled::default(), Labelled::default());
-    build
-        .get_or_create(&vec![("version", env!("CARGO_PKG_VERSION").to_owned())])
-        .set(1);
-    for problem in &status.problems {
-        problems
-            .get_or_create(&vec![("reason", problem.name.to_string())])
-            .inc();
-    }
     if let Some(profile) = node.and_then(|node| node.latency_profile) {
-        let applied = Labelled::default();
-        applied
-            .get_or_create(&vec![("profile", profile.to_string())])
-            .set(1);
-        registry.register(
-            "latency_profile",
-            "The latency profile that the kubelet has been given",
-            applied,
-        );
+        let help = "The latency profile that the kubelet has been given";
+        registry.register("latency_profile", help, counted("profile", [profile]));
     }
+    let build = counted("version", [env!("CARGO_PKG_VERSION")]);
     registry.register("build_info", "The version of nodereg", build);
-    registry.register(
-        "problems",
-        "Standing problems, as `nodereg status` lists them",
-        problems,
-    );
+    let problems = counted("reason", status.problems.iter().map(|it| &it.name));
+    let help = "Standing problems, as `nodereg status` lists them";
+    registry.register("problems", help, problems);
     server::page_of(&registry)
 }

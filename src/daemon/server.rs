@@ -22,6 +22,7 @@ const HEADER_LIMIT: Duration = Duration::from_secs(5);
 const CLIENT_LIMIT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const NOT_FOUND_HINT: &str = "try /metrics or /healthz\n";
 
 /// Gives the text of `/metrics`.
 pub type Page = Rc<dyn Fn() -> String>;
@@ -31,9 +32,7 @@ pub type Faults = Rc<dyn Fn() -> String>;
 
 pub fn page_of(registry: &Registry) -> String {
     let mut page = String::new();
-    encode(&mut page, registry)
-        .map(|()| page)
-        .unwrap_or_default()
+    encode(&mut page, registry).map_or(String::new(), |()| page)
 }
 
 /// When it is full, the oldest connection gives way, so idle ones cannot keep a probe out.
@@ -79,17 +78,12 @@ fn answer(request: &Request<Incoming>, page: &str, faults: &str) -> Response<Str
             "" => (StatusCode::OK, "text/plain", "ok\n"),
             _ => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", faults),
         },
-        _ => (
-            StatusCode::NOT_FOUND,
-            "text/plain",
-            "try /metrics or /healthz\n",
-        ),
+        _ => (StatusCode::NOT_FOUND, "text/plain", NOT_FOUND_HINT),
     };
     let mut response = Response::new(body.to_owned());
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    let kind = HeaderValue::from_static(kind);
+    response.headers_mut().insert(CONTENT_TYPE, kind);
     response
 }
 
@@ -105,11 +99,8 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let local = tokio::task::LocalSet::new();
-        local.spawn_local(serve(
-            listener,
-            Rc::new(|| "the page".to_owned()),
-            Rc::new(String::new),
-        ));
+        let page = Rc::new(|| "the page".to_owned());
+        local.spawn_local(serve(listener, page, Rc::new(String::new)));
         let clients = async {
             let mut idle = Vec::new();
             for _ in 0..2 * MAX_CLIENTS {
@@ -118,18 +109,15 @@ mod tests {
             assert!(ThisHost::default().is_healthy(Some(address)).await);
             assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0);
             for (path, end) in [("/metrics?a=b", "the page"), ("/", "/healthz\n")] {
-                let (mut stream, mut answer) =
-                    (TcpStream::connect(address).await.unwrap(), String::new());
-                stream
-                    .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-                    .await
-                    .unwrap();
+                let mut stream = TcpStream::connect(address).await.unwrap();
+                let request = format!("GET {path} HTTP/1.0\r\n\r\n");
+                stream.write_all(request.as_bytes()).await.unwrap();
+                let mut answer = String::new();
                 stream.read_to_string(&mut answer).await.unwrap();
                 assert!(answer.ends_with(end), "{answer}");
             }
         };
-        tokio::time::timeout(HEADER_LIMIT, local.run_until(clients))
-            .await
-            .unwrap();
+        let finished = tokio::time::timeout(HEADER_LIMIT, local.run_until(clients));
+        finished.await.unwrap();
     }
 }

@@ -14,11 +14,9 @@ use super::Task;
 use crate::api::{CONDITION, Problem};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::node_config::NodeConfigWatch;
-
 use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Backoff, Snapshot, Watch, nodes};
 use crate::error::Result;
-
 use crate::model::name::NodeName;
 use crate::model::profile::NodeConfigView;
 use crate::model::spec::{Base, Identity};
@@ -37,16 +35,16 @@ const UNINSTALLED_SECONDS: std::ops::Range<u64> = 85..100;
 const SETTINGS_SECONDS: std::ops::Range<u64> = 900..1200;
 
 /// `None` until the first attempt has an outcome.
-type Shared = Rc<RefCell<Option<Result<Snapshot>>>>;
+type Shared<T> = Rc<RefCell<Option<Result<T>>>>;
 
 pub struct Session {
     /// A client never rereads its certificate, so a new credential needs a new session.
     fingerprint: String,
     pub api: Api,
     name: NodeName,
-    snapshot: Shared,
-    node_config: Rc<RefCell<Option<Result<NodeConfigView>>>>,
-    settings: Rc<RefCell<Option<Result<ClusterSettings>>>>,
+    snapshot: Shared<Snapshot>,
+    node_config: Shared<NodeConfigView>,
+    settings: Shared<ClusterSettings>,
     /// The node's base when the settings were last asked for.
     base: Base,
     wake: Arc<Notify>,
@@ -63,28 +61,15 @@ impl Session {
     ) -> Result<Self> {
         let snapshot = Shared::default();
         let api = Api::new(&credential.access)?;
-        let node_config = Rc::new(RefCell::default());
-        let settings = Rc::new(RefCell::default());
-        let followers = [
-            Task::spawn(follow_node(
-                api.clone(),
-                name.clone(),
-                snapshot.clone(),
-                wake.clone(),
-            )),
-            Task::spawn(follow_node_config(
-                api.clone(),
-                node_config.clone(),
-                wake.clone(),
-            )),
-        ];
+        let node_config = Shared::default();
+        let settings = Shared::default();
+        let of_node = follow_node(api.clone(), name.clone(), snapshot.clone(), wake.clone());
+        let of_config = follow_node_config(api.clone(), node_config.clone(), wake.clone());
+        let of_settings = follow_settings(api.clone(), settings.clone(), wake.clone());
+        let followers = [Task::spawn(of_node), Task::spawn(of_config)];
         Ok(Self {
             fingerprint: fingerprint(credential),
-            settings_follower: Task::spawn(follow_settings(
-                api.clone(),
-                settings.clone(),
-                wake.clone(),
-            )),
+            settings_follower: Task::spawn(of_settings),
             base: base.clone(),
             wake,
             api,
@@ -105,21 +90,17 @@ impl Session {
         if self.base != *base {
             self.base = base.clone();
             self.settings.replace(None);
-            self.settings_follower = Task::spawn(follow_settings(
-                self.api.clone(),
-                self.settings.clone(),
-                self.wake.clone(),
-            ));
+            let follower =
+                follow_settings(self.api.clone(), self.settings.clone(), self.wake.clone());
+            self.settings_follower = Task::spawn(follower);
         }
     }
 
     /// It is missing until each of the three has had an answer.
     pub fn snapshot(&self) -> Answer<Snapshot> {
         let settings = self.settings.borrow().clone();
-        match (
-            self.snapshot.borrow().clone(),
-            self.node_config.borrow().clone(),
-        ) {
+        let node_config = self.node_config.borrow().clone();
+        match (self.snapshot.borrow().clone(), node_config) {
             (Some(Err(error)), _) => Answer::Failed(error),
             (Some(Ok(snapshot)), Some(node_config)) if settings.is_some() => {
                 Answer::Given(Snapshot {
@@ -144,12 +125,9 @@ impl Session {
 }
 
 fn fingerprint(credential: &Credential) -> String {
-    format!(
-        "{:?} {} {:?}",
-        credential.certificate,
-        credential.access.server,
-        credential.access.ca().map(|ca| &ca.pins)
-    )
+    let access = &credential.access;
+    let pins = access.ca().map(|ca| &ca.pins);
+    format!("{:?} {} {pins:?}", credential.certificate, access.server)
 }
 
 /// Paces the attempts to connect.
@@ -178,13 +156,11 @@ impl Reconnection {
     }
 }
 
-async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>) {
+async fn follow_node(api: Api, name: NodeName, shared: Shared<Snapshot>, wake: Arc<Notify>) {
     let publish = |snapshot: Result<Snapshot>| {
         let fields = relevant_fields(&snapshot);
-        if shared
-            .replace(Some(snapshot))
-            .is_none_or(|old| relevant_fields(&old) != fields)
-        {
+        let old = shared.replace(Some(snapshot));
+        if old.is_none_or(|old| relevant_fields(&old) != fields) {
             wake.notify_one();
         }
     };
@@ -215,11 +191,7 @@ async fn follow_node(api: Api, name: NodeName, shared: Shared, wake: Arc<Notify>
     }
 }
 
-async fn follow_node_config(
-    api: Api,
-    shared: Rc<RefCell<Option<Result<NodeConfigView>>>>,
-    wake: Arc<Notify>,
-) {
+async fn follow_node_config(api: Api, shared: Shared<NodeConfigView>, wake: Arc<Notify>) {
     let publish = |published: Result<NodeConfigView>| {
         if shared.replace(Some(published.clone())) != Some(published) {
             wake.notify_one();
@@ -248,19 +220,13 @@ async fn follow_node_config(
     }
 }
 
-/// A failure keeps what was read before, and is tried again no sooner: the other two report an outage.
-async fn follow_settings(
-    api: Api,
-    shared: Rc<RefCell<Option<Result<ClusterSettings>>>>,
-    wake: Arc<Notify>,
-) {
+/// A failure keeps the settings that were read before, and does not hasten the next attempt.
+/// The other two followers report an outage.
+async fn follow_settings(api: Api, shared: Shared<ClusterSettings>, wake: Arc<Notify>) {
     loop {
         let settings = ClusterSettings::fetch(&api).await;
-        let is_new = shared
-            .borrow()
-            .as_ref()
-            .is_none_or(|old| settings.is_ok() && *old != settings);
-        if is_new {
+        let differs = |old: &Result<ClusterSettings>| settings.is_ok() && *old != settings;
+        if shared.borrow().as_ref().is_none_or(differs) {
             shared.replace(Some(settings));
             wake.notify_one();
         }

@@ -26,12 +26,9 @@ pub fn new(
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,
 ) -> Command {
     let mut command = Command::new(program);
+    command.args(args).stdin(Stdio::null()).kill_on_drop(true);
     // A child must not speak to systemd in the daemon's name.
-    command
-        .args(args)
-        .env_remove("NOTIFY_SOCKET")
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
+    command.env_remove("NOTIFY_SOCKET");
     command
 }
 
@@ -41,12 +38,11 @@ fn name(command: &Command) -> String {
 }
 
 pub async fn run(command: &mut Command, limit: Duration) -> Result<Output> {
-    let output = tokio::time::timeout(limit, command.output())
-        .await
-        .map_err(|_| {
-            Error::other(format!("{} did not finish within {limit:?}", name(command))).transient()
-        })?
-        .context(format!("cannot run {}", name(command)))?;
+    let name = name(command);
+    let Ok(output) = tokio::time::timeout(limit, command.output()).await else {
+        return Err(Error::other(format!("{name} did not finish within {limit:?}")).transient());
+    };
+    let output = output.context(format!("cannot run {name}"))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     Ok(Output {
         success: output.status.success(),
@@ -61,23 +57,16 @@ pub async fn stdout(command: &mut Command, limit: Duration) -> Result<String> {
     if output.success {
         return Ok(output.stdout);
     }
-    Err(Error::other(format!(
-        "{} failed: {}",
-        name(command),
-        output.stderr
-    )))
+    let name = name(command);
+    Err(Error::other(format!("{name} failed: {}", output.stderr)))
 }
 
 /// Every program of this name on `PATH`, in order.
 pub fn find_all(program: &str) -> impl Iterator<Item = PathBuf> {
     let path = std::env::var_os("PATH")
         .unwrap_or_else(|| "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".into());
-    let candidates: Vec<PathBuf> = std::env::split_paths(&path)
-        .map(|directory| directory.join(program))
-        .collect();
-    candidates
-        .into_iter()
-        .filter(|candidate| is_executable(candidate))
+    let candidates = Vec::from_iter(std::env::split_paths(&path).map(|it| it.join(program)));
+    candidates.into_iter().filter(|it| is_executable(it))
 }
 
 pub fn is_executable(path: &Path) -> bool {

@@ -30,11 +30,9 @@ pub struct Kubeadm {
 
 impl Kubeadm {
     pub fn find() -> Result<Self> {
-        let identity = |program: &Path| {
-            program
-                .metadata()
-                .map(|file| format!("[{}:{}]", file.dev(), file.ino()))
-                .unwrap_or_default()
+        let identity = |program: &Path| match program.metadata() {
+            Ok(file) => format!("[{}:{}]", file.dev(), file.ino()),
+            Err(_) => String::new(),
         };
         let visited =
             std::env::var(VISITED).unwrap_or_default() + &identity(Path::new("/proc/self/exe"));
@@ -66,12 +64,8 @@ impl Kubeadm {
 }
 
 pub async fn version() -> Result<Version> {
-    command::stdout(
-        &mut Kubeadm::find()?.command(&["version", "--output=short"]),
-        QUICK,
-    )
-    .await?
-    .parse()
+    let mut command = Kubeadm::find()?.command(&["version", "--output=short"]);
+    command::stdout(&mut command, QUICK).await?.parse()
 }
 
 /// `config` holds secrets, so it is passed as a file that exists only in memory.
@@ -83,20 +77,14 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
         command.arg("--config=/proc/self/fd/0").stdin(file);
     }
     let piped = std::process::Stdio::piped;
-    let mut child = command
-        .stdout(piped())
-        .stderr(piped())
-        .spawn()
-        .context("cannot run kubeadm")?;
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-    let finished = tokio::time::timeout(LIMIT, async {
-        tokio::join!(child.wait(), relay(stdout), relay(stderr))
-    })
-    .await;
-    let step = args
-        .iter()
-        .take_while(|arg| !arg.starts_with('-'))
-        .fold(PROGRAM.to_owned(), |step, arg| format!("{step} {arg}"));
+    command.stdout(piped()).stderr(piped());
+    let mut child = command.spawn().context("cannot run kubeadm")?;
+    let stdout = relay(child.stdout.take());
+    let stderr = relay(child.stderr.take());
+    let all = async { tokio::join!(child.wait(), stdout, stderr) };
+    let finished = tokio::time::timeout(LIMIT, all).await;
+    let words = args.iter().take_while(|arg| !arg.starts_with('-'));
+    let step = words.fold(PROGRAM.to_owned(), |step, arg| format!("{step} {arg}"));
     let (status, _, errors) =
         finished.map_err(|_| Error::other(format!("`{step}` did not finish within {LIMIT:?}")))?;
     if status.context("cannot wait for kubeadm")?.success() {
@@ -109,10 +97,8 @@ pub async fn run(args: &[&str], config: Option<&SecretString>) -> Result<()> {
     }
     let is_cause =
         |line: &&String| !line.starts_with("To see the stack trace") && !line.contains("[WARNING");
-    Err(Error::other(format!(
-        "`{step}` failed: {}",
-        crate::model::join(errors.iter().filter(is_cause), "\n  ")
-    )))
+    let causes = crate::model::join(errors.iter().filter(is_cause), "\n  ");
+    Err(Error::other(format!("`{step}` failed: {causes}")))
 }
 
 /// kubeadm repeats a discovery URL whole, with its password and its signed query.
@@ -158,11 +144,8 @@ mod tests {
 
     #[test]
     fn a_url_is_relayed_without_its_password_and_its_query() {
-        assert_eq!(
-            without_secrets_of_urls(
-                r#"from https://me:pw@a:1/b?sig=x: Get "https://a/b?sig=x": EOF"#
-            ),
-            r#"from https://a:1/b Get "https://a/b": EOF"#
-        );
+        let line = r#"from https://me:pw@a:1/b?sig=x: Get "https://a/b?sig=x": EOF"#;
+        let relayed = r#"from https://a:1/b Get "https://a/b": EOF"#;
+        assert_eq!(without_secrets_of_urls(line), relayed);
     }
 }

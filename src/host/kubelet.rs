@@ -30,7 +30,8 @@ const THE_UNIT: &str = "the kubelet's unit (see `systemctl cat kubelet`)";
 /// How the kubelet's unit stands to the env file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
-    /// It has kubeadm's drop-in, or something like it. So does, as for kubeadm, a command that cannot be followed.
+    /// It has kubeadm's drop-in, or something like it. A command that cannot be followed is
+    /// assumed to have one, as kubeadm assumes.
     ReadsEnvFile,
     /// It cannot reach any cluster as it is, so a join adds a drop-in.
     NeedsDropIn,
@@ -80,17 +81,16 @@ impl Kubelet {
         };
         let own_flags = format!("${}", envfile::VARIABLE);
         let has_kubeconfig = flag::last(&variables.flags(&words), flag::KUBECONFIG).is_some();
-        let (mut wiring, mut missing_drop_in) = (Wiring::ReadsEnvFile, None);
+        let mut wiring = Wiring::ReadsEnvFile;
+        let mut missing_drop_in = None;
         let reads_env_file = words.contains(&own_flags);
         if !reads_env_file && has_kubeconfig {
             wiring = Wiring::SelfContained;
         } else if !reads_env_file {
             words.retain(|word| word != EXTRA_ARGS);
             let before = kubeadms_flags().into_iter().map(|flag| flag.to_string());
-            words = before
-                .chain(words)
-                .chain([own_flags.clone(), EXTRA_ARGS.to_owned()])
-                .collect();
+            words = before.chain(words).collect();
+            words.extend([own_flags.clone(), EXTRA_ARGS.to_owned()]);
             if let Some(position) = command.as_ref().and_then(|command| command.open_from) {
                 wiring = Wiring::NeedsDropIn;
                 missing_drop_in = Some(drop_in(&service.command, position));
@@ -113,10 +113,8 @@ impl Kubelet {
             environment,
             foreign_files: BTreeMap::new(),
         };
-        kubelet.read_foreign_files(
-            root,
-            &[kubelet.flags_before.clone(), kubelet.flags_after.clone()].concat(),
-        );
+        let flags = [&kubelet.flags_before[..], &kubelet.flags_after].concat();
+        kubelet.read_foreign_files(root, &flags);
         kubelet
     }
 
@@ -134,10 +132,8 @@ impl Kubelet {
                 name == flag::CONFIG || file.extension().is_some_and(|it| it == "conf")
             });
             let with_text = |file: PathBuf| disk::read(&file).ok()?.map(|text| (file, text));
-            self.foreign_files.insert(
-                value.clone(),
-                files.into_iter().filter_map(with_text).collect(),
-            );
+            let texts = files.into_iter().filter_map(with_text).collect();
+            self.foreign_files.insert(value.clone(), texts);
         }
     }
 
@@ -169,10 +165,8 @@ impl Kubelet {
     /// Where the unit has its flag of this name whose value holds `part`.
     pub fn origin_of(&self, name: &str, part: &str) -> Option<String> {
         let is_it = |flag: &Flag| flag.name == name && flag.value.contains(part);
-        self.flags_before
-            .iter()
-            .chain(&self.flags_after)
-            .find(|flag| is_it(flag))?;
+        let mut flags = self.flags_before.iter().chain(&self.flags_after);
+        flags.find(|flag| is_it(flag))?;
         let file = self.flag_files.iter().find(|(flag, _)| is_it(flag));
         Some(file.map_or(THE_UNIT.to_owned(), |(_, file)| file.display().to_string()))
     }
@@ -184,10 +178,9 @@ impl Kubelet {
     }
 
     pub fn launch(&self, files: &Files) -> Launch {
-        let own = if self.wiring == Wiring::SelfContained {
-            Vec::new()
-        } else {
-            files.flags()
+        let own = match self.wiring {
+            Wiring::SelfContained => Vec::new(),
+            _ => files.flags(),
         };
         let flags = [self.flags_before.clone(), own, self.flags_after.clone()].concat();
         let named = [flag::CONFIG, flag::CONFIG_DIR].map(|name| flag::last(&flags, name));
@@ -196,11 +189,7 @@ impl Kubelet {
             .filter_map(|path| self.foreign_files.get(path?));
         let reads_ours = named[0] == Some(paths::KUBELET_CONFIG);
         Launch {
-            own_config: if reads_ours {
-                files.config.clone()
-            } else {
-                None
-            },
+            own_config: files.config.clone().filter(|_| reads_ours),
             foreign_files: foreign.flatten().cloned().collect(),
             flags,
         }
@@ -208,18 +197,14 @@ impl Kubelet {
 
     /// What the kubelet would run with, given these files. One that does not parse counts as empty.
     pub fn effective(&self, files: &Files) -> Effective {
-        let Launch {
-            flags,
-            own_config,
-            foreign_files,
-        } = self.launch(files);
+        let launch = self.launch(files);
         let mut config = serde_json::json!({});
-        let texts = own_config
-            .iter()
-            .chain(foreign_files.iter().map(|(_, text)| text));
+        let foreign = launch.foreign_files.iter().map(|(_, text)| text);
+        let texts = launch.own_config.iter().chain(foreign);
         for layer in texts.flat_map(|text| yaml::to_json(text)) {
             json_patch::merge(&mut config, &layer);
         }
+        let flags = launch.flags;
         Effective { flags, config }
     }
 }
@@ -233,9 +218,8 @@ fn binary(
 ) -> Result<PathBuf> {
     let Some((unit, wrapper)) = unit.and_then(|unit| Some((unit, unit.service.command.first()?)))
     else {
-        return Ok(super::command::find_all("kubelet")
-            .next()
-            .unwrap_or("kubelet".into()));
+        let on_path = super::command::find_all("kubelet").next();
+        return Ok(on_path.unwrap_or("kubelet".into()));
     };
     let named = unit.service.command.iter().chain(variables.values.values());
     let running = unit.process.iter().map(|process| process.program.clone());
@@ -255,11 +239,7 @@ fn flags_given_to_a_wrapper(service: &Service) -> Vec<String> {
     let words = &service.command;
     match words.iter().rposition(|word| word.ends_with("bin/kubelet")) {
         Some(position) => words[position + 1..].to_vec(),
-        None => words
-            .iter()
-            .filter(|word| word.starts_with('$'))
-            .cloned()
-            .collect(),
+        None => Vec::from_iter(words.iter().filter(|it| it.starts_with('$')).cloned()),
     }
 }
 
@@ -267,10 +247,8 @@ fn flags_given_to_a_wrapper(service: &Service) -> Vec<String> {
 fn drop_in(command: &[String], position: usize) -> String {
     let quoted = |words: &[String]| {
         let kept = words.iter().filter(|word| *word != EXTRA_ARGS);
-        join(
-            kept.map(|word| envfile::quote_word(word).replace('%', "%%") + " "),
-            "",
-        )
+        let written = kept.map(|word| envfile::quote_word(word).replace('%', "%%") + " ");
+        join(written, "")
     };
     let (program, own) = command.split_at_checked(position).unwrap_or_default();
     format!(

@@ -9,7 +9,7 @@ use super::command::{self, QUICK};
 use crate::error::{Error, Result};
 use crate::model::version::Version;
 
-/// A run of the kubelet that ends with its answer. It is over too soon to gain from collecting garbage.
+/// A run of the kubelet that only prints an answer. It is too short to need garbage collection.
 pub(super) fn question(
     binary: &Path,
     args: impl IntoIterator<Item = impl AsRef<OsStr>>,

@@ -24,30 +24,19 @@ pub async fn cause_of_exit(invocation: Option<&str>) -> Option<String> {
 pub async fn last_run(unit: &str, invocation: Option<&str>) -> Option<(String, Value)> {
     tokio::time::sleep(LOG_DELAY).await;
     let which = invocation.map_or(format!("UNIT={unit}"), |id| format!("INVOCATION_ID={id}"));
-    let exit = journal(&[
-        "--output=json",
-        "--lines=1",
-        PROCESS_EXITED,
-        "COMMAND=ExecStart",
-        &which,
-    ])
-    .await;
+    let filter = [PROCESS_EXITED, "COMMAND=ExecStart", &which];
+    let exit = journal(["--output=json", "--lines=1"], &filter).await;
     let exit: Value = serde_json::from_str(&exit).unwrap_or_default();
     let invocation = invocation.or(exit["INVOCATION_ID"].as_str())?;
-    let log = journal(&[
-        "--output=cat",
-        "--lines=1000",
-        &format!("_SYSTEMD_INVOCATION_ID={invocation}"),
-    ])
-    .await;
+    let filter = format!("_SYSTEMD_INVOCATION_ID={invocation}");
+    let log = journal(["--output=cat", "--lines=1000"], &[&filter]).await;
     Some((log, exit))
 }
 
-async fn journal(args: &[&str]) -> String {
+async fn journal(options: [&str; 2], filter: &[&str]) -> String {
     let mut command = command::new("journalctl", ["--no-pager", "--quiet", "--all"]);
-    command::stdout(command.args(args), QUICK)
-        .await
-        .unwrap_or_default()
+    let output = command::stdout(command.args(options).args(filter), QUICK).await;
+    output.unwrap_or_default()
 }
 
 /// `exit` is systemd's record of how the process ended.
@@ -57,7 +46,7 @@ fn explain(log: &str, exit: &Value) -> Option<String> {
     announced_exit(log).or_else(|| unannounced_exit(last_error, exit))
 }
 
-/// `last_error` is the log's last line, if that is an error. It did not cause a signal.
+/// `last_error` is the log's last line, if that is an error. A signal takes precedence over it.
 pub fn unannounced_exit(last_error: Option<&str>, exit: &Value) -> Option<String> {
     let status = exit["EXIT_STATUS"].as_str()?;
     if exit["EXIT_CODE"] != "exited" {
@@ -69,7 +58,8 @@ pub fn unannounced_exit(last_error: Option<&str>, exit: &Value) -> Option<String
 /// Secrets go first, since one that is cut in two is no longer recognised.
 pub fn quotable(reason: &str) -> String {
     let mut reason = redact(reason);
-    let (start, end) = ("invalid argument \"", format!("\" for \"--{HEADER_FLAG}\""));
+    let start = "invalid argument \"";
+    let end = format!("\" for \"--{HEADER_FLAG}\"");
     if let Some((before, rest)) = reason.split_once(start)
         && let Some((_, after)) = rest.rsplit_once(&end)
     {
@@ -82,15 +72,11 @@ pub fn quotable(reason: &str) -> String {
 pub fn announced_exit(log: &str) -> Option<String> {
     let lines: Vec<&str> = log.lines().collect();
     let reason = lines.iter().enumerate().rev().find_map(|(number, line)| {
-        if let Some(error) =
-            klog_message(line, 'E').and_then(|it| it.strip_prefix("\"command failed\" err="))
-        {
+        let message = klog_message(line, 'E');
+        if let Some(error) = message.and_then(|it| it.strip_prefix("\"command failed\" err=")) {
             if error == "<" {
-                let rest = lines
-                    .iter()
-                    .skip(number + 1)
-                    .map_while(|line| line.strip_prefix('\t'));
-                return Some(join(rest, " "));
+                let rest = lines.iter().skip(number + 1);
+                return Some(join(rest.map_while(|line| line.strip_prefix('\t')), " "));
             }
             return Some(serde_json::from_str(error).unwrap_or_else(|_| error.to_owned()));
         }
@@ -103,7 +89,7 @@ pub fn announced_exit(log: &str) -> Option<String> {
         if line.starts_with("panic: ") || line.starts_with("Error: ") {
             Some((*line).to_owned())
         } else if ends_the_process("ContainerManager") || ends_the_process("cAdvisor") {
-            klog_message(line, 'E').map(str::to_owned)
+            message.map(str::to_owned)
         } else {
             klog_message(line, 'F').map(str::to_owned)
         }
@@ -154,22 +140,12 @@ mod tests {
     fn an_error_that_the_kubelet_lived_through_is_not_the_reason() {
         let exit = |code: &str, status: &str| json!({"EXIT_CODE": code, "EXIT_STATUS": status});
         let error = "E1225 1 k.go:1] \"No image\"";
-        assert_eq!(
-            explain(error, &exit("killed", "9")).unwrap(),
-            "it was killed by signal 9"
-        );
-        assert_eq!(
-            explain(
-                &format!("{error}\nI1225 1 a.go:1] later"),
-                &exit("exited", "1")
-            )
-            .unwrap(),
-            "it ended with status 1"
-        );
-        assert_eq!(
-            explain(error, &exit("exited", "1")).unwrap(),
-            "\"No image\""
-        );
+        let killed = explain(error, &exit("killed", "9"));
+        assert_eq!(killed.unwrap(), "it was killed by signal 9");
+        let failed = |log: &str| explain(log, &exit("exited", "1")).unwrap();
+        let lived_on = format!("{error}\nI1225 1 a.go:1] later");
+        assert_eq!(failed(&lived_on), "it ended with status 1");
+        assert_eq!(failed(error), "\"No image\"");
         assert_eq!(explain(error, &Value::Null), None);
     }
 }

@@ -54,10 +54,9 @@ impl Lock {
                 return Ok(lock);
             }
         }
-        Err(Error::other(format!(
-            "another process has held {LOCK_FILE} for {PATIENCE:?}"
-        ))
-        .fix("find it with `lslocks`, let it finish or end it, then run this again"))
+        let problem = format!("another process has held {LOCK_FILE} for {PATIENCE:?}");
+        let fix = "find it with `lslocks`, let it finish or end it, then run this again";
+        Err(Error::other(problem).fix(fix))
     }
 }
 
@@ -70,13 +69,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let root = Root(directory.path().into());
         let _held = Lock::acquire(&root).await.unwrap();
-        assert!(
-            Lock::acquire(&root)
-                .await
-                .err()
-                .unwrap()
-                .message
-                .contains("has held")
-        );
+        let error = Lock::acquire(&root).await.err().unwrap();
+        assert!(error.message.contains("has held"), "{error}");
     }
 }

@@ -33,6 +33,7 @@ pub struct Machine {
 impl Machine {
     pub fn observe() -> Self {
         let memory = memory();
+        let os_release = first_readable(&OS_RELEASE);
         let count_cpus = |mut system: System| {
             system.refresh_cpu_list(CpuRefreshKind::nothing());
             system.cpus().len() as u64
@@ -43,10 +44,7 @@ impl Machine {
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
             kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
             // sysinfo composes a name of its own, and the kubelet reports PRETTY_NAME.
-            os_image: first_readable(&OS_RELEASE)
-                .as_deref()
-                .map_or(UNKNOWN, pretty_name)
-                .to_owned(),
+            os_image: os_release.as_deref().map_or(UNKNOWN, pretty_name).into(),
             architecture: match std::env::consts::ARCH {
                 "x86_64" => "amd64",
                 "aarch64" => "arm64",
@@ -74,11 +72,8 @@ pub(super) fn memory() -> Option<System> {
 }
 
 fn id(paths: &[&str]) -> String {
-    first_readable(paths)
-        .unwrap_or_default()
-        .trim_end_matches('\0')
-        .trim()
-        .to_owned()
+    let text = first_readable(paths).unwrap_or_default();
+    text.trim_end_matches('\0').trim().to_owned()
 }
 
 fn first_readable(paths: &[&str]) -> Option<String> {

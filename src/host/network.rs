@@ -22,15 +22,10 @@ pub struct Address {
 
 /// The addresses of interfaces that are up, oldest first within each interface and family.
 pub fn addresses() -> Vec<Address> {
-    let table = crate::disk::read("/proc/net/if_inet6")
-        .ok()
-        .flatten()
-        .unwrap_or_default();
+    let table = kernel_table("/proc/net/if_inet6");
     let short_lived: Vec<IpAddr> = table.lines().filter_map(short_lived_address).collect();
-    let up = nix::ifaddrs::getifaddrs()
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
+    let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
+    let up = all.filter(|entry| entry.flags.contains(InterfaceFlags::IFF_UP));
     let (mut v4, v6): (Vec<_>, Vec<_>) = up
         .filter_map(|entry| {
             let net = IpNet::with_netmask(ip(&entry.address?)?, ip(&entry.netmask?)?).ok()?;
@@ -54,37 +49,31 @@ pub fn lacking(wanted: &[IpAddr], addresses: &[Address]) -> Vec<IpAddr> {
 
 /// The first address on the interface of the default route, which is what a kubelet takes.
 pub fn default_address(addresses: &[Address]) -> Option<IpAddr> {
-    let routes = crate::disk::read("/proc/net/route")
-        .ok()
-        .flatten()
-        .unwrap_or_default();
+    let routes = kernel_table("/proc/net/route");
     let default_via = |line: &'_ str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [interface, "00000000", ..] => Some(interface.to_owned()),
         _ => None,
     };
     let interface = routes.lines().find_map(default_via)?;
-    addresses
-        .iter()
-        .find(|address| address.interface == interface)
-        .map(|address| address.net.addr())
+    let first = addresses.iter().find(|it| it.interface == interface)?;
+    Some(first.net.addr())
+}
+
+/// A table that cannot be read counts as empty.
+fn kernel_table(path: &str) -> String {
+    crate::disk::read(path).ok().flatten().unwrap_or_default()
 }
 
 fn ip(address: &SockaddrStorage) -> Option<IpAddr> {
-    address
-        .as_sockaddr_in()
-        .map(|v4| v4.ip().into())
-        .or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
+    let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+    v4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))
 }
 
 fn short_lived_address(line: &str) -> Option<IpAddr> {
     let mut columns = line.split_whitespace();
     let address = Ipv6Addr::from(u128::from_str_radix(columns.next()?, 16).ok()?);
     let flags = u8::from_str_radix(columns.nth(3)?, 16).ok()?;
-    if flags & SHORT_LIVED_FLAGS == 0 {
-        None
-    } else {
-        Some(address.into())
-    }
+    (flags & SHORT_LIVED_FLAGS != 0).then_some(address.into())
 }
 
 #[cfg(test)]

@@ -48,40 +48,30 @@ impl Probes {
             None => disk::exists(format!("/sys/fs/cgroup/{name}")),
         };
         let swaps = read("/proc/swaps").unwrap_or_default();
+        let swap_devices = swaps.lines().skip(1);
+        let swap_devices = swap_devices.filter_map(|line| line.split_whitespace().next());
         let fstab = read("/etc/fstab").unwrap_or_default();
+        let mounted = read("/proc/self/mounts").unwrap_or_default();
         let is_off = |path: &str| read(path).is_none_or(|value| value.trim() != "1");
+        let is_missing = |program: &str| command::find_all(program).next().is_none();
         Self {
-            missing_programs: PROGRAMS
-                .into_iter()
-                .filter(|program| command::find_all(program).next().is_none())
-                .collect(),
+            missing_programs: those_of(&PROGRAMS, is_missing),
             busy_ports: effective.ports().filter(|port| is_busy(*port)).collect(),
-            active_swap: swaps
-                .lines()
-                .skip(1)
-                .filter_map(|line| line.split_whitespace().next())
-                .map(Into::into)
-                .collect(),
+            active_swap: swap_devices.map(Into::into).collect(),
             swap_at_boot: swap_in_fstab(&fstab),
             cgroup_v1: unified.is_none(),
-            missing_controllers: CONTROLLERS
-                .into_iter()
-                .filter(|name| !has_controller(name))
-                .collect(),
-            forwarding_off: [IPV4_FORWARDING, IPV6_FORWARDING]
-                .into_iter()
-                .filter(|path| is_off(path))
-                .collect(),
+            missing_controllers: those_of(&CONTROLLERS, |name| !has_controller(name)),
+            forwarding_off: those_of(&[IPV4_FORWARDING, IPV6_FORWARDING], is_off),
             has_unfiltered_bridge: is_off(BRIDGE_FILTERING)
                 && cni_configuration().is_some_and(|text| uses_a_bridge(&text)),
-            late_mounts: late_mounts(
-                &fstab,
-                &read("/proc/self/mounts").unwrap_or_default(),
-                &effective.root_dir(),
-            ),
+            late_mounts: late_mounts(&fstab, &mounted, &effective.root_dir()),
             resolv_conf: resolver(effective.text(effective::RESOLV_CONF)),
         }
     }
+}
+
+fn those_of(names: &[&'static str], holds: impl Fn(&str) -> bool) -> Vec<&'static str> {
+    names.iter().copied().filter(|name| holds(name)).collect()
 }
 
 /// `None` if there is no such file. One that cannot be read, such as `/dev/null`, names no server.
@@ -96,11 +86,9 @@ fn is_busy(port: u16) -> bool {
 
 /// A slow resolver counts as success: it must not hold up a join for a warning.
 pub async fn resolves(name: &NodeName) -> bool {
-    let lookup = tokio::time::timeout(
-        Duration::from_millis(100),
-        tokio::net::lookup_host((name.as_str(), 0)),
-    );
-    lookup.await.map_or(true, |answer| answer.is_ok())
+    let lookup = tokio::net::lookup_host((name.as_str(), 0));
+    let answer = tokio::time::timeout(Duration::from_millis(100), lookup).await;
+    answer.map_or(true, |answer| answer.is_ok())
 }
 
 /// The runtime takes the first file by name.
@@ -115,26 +103,20 @@ fn cni_configuration() -> Option<String> {
 
 fn uses_a_bridge(cni_configuration: &str) -> bool {
     let network: serde_json::Value = serde_json::from_str(cni_configuration).unwrap_or_default();
-    let mut plugins = network["plugins"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain([&network]);
+    let listed = network["plugins"].as_array().into_iter().flatten();
+    let mut plugins = listed.chain([&network]);
     plugins.any(|plugin| BRIDGING_PLUGINS.iter().any(|name| plugin["type"] == *name))
 }
 
 /// The device, mount point and type of each line of /etc/fstab or /proc/mounts that a boot acts on.
 fn mount_table(text: &str) -> impl Iterator<Item = [&str; 3]> {
-    text.lines().filter_map(
-        |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [device, point, kind, options, ..]
-                if !device.starts_with('#') && !options.split(',').any(|it| it == "noauto") =>
-            {
-                Some([device, point, kind])
-            }
-            _ => None,
-        },
-    )
+    text.lines().filter_map(|line| {
+        let [device, point, kind, options, ..] = Vec::from_iter(line.split_whitespace())[..] else {
+            return None;
+        };
+        let is_skipped = device.starts_with('#') || options.split(',').any(|it| it == "noauto");
+        (!is_skipped).then_some([device, point, kind])
+    })
 }
 
 fn swap_in_fstab(fstab: &str) -> Vec<String> {
@@ -146,17 +128,14 @@ fn swap_in_fstab(fstab: &str) -> Vec<String> {
 
 fn late_mounts(fstab: &str, mounted: &str, kubelet_root: &Path) -> Vec<PathBuf> {
     let own = [paths::STATE_FILE, paths::KUBECONFIG, paths::KUBELET_DIR].map(Path::new);
+    let own = [&own[..], &[kubelet_root]].concat();
     let is_mounted = |point: &Path| {
         let real = point.canonicalize().unwrap_or_else(|_| point.to_owned());
         mount_table(mounted).any(|[_, other, _]| real == Path::new(other))
     };
     mount_table(fstab)
         .map(|[_, point, _]| PathBuf::from(point))
-        .filter(|point| {
-            own.iter()
-                .chain([&kubelet_root])
-                .any(|path| path.starts_with(point))
-        })
+        .filter(|point| own.iter().any(|path| path.starts_with(point)))
         .filter(|point| !is_mounted(point))
         .collect()
 }
@@ -177,10 +156,8 @@ mod tests {
         let fstab = "/dev/a / ext4 defaults\n/dev/b /var/lib/ xfs nofail\n/dev/c /var/log xfs defaults\n\
             /dev/d /etc/kubernetes xfs ro,noauto\n/dev/e /pods ext4 noauto_da_alloc";
         let late = |mounted: &str| late_mounts(fstab, mounted, Path::new("/pods/kubelet"));
-        assert_eq!(
-            late("/dev/a / ext4 rw"),
-            ["/var/lib", "/pods"].map(PathBuf::from)
-        );
+        let both = ["/var/lib", "/pods"].map(PathBuf::from);
+        assert_eq!(late("/dev/a / ext4 rw"), both);
         assert!(late("/dev/a / ext4 rw\n/dev/b /var/lib xfs rw\n/dev/e /pods ext4 rw").is_empty());
     }
 

@@ -17,9 +17,7 @@ const PROPERTIES: &str = "--property=ActiveState,SubState,NRestarts,InvocationID
 
 /// `None` unless the runtime behind this socket, which does not answer, has ended by itself.
 pub async fn of(socket: &CriSocket) -> Option<Failure> {
-    let (_, unit) = UNITS
-        .into_iter()
-        .find(|(name, _)| socket.path().ends_with(name))?;
+    let (_, unit) = UNITS.into_iter().find(|it| socket.path().ends_with(it.0))?;
     let mut show = command::new("systemctl", ["show", PROPERTIES, unit]);
     let shown = command::stdout(&mut show, QUICK).await.ok()?;
     let property = |name: &str| {
@@ -43,9 +41,7 @@ pub async fn of(socket: &CriSocket) -> Option<Failure> {
 /// The time at the start of a line is left out, or each exit would be a new problem.
 fn explain(log: &str, exit: &Value) -> Option<String> {
     let fatal = log.lines().rev().find_map(|line| {
-        let is_last_word = ["containerd: ", "panic: "]
-            .iter()
-            .any(|start| line.starts_with(start));
+        let is_last_word = line.starts_with("containerd: ") || line.starts_with("panic: ");
         message(line, "fatal").or(is_last_word.then(|| line.to_owned()))
     });
     let last_error = log.lines().last().and_then(|line| message(line, "error"));

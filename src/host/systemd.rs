@@ -93,10 +93,7 @@ impl Process {
         let pid = Pid::from_u32(self.pid);
         let status = processes(ProcessesToUpdate::Some(&[pid]), UpdateKind::Never)
             .and_then(|system| Some(system.process(pid)?.status()));
-        !matches!(
-            status,
-            None | Some(ProcessStatus::Zombie | ProcessStatus::Dead)
-        )
+        status.is_some_and(|it| !matches!(it, ProcessStatus::Zombie | ProcessStatus::Dead))
     }
 
     fn read_command_line(&mut self) {
@@ -127,11 +124,7 @@ fn kubelet_under(main: Pid, among: ProcessesToUpdate<'_>) -> Option<Vec<String>>
             && std::iter::successors(Some(process.pid()), parent).any(|pid| pid == main)
     };
     let words = system.processes().values().find(is_it)?.cmd().iter();
-    Some(
-        words
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect(),
-    )
+    Some(words.map(|word| word.to_string_lossy().into()).collect())
 }
 
 /// Some hosts keep several, as `kubelet-1.34.3`.
@@ -144,9 +137,7 @@ impl Unit {
     /// `None` if systemd has no such unit.
     pub async fn observe() -> Result<Option<Self>> {
         let text = systemctl(&["show", PROPERTIES, UNIT], QUICK).await?;
-        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC)
-            .map(Duration::from)
-            .unwrap_or_default();
+        let uptime = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
         let mut unit = Self::parse(&text, SystemTime::now(), uptime);
         if let Some(process) = unit.as_mut().and_then(|unit| unit.process.as_mut()) {
             process.read_command_line();
@@ -189,12 +180,8 @@ impl Unit {
             ("failed", _) => Activity::Failed,
             _ => Activity::Changing,
         };
-        let since_boot = Duration::from_micros(
-            one("ExecMainStartTimestampMonotonic")
-                .parse()
-                .unwrap_or_default(),
-        );
-        let age = uptime.saturating_sub(since_boot);
+        let since_boot = one("ExecMainStartTimestampMonotonic").parse();
+        let age = uptime.saturating_sub(Duration::from_micros(since_boot.unwrap_or_default()));
         let started = start_time(now, age, one("ExecMainStartTimestamp"));
         let pid = one("MainPID").parse().ok().filter(|pid| *pid != 0);
         let argv = one("ExecStart")
@@ -249,12 +236,9 @@ fn start_time(now: SystemTime, age: Duration, recorded: &str) -> SystemTime {
 pub(super) fn command_line(argv: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     for word in argv.split_whitespace() {
+        let has_value = |flag: &str| flag.starts_with("--") && flag.contains('=');
         match words.last_mut() {
-            Some(last)
-                if last.starts_with("--")
-                    && last.contains('=')
-                    && !word.starts_with(['-', '$']) =>
-            {
+            Some(last) if has_value(last) && !word.starts_with(['-', '$']) => {
                 *last += &format!(" {word}")
             }
             _ => words.push(word.to_owned()),
@@ -289,26 +273,21 @@ mod tests {
             Environment=\"A=--x=1 --y=2\" B=3\nEnvironmentFiles=/a b (ignore_errors=yes)\n\
             EnvironmentFiles=/c (ignore_errors=no)\nLoadState=loaded\nActiveState=activating\nUnitFileState=disabled";
         let unit = Unit::parse(text, at(105), Duration::from_secs(5)).unwrap();
-        assert_eq!(
-            unit.service.command,
-            ["/opt/kubelet", "$A", "--id=a b", "--v", "2"]
-        );
-        assert_eq!(unit.service.environment["A"], "--x=1 --y=2");
-        assert_eq!(
-            unit.service.environment_files,
-            ["/a b", "/c"].map(PathBuf::from)
-        );
+        let service = &unit.service;
+        let command = ["/opt/kubelet", "$A", "--id=a b", "--v", "2"];
+        assert_eq!(service.command, command);
+        assert_eq!(service.environment["A"], "--x=1 --y=2");
+        assert_eq!(service.environment_files, ["/a b", "/c"].map(PathBuf::from));
         assert!(unit.is_active() && !unit.enabled);
         assert_eq!(unit.process.unwrap().started, at(102));
-        assert_eq!(
-            Unit::parse("LoadState=not-found", at(0), Duration::ZERO),
-            None
-        );
+        let absent = Unit::parse("LoadState=not-found", at(0), Duration::ZERO);
+        assert_eq!(absent, None);
     }
 
     #[test]
     fn a_stepped_clock_makes_no_later_write_look_older_than_the_process() {
-        let (age, recorded) = (Duration::from_secs(10), "Thu 1970-01-01 01:00:00 UTC");
+        let age = Duration::from_secs(10);
+        let recorded = "Thu 1970-01-01 01:00:00 UTC";
         assert_eq!(start_time(at(9000), age, recorded), at(3601));
         assert_eq!(start_time(at(100), age, recorded), at(90));
     }

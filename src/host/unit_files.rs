@@ -10,18 +10,13 @@ use crate::model::envfile;
 
 /// `folders` are systemd's search path. `None` where the files need a specifier that only systemd can expand.
 pub fn read(folders: &[&Path], unit: &str, hostname: &str) -> Result<Option<Service>> {
-    let fragment = folders
-        .iter()
-        .map(|folder| folder.join(unit))
-        .find(|path| path.exists());
+    let mut candidates = folders.iter().map(|folder| folder.join(unit));
+    let fragment = candidates.find(|path| path.exists());
     // Drop-ins apply in the order of their names, and of two with one name the first found counts.
     let mut drop_ins: BTreeMap<_, PathBuf> = BTreeMap::new();
     for name in [unit, "service"] {
-        let entries = folders
-            .iter()
-            .flat_map(|folder| std::fs::read_dir(folder.join(format!("{name}.d"))))
-            .flatten()
-            .flatten();
+        let directories = folders.iter().map(|it| it.join(format!("{name}.d")));
+        let entries = directories.flat_map(std::fs::read_dir).flatten().flatten();
         for entry in entries.filter(|entry| entry.path().extension() == Some("conf".as_ref())) {
             drop_ins.entry(entry.file_name()).or_insert(entry.path());
         }
@@ -69,12 +64,8 @@ fn expand_specifiers(value: &str, hostname: &str) -> Option<String> {
 }
 
 fn settings_of_service(text: &str) -> Vec<(String, String)> {
-    let is_comment = |line: &&str| line.starts_with(['#', ';']);
-    let lines: Vec<&str> = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !is_comment(line))
-        .collect();
+    let lines = text.lines().map(str::trim);
+    let lines: Vec<&str> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
     let mut settings = Vec::new();
     let mut is_in_service = false;
     for line in lines.join("\n").replace("\\\n", " ").lines() {
@@ -102,27 +93,17 @@ mod tests {
 
     #[test]
     fn drop_ins_apply_by_name_and_an_empty_value_resets() {
+        let unit = "[Service]\nExecStart=/old\nEnvironment=GONE=1\n[X]\nEnvironment=X=1";
+        let hidden = "[Service]\nEnvironmentFile=/hidden";
+        let reset = "[Service]\r\nEnvironment=\r\nEnvironmentFile=-/a\r\n";
+        let for_all = "[Service]\nEnvironment = \"A=5%% %H\" B=1";
+        let command = "[Service]\nExecStart=\nExecStart=-/new \\\n# --no\n \"--a=b c\" $A";
         let service = service(&[
-            (
-                "lib/k.service",
-                "[Service]\nExecStart=/old\nEnvironment=GONE=1\n[X]\nEnvironment=X=1",
-            ),
-            (
-                "lib/k.service.d/1.conf",
-                "[Service]\nEnvironmentFile=/hidden",
-            ),
-            (
-                "etc/k.service.d/1.conf",
-                "[Service]\r\nEnvironment=\r\nEnvironmentFile=-/a\r\n",
-            ),
-            (
-                "lib/service.d/2.conf",
-                "[Service]\nEnvironment = \"A=5%% %H\" B=1",
-            ),
-            (
-                "etc/k.service.d/3.conf",
-                "[Service]\nExecStart=\nExecStart=-/new \\\n# --no\n \"--a=b c\" $A",
-            ),
+            ("lib/k.service", unit),
+            ("lib/k.service.d/1.conf", hidden),
+            ("etc/k.service.d/1.conf", reset),
+            ("lib/service.d/2.conf", for_all),
+            ("etc/k.service.d/3.conf", command),
             ("etc/k.service.d/4.conf.bak", "[Service]\nExecStart="),
         ]);
         let wanted = Service {
@@ -136,9 +117,6 @@ mod tests {
     #[test]
     fn an_unknown_specifier_matters_only_in_the_command() {
         assert!(service(&[("etc/k.service", "[Service]\nPIDFile=%t/a")]).is_some());
-        assert_eq!(
-            service(&[("etc/k.service", "[Service]\nExecStart=%t/a")]),
-            None
-        );
+        assert!(service(&[("etc/k.service", "[Service]\nExecStart=%t/a")]).is_none());
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, HIDDEN, Result};
 
 /// An API server's `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,18 +17,11 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn of_url(url: &http::Uri) -> Self {
-        let default_port = if url.scheme_str() == Some("http") {
-            80
-        } else {
-            443
-        };
-        let host = url
-            .host()
-            .unwrap_or_default()
-            .trim_matches(['[', ']'])
-            .to_ascii_lowercase();
+        let is_http = url.scheme_str() == Some("http");
+        let default_port = if is_http { 80 } else { 443 };
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         Self {
-            host,
+            host: host.to_ascii_lowercase(),
             port: url.port_u16().unwrap_or(default_port),
         }
     }
@@ -48,12 +41,9 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
         let bare = lower.trim_start_matches("https://").trim_end_matches('/');
-        let authority = if bare.contains('@') {
-            None
-        } else {
-            bare.parse::<http::uri::Authority>().ok()
-        };
-        let endpoint = authority.and_then(|authority| {
+        let has_user = bare.contains('@');
+        let authority = bare.parse::<http::uri::Authority>().ok();
+        let endpoint = authority.filter(|_| !has_user).and_then(|authority| {
             let host = authority.host().trim_matches(['[', ']']).to_owned();
             let valid = host.parse::<IpAddr>().is_ok()
                 || super::name::is_subdomain(&host.trim_end_matches('.').replace('_', "-"));
@@ -63,11 +53,8 @@ impl FromStr for Endpoint {
             })
         });
         endpoint.ok_or_else(|| {
-            let text = if super::secret::is_certificate_key(bare) || bare.contains('@') {
-                "<hidden>"
-            } else {
-                text
-            };
+            let is_secret = has_user || super::secret::is_certificate_key(bare);
+            let text = if is_secret { HIDDEN } else { text };
             Error::config(format!("{text:?} is not an API server address"))
                 .fix("write host:port, such as 192.0.2.10:6443 or [2001:db8::1]:6443")
         })
@@ -145,10 +132,8 @@ mod tests {
 
     #[test]
     fn endpoints_need_a_host_and_a_port() {
-        assert_eq!(
-            "HTTPS://[::1]:6443/".parse::<Endpoint>().unwrap().url(),
-            "https://[::1]:6443"
-        );
+        let endpoint: Endpoint = "HTTPS://[::1]:6443/".parse().unwrap();
+        assert_eq!(endpoint.url(), "https://[::1]:6443");
         for bad in [
             "cp",
             "cp:",
@@ -167,10 +152,8 @@ mod tests {
     #[test]
     fn sockets_are_absolute_unix_paths() {
         for good in ["/run/a.sock", "unix:///run/a.sock", "UNIX:/run/a.sock"] {
-            assert_eq!(
-                good.parse::<CriSocket>().unwrap().to_string(),
-                "unix:///run/a.sock"
-            );
+            let socket: CriSocket = good.parse().unwrap();
+            assert_eq!(socket.to_string(), "unix:///run/a.sock");
         }
         for bad in ["tcp://127.0.0.1:1", "run/a.sock", "unix://run/a.sock"] {
             assert!(bad.parse::<CriSocket>().is_err(), "{bad}");

@@ -19,34 +19,26 @@ const SPECIAL: [char; 4] = ['"', '\\', '$', '`'];
 /// The flags take one line, because `kubeadm upgrade` reads the file naively.
 pub fn format(flags: &[Flag]) -> String {
     let words = flags.iter().map(|flag| quote_word(&flag.to_string()));
-    format!(
-        "{VARIABLE}=\"{}\"\n",
-        escape(&super::join(words, " "), &SPECIAL)
-    )
+    let value = escape(&super::join(words, " "), &SPECIAL);
+    format!("{VARIABLE}=\"{value}\"\n")
 }
 
 pub fn parse(text: &str) -> Vec<Flag> {
-    flag::parse_words(&split_words(
-        variables(text).get(VARIABLE).map_or("", String::as_str),
-    ))
+    let value = variables(text).remove(VARIABLE).unwrap_or_default();
+    flag::parse_words(&split_words(&value))
 }
 
 /// The flags of `own` among the other lines of `present`. Those are someone else's, such as a
 /// `KUBELET_EXTRA_ARGS` that an admin has appended.
 pub fn among_lines_of(present: &str, own: &str) -> String {
-    let line = match places_of_flags(own).pop() {
-        Some(place) => &own[place],
-        None => "",
-    };
+    let line = places_of_flags(own).pop().map_or("", |place| &own[place]);
     let mut text = present.to_owned();
     let mut places = places_of_flags(present);
     // Of several assignments the last one counts, so the flags go there.
     let last = places.pop().unwrap_or_default();
     let needs_break = !line.is_empty() && !line.ends_with('\n') && last.end < text.len();
-    text.replace_range(
-        last,
-        &format!("{line}{}", if needs_break { "\n" } else { "" }),
-    );
+    let line_end = if needs_break { "\n" } else { "" };
+    text.replace_range(last, &format!("{line}{line_end}"));
     for place in places.into_iter().rev() {
         text.replace_range(place, "");
     }
@@ -113,9 +105,8 @@ fn assignments(text: &str) -> impl Iterator<Item = Assignment> {
             while reader.next_if(|c| c.is_ascii_whitespace()).is_some() {}
             let &(start, first) = reader.0.peek()?;
             let comment = "#;".contains(first);
-            let name: String =
-                std::iter::from_fn(|| reader.next_if(|c| c != '\n' && (comment || c != '=')))
-                    .collect();
+            let is_in_name = |c| c != '\n' && (comment || c != '=');
+            let name: String = std::iter::from_fn(|| reader.next_if(is_in_name)).collect();
             if reader.next() == Some('=') {
                 let value = value(&mut reader);
                 let end = reader.0.peek().map_or(text.len(), |(index, _)| *index);
@@ -147,11 +138,10 @@ fn value(reader: &mut Reader<'_>) -> String {
     }
     let mut bare = String::new();
     while let Some(c) = reader.next_if(|c| !"\r\n".contains(c)) {
-        bare.extend(if c == '\\' {
-            reader.next().filter(|next| *next != '\n')
-        } else {
-            Some(c)
-        });
+        match c {
+            '\\' => bare.extend(reader.next().filter(|next| *next != '\n')),
+            _ => bare.push(c),
+        }
     }
     reader.next_if(|c| c == '\r');
     reader.next_if(|c| c == '\n');
@@ -209,12 +199,8 @@ mod tests {
             ("C", ""),
             ("D", "12\\t"),
         ];
-        assert_eq!(
-            read,
-            wanted
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .into()
-        );
+        let wanted = wanted.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        assert_eq!(read, wanted.into());
         assert_eq!(split_words(&read["A"]), ["--x=a b", "--y"]);
     }
 

@@ -36,10 +36,8 @@ pub struct Conventions {
 
 impl Conventions {
     pub fn of(kubeadm: &Version, image_repository: &str, node_local_socket: Option<bool>) -> Self {
-        let row = TABLE
-            .iter()
-            .rfind(|row| row.since <= kubeadm.minor())
-            .unwrap_or(&TABLE[0]);
+        let row = TABLE.iter().rfind(|row| row.since <= kubeadm.minor());
+        let row = row.unwrap_or(&TABLE[0]);
         Self {
             socket_in_flag: match node_local_socket {
                 Some(is_local) if row.gate_settable => !is_local,
@@ -82,10 +80,8 @@ pub struct ControlPlaneJoin {
 impl ControlPlaneJoin {
     pub fn of(kubeadm: &Version, local_mode: Option<bool>) -> Self {
         let minor = kubeadm.minor();
-        let (_, default, settable) = LOCAL_MODE
-            .into_iter()
-            .rfind(|row| row.0 <= minor)
-            .unwrap_or_default();
+        let row = LOCAL_MODE.into_iter().rfind(|row| row.0 <= minor);
+        let (_, default, settable) = row.unwrap_or_default();
         Self {
             minor,
             api_version: if minor >= V1BETA4_FROM {
@@ -93,11 +89,7 @@ impl ControlPlaneJoin {
             } else {
                 "kubeadm.k8s.io/v1beta3"
             },
-            kubelet_uses_local_server: if settable {
-                local_mode.unwrap_or(default)
-            } else {
-                default
-            },
+            kubelet_uses_local_server: local_mode.filter(|_| settable).unwrap_or(default),
         }
     }
 
@@ -118,15 +110,8 @@ mod tests {
         let in_flag = |version: &str, gate| {
             Conventions::of(&version.parse().unwrap(), "r", gate).socket_in_flag
         };
-        assert!(
-            in_flag("1.31.4", Some(true))
-                && in_flag("1.33.4", None)
-                && in_flag("1.35.0", Some(false))
-        );
-        assert!(
-            !in_flag("1.33.4", Some(true))
-                && !in_flag("1.34.3", None)
-                && !in_flag("1.36.0", Some(false))
-        );
+        assert!(in_flag("1.31.4", Some(true)) && !in_flag("1.33.4", Some(true)));
+        assert!(in_flag("1.33.4", None) && !in_flag("1.34.3", None));
+        assert!(in_flag("1.35.0", Some(false)) && !in_flag("1.36.0", Some(false)));
     }
 }

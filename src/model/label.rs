@@ -79,17 +79,13 @@ pub fn patched<'a>(
 }
 
 pub fn format_list(labels: &Labels) -> String {
-    super::join(
-        labels.iter().map(|(key, value)| format!("{key}={value}")),
-        ",",
-    )
+    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+    super::join(pairs, ",")
 }
 
 pub fn refusal(node: &NodeName, key: &str, value: &str) -> String {
-    format!(
-        "label {key} is left out: a node may not set it on itself. An admin can: {}",
-        admin_command(node, key, value)
-    )
+    let command = admin_command(node, key, value);
+    format!("label {key} is left out: a node may not set it on itself. An admin can: {command}")
 }
 
 pub fn admin_command(node: &NodeName, key: &str, value: &str) -> String {

@@ -29,12 +29,9 @@ impl FromStr for NodeName {
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_ascii_lowercase();
         if name.len() > MAX_SEGMENT {
-            return Err(Error::config(format!(
-                "{text:?} is too long for the kubernetes.io/hostname label"
-            ))
-            .fix(format!(
-                "use a node name of at most {MAX_SEGMENT} characters"
-            )));
+            let problem = format!("{text:?} is too long for the kubernetes.io/hostname label");
+            let fix = format!("use a node name of at most {MAX_SEGMENT} characters");
+            return Err(Error::config(problem).fix(fix));
         }
         if is_subdomain(&name) {
             return Ok(Self(name));
@@ -87,11 +84,9 @@ pub fn check_key(key: &str) -> Result<()> {
     if valid {
         return Ok(());
     }
-    Err(
-        Error::config(format!("{key:?} is not a valid key")).fix(format!(
-            "use an optional lower-case prefix such as example.com/, then {SEGMENT_RULE}"
-        )),
-    )
+    let fix =
+        format!("use an optional lower-case prefix such as example.com/, then {SEGMENT_RULE}");
+    Err(Error::config(format!("{key:?} is not a valid key")).fix(fix))
 }
 
 pub fn check_value(value: &str) -> Result<()> {
@@ -107,14 +102,10 @@ mod tests {
 
     #[test]
     fn names_are_lower_cased_and_bad_ones_get_a_suggestion() {
-        assert_eq!(
-            " Web-01.Example ".parse::<NodeName>().unwrap().as_str(),
-            "web-01.example"
-        );
-        assert_eq!(
-            "web_01".parse::<NodeName>().unwrap_err().fix.unwrap(),
-            "use \"web-01\""
-        );
+        let name: NodeName = " Web-01.Example ".parse().unwrap();
+        assert_eq!(name.as_str(), "web-01.example");
+        let error = "web_01".parse::<NodeName>().unwrap_err();
+        assert_eq!(error.fix.unwrap(), "use \"web-01\"");
         for bad in ["", "-a", "a..b", "a b", &"a".repeat(64)] {
             assert!(bad.parse::<NodeName>().is_err(), "{bad}");
         }

@@ -62,10 +62,8 @@ impl FromStr for Profile {
         let named = |(profile, word): &(Self, &str)| {
             text.eq_ignore_ascii_case(word) || text.eq_ignore_ascii_case(&profile.to_string())
         };
-        let found = Self::ALL
-            .into_iter()
-            .zip(["Default", "Medium", "Low"])
-            .find(named);
+        let words = ["Default", "Medium", "Low"];
+        let found = Self::ALL.into_iter().zip(words).find(named);
         found.map(|(profile, _)| profile).ok_or_else(|| {
             Error::config(format!("{text:?} is not a latency profile"))
                 .fix(format!("use {}", super::join(Self::ALL, " or ")))
@@ -191,15 +189,12 @@ impl Prohibited {
         let name = |profile: Option<Profile>| {
             profile.map_or("Default (unset)".to_owned(), |profile| profile.to_string())
         };
-        let origin =
-            self.object
-                .as_ref()
-                .map_or("this node's configuration".to_owned(), |object| {
-                    format!(
-                        "NodeConfig cluster (UID {}, generation {})",
-                        object.uid, object.generation
-                    )
-                });
+        let origin = match &self.object {
+            Some(NodeConfig {
+                uid, generation, ..
+            }) => format!("NodeConfig cluster (UID {uid}, generation {generation})"),
+            None => "this node's configuration".to_owned(),
+        };
         let from = name(self.from);
         let to = name(self.to);
         Error::config(format!(
@@ -228,18 +223,13 @@ mod tests {
     #[test]
     fn a_new_object_may_take_any_step_but_the_four_jumps() {
         let jumps = [(None, LOW), (DEFAULT, LOW), (LOW, None), (LOW, DEFAULT)];
-        for (from, to) in [None, DEFAULT, MEDIUM, LOW]
-            .into_iter()
-            .flat_map(|from| [None, DEFAULT, MEDIUM, LOW].map(|to| (from, to)))
-        {
+        let all = [None, DEFAULT, MEDIUM, LOW];
+        for (from, to) in all.into_iter().flat_map(|from| all.map(|to| (from, to))) {
             let mut accepted = Accepted::first(None, &object("old", from));
             let refused = accepted.follow(accepted.profile, None, &object("new", to));
             let jump = jumps.contains(&(from, to));
-            assert_eq!(
-                refused.is_some_and(|refused| refused.object.is_some()),
-                jump,
-                "{from:?} to {to:?}"
-            );
+            let blames_object = refused.is_some_and(|refused| refused.object.is_some());
+            assert_eq!(blames_object, jump, "{from:?} to {to:?}");
             assert_eq!(accepted.profile, if jump { from } else { to });
         }
     }
@@ -247,26 +237,16 @@ mod tests {
     #[test]
     fn a_node_that_was_offline_catches_up_within_one_object() {
         let mut accepted = Accepted::first(None, &object("a", DEFAULT));
-        assert_eq!(
-            (
-                accepted.follow(accepted.profile, None, &object("a", LOW)),
-                accepted.profile
-            ),
-            (None, LOW)
-        );
+        let refused = accepted.follow(accepted.profile, None, &object("a", LOW));
+        assert_eq!((refused, accepted.profile), (None, LOW));
     }
 
     #[test]
     fn losing_the_object_changes_nothing() {
         let mut accepted = Accepted::first(None, &object("a", LOW));
         for published in [NodeConfigView::Absent, NodeConfigView::Unknown] {
-            assert_eq!(
-                (
-                    accepted.follow(accepted.profile, None, &published),
-                    accepted.profile
-                ),
-                (None, LOW)
-            );
+            assert_eq!(accepted.follow(accepted.profile, None, &published), None);
+            assert_eq!(accepted.profile, LOW);
         }
     }
 
@@ -274,48 +254,28 @@ mod tests {
     fn the_local_profile_wins_and_its_removal_is_judged_as_a_local_edit() {
         let cluster = object("a", DEFAULT);
         let mut accepted = Accepted::first(LOW, &cluster);
-        assert_eq!(
-            accepted.follow(accepted.profile, None, &NodeConfigView::Unknown),
-            None
-        );
+        let refused = accepted.follow(accepted.profile, None, &NodeConfigView::Unknown);
+        assert_eq!(refused, None);
         for published in [&cluster, &NodeConfigView::Absent] {
-            assert_eq!(
-                (
-                    accepted
-                        .follow(accepted.profile, None, published)
-                        .unwrap()
-                        .object,
-                    accepted.profile
-                ),
-                (None, LOW)
-            );
+            let refused = accepted.follow(accepted.profile, None, published).unwrap();
+            assert_eq!((refused.object, accepted.profile), (None, LOW));
         }
-        assert_eq!(
-            (
-                accepted.follow(accepted.profile, MEDIUM, &cluster),
-                accepted.follow(accepted.profile, None, &cluster),
-                accepted.profile
-            ),
-            (None, None, DEFAULT)
-        );
+        assert_eq!(accepted.follow(accepted.profile, MEDIUM, &cluster), None);
+        assert_eq!(accepted.follow(accepted.profile, None, &cluster), None);
+        assert_eq!(accepted.profile, DEFAULT);
     }
 
     #[test]
     fn two_edits_make_no_jump_while_the_first_is_not_applied() {
         let mut local = Accepted::first(DEFAULT, &NodeConfigView::Absent);
         assert_eq!(local.follow(DEFAULT, MEDIUM, &NodeConfigView::Absent), None);
-        assert!(
-            local
-                .follow(DEFAULT, LOW, &NodeConfigView::Absent)
-                .is_some()
-        );
+        let refused = local.follow(DEFAULT, LOW, &NodeConfigView::Absent);
+        assert!(refused.is_some());
         assert_eq!(local.next_step(DEFAULT), MEDIUM);
 
         let mut published = Accepted::first(None, &object("a", DEFAULT));
         assert_eq!(published.follow(DEFAULT, None, &object("a", LOW)), None);
-        assert_eq!(
-            [published.next_step(DEFAULT), published.next_step(MEDIUM)],
-            [MEDIUM, LOW]
-        );
+        assert_eq!(published.next_step(DEFAULT), MEDIUM);
+        assert_eq!(published.next_step(MEDIUM), LOW);
     }
 }

@@ -13,18 +13,12 @@ const DECIMAL: [(&str, i32); 10] =
 /// Rounds up, as Kubernetes does. A negative quantity is of no use to a kubelet, and gives `None`.
 pub fn parse(text: &str) -> Option<Milli> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let digits = text
-        .find(|c: char| !c.is_ascii_digit() && c != '.')
-        .unwrap_or(text.len());
-    let (number, suffix) = text.split_at(digits);
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, suffix) = text.split_at(digits.unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let mut amount: u128 = format!("{whole}{fraction}").parse().ok()?;
     let mut exponent = 3 - i32::try_from(fraction.len()).ok()?;
-    if let Some((_, power)) = BINARY
-        .into_iter()
-        .zip(1..)
-        .find(|(name, _)| *name == suffix)
-    {
+    if let Some((_, power)) = BINARY.into_iter().zip(1..).find(|it| it.0 == suffix) {
         amount = amount.checked_mul(1024_u128.pow(power))?;
     } else if let Some((_, power)) = DECIMAL.into_iter().find(|(name, _)| *name == suffix) {
         exponent += power;
@@ -38,28 +32,18 @@ pub fn parse(text: &str) -> Option<Milli> {
         amount.checked_mul(scale)?
     };
     // Kubernetes caps a quantity too, and sums of these cannot overflow.
-    Some(
-        Milli::try_from(milli)
-            .ok()?
-            .min(Milli::from(i64::MAX) * ONE),
-    )
+    let cap = Milli::from(i64::MAX) * ONE;
+    Some(Milli::try_from(milli).ok()?.min(cap))
 }
 
 /// Kubernetes' canonical form for bytes: the largest unit that divides them.
 pub fn of_bytes(bytes: u64) -> String {
-    let units = [
-        ("Ti", 1 << 40),
-        ("Gi", 1 << 30),
-        ("Mi", 1 << 20),
-        ("Ki", 1 << 10),
-    ];
-    match units
-        .into_iter()
-        .find(|(_, size)| bytes > 0 && bytes.is_multiple_of(*size))
-    {
-        Some((suffix, size)) => format!("{}{suffix}", bytes / size),
-        None => bytes.to_string(),
+    for (suffix, shift) in [("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)] {
+        if bytes > 0 && bytes.is_multiple_of(1 << shift) {
+            return format!("{}{suffix}", bytes >> shift);
+        }
     }
+    bytes.to_string()
 }
 
 #[cfg(test)]

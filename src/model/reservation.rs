@@ -44,16 +44,13 @@ pub struct Reservation {
 }
 
 fn tiered(amount: u64, tiers: &[(u64, u64)]) -> u64 {
-    let ends = tiers
-        .iter()
-        .skip(1)
-        .map(|(start, _)| *start)
-        .chain([u64::MAX]);
-    let shares = tiers
-        .iter()
-        .zip(ends)
-        .map(|((start, rate), end)| amount.min(end).saturating_sub(*start).saturating_mul(*rate));
-    shares.fold(0, u64::saturating_add)
+    let mut left = amount;
+    let mut total: u64 = 0;
+    for &(start, rate) in tiers.iter().rev() {
+        total = total.saturating_add(left.saturating_sub(start).saturating_mul(rate));
+        left = left.min(start);
+    }
+    total
 }
 
 impl Reservation {
@@ -105,14 +102,10 @@ mod tests {
         let cpu = |platform| {
             [1, 2, 4, 8, 16, 32, 64].map(|cpus| reserved(platform, cpus, 4096, 110)["cpu"].take())
         };
-        assert_eq!(
-            cpu(Platform::Aks),
-            ["60m", "100m", "140m", "180m", "260m", "420m", "740m"]
-        );
-        assert_eq!(
-            cpu(Platform::Gke),
-            ["60m", "70m", "80m", "90m", "110m", "150m", "230m"]
-        );
+        let aks = ["60m", "100m", "140m", "180m", "260m", "420m", "740m"];
+        let gke = ["60m", "70m", "80m", "90m", "110m", "150m", "230m"];
+        assert_eq!(cpu(Platform::Aks), aks);
+        assert_eq!(cpu(Platform::Gke), gke);
         assert_eq!(cpu(Platform::Eks), cpu(Platform::Gke));
     }
 
@@ -129,10 +122,8 @@ mod tests {
         let gke = [512, 4096, 16 << 10, 256 << 10]
             .map(|size| reserved(Platform::Gke, 2, size, 110)["memory"].take());
         assert_eq!(gke, ["255Mi", "1024Mi", "2663Mi", "12166Mi"]);
-        assert_eq!(
-            reserved(Platform::Eks, 2, 8192, 29),
-            json!({"cpu": "70m", "memory": "574Mi", "ephemeral-storage": "1Gi"})
-        );
+        let eks = json!({"cpu": "70m", "memory": "574Mi", "ephemeral-storage": "1Gi"});
+        assert_eq!(reserved(Platform::Eks, 2, 8192, 29), eks);
         let aks = [30, 250].map(|pods| reserved(Platform::Aks, 2, 8192, pods)["memory"].take());
         assert_eq!(aks, ["650Mi", "2048Mi"]);
     }

@@ -48,12 +48,8 @@ impl Token {
 }
 
 fn split_token(text: &str) -> Option<(&str, &str)> {
-    let plain = |part: &str, length: usize| {
-        part.len() == length
-            && part
-                .bytes()
-                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-    };
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let plain = |part: &str, length: usize| part.len() == length && part.bytes().all(is_allowed);
     text.split_once('.')
         .filter(|(id, secret)| plain(id, ID_LENGTH) && plain(secret, SECRET_LENGTH))
 }
@@ -125,8 +121,7 @@ mod tests {
     #[test]
     fn a_secret_is_in_no_error_and_no_debug_text() {
         assert!(!format!("{:?}", "abcdef.s3cr3t".parse::<Token>()).contains("s3cr3t"));
-        assert!(
-            !format!("{:?}", "abcdef.0123456789abcdef".parse::<Token>().unwrap()).contains("0123")
-        );
+        let token: Token = "abcdef.0123456789abcdef".parse().unwrap();
+        assert!(!format!("{token:?}").contains("0123"));
     }
 }

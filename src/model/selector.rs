@@ -19,13 +19,10 @@ pub struct Selector {
 
 impl Selector {
     pub fn requirements(&self) -> Vec<Requirement> {
-        let pairs = self
-            .match_labels
-            .iter()
-            .map(|(key, value)| Requirement::equals(key, value));
-        pairs
-            .chain(self.match_expressions.iter().cloned())
-            .collect()
+        let labels = self.match_labels.iter();
+        let mut all = Vec::from_iter(labels.map(|(key, value)| Requirement::equals(key, value)));
+        all.extend_from_slice(&self.match_expressions);
+        all
     }
 }
 
@@ -107,15 +104,11 @@ pub struct Term {
 impl Term {
     pub fn matches(&self, node_name: &String, labels: &Labels) -> bool {
         let is_empty = self.match_expressions.is_empty() && self.match_fields.is_empty();
+        let by_labels = |requirement: &Requirement| requirement.holds_on_node(labels);
+        let by_name = |requirement: &Requirement| requirement.accepts(Some(node_name));
         !is_empty
-            && self
-                .match_expressions
-                .iter()
-                .all(|it| it.holds_on_node(labels))
-            && self
-                .match_fields
-                .iter()
-                .all(|it| it.accepts(Some(node_name)))
+            && self.match_expressions.iter().all(by_labels)
+            && self.match_fields.iter().all(by_name)
     }
 }
 
@@ -126,14 +119,7 @@ pub fn selects(
     node_name: &String,
     labels: &Labels,
 ) -> bool {
-    let has_term = |affinity: &Affinity| {
-        affinity
-            .terms
-            .iter()
-            .any(|term| term.matches(node_name, labels))
-    };
-    selector
-        .iter()
-        .all(|(key, value)| labels.get(key) == Some(value))
-        && affinity.is_none_or(has_term)
+    let matches = |term: &Term| term.matches(node_name, labels);
+    let has_label = |(key, value): (&String, &String)| labels.get(key) == Some(value);
+    selector.iter().all(has_label) && affinity.is_none_or(|it| it.terms.iter().any(matches))
 }

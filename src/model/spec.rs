@@ -156,9 +156,9 @@ impl Files {
     /// These files, with `fallback`'s in place of any that do not exist.
     pub fn or(&self, fallback: &Self) -> Self {
         let mut files = Self::default();
-        KubeletFile::ALL
-            .into_iter()
-            .for_each(|file| files.set(file, self.get(file).or(fallback.get(file))));
+        for file in KubeletFile::ALL {
+            files.set(file, self.get(file).or(fallback.get(file)));
+        }
         files
     }
 

@@ -77,11 +77,8 @@ impl Taint {
     }
 
     pub fn from_api(taint: &core::Taint) -> Result<Self> {
-        Self::new(
-            &taint.key,
-            taint.value.as_deref().unwrap_or_default(),
-            taint.effect.parse()?,
-        )
+        let value = taint.value.as_deref().unwrap_or_default();
+        Self::new(&taint.key, value, taint.effect.parse()?)
     }
 
     pub fn to_api(&self) -> core::Taint {
@@ -121,11 +118,8 @@ super::serde_as_text!(Taint);
 
 /// Reads the value of `--register-with-taints`.
 pub fn parse_list(text: &str) -> Result<Vec<Taint>> {
-    unite(
-        super::split_list(text)
-            .map(str::parse)
-            .collect::<Result<Vec<_>>>()?,
-    )
+    let taints: Result<Vec<Taint>> = super::split_list(text).map(str::parse).collect();
+    unite(taints?)
 }
 
 /// Drops exact repeats, and refuses two values for one key and effect, on which the kubelet exits.
@@ -138,10 +132,8 @@ pub fn unite(taints: impl IntoIterator<Item = Taint>) -> Result<Vec<Taint>> {
             None => united.push(taint),
             Some(earlier) if *earlier == taint => {}
             Some(earlier) => {
-                return Err(Error::config(format!(
-                    "taints {earlier} and {taint} have the same key and effect"
-                ))
-                .fix("keep one of them"));
+                let problem = format!("taints {earlier} and {taint} have the same key and effect");
+                return Err(Error::config(problem).fix("keep one of them"));
             }
         }
     }
@@ -165,10 +157,8 @@ mod tests {
         ] {
             assert!(parse_list(bad).is_err(), "{bad}");
         }
-        assert_eq!(
-            parse_list("a=:noschedule,a:NoSchedule,").unwrap(),
-            ["a:NoSchedule".parse().unwrap()]
-        );
+        let united = parse_list("a=:noschedule,a:NoSchedule,").unwrap();
+        assert_eq!(united, ["a:NoSchedule".parse().unwrap()]);
     }
 
     /// If each taint were compared with all before it, this would run for minutes.
@@ -181,19 +171,15 @@ mod tests {
         };
         let taints = (0..100_000).map(|number| taint(number, ""));
         let error = unite(taints.chain([taint(7, ""), taint(8, "x")])).unwrap_err();
-        assert!(
-            error.message.contains("k8:NoSchedule and k8=x:NoSchedule"),
-            "{error}"
-        );
+        let clash = "k8:NoSchedule and k8=x:NoSchedule";
+        assert!(error.message.contains(clash), "{error}");
     }
 
     #[test]
     fn out_of_service_is_an_admins_taint() {
         let is_automatic = |name: &str| {
-            format!("node.kubernetes.io/{name}:NoExecute")
-                .parse::<Taint>()
-                .unwrap()
-                .is_automatic()
+            let text = format!("node.kubernetes.io/{name}:NoExecute");
+            text.parse::<Taint>().unwrap().is_automatic()
         };
         assert!(is_automatic("unreachable") && !is_automatic("out-of-service"));
     }

@@ -15,11 +15,8 @@ const DNS_ADDRESS_INDEX: usize = 10;
 /// Empty `settings` give kubeadm's defaults. `version` stands in for the cluster's own, if it names none.
 pub fn base(settings: &ClusterSettings, version: &Version) -> Base {
     let text = |pointer: &str| {
-        settings
-            .cluster
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .filter(|text| !text.is_empty())
+        let text = settings.cluster.pointer(pointer)?.as_str();
+        text.filter(|text| !text.is_empty())
     };
     let service_subnet = text("/networking/serviceSubnet").unwrap_or(DEFAULT_SERVICE_SUBNET);
     let mut config = json!({
@@ -65,15 +62,10 @@ fn overlay(defaults: &mut Value, given: &Value) {
 }
 
 fn dns_address(service_subnets: &str) -> Option<String> {
-    Some(
-        match crate::model::split_list(service_subnets)
-            .next()?
-            .parse::<IpNet>()
-            .ok()?
-        {
-            // The IPv4 iterator skips the network's own address, and the IPv6 one does not.
-            IpNet::V4(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX - 1)?.to_string(),
-            IpNet::V6(subnet) => subnet.hosts().nth(DNS_ADDRESS_INDEX)?.to_string(),
-        },
-    )
+    let first = crate::model::split_list(service_subnets).next()?;
+    // The IPv4 iterator skips the network's own address, and the IPv6 one does not.
+    match first.parse::<IpNet>().ok()? {
+        IpNet::V4(subnet) => Some(subnet.hosts().nth(DNS_ADDRESS_INDEX - 1)?.to_string()),
+        IpNet::V6(subnet) => Some(subnet.hosts().nth(DNS_ADDRESS_INDEX)?.to_string()),
+    }
 }

@@ -29,45 +29,33 @@ pub fn derive(
     let read = |text: &Option<String>, path: &str| {
         yaml::to_json(text.as_deref().unwrap_or_default()).map_err(|error| error.at(path))
     };
-    let (mut base, instance) = (
-        read(&files.config, paths::KUBELET_CONFIG)?,
-        read(&files.instance, paths::INSTANCE_CONFIG)?,
-    );
+    let mut config = read(&files.config, paths::KUBELET_CONFIG)?;
+    let instance = read(&files.instance, paths::INSTANCE_CONFIG)?;
     let flags = files.flags();
     let last = |name: &str| flag::last(&flags, name).filter(|value| !value.is_empty());
     let in_env_file = |error: Error| error.at(paths::ENV_FILE);
 
-    let by_file = [&base, &instance].into_iter().find_map(|file| {
-        file["containerRuntimeEndpoint"]
-            .as_str()
-            .filter(|text| !text.is_empty())
+    let by_file = [&config, &instance].into_iter().find_map(|file| {
+        let socket = file["containerRuntimeEndpoint"].as_str();
+        socket.filter(|text| !text.is_empty())
     });
+    let name = last(flag::HOSTNAME_OVERRIDE).map(str::parse);
+    let socket = last(flag::RUNTIME_ENDPOINT).or(by_file).map(str::parse);
+    let taints_by_flag = last(flag::TAINTS).map(taint::parse_list);
+    let is_extra = |flag: &&Flag| !OWN_PLACE.contains(&flag.name.as_str());
     let registration = Registration {
-        name: last(flag::HOSTNAME_OVERRIDE)
-            .map(str::parse)
-            .transpose()
-            .map_err(in_env_file)?,
-        cri_socket: last(flag::RUNTIME_ENDPOINT)
-            .or(by_file)
-            .map(str::parse)
-            .transpose()?,
+        name: name.transpose().map_err(in_env_file)?,
+        cri_socket: socket.transpose()?,
         taints: match control_plane_taints.clone() {
-            None => last(flag::TAINTS)
-                .map(taint::parse_list)
-                .transpose()
-                .map_err(in_env_file)?,
+            None => taints_by_flag.transpose().map_err(in_env_file)?,
             on_node => on_node,
         },
-        args: flags
-            .iter()
-            .filter(|flag| !OWN_PLACE.contains(&flag.name.as_str()))
-            .cloned()
-            .collect::<Vec<Flag>>(),
+        args: flags.iter().filter(is_extra).cloned().collect(),
         ..Registration::default()
     };
     let agent = Agent {
         labels: label::of_flags(&flags).map_err(in_env_file)?,
-        kubelet: own_settings(&mut base, cluster),
+        kubelet: own_settings(&mut config, cluster),
         ..Agent::default()
     };
     let join = Join {
@@ -79,15 +67,13 @@ pub fn derive(
         socket_in_flag: last(flag::RUNTIME_ENDPOINT).is_some(),
         pause_image: last(flag::PAUSE_IMAGE).map(Into::into),
     };
-    let mut config = Config::new(join, agent);
-    config.has_adopted_thresholds = config.agent.sets_thresholds();
-    Ok((
+    let mut derived = Config::new(join, agent);
+    derived.has_adopted_thresholds = derived.agent.sets_thresholds();
+    let base = Base {
         config,
-        Base {
-            config: base,
-            conventions,
-        },
-    ))
+        conventions,
+    };
+    Ok((derived, base))
 }
 
 /// Takes the fields that the kubelet ignores out of the node's own settings, where `MaxPods` would
@@ -100,13 +86,8 @@ pub fn leave_ignored_fields(
     let is_ignored = |key: &String| {
         unknown.contains(key) || fields::lookup(key).is_some_and(|(name, _)| name != key)
     };
-    let ignored: Vec<String> = derived
-        .agent
-        .kubelet
-        .keys()
-        .filter(|key| is_ignored(key))
-        .cloned()
-        .collect();
+    let keys = derived.agent.kubelet.keys();
+    let ignored: Vec<String> = keys.filter(|key| is_ignored(key)).cloned().collect();
     for key in &ignored {
         let own = derived.agent.kubelet.remove_entry(key);
         json_patch::merge(&mut base.config, &own.into_iter().collect());
@@ -130,16 +111,12 @@ pub fn leave_to_the_configuration(
         }
     }
     derived.agent.kubelet = own.as_object().cloned().unwrap_or_default();
-    derived
-        .agent
-        .labels
-        .retain(|key, _| !configured.labels.contains_key(key));
-    let registration = &mut derived.join.registration;
-    registration
-        .args
-        .retain(|arg| flag::last(&configured.args, &arg.name).is_none());
+    let labels = &mut derived.agent.labels;
+    labels.retain(|key, _| !configured.labels.contains_key(key));
+    let Registration { args, taints, .. } = &mut derived.join.registration;
+    args.retain(|arg| flag::last(&configured.args, &arg.name).is_none());
     if !configured.taints.is_empty() {
-        registration.taints = None;
+        *taints = None;
     }
 }
 
@@ -240,28 +217,20 @@ mod tests {
             config: Some("{containerRuntimeEndpoint: '', maxPods: 9, syncFrequency: 0s, resolvConf: '', logging: {a: 1, b: 3}}".into()),
             instance: None,
         };
-        let (config, base) = derive(
-            &files,
-            &json!({"maxPods": 5, "port": 1, "logging": {"a": 1, "b": 2}}),
-            None,
-        )
-        .unwrap();
-        assert_eq!(
-            json!(config.agent.kubelet),
-            json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}, "port": null})
-        );
+        let cluster = json!({"maxPods": 5, "port": 1, "logging": {"a": 1, "b": 2}});
+        let (config, base) = derive(&files, &cluster, None).unwrap();
+        let own = json!({"maxPods": 9, "resolvConf": "", "logging": {"b": 3}, "port": null});
+        assert_eq!(json!(config.agent.kubelet), own);
         assert_eq!(base.config["maxPods"], 5);
 
-        let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());
+        let host = Host::sample("1.33.4");
+        let warnings = &mut Warnings::default();
         let spec = node_spec(&config, &host, None, Unresolved::Fail, warnings).unwrap();
         let comparer = Comparer::new(&host, &spec.name).unwrap();
         let again = render(&spec, &base, &host, warnings).unwrap().files;
-        assert!(
-            [KubeletFile::Env, KubeletFile::Config]
-                .into_iter()
-                .all(|file| comparer.same(file, &files, &again)),
-            "{again:?}"
-        );
+        for file in [KubeletFile::Env, KubeletFile::Config] {
+            assert!(comparer.same(file, &files, &again), "{again:?}");
+        }
     }
 
     fn derived(flags: &str, config: &str) -> (Config, Base) {
@@ -299,25 +268,20 @@ mod tests {
         let taints = taint::parse_list("gpu:NoSchedule").unwrap();
         let share = take_what_the_pool_gave(&mut config, &json!({"podPidsLimit": 3}), taints);
 
-        assert_eq!(
-            json!(share.settings.kubelet),
-            json!({"podsPerCore": 2, "kubeReserved": {"memory": "1Gi"}})
-        );
-        assert_eq!(
-            json!(config.agent.kubelet),
-            json!({"podPidsLimit": 3, "address": "x"})
-        );
+        let of_the_pool = json!({"podsPerCore": 2, "kubeReserved": {"memory": "1Gi"}});
+        assert_eq!(json!(share.settings.kubelet), of_the_pool);
+        let own = json!({"podPidsLimit": 3, "address": "x"});
+        assert_eq!(json!(config.agent.kubelet), own);
         let registration = config.join.registration;
-        assert_eq!(
-            (registration.args, registration.taints),
-            (vec![Flag::new("root-dir", "/a")], None)
-        );
+        assert_eq!(registration.args, [Flag::new("root-dir", "/a")]);
+        assert_eq!(registration.taints, None);
         assert!(config.agent.labels.keys().eq(["b"]));
     }
 
     #[test]
     fn thresholds_that_are_found_off_stay_off() {
-        let (host, warnings) = (Host::sample("1.33.4"), &mut Warnings::default());
+        let host = Host::sample("1.33.4");
+        let warnings = &mut Warnings::default();
         for thresholds in [json!({"memory.available": "1Gi"}), json!({})] {
             let files = Files {
                 config: Some(json!({"evictionHard": thresholds}).to_string()),

@@ -7,7 +7,7 @@ use crate::model::spec::{Files, KubeletFile};
 /// their secrets hidden afterwards, so a secret that changes still shows as a changed line.
 pub fn of_file(path: &str, old: Option<&str>, new: Option<&str>) -> String {
     let [from, to] = [old, new].map(|text| text.map_or("/dev/null", |_| path));
-    let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
+    let [old, new] = [old, new].map(Option::unwrap_or_default);
     let [old_lines, new_lines] = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
     let [old_shown, new_shown] = [old, new].map(secret::hidden_lines);
     let lines = similar::TextDiff::from_slices(&old_lines, &new_lines);

@@ -24,26 +24,6 @@ pub struct Rendered {
     pub taints: Vec<Taint>,
 }
 
-/// How a node's taints reach its Node object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum TaintRoute {
-    /// A worker's credential may set taints only as it creates its Node, so the kubelet must carry them.
-    KubeletFlag,
-    /// A control plane is marked through the API. With the flag as well there would be two writers, and a
-    /// kubelet that registers again would bring back a taint that an admin has removed.
-    Api,
-}
-
-impl TaintRoute {
-    fn of(spec: &NodeSpec) -> Self {
-        if spec.control_plane {
-            Self::Api
-        } else {
-            Self::KubeletFlag
-        }
-    }
-}
-
 pub fn render(
     spec: &NodeSpec,
     base: &Base,
@@ -53,29 +33,26 @@ pub fn render(
     let config = layers::merged(&layers::of(spec, base, &host.kubelet))?;
     let taints = all_taints(spec, &config)?;
     let mut flags = built_in_flags(spec, base, host.kubelet.version()?);
-    if TaintRoute::of(spec) == TaintRoute::KubeletFlag
-        && !(spec.taints.is_empty() && spec.pool.taints.is_empty())
-    {
+    let has_taints = !spec.taints.is_empty() || !spec.pool.taints.is_empty();
+    // A worker's credential may set taints only as it creates its Node, so the kubelet must carry
+    // them. A control plane is marked through the API. With the flag as well there would be two
+    // writers, and a kubelet that registers again would bring back a taint that an admin removed.
+    if has_taints && !spec.control_plane {
         flags.push(Flag::new(flag::TAINTS, join(&taints, ",")));
     }
     flags.extend(label_flag(spec, warnings));
     flags.extend(spec.args.iter().cloned());
     let env = envfile::format(&flags);
     if env.len() > envfile::MAX_BYTES {
-        let problem = format!(
-            "the kubelet's flags take {} KiB, and the env file may have {} KiB",
-            env.len() >> 10,
-            envfile::MAX_BYTES >> 10
-        );
-        return Err(
-            Error::config(problem).fix("use fewer or shorter labels, taints and kubeletExtraArgs")
-        );
+        let [size, limit] = [env.len(), envfile::MAX_BYTES].map(|bytes| bytes >> 10);
+        let problem =
+            format!("the kubelet's flags take {size} KiB, and the env file may have {limit} KiB");
+        let fix = "use fewer or shorter labels, taints and kubeletExtraArgs";
+        return Err(Error::config(problem).fix(fix));
     }
+    let socket = json!(spec.cri_socket);
     let files = Files {
-        instance: Some(format!(
-            "containerRuntimeEndpoint: {}\n",
-            json!(spec.cri_socket)
-        )),
+        instance: Some(format!("containerRuntimeEndpoint: {socket}\n")),
         env: Some(env),
         config: Some(yaml::to_string(&config)),
     };
@@ -99,10 +76,8 @@ pub fn without_a_cluster(
 
 /// Adds the node's name where the kubelet, left to itself, would take another.
 pub fn with_name_flag(files: Files, host: &Host, name: &NodeName) -> Files {
-    let own_choice = host
-        .kubelet
-        .unit_flag(flag::HOSTNAME_OVERRIDE)
-        .unwrap_or(&host.machine.hostname);
+    let by_unit = host.kubelet.unit_flag(flag::HOSTNAME_OVERRIDE);
+    let own_choice = by_unit.unwrap_or(&host.machine.hostname);
     let mut flags = files.flags();
     let has_flag = flag::last(&flags, flag::HOSTNAME_OVERRIDE).is_some();
     if files.env.is_some() && !has_flag && !name.is_default_for(own_choice) {
@@ -115,10 +90,8 @@ pub fn with_name_flag(files: Files, host: &Host, name: &NodeName) -> Files {
 fn built_in_flags(spec: &NodeSpec, base: &Base, kubelet: &Version) -> Vec<Flag> {
     let mut flags = Vec::new();
     if base.conventions.socket_in_flag {
-        flags.push(Flag::new(
-            flag::RUNTIME_ENDPOINT,
-            spec.cri_socket.to_string(),
-        ));
+        let socket = spec.cri_socket.to_string();
+        flags.push(Flag::new(flag::RUNTIME_ENDPOINT, socket));
     }
     if let Some(image) = &base.conventions.pause_image {
         flags.push(Flag::new(flag::PAUSE_IMAGE, image));
@@ -130,30 +103,21 @@ fn built_in_flags(spec: &NodeSpec, base: &Base, kubelet: &Version) -> Vec<Flag> 
 }
 
 fn label_flag(spec: &NodeSpec, warnings: &mut Warnings) -> Option<Flag> {
-    let (allowed, refused): (Labels, Labels) = spec
-        .labels
-        .clone()
-        .into_iter()
-        .partition(|(key, _)| label::node_may_set(key));
-    refused
-        .iter()
-        .for_each(|(key, value)| warnings.add(label::refusal(&spec.name, key, value)));
-    if allowed.is_empty() {
-        return None;
+    let labels = spec.labels.clone().into_iter();
+    let (allowed, refused): (Labels, Labels) = labels.partition(|it| label::node_may_set(&it.0));
+    for (key, value) in &refused {
+        warnings.add(label::refusal(&spec.name, key, value));
     }
-    Some(Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
+    (!allowed.is_empty()).then(|| Flag::new(flag::NODE_LABELS, label::format_list(&allowed)))
 }
 
 /// The flag replaces the configuration's `registerWithTaints`, so it has to carry those too.
 fn all_taints(spec: &NodeSpec, config: &Value) -> Result<Vec<Taint>> {
-    let listed = config["registerWithTaints"]
-        .as_array()
-        .into_iter()
-        .flatten();
+    let listed = config["registerWithTaints"].as_array();
     let read = |taint: &Value| {
         Taint::from_api(&serde_json::from_value(taint.clone()).map_err(Error::config)?)
     };
-    let listed = listed.map(read).collect::<Result<Vec<_>>>();
+    let listed: Result<Vec<_>> = listed.into_iter().flatten().map(read).collect();
     let mut taints = listed
         .and_then(|listed| taint::unite([spec.taints.clone(), listed].concat()))
         .map_err(|error| error.at("registerWithTaints"))?;

@@ -51,9 +51,9 @@ impl Layer<'_> {
 
 pub fn merged(layers: &[Layer<'_>]) -> Result<Value> {
     let mut config = Value::Null;
-    layers
-        .iter()
-        .try_for_each(|layer| layer.apply(&mut config))?;
+    for layer in layers {
+        layer.apply(&mut config)?;
+    }
     Ok(config)
 }
 
@@ -77,35 +77,28 @@ pub fn of<'a>(spec: &'a NodeSpec, base: &'a Base, kubelet: &Kubelet) -> Vec<Laye
     // These two depend on what the rest comes to. A patch that fails is reported by `merged`.
     let config = merged(&layers).unwrap_or_default();
     // kubeadm writes an unset duration as 0s.
-    if spec.latency_profile.is_some()
-        && config["nodeStatusReportFrequency"]
-            .as_str()
-            .is_none_or(|text| text == "0s")
-    {
-        layers.push(Layer::Profile(
-            json!({"nodeStatusReportFrequency": REPORT_FREQUENCY}),
-        ));
+    let frequency = config["nodeStatusReportFrequency"].as_str();
+    if spec.latency_profile.is_some() && frequency.is_none_or(|text| text == "0s") {
+        let fields = json!({"nodeStatusReportFrequency": REPORT_FREQUENCY});
+        layers.push(Layer::Profile(fields));
     }
     if let Some(reservation) = &spec.reservation {
         let flags = [&kubelet.flags_before[..], &spec.args, &kubelet.flags_after].concat();
-        layers.insert(
-            below_the_node,
-            reservations(reservation, base, &Effective { flags, config }),
-        );
+        let layer = reservations(reservation, base, &Effective { flags, config });
+        layers.insert(below_the_node, layer);
     }
     if spec.keeps_default_thresholds {
         layers.extend(default_thresholds(&layers));
     }
     if !base.conventions.socket_in_flag {
-        layers.push(Layer::Host(
-            json!({"containerRuntimeEndpoint": spec.cri_socket}),
-        ));
+        let fields = json!({"containerRuntimeEndpoint": spec.cri_socket});
+        layers.push(Layer::Host(fields));
     }
     layers
 }
 
-/// A kubelet that is given one hard threshold drops its defaults for the others. That stands where
-/// kubeadm's inputs do it, and is made up for where nodereg's own would.
+/// A kubelet that is given one hard threshold drops its defaults for the others. This layer
+/// restores those that nodereg's own settings would drop, but not those that kubeadm's inputs drop.
 fn default_thresholds(layers: &[Layer<'_>]) -> Option<Layer<'static>> {
     let mut of_kubeadm = layers.to_vec();
     of_kubeadm.retain(|layer| matches!(layer, Layer::Cluster(_) | Layer::Patch(_)));
@@ -130,9 +123,8 @@ fn reservations(reservation: &Reservation, base: &Base, effective: &Effective) -
     }
     thresholds[MEMORY_SIGNAL] = MEMORY_THRESHOLD.into();
     let max_pods = limits::max_pods(effective, reservation.cpus);
-    Layer::Reservations(
-        json!({"kubeReserved": reservation.kube_reserved(max_pods), "evictionHard": thresholds}),
-    )
+    let reserved = reservation.kube_reserved(max_pods);
+    Layer::Reservations(json!({"kubeReserved": reserved, "evictionHard": thresholds}))
 }
 
 /// The fields that would change for this node if its base were `new`. A patch that fails on it counts as a change.

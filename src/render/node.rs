@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo};
 use k8s_openapi::jiff::Timestamp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::cluster::nodes;
 use crate::error::{ErrorContext, Result};
@@ -32,22 +32,14 @@ pub fn node(
     facts: &NodeFacts,
 ) -> Result<Node> {
     let info = &facts.info;
-    let (name, os, arch) = (
-        spec.name.to_string(),
-        &info.operating_system,
-        &info.architecture,
-    );
-    let mut labels: Labels = nodes::DEFAULT_LABELS
-        .into_iter()
-        .map(Into::into)
-        .zip([&name, os, os, arch, arch].map(Clone::clone))
-        .collect();
-    labels.extend(
-        spec.labels
-            .clone()
-            .into_iter()
-            .filter(|(key, _)| label::node_may_set(key)),
-    );
+    let name = spec.name.to_string();
+    let os = &info.operating_system;
+    let arch = &info.architecture;
+    let keys = nodes::DEFAULT_LABELS.map(String::from);
+    let values = [&name, os, os, arch, arch].map(String::clone);
+    let mut labels: Labels = keys.into_iter().zip(values).collect();
+    let own = spec.labels.clone().into_iter();
+    labels.extend(own.filter(|(key, _)| label::node_may_set(key)));
     labels.extend(label::of_flags(&effective.flags)?);
     if spec.control_plane {
         labels.extend(label::CONTROL_PLANE.map(|key| (key.to_owned(), String::new())));
@@ -55,32 +47,19 @@ pub fn node(
 
     let mut annotations = Labels::new();
     if effective.boolean(effective::ATTACH_DETACH) == Some(true) {
-        annotations.insert(
-            "volumes.kubernetes.io/controller-managed-attach-detach".into(),
-            "true".into(),
-        );
+        let key = "volumes.kubernetes.io/controller-managed-attach-detach";
+        annotations.insert(key.into(), "true".into());
     }
-    let mut taints = [
-        taints.to_vec(),
-        taint::parse_list(effective.flag(flag::TAINTS).unwrap_or_default())?,
-    ]
-    .concat();
-    let mut addresses: Vec<IpAddr> = effective
-        .node_ips()
-        .into_iter()
-        .filter(|ip| !ip.is_unspecified())
-        .collect();
+    let by_flag = effective.flag(flag::TAINTS).unwrap_or_default();
+    let mut taints = [taints.to_vec(), taint::parse_list(by_flag)?].concat();
+    let mut addresses: Vec<IpAddr> = effective.node_ips();
+    addresses.retain(|ip| !ip.is_unspecified());
     if effective.uses_external_cloud() {
-        taints.push(Taint::new(
-            "node.cloudprovider.kubernetes.io/uninitialized",
-            "true",
-            Effect::NoSchedule,
-        )?);
+        let key = "node.cloudprovider.kubernetes.io/uninitialized";
+        taints.push(Taint::new(key, "true", Effect::NoSchedule)?);
         if !addresses.is_empty() {
-            annotations.insert(
-                "alpha.kubernetes.io/provided-node-ip".into(),
-                join(&addresses, ","),
-            );
+            let key = "alpha.kubernetes.io/provided-node-ip";
+            annotations.insert(key.into(), join(&addresses, ","));
         }
     } else if addresses.is_empty() {
         addresses.extend(facts.default_address);
@@ -115,51 +94,31 @@ pub fn allocatable(capacity: &Capacity, effective: &Effective) -> BTreeMap<&'sta
     };
     let bytes =
         |resource: &str, all: u64| u64::try_from(left(resource, all) / ONE).unwrap_or_default();
-    let huge: u64 = capacity
-        .huge_pages
-        .iter()
-        .map(|(size, count)| size * count)
-        .sum();
+    let huge_pages = capacity.huge_pages.iter();
+    let huge: u64 = huge_pages.map(|(size, count)| size * count).sum();
+    let memory = bytes("memory", capacity.memory_bytes).saturating_sub(huge);
+    let storage = bytes("ephemeral-storage", capacity.storage_bytes);
+    let pods = limits::max_pods(effective, capacity.cpus);
     BTreeMap::from([
         ("cpu", format!("{}m", left("cpu", capacity.cpus))),
-        (
-            "memory",
-            quantity::of_bytes(bytes("memory", capacity.memory_bytes).saturating_sub(huge)),
-        ),
-        (
-            "ephemeral-storage",
-            quantity::of_bytes(bytes("ephemeral-storage", capacity.storage_bytes)),
-        ),
-        (
-            "pods",
-            limits::max_pods(effective, capacity.cpus).to_string(),
-        ),
+        ("memory", quantity::of_bytes(memory)),
+        ("ephemeral-storage", quantity::of_bytes(storage)),
+        ("pods", pods.to_string()),
     ])
 }
 
-fn capacity(capacity: &Capacity, effective: &Effective) -> Map<String, Value> {
-    let pods = limits::max_pods(effective, capacity.cpus);
-    let fixed = [
-        ("cpu", capacity.cpus.to_string()),
-        ("memory", quantity::of_bytes(capacity.memory_bytes)),
-        (
-            "ephemeral-storage",
-            quantity::of_bytes(capacity.storage_bytes),
-        ),
-        ("pods", pods.to_string()),
-    ];
-    let huge = capacity.huge_pages.iter().map(|(size, count)| {
-        (
-            format!("hugepages-{}", quantity::of_bytes(*size)),
-            quantity::of_bytes(size * count),
-        )
+fn capacity(capacity: &Capacity, effective: &Effective) -> Value {
+    let mut amounts = json!({
+        "cpu": capacity.cpus.to_string(),
+        "memory": quantity::of_bytes(capacity.memory_bytes),
+        "ephemeral-storage": quantity::of_bytes(capacity.storage_bytes),
+        "pods": limits::max_pods(effective, capacity.cpus).to_string(),
     });
-    fixed
-        .map(|(name, amount)| (name.to_owned(), amount))
-        .into_iter()
-        .chain(huge)
-        .map(|(name, amount)| (name, amount.into()))
-        .collect()
+    for (size, count) in &capacity.huge_pages {
+        let name = format!("hugepages-{}", quantity::of_bytes(*size));
+        amounts[name] = quantity::of_bytes(size * count).into();
+    }
+    amounts
 }
 
 #[cfg(test)]
@@ -184,20 +143,11 @@ mod tests {
             config: json!({"podsPerCore": 10}),
         };
         let node = json!(node(&NodeSpec::sample(), &[], &effective, &facts).unwrap());
-        assert_eq!(
-            node["spec"]["taints"][0]["key"],
-            "node.cloudprovider.kubernetes.io/uninitialized"
-        );
-        assert_eq!(
-            node["status"]["addresses"],
-            json!([{"type": "Hostname", "address": "host"}])
-        );
-        assert_eq!(
-            (
-                &node["status"]["capacity"]["pods"],
-                &node["status"]["capacity"]["hugepages-2Mi"]
-            ),
-            (&json!("40"), &json!("1Gi"))
-        );
+        let taint = &node["spec"]["taints"][0]["key"];
+        assert_eq!(taint, "node.cloudprovider.kubernetes.io/uninitialized");
+        let only_the_name = json!([{"type": "Hostname", "address": "host"}]);
+        assert_eq!(node["status"]["addresses"], only_the_name);
+        assert_eq!(node["status"]["capacity"]["pods"], "40");
+        assert_eq!(node["status"]["capacity"]["hugepages-2Mi"], "1Gi");
     }
 }

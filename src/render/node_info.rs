@@ -47,14 +47,9 @@ fn reprinted(version: &str) -> String {
     if let Ok(semantic) = semver::Version::parse(bare) {
         return semantic.to_string();
     }
-    let dotted = bare
-        .split(|c: char| !c.is_ascii_digit() && c != '.')
-        .next()
-        .unwrap_or_default();
-    let numbers: Vec<u64> = dotted
-        .split('.')
-        .map_while(|number| number.parse().ok())
-        .collect();
+    let mut parts = bare.split(|c: char| !c.is_ascii_digit() && c != '.');
+    let dotted = parts.next().unwrap_or_default();
+    let numbers: Vec<u64> = dotted.split('.').map_while(|it| it.parse().ok()).collect();
     if numbers.len() < 2 {
         UNKNOWN.to_owned()
     } else {
@@ -69,10 +64,8 @@ mod tests {
     #[test]
     fn the_runtimes_version_is_parsed_and_printed_again() {
         let printed = ["v2.1.4", "1.6.20~ds1", "2.0.0-rc.1+x", "17.03.0-ce", "dev"].map(reprinted);
-        assert_eq!(
-            printed,
-            ["2.1.4", "1.6.20", "2.0.0-rc.1+x", "17.3.0", UNKNOWN]
-        );
+        let wanted = ["2.1.4", "1.6.20", "2.0.0-rc.1+x", "17.3.0", UNKNOWN];
+        assert_eq!(printed, wanted);
     }
 
     #[test]
@@ -80,17 +73,11 @@ mod tests {
         let swap = |version: &str, gates: &str| {
             let mut host = Host::sample(version);
             host.machine.swap_bytes = 4096;
-            node_info(&host, None, &Gates::parse(gates).unwrap())
-                .swap
-                .and_then(|swap| swap.capacity)
+            let info = node_info(&host, None, &Gates::parse(gates).unwrap());
+            info.swap?.capacity
         };
-        assert_eq!(
-            [
-                swap("1.32.3", ""),
-                swap("1.33.4", ""),
-                swap("1.33.4", "NodeSwap=false")
-            ],
-            [None, Some(4096), None]
-        );
+        assert_eq!(swap("1.32.3", ""), None);
+        assert_eq!(swap("1.33.4", ""), Some(4096));
+        assert_eq!(swap("1.33.4", "NodeSwap=false"), None);
     }
 }

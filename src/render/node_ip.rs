@@ -26,16 +26,8 @@ pub fn choose(
     current: &[IpAddr],
     api_server: Option<IpAddr>,
 ) -> Result<Vec<IpAddr>> {
-    let device = |address: &Address| {
-        address
-            .interface
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .to_owned()
-    };
     let on_interface = |address: &&Address| match &rule.interface {
-        Some(name) => device(address) == *name,
+        Some(name) => device(address) == name,
         None => !BORROWED_INTERFACES
             .iter()
             .any(|prefix| address.interface.starts_with(prefix)),
@@ -62,31 +54,20 @@ pub fn choose(
             && (address.interface == "lo" || siblings().any(|other| !is_single(other)));
         address.short_lived || is_secondary || is_shared || is_add_on
     };
-    let (mut fixed, floating): (Vec<&Address>, Vec<&Address>) = addresses
+    let (fixed, floating): (Vec<&Address>, Vec<&Address>) = addresses
         .iter()
         .filter(on_interface)
         .filter(|address| is_usable(address.net.addr()) && rank(address.net.addr()).is_some())
         .partition(|address| current.contains(&address.net.addr()) || !floats(address));
-    fixed.sort_by_key(|address| {
-        (
-            !current.contains(&address.net.addr()),
-            rank(address.net.addr()),
-        )
-    });
+    let mut fixed: Vec<IpAddr> = fixed.iter().map(|address| address.net.addr()).collect();
+    fixed.sort_by_key(|ip| (!current.contains(ip), rank(*ip)));
 
-    let first_of = |v4: bool| {
-        fixed
-            .iter()
-            .map(|address| address.net.addr())
-            .find(|ip| ip.is_ipv4() == v4)
-    };
+    let first_of = |v4: bool| fixed.iter().copied().find(|ip| ip.is_ipv4() == v4);
     let mut chosen: Vec<IpAddr> = [true, false].into_iter().filter_map(first_of).collect();
     chosen.sort_by_key(|ip| rank(*ip));
     // A family that the subnets do not insist on is not added to a running node.
-    if rule.subnets.is_empty()
-        && !current.is_empty()
-        && current.iter().all(|ip| chosen.contains(ip))
-    {
+    let keeps_current = !current.is_empty() && current.iter().all(|ip| chosen.contains(ip));
+    if rule.subnets.is_empty() && keeps_current {
         return Ok(current.to_vec());
     }
     if !chosen.is_empty() {
@@ -94,23 +75,22 @@ pub fn choose(
     }
     let describe = |address: &Address| format!("{} on {}", address.net, address.interface);
     let problem = if floating.is_empty() {
-        let usable = addresses
-            .iter()
-            .filter(|address| is_usable(address.net.addr()));
-        format!(
-            "matches no address; this host has {}",
-            join(usable.map(describe), ", ")
-        )
+        let usable = addresses.iter().filter(|it| is_usable(it.net.addr()));
+        let usable = join(usable.map(describe), ", ");
+        format!("matches no address; this host has {usable}")
     } else {
-        format!(
-            "matches only floating addresses: {}",
-            join(floating.into_iter().map(describe), ", ")
-        )
+        let floating = join(floating.into_iter().map(describe), ", ");
+        format!("matches only floating addresses: {floating}")
     };
     Err(Error::config(problem)
         .at("nodeIP")
         .fix("correct the subnets or the interface, or set node-ip in kubeletExtraArgs")
         .transient())
+}
+
+/// The interface without its label, as `eth0` for `eth0:1`.
+fn device(address: &Address) -> &str {
+    address.interface.split(':').next().unwrap_or_default()
 }
 
 fn is_usable(ip: IpAddr) -> bool {
@@ -126,23 +106,19 @@ mod tests {
     use super::*;
 
     fn addresses() -> Vec<Address> {
-        let mut addresses = vec![Address {
-            short_lived: true,
-            ..Address::sample("eth1", "2001:db8::99/64")
-        }];
-        addresses.extend(
-            [
-                ("eth0", "198.51.100.4/32"),
-                ("eth1", "192.0.2.200/32"),
-                ("eth1", "192.0.2.5/24"),
-                ("eth1:vip", "192.0.2.2/24"),
-                ("eth1", "fe80::1/64"),
-                ("eth1", "2001:db8::5/64"),
-                ("kube-ipvs0", "203.0.113.1/32"),
-            ]
-            .map(|(interface, net)| Address::sample(interface, net)),
-        );
-        addresses
+        let mut addresses = [
+            ("eth1", "2001:db8::99/64"),
+            ("eth0", "198.51.100.4/32"),
+            ("eth1", "192.0.2.200/32"),
+            ("eth1", "192.0.2.5/24"),
+            ("eth1:vip", "192.0.2.2/24"),
+            ("eth1", "fe80::1/64"),
+            ("eth1", "2001:db8::5/64"),
+            ("kube-ipvs0", "203.0.113.1/32"),
+        ]
+        .map(|(interface, net)| Address::sample(interface, net));
+        addresses[0].short_lived = true;
+        addresses.into()
     }
 
     fn chosen(interface: Option<&str>, subnets: &[&str], current: &[&str]) -> Result<String> {
@@ -156,14 +132,10 @@ mod tests {
 
     #[test]
     fn takes_one_fixed_address_of_each_family_in_the_order_of_the_subnets() {
-        assert_eq!(
-            chosen(Some("eth1"), &[], &[]).unwrap(),
-            "192.0.2.5,2001:db8::5"
-        );
-        assert_eq!(
-            chosen(None, &["2001:db8::/32", "192.0.2.0/24"], &[]).unwrap(),
-            "2001:db8::5,192.0.2.5"
-        );
+        let by_interface = chosen(Some("eth1"), &[], &[]);
+        assert_eq!(by_interface.unwrap(), "192.0.2.5,2001:db8::5");
+        let by_subnets = chosen(None, &["2001:db8::/32", "192.0.2.0/24"], &[]);
+        assert_eq!(by_subnets.unwrap(), "2001:db8::5,192.0.2.5");
     }
 
     #[test]
@@ -173,35 +145,16 @@ mod tests {
 
     #[test]
     fn refuses_floating_and_borrowed_addresses() {
-        assert!(
-            chosen(None, &["192.0.2.128/25"], &[])
-                .unwrap_err()
-                .message
-                .contains("floating")
-        );
-        assert!(
-            chosen(None, &["192.0.2.2/32"], &[])
-                .unwrap_err()
-                .message
-                .contains("floating")
-        );
-        assert!(
-            chosen(None, &["203.0.113.0/24"], &[])
-                .unwrap_err()
-                .message
-                .contains("192.0.2.5/24 on eth1")
-        );
+        let refusal = |subnet: &str| chosen(None, &[subnet], &[]).unwrap_err().message;
+        assert!(refusal("192.0.2.128/25").contains("floating"));
+        assert!(refusal("192.0.2.2/32").contains("floating"));
+        assert!(refusal("203.0.113.0/24").contains("192.0.2.5/24 on eth1"));
     }
 
     #[test]
     fn keeps_the_current_choice() {
-        assert_eq!(
-            chosen(None, &["0.0.0.0/0"], &["192.0.2.5"]).unwrap(),
-            "192.0.2.5"
-        );
-        assert_eq!(
-            chosen(Some("eth1"), &[], &["192.0.2.5"]).unwrap(),
-            "192.0.2.5"
-        );
+        let current = ["192.0.2.5"];
+        assert_eq!(chosen(None, &["0.0.0.0/0"], &current).unwrap(), current[0]);
+        assert_eq!(chosen(Some("eth1"), &[], &current).unwrap(), current[0]);
     }
 }

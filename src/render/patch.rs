@@ -48,19 +48,16 @@ fn json_patched(mut config: Value, body: &Value) -> Result<Value> {
         })?;
     for (operation, number) in operations.iter().zip(1..) {
         let step = [as_kubeadm_reads(operation, &config)];
+        let copies = matches!(operation, PatchOperation::Copy(_));
         let problem = match json_patch::patch_unsafe(&mut config, &step) {
             Err(error) => format!("{} at {}", error.kind, error.path),
-            Ok(())
-                if matches!(operation, PatchOperation::Copy(_))
-                    && config.to_string().len() > MAX_COPIED_BYTES =>
-            {
+            Ok(()) if copies && config.to_string().len() > MAX_COPIED_BYTES => {
                 "it makes the configuration too large".to_owned()
             }
             Ok(()) => continue,
         };
-        return Err(Error::config(format!(
-            "the patch does not apply: operation {number}: {problem}"
-        )));
+        let problem = format!("the patch does not apply: operation {number}: {problem}");
+        return Err(Error::config(problem));
     }
     Ok(config)
 }
@@ -91,17 +88,14 @@ fn strategic_merge(target: &mut Value, patch: &Value) -> Result<()> {
         (None | Some("merge"), Value::Object(existing)) => existing,
         (None | Some("merge" | "replace"), _) => Default::default(),
         (Some(other), _) => {
-            return Err(
-                Error::config(format!("$patch: {other} is unknown")).fix("use replace or delete")
-            );
+            let problem = format!("$patch: {other} is unknown");
+            return Err(Error::config(problem).fix("use replace or delete"));
         }
     };
     for (key, value) in entries.iter().filter(|(key, _)| *key != "$patch") {
         if key.starts_with('$') {
-            return Err(
-                Error::config(format!("the directive {key} is not supported"))
-                    .fix("write out the whole value"),
-            );
+            let problem = format!("the directive {key} is not supported");
+            return Err(Error::config(problem).fix("write out the whole value"));
         } else if value.is_null() {
             merged.remove(key);
         } else {
@@ -120,21 +114,15 @@ mod tests {
     fn a_move_to_nowhere_is_an_error() {
         let patch = json!([{"op": "add", "path": "/a", "value": 1}, {"op": "move", "from": "/a", "path": "/nope/x"}]);
         let error = json_patched(json!({}), &patch).unwrap_err();
-        assert!(
-            error.message.contains("operation 2") && error.message.contains("/nope/x"),
-            "{error}"
-        );
+        assert!(error.message.contains("operation 2"), "{error}");
+        assert!(error.message.contains("/nope/x"), "{error}");
     }
 
     #[test]
     fn copies_cannot_grow_without_end() {
         let doublings =
             (0..40).map(|n| json!({"op": "copy", "from": "", "path": format!("/a{n}")}));
-        assert!(
-            json_patched(json!({}), &doublings.collect())
-                .unwrap_err()
-                .message
-                .contains("too large")
-        );
+        let error = json_patched(json!({}), &doublings.collect()).unwrap_err();
+        assert!(error.message.contains("too large"), "{error}");
     }
 }

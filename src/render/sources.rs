@@ -61,14 +61,12 @@ impl Display for Source {
             Self::Patch { file } => write!(f, "patch {file}"),
             Self::File { file, .. } | Self::DropIn { file } => write!(f, "{}", file.display()),
             Self::Flag {
-                flag,
-                file: Some(file),
-                ..
-            } => write!(f, "flag --{flag} in {}", file.display()),
-            Self::Flag {
-                flag, unit: true, ..
-            } => write!(f, "flag --{flag} in the kubelet's unit"),
-            Self::Flag { flag, .. } => write!(f, "flag --{flag} from nodereg"),
+                flag, file, unit, ..
+            } => match file {
+                Some(file) => write!(f, "flag --{flag} in {}", file.display()),
+                None if *unit => write!(f, "flag --{flag} in the kubelet's unit"),
+                None => write!(f, "flag --{flag} from nodereg"),
+            },
         }
     }
 }
@@ -150,15 +148,14 @@ impl Claims {
         files: &Files,
         kubelet: &Kubelet,
     ) -> Self {
-        let (mut claims, launch) = (Self::default(), kubelet.launch(files));
+        let mut claims = Self::default();
+        let launch = kubelet.launch(files);
         if launch.own_config.is_some() {
             claims.add_layers(&layers::of(spec, base, kubelet), own);
         }
         for (file, text) in &launch.foreign_files {
-            claims.add(
-                fields::chosen(&yaml::to_json(text).unwrap_or_default()),
-                &Source::DropIn { file: file.clone() },
-            );
+            let chosen = fields::chosen(&yaml::to_json(text).unwrap_or_default());
+            claims.add(chosen, &Source::DropIn { file: file.clone() });
         }
         let of_the_unit = |flag: &Flag| Source::Flag {
             flag: flag.name.clone(),
@@ -166,15 +163,13 @@ impl Claims {
             generated: false,
             unit: true,
         };
-        kubelet
-            .flags_before
-            .iter()
-            .for_each(|flag| claims.add_flag(flag, &of_the_unit(flag)));
+        for flag in &kubelet.flags_before {
+            claims.add_flag(flag, &of_the_unit(flag));
+        }
         let rendered = files.flags();
-        let arrives = |flag: &&Flag| {
-            rendered
-                .iter()
-                .any(|it| it.name == flag.name && launch.flags.contains(it))
+        let arrives = |flag: &Flag| {
+            let mut namesakes = rendered.iter().filter(|it| it.name == flag.name);
+            namesakes.any(|it| launch.flags.contains(it))
         };
         let by_nodereg = |flag: &&Flag| flag.name == flag::NODE_LABELS || flag.name == flag::TAINTS;
         let configured = own.iter().flat_map(|layer| {
@@ -183,14 +178,11 @@ impl Claims {
                 .map(move |flag| (flag, Some(layer)))
         });
         let configured: Vec<(&Flag, Option<&config::Layer>)> = configured.collect();
-        let built_in = rendered
-            .iter()
-            .filter(|flag| configured.iter().all(|(other, _)| other.name != flag.name));
-        for (flag, layer) in built_in
-            .map(|flag| (flag, None))
-            .chain(configured.iter().copied())
-            .filter(|(flag, _)| arrives(flag))
-        {
+        let is_built_in =
+            |flag: &&Flag| configured.iter().all(|(other, _)| other.name != flag.name);
+        let built_in = rendered.iter().filter(is_built_in).map(|flag| (flag, None));
+        let all = built_in.chain(configured.iter().copied());
+        for (flag, layer) in all.filter(|(flag, _)| arrives(flag)) {
             let source = Source::Flag {
                 flag: flag.name.clone(),
                 file: layer.map(|layer| layer.file.clone()),
@@ -199,10 +191,9 @@ impl Claims {
             };
             claims.add_flag(flag, &source);
         }
-        kubelet
-            .flags_after
-            .iter()
-            .for_each(|flag| claims.add_flag(flag, &of_the_unit(flag)));
+        for flag in &kubelet.flags_after {
+            claims.add_flag(flag, &of_the_unit(flag));
+        }
         claims
     }
 
@@ -210,15 +201,11 @@ impl Claims {
     pub fn on_the_node(own: &[config::Layer]) -> Self {
         let mut claims = Self::default();
         for layer in own {
-            let (mut document, registration) = (
-                layer.config.agent.to_document(),
-                &layer.config.join.registration,
-            );
+            let mut document = layer.config.agent.to_document();
+            let registration = &layer.config.join.registration;
             let node = json!({"taints": registration.taints, "name": registration.name, "criSocket": registration.cri_socket});
-            json_patch::merge(
-                &mut document,
-                &json!({"kubelet": null, "nodeRegistration": node}),
-            );
+            let patch = json!({"kubelet": null, "nodeRegistration": node});
+            json_patch::merge(&mut document, &patch);
             claims.add(fields::leaves(&document), &source_of(layer));
         }
         claims
@@ -244,23 +231,18 @@ impl Claims {
                     set.retain(|(path, value)| {
                         is_named(path) || fields::get(&before, path) != value
                     });
-                    let removed = fields::chosen(&before)
-                        .into_iter()
-                        .filter(|(path, _)| fields::get(&config, path).is_null());
-                    set.extend(removed.map(|(path, _)| (path, Value::Null)));
-                    self.add(
-                        set,
-                        &Source::Patch {
-                            file: patch.file.clone(),
-                        },
-                    );
+                    let mut removed = fields::chosen(&before);
+                    removed.retain(|(path, _)| fields::get(&config, path).is_null());
+                    set.extend(removed.into_iter().map(|(path, _)| (path, Value::Null)));
+                    let file = patch.file.clone();
+                    self.add(set, &Source::Patch { file });
                 }
-                Layer::Own(_) => own.iter().for_each(|layer| {
-                    self.add(
-                        fields::leaves(&layer.config.agent.kubelet.clone().into()),
-                        &source_of(layer),
-                    );
-                }),
+                Layer::Own(_) => {
+                    for layer in own {
+                        let settings = layer.config.agent.kubelet.clone().into();
+                        self.add(fields::leaves(&settings), &source_of(layer));
+                    }
+                }
             }
         }
     }
@@ -274,13 +256,11 @@ impl Claims {
     }
 
     fn add_flag(&mut self, flag: &Flag, source: &Source) {
-        match fields::set_by(flag) {
-            set if set.is_empty() => self.add(
-                vec![(vec![format!("--{}", flag.name)], flag.value.as_str().into())],
-                source,
-            ),
-            set => self.add(set, source),
+        let mut set = fields::set_by(flag);
+        if set.is_empty() {
+            set.push((vec![format!("--{}", flag.name)], flag.value.as_str().into()));
         }
+        self.add(set, source);
     }
 
     /// Each claim that stands, with those that it has replaced.
@@ -299,11 +279,9 @@ impl Claims {
     /// The settings that someone has made for this node, and that have no effect.
     pub fn overridden(&self) -> Vec<Problem> {
         let mut problems = Vec::new();
-        for (winner, losers) in self.winners() {
-            for loser in losers
-                .into_iter()
-                .filter(|loser| is_a_surprise(winner, loser) && !winner.agrees_with(loser))
-            {
+        for (winner, mut losers) in self.winners() {
+            losers.retain(|loser| is_a_surprise(winner, loser) && !winner.agrees_with(loser));
+            for loser in losers {
                 let value = |claim: &Claim| shortened(&claim.text(), MAX_VALUE_CHARS);
                 let problem = format!(
                     "{}: {} from {} has no effect, because {} sets {}",
@@ -313,12 +291,9 @@ impl Claims {
                     winner.source,
                     value(winner)
                 );
-                problems.push(Problem::new(
-                    Level::Warning,
-                    Reason::SettingOverridden,
-                    problem,
-                    "remove the one that you do not want",
-                ));
+                let fix = "remove the one that you do not want";
+                let reason = Reason::SettingOverridden;
+                problems.push(Problem::new(Level::Warning, reason, problem, fix));
             }
         }
         problems
@@ -346,15 +321,13 @@ fn is_a_surprise(winner: &Claim, loser: &Claim) -> bool {
         _ if was_not_chosen || winner.source == loser.source || loser.value == json!({}) => false,
         (Source::File { .. }, Source::Reservations) => false,
         (Source::File { .. }, Source::Patch { .. }) => true,
-        (Source::File { generated, .. }, _)
-        | (
+        (Source::File { generated, .. }, _) => *generated,
+        (
             Source::Flag {
-                generated,
-                unit: false,
-                ..
+                generated, unit, ..
             },
             Source::Flag { .. },
-        ) => *generated,
+        ) => *generated || *unit,
         (Source::Flag { .. } | Source::DropIn { .. }, _) => true,
         _ => false,
     }

@@ -2,7 +2,7 @@
 
 use super::node_ip;
 use crate::config::Config;
-use crate::error::{Result, Warnings};
+use crate::error::{Error, Result, Warnings};
 use crate::host::Host;
 use crate::model::endpoint::CriSocket;
 use crate::model::flag::{self, Flag};
@@ -24,7 +24,6 @@ pub enum Unresolved {
 /// What `current` chose stays chosen, unless the configuration says otherwise.
 pub fn node_spec(
     config: &Config,
-
     host: &Host,
     current: Option<&NodeSpec>,
     unresolved: Unresolved,
@@ -58,11 +57,7 @@ pub fn node_spec(
             None if host.runs_resolved => Some(paths::RESOLVED_CONF.to_owned()),
             None => None,
         },
-        latency_profile: if control_plane {
-            None
-        } else {
-            config.agent.latency_profile
-        },
+        latency_profile: config.agent.latency_profile.filter(|_| !control_plane),
         patches: config.patches.clone(),
         overrides: config.agent.kubelet.clone(),
         keeps_default_thresholds: !config.has_adopted_thresholds,
@@ -72,18 +67,14 @@ pub fn node_spec(
 }
 
 fn reservation(config: &Config, host: &Host, current: Option<&NodeSpec>) -> Option<Reservation> {
+    let platform = config.agent.reservations;
     let now = Reservation {
-        platform: config
-            .agent
-            .reservations
-            .filter(|platform| *platform != Platform::None)?,
+        platform: platform.filter(|platform| *platform != Platform::None)?,
         cpus: host.machine.cpus,
         memory_bytes: host.machine.memory_bytes,
     };
-    current
-        .and_then(|spec| spec.reservation)
-        .filter(|then| then.is_close_to(&now))
-        .or(Some(now))
+    let then = current.and_then(|spec| spec.reservation);
+    then.filter(|then| then.is_close_to(&now)).or(Some(now))
 }
 
 fn node_name(
@@ -107,24 +98,15 @@ fn node_name(
         }
         return Ok(forced);
     }
-    match configured
-        .cloned()
-        .or(given(&host.kubelet.flags_before)?)
-        .or(current.map(|spec| spec.name.clone()))
-    {
-        Some(name) => Ok(name),
-        None => host
-            .machine
-            .hostname
-            .parse()
-            .map_err(|error: crate::error::Error| {
-                let fix = format!(
-                    "give --node-name or nodeRegistration.name; {}",
-                    error.fix.as_deref().unwrap_or_default()
-                );
-                error.at("the host name").fix(fix)
-            }),
+    let known = configured.cloned().or(given(&host.kubelet.flags_before)?);
+    if let Some(name) = known.or(current.map(|spec| spec.name.clone())) {
+        return Ok(name);
     }
+    host.machine.hostname.parse().map_err(|error: Error| {
+        let hint = error.fix.as_deref().unwrap_or_default();
+        let fix = format!("give --node-name or nodeRegistration.name; {hint}");
+        error.at("the host name").fix(fix)
+    })
 }
 
 fn cri_socket(
@@ -136,17 +118,13 @@ fn cri_socket(
     let configured = config.join.registration.cri_socket.as_ref();
     let Some(forced) = host.kubelet.unit_flag(flag::RUNTIME_ENDPOINT) else {
         let known = configured.or(current.map(|spec| &spec.cri_socket));
-        return Ok(known
-            .or(host.live_sockets.first())
-            .cloned()
-            .unwrap_or_default());
+        let socket = known.or(host.live_sockets.first());
+        return Ok(socket.cloned().unwrap_or_default());
     };
     let forced = forced
         .parse::<CriSocket>()
         .map_err(|error| error.at("the kubelet unit's --container-runtime-endpoint"))?;
-    if let Some(configured) =
-        configured.filter(|configured| configured.canonical() != forced.canonical())
-    {
+    if let Some(configured) = configured.filter(|it| it.canonical() != forced.canonical()) {
         warnings.add(format!(
             "the runtime is {forced} and not {configured}: the kubelet's unit sets it by flag"
         ));
@@ -182,31 +160,21 @@ fn chosen_node_ip(
     let Some(rule) = &config.agent.node_ip else {
         return Ok(None);
     };
-    let explicit = host
-        .kubelet
-        .unit_flag(flag::NODE_IP)
-        .or(flag::last(&config.join.registration.args, flag::NODE_IP));
+    let by_unit = host.kubelet.unit_flag(flag::NODE_IP);
+    let explicit = by_unit.or(flag::last(&config.join.registration.args, flag::NODE_IP));
     if let Some(explicit) = explicit.filter(|text| !text.is_empty()) {
         warnings.add(format!(
             "nodeIP is not used, because the kubelet is given --node-ip={explicit}"
         ));
         return Ok(None);
     }
-    let current = current
-        .map(|spec| flag::node_ips(&spec.args))
-        .unwrap_or_default();
-    let api_server = config
-        .join
-        .discovery
-        .endpoint
-        .as_ref()
-        .and_then(|endpoint| endpoint.ip());
+    let current = current.map_or(Vec::new(), |spec| flag::node_ips(&spec.args));
+    let endpoint = config.join.discovery.endpoint.as_ref();
+    let api_server = endpoint.and_then(|endpoint| endpoint.ip());
     let chosen = node_ip::choose(rule, &host.addresses, &current, api_server)?;
-    for subnet in rule.subnets.iter().filter(|subnet| {
-        chosen
-            .iter()
-            .all(|ip| ip.is_ipv4() != subnet.addr().is_ipv4())
-    }) {
+    let lacks_family = |v4: bool| chosen.iter().all(|ip| ip.is_ipv4() != v4);
+    let subnets = rule.subnets.iter();
+    for subnet in subnets.filter(|subnet| lacks_family(subnet.addr().is_ipv4())) {
         warnings.add(format!(
             "nodeIP: this host has no fixed address in {subnet}, so the node has one IP family"
         ));

@@ -18,31 +18,20 @@ pub async fn fetch(first: &Uri, trust: &Trust) -> Result<Vec<u8>> {
         let origin = Endpoint::of_url(&url);
         let mut access = Access::anonymous(&origin.url(), trust.clone())?;
         // A password goes only to the origin that it was given for.
-        let inherited = if origin == home {
-            proxy::credentials(first)
-        } else {
-            None
-        };
+        let inherited = proxy::credentials(first).filter(|_| origin == home);
         if let Some((user, password)) = proxy::credentials(&url).or(inherited) {
             access.user.username = Some(user);
             access.user.password = Some(password.into());
         }
-        let query = url
-            .query()
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default();
-        match Api::new(&access)?
-            .download(&format!("{}{query}", url.path()))
-            .await?
-        {
+        let query = url.query().map(|query| format!("?{query}"));
+        let target = format!("{}{}", url.path(), query.unwrap_or_default());
+        match Api::new(&access)?.download(&target).await? {
             Download::Content(content) => return Ok(content),
             Download::MovedTo(location) => {
-                url = resolve(&url, &location).ok_or_else(|| {
-                    Error::cluster(format!(
-                        "{origin} sent a redirect that does not lead to an https URL"
-                    ))
-                    .fix(REDIRECT_FIX)
-                })?;
+                let problem =
+                    format!("{origin} sent a redirect that does not lead to an https URL");
+                let next = resolve(&url, &location);
+                url = next.ok_or_else(|| Error::cluster(problem).fix(REDIRECT_FIX))?;
             }
         }
     }
@@ -62,16 +51,16 @@ fn resolve(base: &Uri, location: &str) -> Option<Uri> {
     } else if location.starts_with('?') {
         format!("https://{authority}{path}{location}")
     } else {
-        let (mut directory, mut rest) =
-            (path.rsplit_once('/')?.0, location.trim_start_matches("./"));
+        let (mut directory, _) = path.rsplit_once('/')?;
+        let mut rest = location.trim_start_matches("./");
         while let Some(below) = rest.strip_prefix("../") {
-            (directory, rest) = (directory.rsplit_once('/').unwrap_or_default().0, below);
+            directory = directory.rsplit_once('/').unwrap_or_default().0;
+            rest = below;
         }
         format!("https://{authority}{directory}/{rest}")
     };
-    text.parse()
-        .ok()
-        .filter(|url: &Uri| url.scheme_str() == Some("https"))
+    let url: Uri = text.parse().ok()?;
+    (url.scheme_str() == Some("https")).then_some(url)
 }
 
 #[cfg(test)]
@@ -87,10 +76,8 @@ mod tests {
     }
 
     async fn fetch_from(mock: &Mock) -> Result<Vec<u8>> {
-        let url = format!(
-            "https://joiner:open%40sesame@{}/a/b?sig=sesame",
-            mock.endpoint
-        );
+        let endpoint = &mock.endpoint;
+        let url = format!("https://joiner:open%40sesame@{endpoint}/a/b?sig=sesame");
         fetch(&url.parse().unwrap(), &Trust::Anyone).await
     }
 
@@ -99,7 +86,8 @@ mod tests {
         let other = Mock::serve(vec![Reply::Text(200, "found".into())]);
         let home = Mock::serve(vec![moved("../c"), moved(&other.endpoint.url())]);
         assert_eq!(fetch_from(&home).await.unwrap(), b"found");
-        let (heard, basic) = (home.requests(), STANDARD.encode("joiner:open@sesame"));
+        let heard = home.requests();
+        let basic = STANDARD.encode("joiner:open@sesame");
         assert!(heard[0].starts_with("GET /a/b?sig=sesame ") && heard[1].starts_with("GET /c "));
         assert!(heard.iter().all(|head| head.contains(&basic)));
         assert!(!other.requests()[0].contains("authorization"));
@@ -108,16 +96,12 @@ mod tests {
     #[tokio::test]
     async fn a_loop_and_a_redirect_without_tls_are_refused() {
         let plain = Mock::serve(Vec::new()).endpoint;
-        for (location, count) in [
-            ("/a/b".to_owned(), MAX_REQUESTS),
-            (format!("http://{plain}/"), 1),
-        ] {
-            let mock = Mock::serve((0..count).map(|_| moved(&location)).collect());
+        let without_tls = format!("http://{plain}/");
+        for (location, count) in [("/a/b", MAX_REQUESTS), (without_tls.as_str(), 1)] {
+            let mock = Mock::serve((0..count).map(|_| moved(location)).collect());
             let error = fetch_from(&mock).await.unwrap_err().to_string();
-            assert!(
-                error.contains("redirect") && !error.contains("sesame"),
-                "{error}"
-            );
+            assert!(error.contains("redirect"), "{error}");
+            assert!(!error.contains("sesame"), "{error}");
         }
     }
 }

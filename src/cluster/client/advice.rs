@@ -35,29 +35,23 @@ impl Api {
                     StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
                 self.refusal(code, Some(&status.message))
             }
-            (_, kube::Error::SerdeError(error)) => Error::cluster(format!(
-                "cannot read the answer of {}: {error}",
-                self.route
-            ))
-            .fix("see what answers there: it may be a proxy or another server, and not the API server")
-            .transient(),
+            (_, kube::Error::SerdeError(error)) => {
+                let problem = format!("cannot read the answer of {}: {error}", self.route);
+                let fix = "see what answers there: \
+                    it may be a proxy or another server, and not the API server";
+                Error::cluster(problem).fix(fix).transient()
+            }
             _ => self.unreachable(&root_cause(error)),
         }
     }
 
     pub(super) fn refusal(&self, status: StatusCode, message: Option<&str>) -> Error {
-        let detail = message
-            .map(|message| format!(": {message}"))
-            .unwrap_or_default();
-        let error = Error::cluster(format!("{} answered {status}{detail}", self.route));
-        let error = Error {
-            status: Some(status.as_u16()),
-            ..error
-        };
+        let detail = message.map_or(String::new(), |message| format!(": {message}"));
+        let mut error = Error::cluster(format!("{} answered {status}{detail}", self.route));
+        error.status = Some(status.as_u16());
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            return error
-                .fix("the API server is overloaded or unwell; check the control plane")
-                .transient();
+            let fix = "the API server is overloaded or unwell; check the control plane";
+            return error.fix(fix).transient();
         }
         error
     }
@@ -68,27 +62,25 @@ impl Api {
         let because = |cause: &str| Error::cluster(format!("cannot reach {}: {cause}", self.route));
         let error = because(cause);
         let untrusted = error.clone().caused_by(Cause::UntrustedServer);
+        let transient = error.transient();
         if mentions(&["causedasendentity"]) {
             because("its certificate is marked CA:TRUE, which Go accepts from a server and nodereg does not")
                 .fix("issue the server a certificate with CA:FALSE")
         } else if mentions(&["invalid peer certificate"]) && mentions(&["unsupported"]) {
             untrusted.fix("the server's certificate has a version, key or signature that nodereg does not support; issue it an X.509 v3 one with RSA or ECDSA, and SHA-2")
         } else if mentions(&["not valid yet", "expired"]) {
-            error
+            transient
                 .fix("check this host's clock (timedatectl), then the server certificate's dates")
-                .transient()
         } else if mentions(&["not valid for name"]) {
             untrusted.fix("use an address that the server's certificate names, or add this one to apiServer.certSANs")
         } else if mentions(&["invalid peer certificate"]) {
             untrusted.fix("the server's certificate is not from the trusted CA: check the address, and any proxy that opens TLS")
         } else if self.has_proxy {
-            error
-                .fix("check the proxy, or add the server to NO_PROXY")
-                .transient()
+            transient.fix("check the proxy, or add the server to NO_PROXY")
         } else if mentions(&["lookup address"]) {
-            error.fix("check the name, and this host's DNS").transient()
+            transient.fix("check the name, and this host's DNS")
         } else {
-            error.fix(UNREACHABLE_FIX).transient()
+            transient.fix(UNREACHABLE_FIX)
         }
     }
 }

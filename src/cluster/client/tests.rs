@@ -28,48 +28,28 @@ async fn names(mock: &Mock) -> Result<String> {
 #[tokio::test]
 async fn follows_pages_through_an_empty_one_and_a_busy_server() {
     let busy = Reply::json(429, json!({}));
-    let mock = Mock::serve(vec![
-        page(&["a", "b"], "a+/="),
-        busy,
-        page(&[], "b"),
-        page(&["c"], ""),
-    ]);
+    let first = page(&["a", "b"], "a+/=");
+    let mock = Mock::serve(vec![first, busy, page(&[], "b"), page(&["c"], "")]);
     assert_eq!(names(&mock).await.unwrap(), "abc");
-    let requests = mock.requests();
-    assert!(
-        requests[2].contains("limit=500&continue=a%2B%2F%3D "),
-        "{requests:?}"
-    );
+    let third = &mock.requests()[2];
+    assert!(third.contains("limit=500&continue=a%2B%2F%3D "), "{third}");
 }
 
 #[tokio::test]
 async fn an_expired_or_endless_list_is_an_error() {
     let expired = Mock::serve(vec![page(&["a"], "a"), Reply::json(410, json!({}))]);
-    assert!(
-        names(&expired)
-            .await
-            .unwrap_err()
-            .fix
-            .unwrap()
-            .contains("again")
-    );
+    let error = names(&expired).await.unwrap_err();
+    assert!(error.fix.unwrap().contains("again"));
     let endless = Mock::serve(vec![page(&["a"], "a"), page(&["a"], "a")]);
-    assert!(
-        names(&endless)
-            .await
-            .unwrap_err()
-            .message
-            .contains("same page")
-    );
+    let error = names(&endless).await.unwrap_err();
+    assert!(error.message.contains("same page"), "{error}");
 }
 
 #[tokio::test]
 async fn a_refusal_says_how_long_to_stay_away() {
     let mock = Mock::serve(vec![Reply::Header(429, "retry-after: 7".into())]);
-    assert_eq!(
-        mock.api().server().await.unwrap_err().retry_after,
-        Some(Duration::from_secs(7))
-    );
+    let error = mock.api().server().await.unwrap_err();
+    assert_eq!(error.retry_after, Some(Duration::from_secs(7)));
 }
 
 #[tokio::test]

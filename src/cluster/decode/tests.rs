@@ -165,22 +165,17 @@ async fn no_failure_to_decode_is_blamed_on_the_address() {
     let page = Reply::Text(200, "<html>".into());
     let api = Mock::serve(vec![Reply::json(200, odd), Reply::json(200, list), page]).api();
     let name = "a".parse().unwrap();
+    let got = nodes::get(&api, &name).await.err();
+    let watched = Watch::<Node>::new(&api, "a").next().await.err();
+    let not_json = nodes::get(&api, &name).await.err();
     for (error, words) in [
-        (nodes::get(&api, &name).await.err(), "cannot read Node a: "),
-        (
-            Watch::<Node>::new(&api, "a").next().await.err(),
-            "cannot read Node a: ",
-        ),
-        (
-            nodes::get(&api, &name).await.err(),
-            "cannot read the answer",
-        ),
+        (got, "cannot read Node a: "),
+        (watched, "cannot read Node a: "),
+        (not_json, "cannot read the answer"),
     ] {
         let error = error.unwrap().to_string();
-        assert!(
-            error.contains(words) && !error.contains("address"),
-            "{error}"
-        );
+        assert!(error.contains(words), "{error}");
+        assert!(!error.contains("address"), "{error}");
     }
 }
 
@@ -188,8 +183,6 @@ async fn no_failure_to_decode_is_blamed_on_the_address() {
 async fn a_lease_from_the_end_of_time_is_no_heartbeat() {
     let lease = json!({"spec": {"renewTime": "9999-12-31T23:59:59.000000Z"}});
     let api = Mock::serve(vec![Reply::json(200, lease)]).api();
-    assert_eq!(
-        nodes::last_heartbeat(&api, &"a".parse().unwrap()).await,
-        Ok(None)
-    );
+    let heartbeat = nodes::last_heartbeat(&api, &"a".parse().unwrap()).await;
+    assert_eq!(heartbeat, Ok(None));
 }

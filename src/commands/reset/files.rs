@@ -17,9 +17,8 @@ pub fn own_ca(root: &Root, state: Option<&State>) -> Option<PathBuf> {
     let text = disk::read(root.of(path)).ok()??;
     let access = Access::load(root.of(paths::KUBECONFIG)).ok().flatten();
     let trusted = access.iter().flat_map(Access::ca).flat_map(|ca| &ca.pins);
-    let own: Vec<_> = trusted
-        .chain(cluster.iter().flat_map(|it| &it.ca_pins))
-        .collect();
+    let remembered = cluster.iter().flat_map(|it| &it.ca_pins);
+    let own: Vec<_> = trusted.chain(remembered).collect();
     // A `kubeadm join` that failed early has left nothing to compare it with.
     let is_the_clusters = CaBundle::parse(&text).is_ok_and(|ca| match own[..] {
         [] => ca.pins.len() == 1,
@@ -33,26 +32,19 @@ pub fn own_ca(root: &Root, state: Option<&State>) -> Option<PathBuf> {
 pub fn own_certificates(root: &Root, effective: &Effective) -> Vec<PathBuf> {
     let directory = effective.cert_dir();
     let pair = [serving::CERTIFICATE, serving::KEY];
-    let served = disk::read(root.of(&directory).join(serving::CERTIFICATE));
-    let pair_is_an_admins = served
-        .ok()
-        .flatten()
-        .is_some_and(|it| serving::is_from_a_real_ca(&it))
-        || Path::new(&effective.text(TLS_CERT_FILE)) == directory.join(serving::CERTIFICATE);
+    let certificate = directory.join(serving::CERTIFICATE);
+    let served = root.read(&certificate).ok().flatten();
+    let pair_is_an_admins = served.is_some_and(|it| serving::is_from_a_real_ca(&it))
+        || Path::new(&effective.text(TLS_CERT_FILE)) == certificate;
     let is_own = |name: &String| {
         is_rotated(name)
             || disk::is_temporary(name)
             || (pair.contains(&name.as_str()) && !pair_is_an_admins)
     };
-    let entries = std::fs::read_dir(root.of(&directory))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    names
-        .filter(is_own)
-        .map(|name| directory.join(name))
-        .collect()
+    let entries = std::fs::read_dir(root.of(&directory)).into_iter().flatten();
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let own = names.filter(is_own);
+    own.map(|name| directory.join(name)).collect()
 }
 
 /// The kubelet names each certificate that it requests by its date, and links to the latest.
@@ -75,7 +67,8 @@ mod tests {
 
     #[test]
     fn the_ca_goes_only_if_the_join_wrote_all_that_it_holds() {
-        let (directory, own) = (tempfile::tempdir().unwrap(), new_ca());
+        let directory = tempfile::tempdir().unwrap();
+        let own = new_ca();
         let root = Root(directory.path().into());
         let goes = |text: &str, found_ca_file: bool| {
             let cluster = Cluster {
@@ -85,16 +78,12 @@ mod tests {
                 found_ca_file,
             };
             disk::write(root.of("/ca.pem"), text, disk::PUBLIC).unwrap();
-            let state = State::new(
-                Phase::Joining {
-                    unattended: false,
-                    pool: None,
-                    proved: None,
-                },
-                Default::default(),
-                cluster,
-                Default::default(),
-            );
+            let phase = Phase::Joining {
+                unattended: false,
+                pool: None,
+                proved: None,
+            };
+            let state = State::new(phase, Default::default(), cluster, Default::default());
             own_ca(&root, Some(&state)).is_some()
         };
         assert!(goes(&own.pem, false));
@@ -121,15 +110,11 @@ mod tests {
         }
         let mut effective = Effective::default();
         assert_eq!(own_certificates(&root, &effective).len(), 4);
-        effective.flags = vec![Flag::new(
-            "tls-cert-file",
-            "/var/lib/kubelet/pki/kubelet.crt",
-        )];
+        let served = "/var/lib/kubelet/pki/kubelet.crt";
+        effective.flags = vec![Flag::new("tls-cert-file", served)];
         let mut own = own_certificates(&root, &effective);
         own.sort();
-        assert_eq!(
-            own,
-            rotated.map(|name| Path::new(paths::CERT_DIR).join(name))
-        );
+        let wanted = rotated.map(|name| Path::new(paths::CERT_DIR).join(name));
+        assert_eq!(own, wanted);
     }
 }

@@ -111,15 +111,10 @@ pub async fn reset(
     if let Some(pods) = &reset.pods {
         pods.remove().await?;
     }
-    reset
-        .removed
-        .iter()
-        .try_for_each(|path| root.remove(path).map(drop))?;
-    if reset
-        .removed
-        .iter()
-        .any(|path| path == Path::new(paths::DROP_IN))
-    {
+    for path in &reset.removed {
+        root.remove(path)?;
+    }
+    if reset.removed.contains(&PathBuf::from(paths::DROP_IN)) {
         system.control(Action::Reload).await?;
     }
     if reset.has_joined {
@@ -131,10 +126,8 @@ pub async fn reset(
 impl Reset {
     fn check_that_it_can_finish(&self, root: &Root) -> Result<()> {
         if self.control_plane && kubeadm::Kubeadm::find().is_err() {
-            return Err(Error::check(
-                "a control plane is reset by kubeadm, which is not installed",
-            )
-            .fix("install it, so that the etcd member is removed"));
+            let problem = "a control plane is reset by kubeadm, which is not installed";
+            return Err(Error::check(problem).fix("install it, so that the etcd member is removed"));
         }
         // kubeadm finds the member through the Node. Without it, it would wipe the data and leave the member.
         match &self.node_exists {
@@ -151,23 +144,19 @@ impl Reset {
                 error.message
             ),
         }
-        let mut removed = self
-            .removed
-            .iter()
-            .map(PathBuf::as_path)
-            .chain([Path::new(paths::MEMBER_MARKER)]);
+        let removed = self.removed.iter().map(PathBuf::as_path);
         let checked = removed
+            .chain([Path::new(paths::MEMBER_MARKER)])
             .try_for_each(|path| disk::check_removable(&root.of(path)))
             .and_then(|()| disk::check_writable(root.of(paths::STATE_FILE)));
         checked.map_err(|error| error.at("nothing was changed"))
     }
 
     fn keep_the_configuration(&self, root: &Root) -> Result<()> {
-        for (folder, path) in self
-            .kept_in
-            .iter()
-            .flat_map(|folder| self.to_keep.iter().map(move |path| (folder, path)))
-        {
+        let Some(folder) = &self.kept_in else {
+            return Ok(());
+        };
+        for path in &self.to_keep {
             if let Some(text) = root.read(path)? {
                 root.write(Root(folder.clone()).of(path), &text, disk::PRIVATE)?;
             }

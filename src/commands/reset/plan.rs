@@ -44,10 +44,8 @@ impl Reset {
             state.as_ref().map(|state| state.machine.clone()),
             node.iter().flatten().find_map(nodes::identity),
         ];
-        let is_copy = owners
-            .into_iter()
-            .flatten()
-            .any(|owner| owner != host.machine.identity);
+        let is_another = |owner: &_| *owner != host.machine.identity;
+        let is_copy = owners.iter().flatten().any(is_another);
         let is_control_plane =
             root.has(paths::manifest("kube-apiserver")) || root.has(paths::manifest("etcd"));
         if is_copy && is_control_plane {
@@ -57,72 +55,56 @@ impl Reset {
             );
         }
 
-        let readable: Vec<PathBuf> = KubeletFile::ALL
-            .into_iter()
-            .rev()
-            .map(|file| file.path().into())
-            .chain([
-                root.within(&input.saved_path()),
-                root.within(&input.adopted_path()),
-                paths::DROP_IN.into(),
-            ])
-            .chain(files::own_ca(root, state.as_ref()))
-            .collect();
-        let others = other_files(root, &effective);
-        let exists = |path: &&PathBuf| root.of(path).symlink_metadata().is_ok();
+        let mut readable: Vec<PathBuf> = KubeletFile::ALL.map(|file| file.path().into()).into();
+        readable.reverse();
+        readable.push(root.within(&input.saved_path()));
+        readable.push(root.within(&input.adopted_path()));
+        readable.push(paths::DROP_IN.into());
+        readable.extend(files::own_ca(root, state.as_ref()));
+        let mut others = other_files(root, &effective);
+        let exists = |path: &PathBuf| root.of(path).symlink_metadata().is_ok();
+        readable.retain(exists);
+        others.retain(exists);
         let mut diff = String::new();
-        for path in readable.iter().filter(exists) {
+        for path in &readable {
             diff += &diff::of_file(&path.to_string_lossy(), root.read(path)?.as_deref(), None);
         }
         // These may hold a key, so only their names are shown.
-        diff.extend(
-            others
-                .iter()
-                .filter(exists)
-                .map(|path| format!("--- {}\n+++ /dev/null\n", path.display())),
-        );
+        for path in &others {
+            diff += &format!("--- {}\n+++ /dev/null\n", path.display());
+        }
 
         let has_joined = root.has(paths::KUBECONFIG)
             || root.has(paths::MEMBER_MARKER)
             || state.is_some()
             || files.config.is_some();
-        let mut commands = Vec::new();
-        if let Some(name) = &node_name
-            && !is_copy
-        {
-            commands.push(format!("kubectl delete node {name}"));
+        if !has_joined {
+            readable.clear();
+            others.clear();
+            diff.clear();
         }
-        let removed = readable.iter().chain(&others).filter(exists).cloned();
-        let to_keep: Vec<PathBuf> = readable
-            .iter()
-            .filter(exists)
-            .filter(|_| has_joined)
-            .cloned()
-            .collect();
-        let folder = Path::new(paths::RESETS_DIR)
-            .join(system.now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ").to_string());
+        let own_name = node_name.iter().filter(|_| !is_copy);
+        let commands = Vec::from_iter(own_name.map(|name| format!("kubectl delete node {name}")));
+        let now = system.now().strftime("%Y-%m-%dT%H-%M-%S%.3fZ");
+        let folder = Path::new(paths::RESETS_DIR).join(now.to_string());
         let mut pods = None;
         if options.remove_pods {
-            let socket = effective
-                .text(RUNTIME_ENDPOINT)
-                .parse()
-                .ok()
-                .or(host.live_sockets.first().cloned());
+            let configured = effective.text(RUNTIME_ENDPOINT).parse().ok();
+            let socket = configured.or(host.live_sockets.first().cloned());
             pods = Some(Pods::find(socket.unwrap_or_default(), effective.root_dir()).await?);
         }
         let undrained = match (&node, &node_name) {
             (Ok(Some(node)), Some(name)) if !is_copy => what_is_left(context, node, name).await,
             _ => None,
         };
+        let has_leftovers = |pods: &Pods| pods.count > 0 || !pods.volumes.is_empty();
         Ok(Self {
-            changed: has_joined
-                || pods
-                    .as_ref()
-                    .is_some_and(|pods| pods.count > 0 || !pods.volumes.is_empty()),
-            kept_in: Some(folder).filter(|_| !to_keep.is_empty()),
+            changed: has_joined || pods.as_ref().is_some_and(has_leftovers),
+            kept_in: (!readable.is_empty()).then_some(folder),
             removed_pods: pods.as_ref().map(|pods| pods.count),
             unmounted: pods.as_ref().map(|pods| pods.volumes.clone()),
-            to_keep,
+            removed: readable.iter().cloned().chain(others).collect(),
+            to_keep: readable,
             pods,
             undrained,
             has_joined,
@@ -130,12 +112,7 @@ impl Reset {
             node_name,
             control_plane: is_control_plane && !is_copy,
             dry_run: options.dry_run,
-            removed: if has_joined {
-                removed.collect()
-            } else {
-                Vec::new()
-            },
-            diff: if has_joined { diff } else { String::new() },
+            diff,
             node_exists: node.map(|node| node.is_some()),
             cri_socket: effective.text(RUNTIME_ENDPOINT),
         })
@@ -144,12 +121,8 @@ impl Reset {
 
 /// Through admin.conf where there is one: it leads to the cluster even while this host's API server is down.
 fn cluster(context: &Context<'_, impl System>) -> Result<Api> {
-    let own = |_| {
-        context
-            .system
-            .connect(&Credential::load(&context.root, None)?.access)
-    };
-    credential::admin(context).or_else(own)
+    let Context { root, system } = context;
+    credential::admin(context).or_else(|_| system.connect(&Credential::load(root, None)?.access))
 }
 
 async fn find_node(

@@ -32,13 +32,9 @@ impl Pods {
     /// The kubelet must be stopped, or it would start them again. It may have started more since `find`.
     pub async fn remove(&self) -> Result<()> {
         let sandboxes = list(&self.socket).await?;
-        let removals = sandboxes
-            .iter()
-            .map(|sandbox| cri::remove(&self.socket, sandbox));
-        let results: Vec<_> = stream::iter(removals)
-            .buffer_unordered(AT_A_TIME)
-            .collect()
-            .await;
+        let removals = sandboxes.iter().map(|it| cri::remove(&self.socket, it));
+        let removals = stream::iter(removals).buffer_unordered(AT_A_TIME);
+        let results: Vec<_> = removals.collect().await;
         // A container that still runs must keep its volumes.
         if let Some(failure) = results.into_iter().find_map(Result::err) {
             return Err(Error::other(format!("cannot remove a pod: {failure}"))

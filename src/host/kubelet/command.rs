@@ -62,31 +62,27 @@ impl Search<'_> {
         let (first, rest) = words.split_first()?;
         let program = self.program(first);
         let name = program.file_name()?.to_str()?;
-        let shifted = |by: usize, command: Command| Command {
-            open_from: command.open_from.map(|position| position + by),
-            ..command
+        let shifted = |by: usize, mut command: Command| {
+            command.open_from = command.open_from.map(|position| position + by);
+            command
         };
         if SHELLS.contains(&name) {
             let position = rest.iter().position(|word| !word.starts_with('-'))?;
             let (options, operands) = rest.split_at(position);
-            if options
-                .iter()
-                .any(|option| !option.starts_with("--") && option.contains('c'))
-            {
+            let is_inline = |option: &String| !option.starts_with("--") && option.contains('c');
+            if options.iter().any(is_inline) {
                 // systemctl shows the script without its quotes, so it could not be written again.
                 let script = operands.join(" ").replace("$$", "$");
                 return self.in_script(&script, &[], depth).map(closed);
             }
             let (file, arguments) = operands.split_first()?;
             let script = disk::read(self.root.of(self.variables.expand(file))).ok()??;
-            return self
-                .in_script(&script, arguments, depth)
-                .map(|it| shifted(position + 2, it));
+            let command = self.in_script(&script, arguments, depth)?;
+            return Some(shifted(position + 2, command));
         }
         if let Some(script) = script_at(self.root, &program) {
-            let followed = self
-                .in_script(&script, rest, depth)
-                .map(|it| shifted(1, it));
+            let followed = self.in_script(&script, rest, depth);
+            let followed = followed.map(|command| shifted(1, command));
             // A script that stands in for the kubelet can be asked in its place.
             let stands_in = name == "kubelet" && script.contains("$@");
             return followed.or(stands_in.then(|| Command::new(program, rest)));
@@ -118,19 +114,15 @@ impl Search<'_> {
                 }
                 [program, rest @ ..] => {
                     let mut words = vec![program.clone()];
-                    words.extend(
-                        rest.iter()
-                            .flat_map(|word| self.for_systemd(word, arguments)),
-                    );
+                    for word in rest {
+                        words.extend(self.for_systemd(word, arguments));
+                    }
                     let passes_all_on = rest.iter().any(|word| word == "${@}");
                     let before = self.variables.clone();
                     match self.in_words(&words, depth) {
-                        Some(command) => {
-                            let open_from = command.open_from.and(passes_all_on.then_some(0));
-                            found = Some(Command {
-                                open_from,
-                                ..command
-                            });
+                        Some(mut command) => {
+                            command.open_from = command.open_from.and(passes_all_on.then_some(0));
+                            found = Some(command);
                         }
                         // What another program sets does not reach the kubelet.
                         None => *self.variables = before,
@@ -149,10 +141,8 @@ impl Search<'_> {
             return false;
         };
         let unset = if name == "PATH" { SYSTEMD_PATH } else { "" };
-        let value = self
-            .variables
-            .expand(value)
-            .replace(&format!("${{{name}}}"), unset);
+        let expanded = self.variables.expand(value);
+        let value = expanded.replace(&format!("${{{name}}}"), unset);
         let known = |word: &str| self.for_systemd(word, &[]).concat();
         let value = crate::model::join(value.split(' ').map(known), " ");
         self.variables.set(name, &value, None);
@@ -161,17 +151,12 @@ impl Search<'_> {
 
     /// A script's word as `ExecStart=` would have it.
     fn for_systemd(&self, word: &str, arguments: &[String]) -> Vec<String> {
-        let name = word
-            .strip_prefix("${")
-            .and_then(|rest| rest.strip_suffix('}'));
+        let name = word.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
+        let is_set = |name: &str| self.variables.values.contains_key(name);
         match name.filter(|name| !name.contains('}')) {
             Some("@") => arguments.to_vec(),
             // It may be one flag's value, which must not take the next flag's place.
-            Some(name)
-                if name != envfile::VARIABLE && !self.variables.values.contains_key(name) =>
-            {
-                vec![UNKNOWN.to_string()]
-            }
+            Some(name) if name != envfile::VARIABLE && !is_set(name) => vec![UNKNOWN.to_string()],
             Some(name) => vec![format!("${name}")],
             None if self.variables.expand(word).contains("${") => {
                 vec![word.replace("${", &UNKNOWN.to_string())]
@@ -182,18 +167,12 @@ impl Search<'_> {
 
     /// A bare name is looked up on the unit's `PATH`, and never on nodereg's own.
     fn program(&self, word: &str) -> PathBuf {
-        let word = match word
-            .strip_prefix('$')
-            .and_then(|name| self.variables.values.get(name))
-        {
+        let values = &self.variables.values;
+        let word = match word.strip_prefix('$').and_then(|name| values.get(name)) {
             Some(value) => value.clone(),
             None => self.variables.expand(word),
         };
-        let path = self
-            .variables
-            .values
-            .get("PATH")
-            .map_or(SYSTEMD_PATH, String::as_str);
+        let path = values.get("PATH").map_or(SYSTEMD_PATH, String::as_str);
         let mut candidates = path.split(':').map(|folder| Path::new(folder).join(&word));
         candidates
             .find(|candidate| is_executable(&self.root.of(candidate)))
@@ -211,9 +190,10 @@ fn closed(command: Command) -> Command {
 fn script_at(root: &Root, program: &Path) -> Option<String> {
     let mut file = disk::open_regular(&root.of(program)).ok()?;
     let mut start = [0; 2];
-    file.read_exact(&mut start)
-        .ok()
-        .filter(|()| start == *b"#!")?;
+    file.read_exact(&mut start).ok()?;
+    if start != *b"#!" {
+        return None;
+    }
     let mut rest = Vec::new();
     file.take(MAX_SCRIPT_BYTES).read_to_end(&mut rest).ok()?;
     Some(format!("#!{}", String::from_utf8_lossy(&rest)))

@@ -8,18 +8,15 @@ const PRELUDES: [&str; 7] = ["exec", "export", "readonly", "then", "else", "do",
 
 /// Each command's words, with every variable written as `${NAME}`. Conditions and loops are not followed.
 pub fn commands(script: &str) -> Vec<Vec<String>> {
-    let words = |line: &str| {
-        let words = envfile::split_words(line).into_iter();
-        words
-            .skip_while(|word| PRELUDES.contains(&word.as_str()))
-            .collect::<Vec<String>>()
-    };
-    let lines = simplified(&script.replace("\\\n", ""));
-    lines
-        .iter()
-        .map(|line| words(line))
-        .filter(|words| !words.is_empty())
-        .collect()
+    let mut commands = Vec::new();
+    for line in simplified(&script.replace("\\\n", "")) {
+        let words = envfile::split_words(&line).into_iter();
+        let words = Vec::from_iter(words.skip_while(|word| PRELUDES.contains(&word.as_str())));
+        if !words.is_empty() {
+            commands.push(words);
+        }
+    }
+    commands
 }
 
 /// A line for each command, without comments, redirections and substitutions.
@@ -53,11 +50,8 @@ fn simplified(script: &str) -> Vec<String> {
             }
             ('\n' | ';' | '&' | '|' | '<' | '>', None) => {
                 // What follows a redirection becomes a line of its own, which starts no kubelet.
-                let command = line
-                    .strip_suffix(" 2")
-                    .filter(|_| c == '>')
-                    .unwrap_or(&line);
-                lines.push(command.to_owned());
+                let without_stderr = line.strip_suffix(" 2").filter(|_| c == '>');
+                lines.push(without_stderr.unwrap_or(&line).to_owned());
                 line.clear();
                 continue;
             }

@@ -9,11 +9,8 @@ fn kubelet(command: &str, files: &[(&str, &str)]) -> Kubelet {
     let directory = tempfile::tempdir().unwrap();
     let root = Root(directory.path().into());
     for (path, text) in files {
-        let mode = if path.contains("bin/") {
-            0o755
-        } else {
-            disk::PUBLIC
-        };
+        let is_program = path.contains("bin/");
+        let mode = if is_program { 0o755 } else { disk::PUBLIC };
         disk::write(root.of(path), text, mode).unwrap();
     }
     let service = Service {
@@ -58,57 +55,40 @@ fn variables_expand_as_under_systemd_and_a_flag_knows_its_file() {
         "kubelet --n=${N} $UNSET $KUBELET_KUBEADM_ARGS $A",
         &[("/etc/default/kubelet", "A=--a='1 2' --b\nN=x y")],
     );
-    assert_eq!(
-        join(kubelet.effective(&own_files()).flags, "|"),
-        "--n=x y|--v=1|--a=1 2|--b=true"
-    );
+    let flags = join(kubelet.effective(&own_files()).flags, "|");
+    assert_eq!(flags, "--n=x y|--v=1|--a=1 2|--b=true");
     assert_eq!(kubelet.origin_of("a", "").unwrap(), "/etc/default/kubelet");
-    assert_eq!(
-        (
-            kubelet.origin_of("n", "").unwrap().as_str(),
-            kubelet.origin_of("v", "")
-        ),
-        (THE_UNIT, None)
-    );
+    assert_eq!(kubelet.origin_of("n", "").unwrap(), THE_UNIT);
+    assert_eq!(kubelet.origin_of("v", ""), None);
 }
 
 #[test]
 fn drop_ins_merge_over_the_file_in_order() {
-    let kubelet = kubelet(
-        "kubelet --config-dir=/d",
-        &[
-            ("/d/2.conf", "maxPods: 2"),
-            ("/d/1.conf", "maxPods: 1\nfeatureGates: {B: true}"),
-            ("/d/3.txt", "maxPods: 3"),
-        ],
-    );
-    assert_eq!(
-        kubelet.effective(&own_files()).config,
-        json!({"maxPods": 2, "featureGates": {"A": true, "B": true}})
-    );
+    let files = [
+        ("/d/2.conf", "maxPods: 2"),
+        ("/d/1.conf", "maxPods: 1\nfeatureGates: {B: true}"),
+        ("/d/3.txt", "maxPods: 3"),
+    ];
+    let kubelet = kubelet("kubelet --config-dir=/d", &files);
+    let merged = json!({"maxPods": 2, "featureGates": {"A": true, "B": true}});
+    assert_eq!(kubelet.effective(&own_files()).config, merged);
 }
 
 #[test]
 fn a_self_contained_unit_reads_only_what_it_names() {
-    let kubelet = kubelet(
-        "kubelet --kubeconfig=/k --config=/own.yaml",
-        &[("/own.yaml", "maxPods: 5")],
-    );
+    let files = [("/own.yaml", "maxPods: 5")];
+    let kubelet = kubelet("kubelet --kubeconfig=/k --config=/own.yaml", &files);
     let effective = kubelet.effective(&own_files());
-    assert_eq!(
-        (effective.flag("v"), &effective.config),
-        (None, &json!({"maxPods": 5}))
-    );
+    assert_eq!(effective.flag("v"), None);
+    assert_eq!(effective.config, json!({"maxPods": 5}));
     assert_eq!(kubelet.missing_drop_in, None);
 }
 
 #[test]
 fn the_drop_in_keeps_the_units_own_flags() {
     let drop_in = kubelet("kubelet --a=5% $OWN", &[]).missing_drop_in.unwrap();
-    assert!(
-        drop_in.ends_with("ARGS --a=5%% $OWN $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n"),
-        "{drop_in}"
-    );
+    let end = "ARGS --a=5%% $OWN $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n";
+    assert!(drop_in.ends_with(end), "{drop_in}");
 }
 
 #[test]
@@ -147,20 +127,12 @@ fn a_drop_in_repeats_a_wrapper_only_if_that_passes_its_arguments_on() {
         let kubelet = wrapped(command, script);
         assert_eq!(kubelet.binary, Ok("/opt/bin/kubelet".into()), "{command}");
         let drop_in = kubelet.missing_drop_in?;
-        Some(
-            drop_in
-                .rsplit_once("ExecStart=")?
-                .1
-                .split_once(" $")?
-                .0
-                .to_owned(),
-        )
+        let (_, line) = drop_in.rsplit_once("ExecStart=")?;
+        Some(line.split_once(" $")?.0.to_owned())
     };
     let passing = "#!/bin/sh\nPATH=/opt/bin:$PATH\nexec kubelet --own \"$@\"";
-    assert_eq!(
-        start("/opt/bin/start --a", passing).unwrap(),
-        "/opt/bin/start"
-    );
+    let repeated = start("/opt/bin/start --a", passing);
+    assert_eq!(repeated.unwrap(), "/opt/bin/start");
     let env = "/usr/bin/env PATH=/opt/bin kubelet";
     assert_eq!(start(&format!("{env} --a"), "").unwrap(), env);
 
@@ -177,14 +149,8 @@ fn a_kubelet_that_cannot_be_found_is_not_guessed() {
         "#!/bin/sh\nexec /opt/bin/start",
     ] {
         let kubelet = wrapped("/opt/bin/start --own", script);
-        assert!(
-            kubelet
-                .binary
-                .as_ref()
-                .unwrap_err()
-                .message
-                .contains("/opt/bin/start")
-        );
+        let error = kubelet.binary.unwrap_err();
+        assert!(error.message.contains("/opt/bin/start"), "{error}");
         assert_eq!(kubelet.missing_drop_in, None);
     }
     let files = [
@@ -192,8 +158,6 @@ fn a_kubelet_that_cannot_be_found_is_not_guessed() {
         ("/opt/bin/kubelet-1.34", "ELF"),
         ("/etc/default/kubelet", "KUBELET=/opt/bin/kubelet-1.34"),
     ];
-    assert_eq!(
-        kubelet("/opt/bin/start", &files).binary,
-        Ok("/opt/bin/kubelet-1.34".into())
-    );
+    let binary = kubelet("/opt/bin/start", &files).binary;
+    assert_eq!(binary, Ok("/opt/bin/kubelet-1.34".into()));
 }

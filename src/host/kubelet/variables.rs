@@ -68,11 +68,11 @@ impl Variables {
 
     /// Replaces each `${NAME}` that is set.
     pub fn expand(&self, word: &str) -> String {
-        self.values
-            .iter()
-            .fold(word.to_owned(), |word, (name, value)| {
-                word.replace(&format!("${{{name}}}"), value)
-            })
+        let mut word = word.to_owned();
+        for (name, value) in &self.values {
+            word = word.replace(&format!("${{{name}}}"), value);
+        }
+        word
     }
 
     fn words_of(&self, name: &str) -> Vec<String> {

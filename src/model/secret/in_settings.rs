@@ -160,10 +160,8 @@ mod tests {
             "ARGS=\"--manifest-url-header \\\n  A:s3cr3t --kept\"",
         ] {
             let shown = hidden(text);
-            assert!(
-                !shown.contains("s3cr3t") && shown.contains("kept"),
-                "{shown}"
-            );
+            assert!(!shown.contains("s3cr3t"), "{shown}");
+            assert!(shown.contains("kept"), "{shown}");
         }
     }
 
