@@ -285,3 +285,74 @@ fn forwarding_is_an_error_where_kubeadm_sees_an_address() {
     assert_eq!(without("192.0.2.1"), format!("Error {name}"));
     assert_eq!(without(""), format!("Warning {name}"));
 }
+
+#[test]
+fn each_fact_alone_has_its_verdict() {
+    type Change = fn(&mut Facts);
+    fn force_taints(facts: &mut Facts, list: &str) {
+        facts.spec.taints = vec!["a:NoSchedule".parse().unwrap()];
+        facts.host.kubelet.flags_after = vec![Flag::new("register-with-taints", list)];
+    }
+    #[rustfmt::skip]
+    let cases: [(&str, Change); _] = [
+        ("Warning Hostname", |it| it.name_resolves = false),
+        ("Warning Mount", |it| it.probes.late_mounts = vec!["/var".into()]),
+        ("Warning NodeIP", |it| it.effective.flags = vec![Flag::new("node-ip", "192.0.2.6")]),
+        ("Warning Service-kubelet", |it| it.host.kubelet.unit = Ok(Some(Default::default()))),
+        ("Warning FileContent--proc-sys-net-bridge-bridge-nf-call-iptables", |it| it.probes.has_unfiltered_bridge = true),
+        ("Warning ResolvConf", |it| it.probes.resolv_conf = Some("nameserver 127.0.0.53".into())),
+        ("", |it| it.probes.resolv_conf = Some(String::new())),
+        ("", |it| (it.probes.resolv_conf, it.effective.config["resolvConf"]) = (None, "".into())),
+        ("", |it| force_taints(it, "a:NoSchedule")),
+        ("", |it| { force_taints(it, "b:NoSchedule"); it.spec.control_plane = true }),
+        ("Warning ContainerRuntimeVersion", |it| { upgrade(it, "1.35.0"); it.runtime = Ok(Runtime::default()) }),
+        ("", |it| (it.discovery_ip, it.probes.forwarding_off) = ("2001:db8::1".parse().ok(), vec![IPV4_FORWARDING])),
+        ("Error Swap", |it| {
+            (it.base_is_assumed, it.probes.active_swap) = (true, vec!["/swap".into()]);
+            it.spec.overrides.insert("failSwapOn".into(), true.into());
+        }),
+        ("Error KubeletVersion", |it| {
+            it.server.as_mut().unwrap().version = "1.32.0".parse().unwrap();
+            (it.spec.control_plane, it.target_version) = (true, "1.34.3".parse().ok());
+        }),
+    ];
+    for (number, (wanted, change)) in cases.into_iter().enumerate() {
+        assert_eq!(found(change), wanted, "case {number}");
+    }
+}
+
+#[test]
+fn a_unit_that_reads_neither_file_loses_the_nodes_own_flags_and_fields() {
+    use crate::model::spec::{Base, Files, Patch, PatchKind};
+    let Facts {
+        mut host, mut spec, ..
+    } = healthy();
+    host.kubelet.wiring = crate::host::kubelet::Wiring::SelfContained;
+    host.kubelet.flags_before.clear();
+    spec.args = vec![Flag::new("v", "3")];
+    let (file, kind, body) = (
+        String::new(),
+        PatchKind::Json,
+        json!([{"path": "/maxPods"}]),
+    );
+    spec.patches = vec![Patch { file, kind, body }];
+    let env = Some("KUBELET_KUBEADM_ARGS=\"--v=3 --other=a\"\n".into());
+    let files = Files {
+        env,
+        ..Files::default()
+    };
+    let problems = settings::surprises(&spec, &Base::default(), &files, &host.kubelet);
+    assert!(
+        problems[0].message.ends_with(" --v, maxPods"),
+        "{problems:?}"
+    );
+}
+
+#[test]
+fn the_default_grace_period_suits_the_default_profile_until_1_32() {
+    let profile = crate::model::profile::Profile::Default;
+    let found = |version: &str| {
+        profile::disagreements(profile, &version.parse().unwrap(), |_| Some(json!({}))).len()
+    };
+    assert_eq!([found("1.31.0"), found("1.32.0")], [0, 1]);
+}

@@ -309,3 +309,43 @@ async fn other_lines_of_the_env_file_outlive_every_write() {
     node.restart().await;
     assert_kept("--v=3");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_kubelets_labels_are_claimed_only_on_a_node_that_has_registered_again() {
+    for is_new in [false, true] {
+        let node = FakeNode::joined("labels: {tier: gold}").await;
+        let fields = json!({"f:metadata": {"f:labels": {"f:tier": {}}}});
+        let uid = node.state().node_uid.filter(|_| !is_new);
+        node.cluster.objects().patch_node(&json!({"metadata": {
+            "uid": uid.unwrap_or("new".into()), "annotations": null,
+            "managedFields": [{"manager": "kubelet", "fieldsV1": fields}],
+        }}));
+        node.daemon().await;
+        node.configure("");
+        node.daemon().await;
+        assert_eq!(node.cluster.label("tier").is_null(), is_new);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_label_stays_while_the_pods_cannot_be_read() {
+    use crate::pass::{Answer, ClusterAccess, Intent, Pass};
+    let node = FakeNode::joined("labels: {tier: gold}").await;
+    let seen = crate::cluster::Snapshot::fetch(&node.cluster.api, &"host".parse().unwrap()).await;
+    let watched = ClusterAccess::Watched(Answer::from(seen).into());
+    node.cluster.objects().is_down = true;
+    node.configure("");
+    let known = crate::state::known_node(Some(&node.state()));
+    let intent = Intent::read_only(node.input().load(&known).unwrap().into());
+    let pass = Box::pin(Pass::plan(&node.context(), node.state(), watched, intent)).await;
+    assert!(pass.unwrap().marks.held.contains("tier"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_takes_nothing_from_the_configuration_of_a_control_plane() {
+    let node = FakeNode::joined("").await;
+    let applied = node.state().applied().cloned();
+    node.configure_registration("{}\ncontrolPlane: {}");
+    node.automatic_daemon().await;
+    assert_eq!(node.state().applied().cloned(), applied);
+}

@@ -107,3 +107,23 @@ async fn with_a_damaged_state_it_still_fits_the_files_and_says_so() {
     assert_eq!(node.config_on_disk()["featureGates"], json!({"Kept": true}));
     assert_eq!(node.read(paths::STATE_FILE).unwrap(), "{");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_outlives_the_fitting_of_its_file_to_a_new_kubelet() {
+    let node = node_with_a_retired_gate().await;
+    node.edit_by_hand(&json!({"podPidsLimit": 999}));
+    node.restart().await;
+    assert_eq!(node.running_with("podPidsLimit"), 999);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_its_certificate_a_node_gets_a_file_back_only_if_it_has_a_kubeconfig() {
+    let node = FakeNode::joined("").await;
+    node.remove("/var/lib/kubelet/pki/kubelet-client-current.pem");
+    for (lost, is_back) in [(paths::ENV_FILE, true), (paths::KUBECONFIG, false)] {
+        node.remove(lost);
+        node.remove(paths::KUBELET_CONFIG);
+        node.restart().await;
+        assert_eq!(node.files().config.is_some(), is_back);
+    }
+}

@@ -141,3 +141,46 @@ async fn a_reset_during_the_proof_brings_no_file_back() {
     assert_eq!(node.files(), Files::default());
     assert!(!node.is_running());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_write_of_labels_is_finished_and_a_file_that_was_mended_meanwhile_stays() {
+    for writes in 0.. {
+        let node = FakeNode::joined("").await;
+        let config = node.files().config.unwrap();
+        node.edit_by_hand(&json!({"maxPods": 7}));
+        node.configure("labels: {tier: gold}");
+        node.wait(2).await;
+        if killed_after(writes, node.daemon()).await.is_some() {
+            return assert!(writes > 2, "it makes only {writes} writes");
+        }
+        node.write(paths::KUBELET_CONFIG, &config);
+        node.restart().await;
+        assert_eq!(node.state().files(), node.files(), "{writes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_was_killed_before_its_restart_leaves_none_pending() {
+    for writes in 0.. {
+        let node = node_with_a_pending_change().await;
+        if killed_after(writes, node.apply()).await.is_some() || node.starts() > 1 {
+            return assert!(writes > 1, "it restarts after only {writes} writes");
+        }
+        node.configure("kubelet: {maxPods: 40}");
+        assert!(!node.apply().await.unwrap().restarted, "{writes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_change_is_undone_after_an_edit_and_the_checkpoints_stay() {
+    let node = node_with_a_pending_change().await;
+    let checkpoint = "/var/lib/kubelet/cpu_manager_state";
+    node.write(checkpoint, r#"{"policyName": "none"}"#);
+    timeout(MID_PROOF, node.apply()).await.unwrap_err();
+    let env = node.files().env.unwrap().replace("=\"", "=\"--v=3 ");
+    node.write(paths::ENV_FILE, &env);
+    node.daemon().await;
+    node.restart().await;
+    assert_eq!(node.running_with("maxPods"), 40);
+    assert!(node.read(checkpoint).is_some());
+}

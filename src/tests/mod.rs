@@ -11,6 +11,7 @@ mod interruptions;
 mod join;
 mod pool;
 mod property;
+mod restarts;
 mod secrets;
 mod thresholds;
 mod upgrade;

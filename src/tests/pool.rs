@@ -168,3 +168,42 @@ async fn a_change_of_the_nodes_own_that_cannot_be_made_is_not_the_pools_failure(
 
     assert_eq!(report(&node).await.failure, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_does_not_wait_for_the_spread() {
+    let node = FakeNode::joined("restart: {policy: Automatic, spread: 1h}").await;
+    offer(&node, json!({"kubelet": {"maxPods": 60}}), true);
+    node.daemon().await;
+    assert_eq!(node.running_with("maxPods"), 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_members_own_profile_comes_and_goes_without_a_turn() {
+    let node = FakeNode::joined("").await;
+    offer(&node, json!({}), false);
+    for (agent, frequency) in [("latencyProfile: Medium", Some("20s")), ("", None)] {
+        node.configure(agent);
+        node.apply().await.unwrap();
+        assert_eq!(
+            node.running_with("nodeStatusUpdateFrequency"),
+            json!(frequency)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeated_join_takes_the_tokens_settings_and_is_a_member_before_its_label_comes() {
+    let node = FakeNode::blank();
+    node.failing_starts.set(1);
+    node.join().await.unwrap_err();
+    let mut state = node.state();
+    if let crate::state::Phase::Joining { pool, .. } = &mut state.phase {
+        let kubelet = &mut pool.insert(Default::default()).settings.kubelet;
+        kubelet.insert("maxPods".into(), 60.into());
+    }
+    state.save(&node.root).unwrap();
+    node.join().await.unwrap();
+    assert_eq!(node.running_with("maxPods"), 60);
+    let pass = node.plan(Default::default()).await.unwrap().pass;
+    assert!(pass.observed.draft.pool.is_member);
+}

@@ -159,3 +159,33 @@ async fn an_exit_for_lack_of_a_runtime_is_not_blamed_on_an_upgrade() {
         assert_runs_with(&node, Some(70));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_an_admins_restart_nor_a_much_later_exit_is_blamed_on_an_upgrade() {
+    for (pause, exits) in [(5, 0), (180, 1)] {
+        let node = FakeNode::joined(OWN_SETTING).await;
+        node.kubeadm_upgrade(&json!({"maxPods": 70}));
+        node.restart().await;
+        node.wait(pause).await;
+        node.failing_starts.set(exits);
+        node.restart().await;
+        node.wait(60).await;
+        assert_runs_with(&node, Some(70));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_daemon_waits_for_kubeadm_and_the_cluster_and_then_follows_the_new_flags() {
+    let node = FakeNode::blank();
+    node.cluster.objects().version = super::fake::kubelet::OLD;
+    node.join().await.unwrap();
+    node.kubeadm_upgrade(&json!({}));
+    node.write(crate::model::paths::ENV_FILE, "KUBELET_KUBEADM_ARGS=\"\"\n");
+    for (pause, has_heard, waits) in [(0, true, true), (2, false, true), (0, true, false)] {
+        node.wait(pause).await;
+        let mut daemon = node.start_daemon();
+        daemon.has_heard_from_the_cluster = has_heard;
+        daemon.round().await;
+        assert_eq!(node.state().base.conventions.socket_in_flag, waits);
+    }
+}

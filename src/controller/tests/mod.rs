@@ -462,3 +462,57 @@ fn a_spec_that_the_api_server_let_through_is_checked_again() {
         );
     }
 }
+
+#[test]
+fn the_clusters_latency_profile_is_rolled_out_in_turns() {
+    let view = NodeConfigView::Object(crate::model::profile::NodeConfig {
+        uid: "u".into(),
+        generation: 1,
+        profile: "Medium".parse().ok(),
+    });
+    let pool = Pool::of(&pool("gpu", json!({})), view).unwrap();
+    let mut world = World::new(2, json!({}));
+    world.settle();
+    let member = |node| Member::new(&pool, Arc::new(parse(node)), Role::Listed);
+    let members = Vec::from_iter(world.nodes.into_iter().map(member));
+    let rollout::Plan { patches, progress } = rollout::plan(&pool, &members, world.now);
+    assert!(patches[0].1.to_string().contains("MediumUpdate"));
+    assert_eq!((progress.nodes, progress.waiting), (2, 1));
+}
+
+#[test]
+fn a_turn_for_marks_knows_its_start_and_takes_no_later_costly_change() {
+    let mut world = World::new(1, json!({"taints": [taint("a", "NoExecute")]}));
+    world.settle();
+    let pool = Pool::of(&pool("gpu", json!({})), NodeConfigView::Absent).unwrap();
+    let member = Member::new(&pool, Arc::new(parse(world.nodes[0].clone())), world.role);
+    assert_eq!(member.marks_turn(), Some(world.now));
+    world.spec = json!({"taints": [taint("a", "NoExecute"), taint("b", "NoExecute")]});
+    world.after(1);
+    assert_eq!(world.taints(0), ["a"]);
+}
+
+#[test]
+fn a_taint_that_an_admin_has_given_a_member_by_token_stays_the_admins() {
+    let mut world = World::new(1, json!({}));
+    world.role = Role::ByToken;
+    world.settle();
+    let taints = json!([taint("admins", "NoSchedule")]);
+    world.nodes[0]["spec"]["taints"] = taints.clone();
+    for spec in [json!({"taints": taints}), json!({})] {
+        world.spec = spec;
+        world.settle();
+    }
+    assert_eq!(world.taints(0), ["admins"]);
+}
+
+#[test]
+fn a_node_is_leaving_while_it_has_a_turn_or_the_pools_settings() {
+    let mut world = World::new(2, json!({"labels": {"used": ""}}));
+    world.settle();
+    world.nodes[1]["metadata"]["labels"] = json!({POOL: "gpu"});
+    world.report(1, json!({"automatic": false, "applied": "old"}));
+    (world.role, world.selected) = (Role::Leaving, "used");
+    assert_eq!(world.settle().busy, ["n0"]);
+    assert_eq!([0, 1].map(|node| world.label(node, LEAVING)), ["gpu"; 2]);
+}
