@@ -44,9 +44,9 @@ reasons! {
     FileMissing,
     /// The configuration cannot be read, so the last good one stays.
     InvalidConfiguration,
-    /// The kubelet would exit on the configuration, or the change needs a drain.
+    /// The kubelet would exit on the configuration, or the change needs a reset or would break logs and exec.
     ChangeRefused,
-    /// A change would cost a running pod, so it is not made.
+    /// A change would cost a running pod, or needs a drain, so it is not made.
     PodLoss,
     /// The kubelet is outside the skew policy.
     VersionSkew,
@@ -74,6 +74,8 @@ reasons! {
     SettingsCannotArrive,
     /// `evictionHard` drops default thresholds.
     PartialEviction,
+    /// A size is surely a slip, such as `512m` of memory.
+    UnlikelyAmount,
     /// Only an admin can set this label or annotation.
     MarkRefused,
     /// Someone keeps changing a label or annotation back.

@@ -1,18 +1,25 @@
-//! The pods of one node, with only what the kubelet's admission looks at.
+//! The pods of one node, with only what the kubelet's admission and a restart's proof look at.
 
 use std::collections::BTreeMap;
 
-use kube::Resource;
+use futures_util::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ListParams;
 use kube::core::ObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::{Api, Decoded, Object};
 use crate::error::{Error, Result};
+use crate::model::effective::CANARY;
 use crate::model::label::Labels;
 use crate::model::name::NodeName;
 use crate::model::quantity::{self, Milli};
 use crate::model::selector::{self, Affinity};
+
+/// From this priority on, the kubelet evicts other pods to admit one.
+const CRITICAL_PRIORITY: i64 = 2_000_000_000;
 
 pub type Amounts = BTreeMap<String, String>;
 
@@ -49,8 +56,23 @@ impl From<Decoded<Pod>> for Pod {
 struct Spec {
     node_selector: Labels,
     affinity: Affinities,
+    restart_policy: String,
+    priority: i64,
+    security_context: SecurityContext,
     #[serde(flatten)]
     sizing: Sizing,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct SecurityContext {
+    sysctls: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
 }
 
 /// The parts of a pod's spec that decide what it requests.
@@ -78,6 +100,7 @@ struct NodeAffinity {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
+    pub name: String,
     pub resources: Resources,
     pub restart_policy: String,
 }
@@ -89,11 +112,52 @@ pub struct Resources {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: String,
     /// Set when the kubelet itself has rejected or evicted the pod.
     pub reason: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+    allocated_resources: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    allocated_resources: Option<Amounts>,
+    last_state: LastState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct LastState {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
+}
+
+/// When a container is expected to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifetime {
+    Endless,
+    /// Once its work is done.
+    Completes,
+    /// The kubelet stops it once the pod's work is done.
+    Sidecar,
 }
 
 /// Oldest first, which is the order in which a kubelet admits them as it starts.
@@ -104,6 +168,21 @@ pub async fn of_node(api: &Api, node: &NodeName) -> Result<Vec<Pod>> {
 /// The same from the API server's cache, which has an index for it. It may be a moment behind.
 pub async fn of_node_from_cache(api: &Api, node: &NodeName) -> Result<Vec<Pod>> {
     list(api, node, ListParams::default().match_any()).await
+}
+
+/// Shows `judge` every version of the node's pods, also of one that is deleted at once, until it has an answer.
+pub async fn watch_until<T>(api: &Api, node: &NodeName, judge: impl Fn(Pod) -> Option<T>) -> T {
+    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
+    let versions = watcher(api.all::<Pod>(), config)
+        .default_backoff()
+        .touched_objects();
+    let mut versions = versions.boxed_local();
+    loop {
+        let version = versions.next().await.and_then(Result::ok);
+        if let Some(answer) = version.map(Pod::from).and_then(&judge) {
+            return answer;
+        }
+    }
 }
 
 async fn list(api: &Api, node: &NodeName, params: ListParams) -> Result<Vec<Pod>> {
@@ -124,6 +203,72 @@ impl Pod {
         )
     }
 
+    /// The kubelet and the runtime know a static pod by another UID than its mirror's.
+    pub fn id(&self) -> String {
+        let mirrored = self.annotations().get("kubernetes.io/config.mirror");
+        mirrored.cloned().or(self.uid()).unwrap_or_default()
+    }
+
+    pub fn is_from_a_file(&self) -> bool {
+        let source = self.annotations().get("kubernetes.io/config.source");
+        source.is_some_and(|source| source == "file")
+    }
+
+    pub fn is_canary(&self) -> bool {
+        self.is_from_a_file() && self.name_any().starts_with(CANARY)
+    }
+
+    pub fn is_critical(&self) -> bool {
+        self.is_from_a_file() || self.spec.priority >= CRITICAL_PRIORITY
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let mut conditions = self.status.conditions.iter();
+        self.is_live() && conditions.any(|it| it.r#type == "Ready" && it.status == "True")
+    }
+
+    /// Whether the kubelet has refused or evicted it.
+    pub fn is_rejected(&self) -> bool {
+        self.status.phase == "Failed"
+            && !self.status.reason.is_empty()
+            && !self.is_past_its_deadline()
+    }
+
+    pub fn is_past_its_deadline(&self) -> bool {
+        self.status.reason == "DeadlineExceeded"
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.owner_references()
+            .iter()
+            .find(|owner| owner.controller == Some(true))
+    }
+
+    pub fn sysctls(&self) -> impl Iterator<Item = &str> {
+        self.spec
+            .security_context
+            .sysctls
+            .iter()
+            .map(|it| it.name.as_str())
+    }
+
+    pub fn lifetime_of(&self, container: &str) -> Lifetime {
+        let mut init_containers = self.spec.sizing.init_containers.iter();
+        let pod_completes = ["Never", "OnFailure"].contains(&self.spec.restart_policy.as_str());
+        match init_containers.find(|it| it.name == container) {
+            Some(init) if init.restart_policy != "Always" => Lifetime::Completes,
+            Some(_) if pod_completes => Lifetime::Sidecar,
+            None if pod_completes => Lifetime::Completes,
+            _ => Lifetime::Endless,
+        }
+    }
+
+    /// How the container's run before the present one ended.
+    pub fn last_exit_code(&self, container: &str) -> Option<i32> {
+        let terminated = self.status.of(container)?.last_state.terminated.as_ref();
+        terminated.map(|it| it.exit_code)
+    }
+
     /// Whether it has neither finished nor been told to.
     pub fn is_live(&self) -> bool {
         self.metadata.deletion_timestamp.is_none() && !self.has_finished()
@@ -135,10 +280,8 @@ impl Pod {
 
     /// A DaemonSet owns it, or the Node does, as it does a static pod's mirror.
     pub fn stays_through_a_drain(&self) -> bool {
-        let mut owners = self.metadata.owner_references.iter().flatten();
-        owners.any(|owner| {
-            owner.controller == Some(true) && ["DaemonSet", "Node"].contains(&owner.kind.as_str())
-        })
+        self.controller()
+            .is_some_and(|owner| ["DaemonSet", "Node"].contains(&owner.kind.as_str()))
     }
 
     pub fn selects(&self, node: &NodeName, labels: &Labels) -> bool {
@@ -151,8 +294,35 @@ impl Pod {
         )
     }
 
-    pub fn request(&self, resource: &str) -> Milli {
-        self.spec.sizing.request(resource)
+    /// The kubelet admits a pod by what it has granted it. The spec may ask for a resize that it has not.
+    pub fn allocation(&self, resource: &str) -> Milli {
+        let mut sizing = self.spec.sizing.clone();
+        for container in sizing
+            .containers
+            .iter_mut()
+            .chain(&mut sizing.init_containers)
+        {
+            let status = self.status.of(&container.name);
+            if let Some(granted) = status.and_then(|it| it.allocated_resources.clone()) {
+                container.resources.requests = granted;
+            }
+        }
+        let granted = self.status.allocated_resources.get(resource);
+        if let (Some(asked), Some(granted)) = (sizing.resources.requests.get_mut(resource), granted)
+        {
+            asked.clone_from(granted);
+        }
+        sizing.request(resource)
+    }
+}
+
+impl Status {
+    fn of(&self, container: &str) -> Option<&ContainerStatus> {
+        let mut all = self
+            .container_statuses
+            .iter()
+            .chain(&self.init_container_statuses);
+        all.find(|status| status.name == container)
     }
 }
 
@@ -190,7 +360,7 @@ mod tests {
             let spec = json!({"initContainers": [asks("1", "Always"), asks(init, "")], "containers": [asks("2", "")], "overhead": {"cpu": "100m"}});
             serde_json::from_value::<Pod>(json!({"spec": spec}))
                 .unwrap()
-                .request("cpu")
+                .allocation("cpu")
         };
         assert_eq!([request("1"), request("5")], [3100, 6100]);
     }

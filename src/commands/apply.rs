@@ -28,7 +28,8 @@ const OUT_OF_LINE: [Reason; 10] = [
     Reason::KubeletDown,
 ];
 /// An admin should hear of these too.
-const WORTH_A_WARNING: [Reason; 3] = [
+const WORTH_A_WARNING: [Reason; 4] = [
+    Reason::UnlikelyAmount,
     Reason::ClusterConfigDiffers,
     Reason::PartialEviction,
     Reason::NodeConfigUnreadable,
@@ -136,6 +137,8 @@ impl Apply {
         problems.extend(failed.map(|(reason, error)| Problem::of(Level::Error, reason, error)));
         problems.extend(out_of_line(pass));
         problems.extend(unfinished_profile(pass).inspect(|problem| tracing::warn!("{problem}")));
+        let unissued = pass.unissued_certificate(context, &outcome).await;
+        problems.extend(unissued.inspect(|problem| tracing::warn!("{problem}")));
         // A jump in this node's own configuration is an error, but one that holds up nothing else.
         if let Some(jump) = &pass.observed.draft.prohibited {
             let problem = Problem::of(Level::Warning, Reason::ActionProhibited, &jump.to_error());

@@ -23,7 +23,7 @@ pub const SCHEMA: Schema = &[
     ("", &["apiVersion", "kind", "labels", "annotations", "nodeIP", "kubelet", "latencyProfile",
            "reservations", "restart", "drift", "tokenFile", "metricsAddress"]),
     ("nodeIP", &["interface", "subnets"]),
-    ("restart", &["policy", "spread"]),
+    ("restart", &["policy", "spread", "canary"]),
 ];
 
 pub fn read(root: &Field<'_>) -> Result<Agent> {
@@ -56,6 +56,7 @@ pub fn read(root: &Field<'_>) -> Result<Agent> {
             ("Automatic", RestartPolicy::Automatic),
         ])?,
         restart_spread: restart.get("spread").duration()?,
+        restart_canary: restart.get("canary").boolean()?,
         drift: top.get("drift").one_of(&[
             ("Report", DriftPolicy::Report),
             ("Repair", DriftPolicy::Repair),

@@ -112,7 +112,7 @@ impl Agent {
             "nodeIP": node_ip,
             "latencyProfile": self.latency_profile,
             "reservations": self.reservations,
-            "restart": {"policy": self.restart_policy, "spread": self.restart_spread.map(go_duration)},
+            "restart": {"policy": self.restart_policy, "spread": self.restart_spread.map(go_duration), "canary": self.restart_canary},
             "drift": self.drift,
             "tokenFile": self.token_file.as_ref().map(|path| path.to_string_lossy()),
             "metricsAddress": self.metrics_address,

@@ -71,6 +71,8 @@ struct Restart {
     /// Automatic restarts are spread over this time, such as 5m.
     #[schemars(regex(pattern = DURATION))]
     spread: Option<String>,
+    /// Whether a short-lived pod shows that new pods still start after a restart. It does by default.
+    canary: Option<bool>,
 }
 
 /// Other fields are allowed, because a later kubelet may have them.

@@ -135,6 +135,7 @@ impl Spec {
                 requests = status.of_container(&container.name, requests);
             }
             pods::Container {
+                name: container.name.clone(),
                 resources: pods::Resources { requests },
                 restart_policy: container.restart_policy.clone(),
             }

@@ -1,5 +1,7 @@
 //! Talks to the container runtime, over CRI. Only the fields that nodereg reads are declared.
 
+pub mod pods;
+
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -30,6 +32,8 @@ pub struct Runtime {
     pub cgroup_driver: Option<&'static str>,
     /// It answers `RuntimeConfig`, from which a kubelet can take the cgroup driver.
     pub tells_its_driver: bool,
+    /// The image of its sandboxes, if it says.
+    pub sandbox_image: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -259,6 +263,10 @@ async fn ask(socket: &CriSocket) -> Result<Runtime, Failure> {
             .map(|it| it.message),
         cgroup_driver: uses_systemd.map(|systemd| if systemd { "systemd" } else { "cgroupfs" }),
         tells_its_driver: told.is_some(),
+        sandbox_image: status
+            .info
+            .get("config")
+            .and_then(|config| sandbox_image(config)),
     })
 }
 
@@ -282,6 +290,13 @@ where
         )
         .await?
         .into_inner())
+}
+
+/// containerd and CRI-O both have it there.
+fn sandbox_image(config: &str) -> Option<String> {
+    let config: serde_json::Value = serde_json::from_str(config).ok()?;
+    let image = config["sandboxImage"].as_str().filter(|it| !it.is_empty());
+    image.map(str::to_owned)
 }
 
 /// containerd 1.x has no `RuntimeConfig`, but shows its configuration in a verbose status.

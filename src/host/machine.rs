@@ -26,6 +26,8 @@ pub struct Machine {
     /// Go's name for it.
     pub architecture: &'static str,
     pub cpus: u64,
+    /// Their numbers, such as `0-3`.
+    pub online_cpus: String,
     pub memory_bytes: u64,
     pub swap_bytes: u64,
 }
@@ -52,6 +54,7 @@ impl Machine {
                 same => same,
             },
             cpus: System::new().map_or(0, count_cpus),
+            online_cpus: id(&["/sys/devices/system/cpu/online"]),
             memory_bytes: memory.as_ref().map_or(0, System::total_memory),
             swap_bytes: memory.as_ref().map_or(0, System::total_swap),
         }

@@ -12,8 +12,10 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use k8s_openapi::jiff::Timestamp;
 
+use super::cri::pods::{Exit, RuntimePod};
 use super::cri::{self, Failure, Runtime};
 use super::kubelet::{Kubelet, Launch};
+use super::kubelet_server::{self, Usability};
 use super::machine::{self, Machine};
 use super::probes::{self, Probes};
 use super::systemd::{self, Action, Process, Unit};
@@ -60,6 +62,12 @@ pub trait System {
     async fn verdict(&self, kubelet: &Kubelet, launch: &Launch) -> Verdict;
     async fn runtime(&self, socket: &CriSocket) -> Result<Runtime, Failure>;
     async fn usage(&self, effective: &Effective, socket: &CriSocket) -> Usage;
+    async fn pods(&self, socket: &CriSocket) -> Result<Vec<RuntimePod>, Failure>;
+    async fn exit_of(&self, socket: &CriSocket, container: &str) -> Option<Exit>;
+    async fn images(&self, socket: &CriSocket) -> Result<Vec<String>, Failure>;
+    async fn kubelet_server(&self, own: &Access, address: SocketAddr) -> Usability;
+    /// The version of the running kubelet, whose file may have been replaced since it started.
+    async fn running_version(&self, kubelet: &Kubelet) -> Option<Version>;
 }
 
 /// The real machine. A run of the kubelet is slow, so its answers are remembered for as long as
@@ -246,6 +254,35 @@ impl System for ThisHost {
 
     async fn usage(&self, effective: &Effective, socket: &CriSocket) -> Usage {
         Usage::observe(effective, cri::image_directory(socket).await.as_deref())
+    }
+
+    async fn pods(&self, socket: &CriSocket) -> Result<Vec<RuntimePod>, Failure> {
+        cri::pods::list(socket).await
+    }
+
+    async fn exit_of(&self, socket: &CriSocket, container: &str) -> Option<Exit> {
+        cri::pods::exit_of(socket, container).await
+    }
+
+    async fn images(&self, socket: &CriSocket) -> Result<Vec<String>, Failure> {
+        cri::pods::images(socket).await
+    }
+
+    async fn kubelet_server(&self, own: &Access, address: SocketAddr) -> Usability {
+        kubelet_server::try_out(own, address).await
+    }
+
+    async fn running_version(&self, kubelet: &Kubelet) -> Option<Version> {
+        let program = PathBuf::from(format!("/proc/{}/exe", kubelet.process()?.pid));
+        let running = program.metadata().ok()?;
+        let installed = kubelet.binary.as_ref().ok()?.metadata().ok()?;
+        if (running.dev(), running.ino()) == (installed.dev(), installed.ino()) {
+            kubelet.version.clone().ok()
+        } else if running.len() >= SMALLEST_KUBELET {
+            kubelet_binary::version_of(&program).await.ok()
+        } else {
+            None
+        }
     }
 }
 

@@ -26,10 +26,10 @@ const fn setting(flag: &'static str, field: &'static str, default: &'static str)
     }
 }
 
+pub const CANARY: &str = "nodereg-canary";
+
 pub const CGROUP_DRIVER: Setting = setting("cgroup-driver", "cgroupDriver", "cgroupfs");
 pub const CPU_MANAGER_POLICY: Setting = setting("cpu-manager-policy", "cpuManagerPolicy", "");
-pub const MEMORY_MANAGER_POLICY: Setting =
-    setting("memory-manager-policy", "memoryManagerPolicy", "");
 /// Its default depends on the version.
 pub const FAIL_CGROUP_V1: Setting = setting("fail-cgroupv1", "failCgroupV1", "");
 pub const FAIL_SWAP_ON: Setting = setting("fail-swap-on", "failSwapOn", "true");
@@ -56,6 +56,20 @@ pub const SERVER_TLS_BOOTSTRAP: Setting =
     setting("rotate-server-certificates", "serverTLSBootstrap", "false");
 pub const TLS_CERT_FILE: Setting = setting("tls-cert-file", "tlsCertFile", "");
 pub const TLS_CIPHER_SUITES: Setting = setting("tls-cipher-suites", "tlsCipherSuites", "");
+pub const ADDRESS: Setting = setting("address", "address", "0.0.0.0");
+pub const ENABLE_SERVER: Setting = setting("enable-server", "enableServer", "true");
+pub const DEBUGGING_HANDLERS: Setting = setting(
+    "enable-debugging-handlers",
+    "enableDebuggingHandlers",
+    "true",
+);
+pub const STATIC_POD_PATH: Setting = setting("pod-manifest-path", "staticPodPath", "");
+pub const UNSAFE_SYSCTLS: Setting = setting("allowed-unsafe-sysctls", "allowedUnsafeSysctls", "");
+pub const LOG_MAX_SIZE: Setting = setting("container-log-max-size", "containerLogMaxSize", "10Mi");
+pub const SOFT_GRACE_PERIOD: Setting =
+    setting("eviction-soft-grace-period", "evictionSoftGracePeriod", "");
+pub const MINIMUM_RECLAIM: Setting =
+    setting("eviction-minimum-reclaim", "evictionMinimumReclaim", "");
 pub const RESOLV_CONF: Setting = setting("resolv-conf", "resolvConf", "/etc/resolv.conf");
 pub const RUNTIME_ENDPOINT: Setting =
     setting(flag::RUNTIME_ENDPOINT, "containerRuntimeEndpoint", "");
@@ -111,11 +125,30 @@ impl Effective {
         )
     }
 
-    /// An empty policy is the default one, which the CPU and the memory manager spell in different cases.
-    pub fn manager_policy(&self, setting: Setting) -> String {
-        Some(self.text(setting).to_lowercase())
-            .filter(|name| !name.is_empty())
-            .unwrap_or_else(|| "none".to_owned())
+    pub fn list(&self, setting: Setting) -> Vec<String> {
+        if self.flag(setting.flag).is_some() {
+            let items = flag::values(&self.flags, setting.flag).flat_map(super::split_list);
+            return items.map(str::to_owned).collect();
+        }
+        let items = self.config[setting.field].as_array().into_iter().flatten();
+        items.filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+
+    pub fn client_ca_file(&self) -> &str {
+        let field = self.config["authentication"]["x509"]["clientCAFile"].as_str();
+        self.flag("client-ca-file").or(field).unwrap_or_default()
+    }
+
+    /// Where the kubelet keeps the serving certificate that the cluster issues, if it asks for one.
+    pub fn requested_certificate(&self) -> Option<PathBuf> {
+        let is_requested = self.boolean(SERVER_TLS_BOOTSTRAP) == Some(true);
+        is_requested.then(|| self.cert_dir().join("kubelet-server-current.pem"))
+    }
+
+    /// The manifest of the pod that shows whether new pods start.
+    pub fn canary_manifest(&self) -> Option<PathBuf> {
+        let directory = Some(self.text(STATIC_POD_PATH)).filter(|path| !path.is_empty())?;
+        Some(PathBuf::from(directory).join(format!("{CANARY}.yaml")))
     }
 
     /// `None` where the port is turned off.

@@ -23,6 +23,10 @@ const RENAMED: &[(&str, &str)] = &[
     ("image-gc-low-threshold", "imageGCLowThresholdPercent"),
     ("kube-api-content-type", "contentType"),
     ("log-flush-frequency", "logging/flushFrequency"),
+    ("log-json-info-buffer-size", "logging/options/json/infoBufferSize"),
+    ("log-json-split-stream", "logging/options/json/splitStream"),
+    ("log-text-info-buffer-size", "logging/options/text/infoBufferSize"),
+    ("log-text-split-stream", "logging/options/text/splitStream"),
     ("logging-format", "logging/format"),
     ("manifest-url", "staticPodURL"),
     ("manifest-url-header", "staticPodURLHeader"),
@@ -57,7 +61,7 @@ const FIELDS: &[(Type, &[&str])] = &[
         "memoryManagerPolicy", "podCIDR", "podLogsDir", "providerID", "reservedSystemCPUs", "resolvConf",
         "showHiddenMetricsForVersion", "staticPodPath", "staticPodURL", "systemCgroups", "systemReservedCgroup",
         "tlsCertFile", "tlsMinVersion", "tlsPrivateKeyFile", "topologyManagerPolicy", "topologyManagerScope",
-        "volumePluginDir"]),
+        "volumePluginDir", "memoryReservationPolicy", "clientCertificateKeyAlgorithm", "serverCertificateKeyAlgorithm"]),
     (Type::Duration, &[
         "containerLogMonitorInterval", "cpuCFSQuotaPeriod", "cpuManagerReconcilePeriod",
         "evictionPressureTransitionPeriod", "fileCheckFrequency", "httpCheckFrequency", "imageMaximumGCAge",
@@ -87,7 +91,7 @@ const FIELDS: &[(Type, &[&str])] = &[
     (Type::BooleanMap, &["featureGates"]),
     (Type::Unchecked, &[
         "authentication", "authorization", "crashLoopBackOff", "logging", "memorySwap", "registerWithTaints",
-        "memoryThrottlingFactor",
+        "memoryThrottlingFactor", "defaultPodSysctls", "systemPartition", "tlsCurvePreferences",
         "reservedMemory", "shutdownGracePeriodByPodPriority", "staticPodURLHeader", "tracing", "userNamespaces"]),
 ];
 

@@ -1,6 +1,7 @@
 //! What a kubelet's settings leave for pods: their number, reservations and eviction thresholds.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::effective::{self, Effective, Setting};
 use super::quantity::{self, Milli, ONE};
@@ -64,17 +65,22 @@ pub fn threshold(text: &str, capacity: Milli) -> Option<Milli> {
 pub fn reserved(effective: &Effective, resource: &str) -> Milli {
     let cpu_set = effective.text(effective::RESERVED_CPUS);
     if resource == "cpu" && !cpu_set.is_empty() {
-        return split_list(&cpu_set).filter_map(cpus_in).sum();
+        let count = |range: RangeInclusive<u32>| Milli::from(range.end() - range.start()) + 1;
+        return cpu_ranges(&cpu_set).map(count).sum::<Milli>() * ONE;
     }
     let amount = |setting: Setting| quantity::parse(effective.map(setting)?.get(resource)?);
     RESERVATIONS.into_iter().filter_map(amount).sum()
 }
 
-/// Reads one item of a CPU list, such as `0-3`.
-fn cpus_in(range: &str) -> Option<Milli> {
-    let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let count = last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?;
-    Some((Milli::from(count) + 1) * ONE)
+/// Reads a list of CPUs, such as `0,2-3`.
+pub fn cpu_ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u32>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    split_list(list)
+        .filter_map(range)
+        .filter(|range| !range.is_empty())
 }
 
 /// What the kubelet offers to pods of a resource of which the machine has `capacity`.

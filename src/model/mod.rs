@@ -1,5 +1,6 @@
 //! The vocabulary: validated values, and tables of what differs by Kubernetes version.
 
+pub mod class;
 pub mod effective;
 pub mod endpoint;
 pub mod envfile;

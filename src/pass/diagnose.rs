@@ -5,7 +5,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::SignedDuration;
 
-use super::decide::{Writes, marks, restart};
+use super::decide::{Writes, harm, marks, restart};
 use super::probe::Vitals;
 use super::{Answer, Intent, Observed, Pending};
 use crate::api::Level::{Error, Warning};
@@ -34,7 +34,7 @@ pub fn diagnose(observed: &Observed, intent: &Intent, writes: &Writes) -> Diagno
     let (Some(spec), Some(vitals)) = (writes.state.spec(), &observed.vitals) else {
         return Diagnosis::default();
     };
-    let acceptable = restart::acceptable(observed, intent).ok();
+    let acceptable = restart::acceptable(observed).ok();
     let pending = Pending::of(observed, intent, &writes.state, acceptable);
     let drift = writes.drift(observed);
     let mut problems = of_settings(observed, intent, pending.is_some());
@@ -58,12 +58,18 @@ fn of_settings(observed: &Observed, intent: &Intent, is_pending: bool) -> Vec<Pr
     match &observed.wanted {
         Err(error) => problems.push(Problem::of(Error, Reason::InvalidConfiguration, error)),
         Ok(wanted) => {
-            match restart::acceptable(observed, intent)
+            match restart::acceptable(observed)
                 .err()
                 .or(wanted.refusal.as_ref().map(|refusal| refusal.to_error()))
             {
                 Some(error) => problems.push(Problem::of(Error, Reason::ChangeRefused, &error)),
-                None if is_pending => problems.extend(restart::pod_losses(observed, wanted)),
+                None if is_pending => {
+                    let losses = harm::pod_losses(observed, wanted).into_iter();
+                    problems.extend(losses.map(|loss| loss.problem));
+                    let cut_off = harm::cut_off(observed, wanted).map(|it| it.to_error());
+                    problems
+                        .extend(cut_off.map(|it| Problem::of(Error, Reason::ChangeRefused, &it)));
+                }
                 None => {}
             }
             remedies.retain(|remedy| !wanted.remedies.contains(remedy));

@@ -81,7 +81,7 @@ impl Pass {
             _ => done.published.failure,
         };
         Outcome {
-            unproved: executed.unproved.clone(),
+            unproved: executed.gaps.unproved.clone(),
             failure,
             ..self.made(done.published.marked || executed.registered, false)
         }

@@ -8,7 +8,7 @@ use crate::host::system::System;
 use crate::host::verdict::Verdict;
 use crate::model::spec::{Base, Files, NodeSpec};
 use crate::model::taint::Taint;
-use crate::remedy::{self, Leniency, objection};
+use crate::remedy::{self, Leniency, late, objection};
 use crate::render;
 use crate::render::compare::is_for_registration;
 
@@ -79,7 +79,7 @@ pub(super) async fn vet(
                 .ok()
                 .and_then(|version| objection::by_tables(&effective, version)),
         };
-        let Some(objection) = objection.or_else(|| objection::late(&effective)) else {
+        let Some(objection) = objection.or_else(|| late::objection(&effective)) else {
             break;
         };
         match remedy::apply(&vetted.files, &objection, kubelet, leniency) {

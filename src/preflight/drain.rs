@@ -2,38 +2,25 @@
 
 use k8s_openapi::api::core::v1::Node;
 
+use super::pods::{Loss, PodNames};
 use crate::cluster::pods::Pod;
 use crate::error::{Error, Result};
-use crate::model::effective::{
-    CGROUP_DRIVER, CPU_MANAGER_POLICY, Effective, MEMORY_MANAGER_POLICY, PROVIDER_ID, Setting,
-};
+use crate::model::effective::{CGROUP_DRIVER, Effective, PROVIDER_ID};
 use crate::model::name::NodeName;
 use crate::model::spec::NodeSpec;
 use crate::model::{join, some_of};
 
-const MANAGERS: [(&str, Setting); 2] = [
-    ("CPU", CPU_MANAGER_POLICY),
-    ("memory", MEMORY_MANAGER_POLICY),
-];
-
-pub fn refuse_if_disruptive(
-    old: (&NodeSpec, &Effective),
-    new: (&NodeSpec, &Effective),
-) -> Result<()> {
-    refuse_if_it_needs_a_reset(old, new)?;
-    for (manager, setting) in MANAGERS {
-        let (from, to) = (old.1.manager_policy(setting), new.1.manager_policy(setting));
-        if from != to {
-            let problem = format!(
-                "changing the {manager} manager policy from {from:?} to {to:?} needs a drain, so it is not applied"
-            );
-            return Err(Error::config(problem).fix(format!(
-                "undo the change; or run `{}`, then `nodereg apply --drained` here",
-                command(&old.0.name)
-            )));
-        }
+/// What a change of `causes`, which all need a drain, may cost on a node with the `movable` pods.
+pub fn loss(causes: &[String], node: &NodeName, movable: &PodNames) -> Option<Loss> {
+    if causes.is_empty() {
+        return None;
     }
-    Ok(())
+    let cause = format!("a change of {} needs a drain, and may", some_of(causes));
+    let fix = format!(
+        "undo the change; or run `{}`, then `nodereg apply --drained` here",
+        command(node)
+    );
+    Loss::of(&cause, movable.clone(), &fix)
 }
 
 /// What the cluster knows the node by, if that differs. Only an admin changes it.
@@ -48,13 +35,17 @@ pub fn command(node: &NodeName) -> String {
     format!("kubectl drain {node} --ignore-daemonsets")
 }
 
-/// Why the node does not count as drained, if it does not.
-pub fn what_is_left(node: &Node, pods: &[Pod]) -> Option<String> {
-    let left: Vec<String> = pods
+/// The pods that a drain would have to move. One that is shutting down still counts.
+pub fn movable(pods: &[Pod]) -> PodNames {
+    let left = pods
         .iter()
-        .filter(|pod| !pod.has_finished() && !pod.stays_through_a_drain())
-        .map(Pod::name)
-        .collect();
+        .filter(|pod| !pod.has_finished() && !pod.stays_through_a_drain());
+    left.map(|pod| (pod.id(), pod.name())).collect()
+}
+
+/// Why the node does not count as drained, if it does not.
+pub fn what_is_left(node: &Node, movable: &PodNames) -> Option<String> {
+    let left = Vec::from_iter(movable.iter().map(|(_, name)| name));
     if !left.is_empty() {
         Some(format!("it still runs the pods {}", some_of(&left)))
     } else if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
@@ -116,61 +107,20 @@ mod tests {
     use super::*;
     use crate::model::flag::Flag;
 
-    fn judge(spec: &NodeSpec, flags: &[Flag], config: serde_json::Value) -> Result<()> {
-        let effective = Effective {
-            flags: flags.into(),
-            config,
-        };
-        refuse_if_disruptive(
-            (&NodeSpec::sample(), &Effective::default()),
-            (spec, &effective),
-        )
-    }
-
     #[test]
-    fn names_what_changes_and_the_steps() {
-        let same = NodeSpec::sample();
-        let error = judge(&same, &[], json!({"cpuManagerPolicy": "static"}))
-            .unwrap_err()
-            .to_string();
-        assert!(
-            error.contains("CPU manager policy") && error.contains("kubectl drain host"),
-            "{error}"
-        );
-        assert!(
-            judge(
-                &same,
-                &[Flag::new("memory-manager-policy", "Static")],
-                json!({})
-            )
-            .is_err()
-        );
-
-        assert!(
-            judge(
-                &NodeSpec {
-                    name: "other".parse().unwrap(),
-                    ..same
-                },
-                &[],
-                json!({})
-            )
-            .is_err()
-        );
-    }
-
-    #[test]
-    fn spelling_out_a_default_is_no_change() {
-        let spec = NodeSpec {
-            cri_socket: "/run/containerd/containerd.sock".parse().unwrap(),
-            ..NodeSpec::sample()
+    fn a_new_name_needs_a_reset_and_another_spelling_of_the_socket_does_not() {
+        let judge = |spec: NodeSpec| {
+            let settings = Effective::default();
+            refuse_if_it_needs_a_reset((&NodeSpec::sample(), &settings), (&spec, &settings))
         };
+        let error = judge(NodeSpec::named("other".parse().unwrap())).unwrap_err();
+        assert!(error.to_string().contains("kubectl drain host"), "{error}");
+        let cri_socket = "/run/containerd/containerd.sock".parse().unwrap();
         assert_eq!(
-            judge(
-                &spec,
-                &[],
-                json!({"cpuManagerPolicy": "none", "memoryManagerPolicy": "None"})
-            ),
+            judge(NodeSpec {
+                cri_socket,
+                ..NodeSpec::sample()
+            }),
             Ok(())
         );
     }
@@ -187,7 +137,8 @@ mod tests {
                 ..NodeSpec::sample()
             };
             assert_eq!(
-                refuse_if_disruptive((&spec, &Effective::default()), (&spec, &moved)).is_err(),
+                refuse_if_it_needs_a_reset((&spec, &Effective::default()), (&spec, &moved))
+                    .is_err(),
                 control_plane
             );
         }

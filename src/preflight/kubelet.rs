@@ -10,7 +10,22 @@ use crate::model::effective::RESOLV_CONF;
 
 use crate::model::{flag, join, label, paths, taint};
 
-pub const CHECKS: &[Check] = &[version, service, extra_args, ports, resolver, node_ip];
+pub const CHECKS: &[Check] = &[
+    version,
+    service,
+    extra_args,
+    ports,
+    resolver,
+    node_ip,
+    reservations,
+];
+
+fn reservations(facts: &Facts) -> Vec<Finding> {
+    Vec::from_iter(super::amounts::beyond_the_host(
+        &facts.effective,
+        &facts.host.machine,
+    ))
+}
 
 fn version(facts: &Facts) -> Vec<Finding> {
     let name = "KubeletVersion";

@@ -1,11 +1,13 @@
 //! Pure: facts in, findings out. The checks predict the kubelet, under kubeadm's names where it has one.
 
+pub mod amounts;
 mod cluster;
 mod control_plane;
 pub mod drain;
 mod kubelet;
 pub mod pods;
 pub mod profile;
+pub mod server;
 pub mod settings;
 mod system;
 
@@ -17,7 +19,7 @@ use k8s_openapi::api::core::v1::Node;
 
 pub use control_plane::ControlPlaneFacts;
 pub use kubelet::{unusable_resolver, unusable_unit};
-pub use system::unusable_runtime;
+pub use system::{outdated_runtime, unusable_runtime};
 
 use crate::api::{Finding, Level};
 use crate::cluster::Server;
@@ -109,18 +111,20 @@ type Check = fn(&Facts) -> Vec<Finding>;
 
 /// As in kubeadm, an ignored check still runs, and its errors become warnings.
 pub fn ignore(findings: &mut [Finding], names: &[String]) {
-    for finding in findings
-        .iter_mut()
-        .filter(|finding| finding.level == Level::Error)
-    {
-        if names.iter().any(|name| {
-            ["all", &finding.name]
-                .iter()
-                .any(|it| name.trim().eq_ignore_ascii_case(it))
-        }) {
+    for finding in findings {
+        if finding.level == Level::Error && is_ignored(&finding.name, names) {
             finding.level = Level::Warning;
         }
     }
+}
+
+pub fn is_ignored(check: &str, names: &[String]) -> bool {
+    let is_named = |wanted: &str| {
+        names
+            .iter()
+            .any(|name| name.trim().eq_ignore_ascii_case(wanted))
+    };
+    is_named("all") || is_named(check)
 }
 
 pub fn require_passed(findings: &[Finding]) -> Result<()> {
@@ -128,13 +132,12 @@ pub fn require_passed(findings: &[Finding]) -> Result<()> {
     if errors.is_empty() {
         return Ok(());
     }
-    let ignorable = join(
-        errors
-            .iter()
-            .filter(|finding| finding.level == Level::Error)
-            .map(|finding| &finding.name),
-        ",",
-    );
+    let ignorable = errors
+        .iter()
+        .filter(|finding| finding.level == Level::Error);
+    let mut ignorable: Vec<&String> = ignorable.map(|finding| &finding.name).collect();
+    ignorable.dedup();
+    let ignorable = join(ignorable, ",");
     let hint = if ignorable.is_empty() {
         String::new()
     } else {

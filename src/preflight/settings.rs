@@ -11,7 +11,9 @@ use crate::model::{flag, join, limits};
 
 pub fn surprises(spec: &NodeSpec, base: &Base, files: &Files, kubelet: &Kubelet) -> Vec<Problem> {
     let mut problems = Vec::from_iter(cannot_arrive(spec, files, kubelet));
-    problems.extend(partial_eviction(spec, base, &kubelet.effective(files)));
+    let settings = kubelet.effective(files);
+    problems.extend(partial_eviction(spec, base, &settings));
+    problems.extend(super::amounts::slips(&settings));
     problems
 }
 

@@ -10,6 +10,7 @@ use crate::model::effective::{CGROUP_DRIVER, FAIL_CGROUP_V1, FAIL_SWAP_ON};
 use crate::model::endpoint::{CriSocket, Endpoint};
 use crate::model::gates::CGROUP_DRIVER_FROM_CRI;
 use crate::model::join;
+use crate::model::version::Version;
 
 pub const CHECKS: &[Check] = &[
     runtime,
@@ -24,6 +25,8 @@ pub const CHECKS: &[Check] = &[
 
 /// From this minor, `failCgroupV1` defaults to true and kubeadm warns of a runtime without `RuntimeConfig`.
 const STRICT_ABOUT_CGROUPS_FROM: u64 = 35;
+/// Upstream has announced this, and has not released it.
+const RUNTIME_CONFIG_NEEDED_FROM: u64 = 38;
 
 fn is_strict(facts: &Facts) -> bool {
     facts
@@ -46,25 +49,26 @@ fn runtime(facts: &Facts) -> Vec<Finding> {
     if let Some(finding) = unusable_runtime(socket, &facts.runtime) {
         return vec![finding];
     }
-    match &facts.runtime {
-        Ok(Runtime {
-            name,
-            version,
-            tells_its_driver: false,
-            ..
-        }) if is_strict(facts) => {
-            let problem = format!(
-                "{name} {version} lacks the CRI call RuntimeConfig, which later kubelets will need"
-            );
-            vec![Finding::new(
-                Warning,
-                "ContainerRuntimeVersion",
-                problem,
-                "upgrade the runtime",
-            )]
-        }
-        _ => Vec::new(),
-    }
+    let kubelet = facts.host.kubelet.version().ok();
+    let both = facts.runtime.as_ref().ok().zip(kubelet);
+    Vec::from_iter(both.and_then(|(runtime, kubelet)| outdated_runtime(runtime, kubelet)))
+}
+
+pub fn outdated_runtime(runtime: &Runtime, kubelet: &Version) -> Option<Finding> {
+    let (level, needed_by) = match kubelet.minor() {
+        _ if runtime.tells_its_driver => return None,
+        RUNTIME_CONFIG_NEEDED_FROM.. => (Error, "this kubelet needs"),
+        STRICT_ABOUT_CGROUPS_FROM.. => (Warning, "later kubelets will need"),
+        _ => return None,
+    };
+    let Runtime { name, version, .. } = runtime;
+    let problem = format!("{name} {version} lacks the CRI call RuntimeConfig, which {needed_by}");
+    Some(Finding::new(
+        level,
+        "ContainerRuntimeVersion",
+        problem,
+        "upgrade the runtime",
+    ))
 }
 
 pub fn unusable_runtime(socket: &CriSocket, runtime: &Result<Runtime, Failure>) -> Option<Finding> {

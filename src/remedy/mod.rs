@@ -1,6 +1,7 @@
 //! What to do about a setting that the kubelet would exit on: leave it out, mend it, or refuse.
 
 mod editing;
+pub mod late;
 pub mod objection;
 
 use serde_json::Value;
@@ -66,6 +67,17 @@ pub fn apply(
             ),
         ));
     }
+    if let (Fault::CgroupV1, Leniency::Rescue { .. }, [setting @ Setting::Field(field)]) =
+        (fault, leniency, &settings[..])
+        && own.get(setting) != Some(false.into())
+    {
+        let mut mended = own.clone();
+        mended.config.insert(field.clone(), false.into());
+        return Ok((
+            mended.written_over(files),
+            format!("{field} is set to false: {reason}"),
+        ));
+    }
     let is_harmless = matches!(fault, Fault::Unknown | Fault::GateIsOff);
     let mut candidates: Vec<&Setting> = settings
         .iter()
@@ -108,11 +120,21 @@ fn refuse(objection: &Objection) -> Finding {
     let first = objection.settings.first();
     let subject = first.map_or("its settings".to_owned(), Setting::to_string);
     let problem = format!("the kubelet would exit on {subject}: {}", objection.reason);
-    if objection.fault == Fault::Unparsable {
-        let fix = "correct the flag in kubeletExtraArgs";
-        return Finding::new(Level::Error, "KubeletFlags", problem, fix);
-    }
-    let fix = "correct or remove it in this node's configuration or patches; if it comes from the cluster's kubelet-config, correct it there or override it under `kubelet`";
+    let fix = match &objection.fault {
+        Fault::Unparsable => {
+            let fix = "correct the flag in kubeletExtraArgs";
+            return Finding::new(Level::Error, "KubeletFlags", problem, fix);
+        }
+        Fault::GateIsNeededBy(dependent) => {
+            &format!("turn {dependent} off as well, or turn on what it needs")
+        }
+        Fault::CgroupV1 => {
+            "set failCgroupV1 to false under `kubelet`, or boot with systemd.unified_cgroup_hierarchy=1"
+        }
+        _ => {
+            "correct or remove it in this node's configuration or patches; if it comes from the cluster's kubelet-config, correct it there or override it under `kubelet`"
+        }
+    };
     Finding::new(Level::Fatal, Reason::ChangeRefused, problem, fix)
 }
 
@@ -207,6 +229,25 @@ mod tests {
         assert_eq!(remedied(&given, reason, STRICT), None);
         let cluster = &json!({"featureGates": {"Held": false}});
         assert!(remedied(&given, reason, Leniency::Strict { cluster }).is_some());
+    }
+
+    #[test]
+    fn only_a_rescue_carries_a_kubelet_past_a_needed_gate_or_cgroup_v1() {
+        let given = files("", "featureGates: {B: false}");
+        for (reason, rescued) in [
+            (
+                "A is enabled, but depends on features that are disabled: [B]",
+                json!({"featureGates": {}}),
+            ),
+            (
+                "configured to not run on a host using cgroup v1",
+                json!({"failCgroupV1": false, "featureGates": {"B": false}}),
+            ),
+        ] {
+            assert_eq!(remedied(&given, reason, STRICT), None);
+            let files = remedied(&given, reason, Leniency::Rescue { proved: &given }).unwrap();
+            assert_eq!(json!(ParsedFiles::of(&files).config), rescued);
+        }
     }
 
     #[test]

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use crate::model::effective::{self, Effective};
 use crate::model::version::Version;
-use crate::model::{limits, quantity};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Objection {
@@ -27,6 +26,10 @@ pub enum Fault {
     },
     /// The value of a flag does not parse.
     Unparsable,
+    /// A gate is off, and the gate of this name is on and needs it.
+    GateIsNeededBy(String),
+    /// The host has cgroup v1, which this kubelet must be told to accept.
+    CgroupV1,
     Invalid,
 }
 
@@ -49,7 +52,8 @@ impl std::fmt::Display for Setting {
 }
 
 /// The ways in which a kubelet says that a field needs a gate.
-const GATE_IS_OFF: [&str; 5] = [
+const GATE_IS_OFF: [&str; 6] = [
+    "feature gate to be enabled",
     "requires feature gate",
     "not enabled",
     "feature flag is disabled",
@@ -71,6 +75,11 @@ pub fn parse(reason: &str, effective: &Effective) -> Objection {
         (Fault::Unknown, vec![Setting::Gate(name)])
     } else if let Some(name) = word_after("cannot set feature gate ") {
         (Fault::Invalid, vec![Setting::Gate(name)])
+    } else if let Some((dependent, gates)) = missing_dependencies(reason) {
+        (Fault::GateIsNeededBy(dependent), gates)
+    } else if reason.contains("to not run on a host using cgroup v1") {
+        let field = effective::FAIL_CGROUP_V1.field.to_owned();
+        (Fault::CgroupV1, vec![Setting::Field(field)])
     } else if let Some((before, _)) = reason.split_once("\" flag: ") {
         (
             Fault::Unparsable,
@@ -120,6 +129,16 @@ fn without_preamble(reason: &str) -> &str {
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c))
         .filter(|word| !word.is_empty())
+}
+
+/// The first gate that lacks others, and the gates to blame: those others, and then itself.
+fn missing_dependencies(reason: &str) -> Option<(String, Vec<Setting>)> {
+    let (before, after) =
+        reason.split_once(" is enabled, but depends on features that are disabled: [")?;
+    let dependent = words(before).last()?;
+    let gates = words(after.split(']').next()?).chain([dependent]);
+    let gates = gates.map(|gate| Setting::Gate(gate.to_owned()));
+    Some((dependent.to_owned(), gates.collect()))
 }
 
 /// Reads Go's `into Go struct field Type.path.to.field of type T`.
@@ -191,53 +210,6 @@ pub fn by_tables(effective: &Effective, kubelet: &Version) -> Option<Objection> 
     })
 }
 
-/// What a kubelet finds only after the point at which it answers.
-pub fn late(effective: &Effective) -> Option<Objection> {
-    let invalid = |setting: Setting, reason: String| {
-        Some(Objection {
-            fault: Fault::Invalid,
-            settings: vec![setting],
-            reason,
-        })
-    };
-    let source = |setting: effective::Setting| match effective.flag(setting.flag) {
-        Some(_) => Setting::Flag(setting.flag.to_owned()),
-        None => Setting::Field(setting.field.to_owned()),
-    };
-    let provider = effective.flag("cloud-provider").unwrap_or_default();
-    let has_providers = effective.gates().0.get("DisableCloudProviders") == Some(&false);
-    if !["", "external"].contains(&provider) && !has_providers {
-        return invalid(
-            Setting::Flag("cloud-provider".to_owned()),
-            format!(
-                "the kubelet has no built-in cloud provider {provider:?}, and takes only \"external\""
-            ),
-        );
-    }
-    for setting in limits::RESERVATIONS {
-        let amounts = effective.map(setting).unwrap_or_default();
-        if let Some((resource, text)) = amounts
-            .iter()
-            .find(|(_, text)| quantity::parse(text).is_none())
-        {
-            return invalid(
-                source(setting),
-                format!("{text:?}, for {resource}, is not a quantity such as 500m or 1Gi"),
-            );
-        }
-    }
-    if effective.text(effective::CPU_MANAGER_POLICY) == "static"
-        && limits::reserved(effective, "cpu") == 0
-    {
-        return invalid(
-            source(effective::CPU_MANAGER_POLICY),
-            "the static policy needs CPU in kubeReserved, systemReserved or reservedSystemCPUs"
-                .to_owned(),
-        );
-    }
-    None
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -249,7 +221,7 @@ mod tests {
     fn each_kind_of_answer_names_its_setting() {
         let effective = Effective {
             flags: vec![Flag::new("healthz-port", "-1")],
-            config: json!({"port": 1, "healthzPort": 1, "tlsMinVersion": "V9", "crashLoopBackOff": {"a": 1}}),
+            config: json!({"port": 1, "healthzPort": 1, "tlsMinVersion": "V9", "crashLoopBackOff": {"a": 1}, "memoryReservationPolicy": "Tiered"}),
         };
         for (reason, expected) in [
             (
@@ -276,6 +248,18 @@ mod tests {
                 "invalid configuration: healthzPort (--healthz-port) -1 must be between",
                 "Invalid --healthz-port",
             ),
+            (
+                "config: [A is enabled, but depends on features that are disabled: [B C], D is enabled, but depends on features that are disabled: [E]]",
+                "GateIsNeededBy(\"A\") the feature gate B",
+            ),
+            (
+                "error: kubelet is configured to not run on a host using cgroup v1. cgroup v1 support is unsupported",
+                "CgroupV1 failCgroupV1",
+            ),
+            (
+                r#"invalid configuration: memoryReservationPolicy "Tiered" requires MemoryQoS feature gate to be enabled"#,
+                "GateIsOff memoryReservationPolicy",
+            ),
             (r#"unknown tls version "V9""#, "Invalid tlsMinVersion"),
         ] {
             let Objection {
@@ -283,21 +267,5 @@ mod tests {
             } = parse(reason, &effective);
             assert_eq!(format!("{fault:?} {}", settings[0]), expected);
         }
-    }
-
-    #[test]
-    fn the_static_cpu_policy_needs_a_reservation() {
-        let judge = |config| {
-            late(&Effective {
-                flags: Vec::new(),
-                config,
-            })
-        };
-        assert!(judge(json!({"cpuManagerPolicy": "static"})).is_some());
-        assert_eq!(
-            judge(json!({"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1"}})),
-            None
-        );
-        assert!(judge(json!({"kubeReserved": {"memory": "1GB"}})).is_some());
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Error, Kind};
 use crate::model::paths;
 
 #[track_caller]
-fn assert_error(error: &Error, kind: Kind, parts: &[&str]) {
+pub fn assert_error(error: &Error, kind: Kind, parts: &[&str]) {
     assert_eq!(error.kind, kind, "{error}");
     for part in parts {
         assert!(error.message.contains(part), "no {part:?} in: {error}");
@@ -131,22 +131,6 @@ async fn a_healthy_kubelet_that_does_not_reach_the_cluster_is_rolled_back() {
     let error = node.apply().await.unwrap_err();
     assert_error(&error, Kind::RolledBack, &["Lease", "and restarted it"]);
     assert_eq!(node.running_with("maxPods"), 40);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_pod_that_is_rejected_unforeseen_undoes_the_change() {
-    let node = FakeNode::joined("kubelet: {allowedUnsafeSysctls: [net.core.somaxconn]}").await;
-    let sysctls = json!([{"name": "net.core.somaxconn", "value": "1024"}]);
-    node.cluster
-        .run_pod("tuned", json!({"securityContext": {"sysctls": sysctls}}));
-    node.configure("");
-    let error = node.apply().await.unwrap_err();
-    assert_error(
-        &error,
-        Kind::RolledBack,
-        &["default/tuned (SysctlForbidden)"],
-    );
-    assert!(node.running_with("allowedUnsafeSysctls").is_array());
 }
 
 #[tokio::test(start_paused = true)]

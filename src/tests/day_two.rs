@@ -127,6 +127,7 @@ async fn a_manager_policy_changes_only_on_a_drained_node() {
     let node = FakeNode::joined("").await;
     node.write(CHECKPOINT, r#"{"policyName": "none"}"#);
     node.configure(STATIC);
+    node.cluster.run_pod("web", json!({}));
     assert!(
         node.apply()
             .await
@@ -134,6 +135,7 @@ async fn a_manager_policy_changes_only_on_a_drained_node() {
             .to_string()
             .contains("apply --drained")
     );
+    node.cluster.objects().pods.clear();
     assert!(
         node.apply_with(DRAINED)
             .await

@@ -3,8 +3,10 @@
 mod adopt_and_reset;
 mod answers;
 mod apply;
+mod classes;
 mod daemon;
 mod day_two;
+mod evidence;
 mod fake;
 mod guard;
 mod interruptions;

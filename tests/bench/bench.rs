@@ -1,5 +1,6 @@
 //! `make bench`: nodereg beside kubeadm, on fresh hosts of one kind cluster. It prints figures and judges none.
 
+mod apply;
 mod explain;
 mod fleet;
 mod guard;
@@ -25,10 +26,11 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 8] = [
+    let parts: [(_, &dyn Fn()); 9] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
         ("cold", &|| join::run_cold(&cluster)),
+        ("apply", &|| apply::run(&cluster)),
         ("guard", &|| guard::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),

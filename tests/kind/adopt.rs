@@ -8,7 +8,7 @@ const OWN_SETTINGS: &str = "patches: {directory: /root/patches}\n\
 #[test]
 #[ignore = "needs Docker"]
 fn adopting_keeps_the_nodes_settings_and_restarts_nothing() {
-    for (version, by_join) in [("1.34.3", false), ("1.33.4", true)] {
+    for (version, by_join) in [(crate::support::VERSION.as_str(), false), ("1.33.4", true)] {
         let host = Cluster::shared_at(version).host();
         host.run("nodereg adopt").exits(1).says("nothing to adopt");
         host.write("/root/patches/kubeletconfiguration.yaml", "maxPods: 48");

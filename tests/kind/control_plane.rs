@@ -47,7 +47,7 @@ fn assert_working_member(host: &Host, key: &str) {
 #[test]
 #[ignore = "needs Docker"]
 fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let host = cluster.control_plane_host();
     configure(&host, "");
     host.join("--control-plane").exits(3).says("CertificateKey");

@@ -69,7 +69,10 @@ fn gates_from_every_source_merge_in_rising_precedence() {
         })
     );
     let info = host.run("nodereg info -o json").succeeds().json();
-    assert_eq!(info["kubeProxyVersion"], "v1.34.3");
+    assert_eq!(
+        info["kubeProxyVersion"],
+        format!("v{}", *crate::support::VERSION)
+    );
     assert_eq!(info, host.node()["status"]["nodeInfo"]);
 }
 

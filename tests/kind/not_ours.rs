@@ -65,7 +65,9 @@ fn a_script_stays_and_the_kubelet_behind_it_is_the_one_that_is_asked() {
         sed -i 's|^ExecStart=.*|ExecStart=/opt/bin/start-kubelet|' /etc/systemd/system/kubelet.service"
     ));
 
-    host.join("--wait-ready").succeeds().says("kubelet v1.34.3");
+    host.join("--wait-ready")
+        .succeeds()
+        .says(&format!("kubelet v{}", *crate::support::VERSION));
 
     assert_eq!(host.taints(), ["dedicated=db:NoSchedule"]);
     assert_eq!(

@@ -61,7 +61,7 @@ fn assert_the_api_server_refuses_jumps(cluster: &Cluster) {
 #[test]
 #[ignore = "needs Docker"]
 fn workers_follow_each_lawful_step_and_refuse_each_jump() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let first = cluster.managed_host(AUTOMATIC);
     first.wait_ready();
     assert_eq!(first.status()["problems"], json!([]));

@@ -5,7 +5,7 @@ lab=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 # shellcheck source=../../scripts/common.sh
 . "$lab/../../scripts/common.sh"
 
-default_version=1.34.3
+default_version=${NODEREG_KUBERNETES:-1.34.3}
 PATH=$cache/kind/bin:$PATH
 # shellcheck disable=SC2034 # the scripts under vm/ read them
 guests=$cache/guests hypervisor_image=nodereg-hypervisor
@@ -20,7 +20,7 @@ have_image() { docker image inspect "$1" >/dev/null 2>&1; }
 
 # Labels a local image with what it was built from, so that a change there rebuilds it.
 recipe_digest() {
-  (cd "$lab" && find Dockerfile build-node-image node -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -16)
+  (cd "$lab" && find Dockerfile build-node-image etcd node -type f | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c -16)
 }
 
 is_up_to_date() { [[ -n $(docker images --quiet --filter "label=recipe=$(recipe_digest)" "$1") ]]; }

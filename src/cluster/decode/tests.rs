@@ -114,7 +114,7 @@ proptest! {
         prop_assert!(nodes::is_ready(&node) && nodes::taints(&node).len() == 1);
         prop_assert_eq!(node.managed_fields()[0].manager.as_deref(), Some("tenant"));
         let pod = read::<Pod>(&object, depth);
-        prop_assert!(pod.request("cpu") == 1000 && !pod.is_live());
+        prop_assert!(pod.allocation("cpu") == 1000 && !pod.is_live());
         prop_assert!(read::<NodePool>(&object, depth).condition("Ready").is_some());
         prop_assert_eq!(read::<NodePoolMember>(&object, depth).spec.pool, "gpu");
         prop_assert!(!read::<SigningRequest>(&object, depth).is_pending());

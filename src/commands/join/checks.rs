@@ -203,7 +203,7 @@ impl Checks {
         let (vetted, _) = rendered?;
         let effective = host.kubelet.effective(&vetted.files);
         if let Some(applied) = start.joined().and_then(|state| state.applied()) {
-            drain::refuse_if_disruptive(
+            drain::refuse_if_it_needs_a_reset(
                 (&applied.spec, &host.kubelet.effective(&applied.files)),
                 (&spec, &effective),
             )?;

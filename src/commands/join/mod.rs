@@ -210,6 +210,9 @@ async fn finish(
         tracing::warn!("{jump}");
     }
     let mut outcome = super::carry_out(context, &pass, lock).await?;
+    if let Some(problem) = pass.unissued_certificate(context, &outcome).await {
+        tracing::warn!("{problem}");
+    }
     outcome.changed |= bootstrap.has_written || !saved_diff.is_empty();
     outcome.diff += &saved_diff;
     if options.wait_ready && !outcome.dry_run {

@@ -140,7 +140,7 @@ async fn what_is_left(
     name: &NodeName,
 ) -> Option<String> {
     match async { of_node(&cluster(context)?, name).await }.await {
-        Ok(pods) => drain::what_is_left(node, &pods),
+        Ok(pods) => drain::what_is_left(node, &drain::movable(&pods)),
         Err(error) => Some(format!("its pods cannot be listed: {}", error.message)),
     }
 }
@@ -154,6 +154,7 @@ fn other_files(root: &Root, effective: &Effective) -> Vec<PathBuf> {
     let mut files: Vec<PathBuf> = fixed.map(Into::into).into();
     files.extend(files::own_certificates(root, effective));
     files.extend(effective.checkpoints());
+    files.extend(effective.canary_manifest());
     files.extend(KubeletFile::ALL.map(|file| file.backup_path().into()));
     files
 }

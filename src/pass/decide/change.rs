@@ -1,15 +1,18 @@
 //! The change that a restart makes, and how it is undone.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::harm;
 use crate::bootstrap::serving::{Key, Renewal};
 use crate::error::Warnings;
 use crate::model::effective::Effective;
-use crate::model::paths;
 use crate::model::spec::Base;
+use crate::model::{class, paths};
 use crate::pass::disk_image::DiskImage;
 use crate::pass::probe::Wanted;
-use crate::pass::{Intent, Observed};
+use crate::pass::{Intent, Observed, Restart};
+use crate::preflight::{self, server};
 use crate::state::Applied;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,12 +25,23 @@ pub struct Change {
     pub next: Applied,
     /// The cluster's `kubelet-config`, if the change takes that in.
     pub base: Option<Base>,
-    /// The node is drained, so the managers start afresh, and again after a rollback.
-    pub drained: bool,
+    /// The CPU and memory managers start afresh, and again after a rollback.
+    pub clears_checkpoints: bool,
+    pub tolerance: Tolerance,
     /// Names the change in the record of a rollback.
     pub digest: String,
     pub old: Effective,
     pub new: Effective,
+}
+
+/// What the proof does not hold against the change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tolerance {
+    /// The IDs of the pods whose predicted loss an admin has waived.
+    pub lost_pods: BTreeSet<String>,
+    /// The change needs a drain, so the pods that stay through one may start again.
+    pub restarts: bool,
+    pub loss_of_server: bool,
 }
 
 impl Change {
@@ -74,6 +88,8 @@ impl Change {
                     addresses: old.node_ips(),
                     ..renewal
                 });
+        let losses = harm::pod_losses(observed, wanted);
+        let is_attended = !matches!(intent.restart, Restart::ByPolicy { .. });
         Self {
             next: Applied {
                 spec: wanted.spec.clone(),
@@ -81,7 +97,16 @@ impl Change {
                 kubelet: Some(comparer.kubelet.clone()),
             },
             base: Some(wanted.base.clone()).filter(|base| *base != state.base),
-            drained: intent.is_drained() || state.stale_checkpoints,
+            clears_checkpoints: intent.is_drained()
+                || state.stale_checkpoints
+                || class::spoils_checkpoints(&observed.settings_in_use(), &new),
+            tolerance: Tolerance {
+                lost_pods: losses.into_iter().flat_map(|loss| loss.pods).collect(),
+                restarts: intent.is_drained()
+                    || !harm::needing_a_drain(observed, wanted).is_empty(),
+                loss_of_server: is_attended
+                    && preflight::is_ignored(server::CHECK, intent.waived()),
+            },
             digest: comparer.digest(&wanted.files),
             disk,
             serving,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::restart::unknown_pods;
+use super::harm;
 use crate::api::Problem;
 use crate::marks::{Ownership, Rules};
 use crate::pass::{Answer, Intent, Observed, Repair};
@@ -30,9 +30,10 @@ pub fn label_loss(observed: &Observed) -> Option<(BTreeSet<String>, Problem)> {
     let labels = observed.wanted_marks().labels;
     match &observed.load {
         Answer::Given(load) => load.unselected(&labels),
-        Answer::Failed(error) if !labels.is_empty() => {
-            Some((labels.keys().cloned().collect(), unknown_pods(error)))
-        }
+        Answer::Failed(error) if !labels.is_empty() => Some((
+            labels.keys().cloned().collect(),
+            harm::unknown(error).problem,
+        )),
         _ => None,
     }
 }

@@ -1,9 +1,11 @@
 //! Pure: what was observed and what is allowed in; a plan out.
 
 mod change;
+pub mod harm;
 pub mod marks;
 mod pending;
 pub mod restart;
+pub mod survival;
 mod writes;
 
 pub use change::Change;
@@ -43,7 +45,7 @@ pub fn decide(observed: &Observed, intent: &Intent, warnings: &mut Warnings) -> 
         Repair::Nothing => recovered,
         Repair::MissingFiles => recovered.with_missing_files(observed),
         Repair::ByPolicy => {
-            let acceptable = restart::acceptable(observed, intent).ok();
+            let acceptable = restart::acceptable(observed).ok();
             recovered.with_live_settings(observed, intent, acceptable)
         }
         Repair::Everything => match checked(observed, intent, warnings) {
@@ -78,7 +80,7 @@ fn checked<'a>(
     intent: &Intent,
     warnings: &mut Warnings,
 ) -> Result<&'a Wanted> {
-    let wanted = restart::acceptable(observed, intent)?;
+    let wanted = restart::acceptable(observed)?;
     let mut findings =
         Vec::from_iter(marks::label_loss(observed).map(|(_, loss)| Finding::from(loss)));
     if restart::is_needed(observed, intent, wanted) {

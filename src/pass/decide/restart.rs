@@ -2,30 +2,25 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::{Change, Pending, Writes};
-use crate::api::{Finding, Level, Problem, Reason};
+use super::{Change, Pending, Writes, harm};
+use crate::api::{Finding, Level};
 use crate::cluster::nodes;
 use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::model::effective::RESOLV_CONF;
 use crate::pass::probe::Wanted;
 use crate::pass::{Answer, Intent, Observed, Restart};
-use crate::preflight::{self, drain};
+use crate::preflight::{self, amounts, drain};
 
 /// A daemon's own writes wake it, so it would otherwise start a doomed kubelet again at once.
 const PAUSE_AFTER_ROLLBACK: SignedDuration = SignedDuration::from_mins(4);
 
-/// The wanted settings, unless the kubelet would exit on them or the pods would not survive them.
-pub fn acceptable<'a>(observed: &'a Observed, intent: &Intent) -> Result<&'a Wanted> {
+/// The wanted settings, unless the kubelet would exit on them or they need a reset.
+pub fn acceptable(observed: &Observed) -> Result<&Wanted> {
     let wanted = observed.wanted.as_ref().map_err(Clone::clone)?;
     if let Some(spec) = observed.draft.state.spec() {
         let old = (spec, &observed.settings_in_use());
-        let new = (&wanted.spec, &wanted.effective);
-        if intent.is_drained() {
-            drain::refuse_if_it_needs_a_reset(old, new)?;
-        } else {
-            drain::refuse_if_disruptive(old, new)?;
-        }
+        drain::refuse_if_it_needs_a_reset(old, (&wanted.spec, &wanted.effective))?;
     }
     match &wanted.refusal {
         Some(refusal) if refusal.level == Level::Fatal => Err(refusal.to_error()),
@@ -55,7 +50,7 @@ pub(super) fn is_asked_for<'a>(
     intent: &Intent,
     writes: &Writes,
 ) -> Option<&'a Wanted> {
-    let wanted = acceptable(observed, intent).ok()?;
+    let wanted = acceptable(observed).ok()?;
     let is_asked_for = match &intent.restart {
         Restart::Never | Restart::Underway | Restart::ByPolicy { due: None } => false,
         Restart::ByPolicy { due: Some(due) } => {
@@ -89,11 +84,11 @@ pub(super) fn allow(
         },
         Restart::ByPolicy { .. } => {
             allow_unattended(observed, wanted, writes, change)?;
-            // Nobody watches this restart, so no waiver of `PodLoss` counts.
-            let losses = pod_losses(observed, wanted).into_iter().map(Finding::from);
+            // Nobody watches this restart, so no waiver of harm to the pods or the server counts.
             let mut findings = checks(observed, intent, wanted);
             preflight::ignore(&mut findings, intent.waived());
-            if let Some(failed) = losses.chain(findings).find(Finding::blocks) {
+            let mut findings = harm::findings(observed, wanted).into_iter().chain(findings);
+            if let Some(failed) = findings.find(Finding::blocks) {
                 let problem = format!("[ERROR {}]: {}", failed.name, failed.message);
                 return Err(Error::check(problem).fix(failed.fix));
             }
@@ -105,17 +100,26 @@ pub(super) fn allow(
 
 /// What is known to fail at a restart.
 pub(super) fn checks(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Finding> {
-    let losses = pod_losses(observed, wanted).into_iter().map(Finding::from);
     let mut findings = match intent.restart {
         Restart::Never | Restart::Underway => return Vec::new(),
         // The other checks have come before the bootstrap.
-        Restart::ToRegister(_) => return losses.collect(),
-        Restart::ByPolicy { .. } | Restart::IfNeeded { .. } => Vec::from_iter(losses),
+        Restart::ToRegister(_) => return harm::findings(observed, wanted),
+        Restart::ByPolicy { .. } | Restart::IfNeeded { .. } => harm::findings(observed, wanted),
     };
     if intent.is_drained() {
         findings.extend(not_drained(observed));
     }
     findings.extend(wanted.refusal.clone());
+    let machine = &observed.facts.host.machine;
+    findings.extend(amounts::beyond_the_host(&wanted.effective, machine));
+    // A slip that the kubelet already runs with must not block every other change.
+    let known = amounts::slips(&observed.settings_in_use());
+    let slips = amounts::slips(&wanted.effective).into_iter();
+    let as_error = |slip| Finding {
+        level: Level::Error,
+        ..Finding::from(slip)
+    };
+    findings.extend(slips.filter(|slip| !known.contains(slip)).map(as_error));
     let resolver = wanted.effective.text(RESOLV_CONF);
     findings.extend(preflight::unusable_resolver(
         &resolver,
@@ -128,14 +132,18 @@ pub(super) fn checks(observed: &Observed, intent: &Intent, wanted: &Wanted) -> V
             &wanted.spec.cri_socket,
             &vitals.runtime,
         ));
+        let installed = &observed.facts.comparer.kubelet;
+        let runtime = vitals.runtime.as_ref().ok();
+        let outdated = runtime.and_then(|it| preflight::outdated_runtime(it, installed));
+        findings.extend(outdated.filter(Finding::blocks));
     }
     findings
 }
 
 fn not_drained(observed: &Observed) -> Option<Finding> {
     let why = match observed.load.given() {
-        Some(load) => load.undrained.as_deref()?,
-        None => "its Node and its pods could not be read",
+        Some(load) => drain::what_is_left(&load.node, &load.movable)?,
+        None => "its Node and its pods could not be read".to_owned(),
     };
     let problem = format!("the node does not count as drained: {why}");
     let fix = format!(
@@ -143,21 +151,6 @@ fn not_drained(observed: &Observed) -> Option<Finding> {
         drain::command(&observed.facts.comparer.name)
     );
     Some(Finding::new(Level::Fatal, "Drained", problem, fix))
-}
-
-pub fn pod_losses(observed: &Observed, wanted: &Wanted) -> Vec<Problem> {
-    match &observed.load {
-        Answer::Given(load) => load.losses(&observed.settings_in_use(), &wanted.effective),
-        Answer::Failed(error) => vec![unknown_pods(error)],
-        Answer::Missing => Vec::new(),
-    }
-}
-
-pub(super) fn unknown_pods(error: &Error) -> Problem {
-    let error = error
-        .clone()
-        .at("cannot tell whether the change would cost a pod");
-    Problem::of(Level::Error, Reason::PodLoss, &error)
 }
 
 /// A kubelet registers as it starts, which would bring back a Node that an admin has deleted.

@@ -6,8 +6,9 @@ use crate::api::Reason;
 use crate::bootstrap::serving::Renewal;
 use crate::config::DriftPolicy;
 use crate::error::Warnings;
-use crate::model::paths;
+use crate::model::effective::Effective;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
+use crate::model::{class, paths};
 use crate::pass::disk_image::DiskImage;
 use crate::pass::probe::Wanted;
 use crate::pass::{Intent, Observed};
@@ -19,7 +20,8 @@ pub struct Writes {
     pub state: State,
     pub disk: DiskImage,
     pub serving: Option<Renewal>,
-    pub stale_checkpoints: Vec<PathBuf>,
+    /// Stale checkpoints, and the canary of a change that was interrupted.
+    pub removals: Vec<PathBuf>,
 }
 
 impl Writes {
@@ -29,8 +31,15 @@ impl Writes {
             state: observed.draft.state.clone(),
             disk: observed.draft.disk.clone(),
             serving: None,
-            stale_checkpoints: Vec::new(),
+            removals: Vec::new(),
         };
+        if let Some(attempt) = observed.facts.stored.attempt() {
+            let settings =
+                [&attempt.previous, &attempt.next.files].map(|it| observed.effective(it));
+            writes
+                .removals
+                .extend(settings.iter().filter_map(Effective::canary_manifest));
+        }
         writes.state.kubelet_binary = observed.facts.host.kubelet_binary.clone();
         writes.disk.remember_cluster_files(&mut writes.state);
         writes.note_masked(observed);
@@ -74,7 +83,7 @@ impl Writes {
         let settings = observed.effective(&self.disk.files);
         self.serving = observed.serving.renewal(&settings, &[], warnings);
         if std::mem::take(&mut self.state.stale_checkpoints) {
-            self.stale_checkpoints = settings.checkpoints().into();
+            self.removals.extend(settings.checkpoints());
         }
         self
     }
@@ -185,7 +194,7 @@ fn may_undo_edits(observed: &Observed, intent: &Intent, applied: &Applied) -> bo
     let in_use = observed.settings_in_use();
     let restored = observed.effective(&applied.files);
     intent.policies().and_then(|agent| agent.drift) == Some(DriftPolicy::Repair)
-        && drain::refuse_if_disruptive((&applied.spec, &in_use), (&applied.spec, &restored)).is_ok()
+        && class::needing_a_drain(&in_use, &restored).is_empty()
         && drain::change_of_identity(&in_use, &restored).is_none()
 }
 

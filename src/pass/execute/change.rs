@@ -1,5 +1,6 @@
 //! A change that needs a restart, and its undoing.
 
+use super::evidence::Gaps;
 use super::prove::{Disproof, Proof};
 use super::{warn_of, write};
 use crate::api::Reason;
@@ -21,11 +22,10 @@ pub async fn make<T>(
     change: &Change,
     state: &mut State,
     meanwhile: impl Future<Output = T>,
-) -> Result<(Vec<String>, T)> {
+) -> Result<(Gaps, T)> {
     let Context { root, system } = context;
     let kubelet = pass.observed.kubelet();
     let present = &pass.plan.writes().disk;
-    let proof = Proof::new(context, pass, change);
     write::prepare(root, pass, present, &change.disk)?;
     if kubelet.unit().is_some_and(|unit| unit.needs_reload) {
         reload(*system, kubelet).await?;
@@ -36,10 +36,11 @@ pub async fn make<T>(
         others: change.previous.journal_of_others(&change.disk),
         invocation: kubelet.invocation(),
         base: change.base.clone(),
-        drained: change.drained,
+        drained: change.clears_checkpoints,
     };
     state.journal = Some(Journal::Restart(attempt.clone()));
     state.save(root)?;
+    let proof = Proof::begin(context, pass, change).await;
     if let Err(error) = put_in_place(context, kubelet, present, change).await {
         // If this fails too the journal stays, and the next run takes it from there.
         drop(
@@ -69,10 +70,10 @@ pub async fn make<T>(
         let message = format!("restarted the kubelet, which is healthy with {what}");
         state.announce(system.now(), Reason::Applied, message);
     }
-    if !proved.unproved.is_empty() {
+    if !proved.gaps.unproved.is_empty() {
         tracing::warn!(
-            "the change stands, but without the API server these are not proved: {}",
-            proved.unproved.join("; ")
+            "the change stands, but these are not proved: {}",
+            proved.gaps.unproved.join("; ")
         );
     }
     state.set_applied(system.now(), change.next.clone());
@@ -98,7 +99,7 @@ pub async fn make<T>(
     }
     DiskImage::read(root, state)?.remember_cluster_files(state);
     close_journal(context, state)?;
-    Ok((proved.unproved, result))
+    Ok((proved.gaps, result))
 }
 
 async fn put_in_place(
@@ -148,8 +149,8 @@ fn clear_checkpoints(context: &Context<'_, impl System>, change: &Change) -> Res
         .new
         .checkpoints()
         .into_iter()
-        .filter(|_| change.drained);
-    paths.try_for_each(|path| write::remove_checkpoint(&context.root, &path))
+        .filter(|_| change.clears_checkpoints);
+    paths.try_for_each(|path| write::remove(&context.root, &path))
 }
 
 async fn roll_back(

@@ -1,7 +1,9 @@
 //! Carries out a plan: journal, write, restart, prove, and undo. No other code writes the
 //! kubelet's files or restarts it.
 
+mod canary;
 mod change;
+mod evidence;
 mod prove;
 mod registration;
 mod write;
@@ -15,6 +17,7 @@ use crate::host::Context;
 use crate::host::system::System;
 use crate::model::paths;
 use crate::state::{Journal, State};
+use evidence::Gaps;
 
 #[derive(Debug, Default)]
 pub struct Executed {
@@ -22,13 +25,7 @@ pub struct Executed {
     pub node: Option<Node>,
     /// A registration has created or marked the Node, or has completed the join.
     pub registered: bool,
-    pub unproved: Vec<String>,
-}
-
-impl Executed {
-    pub fn has_lost_the_cluster(&self) -> bool {
-        !self.unproved.is_empty() && self.node.is_none()
-    }
+    pub gaps: Gaps,
 }
 
 /// `state` starts as the plan's, and follows what happens.
@@ -51,7 +48,7 @@ pub async fn execute(
     if let Some(registration) = pass.intent.registration() {
         executed = registration::complete(context, pass, registration, change, state).await?;
     } else if let Some(change) = change {
-        (executed.unproved, ()) = change::make(context, pass, change, state, async {}).await?;
+        (executed.gaps, ()) = change::make(context, pass, change, state, async {}).await?;
     }
     Ok(executed)
 }
@@ -59,8 +56,8 @@ pub async fn execute(
 /// A kubelet that is starting needs its files whatever else fails, such as a write to a full disk.
 fn make_writes(root: &Root, pass: &Pass) -> Result<()> {
     let writes = pass.plan.writes();
-    for path in &writes.stale_checkpoints {
-        warn_of(write::remove_checkpoint(root, path));
+    for path in &writes.removals {
+        warn_of(write::remove(root, path));
     }
     if let Some(renewal) = &writes.serving {
         warn_of(renewal.write(root, &pass.observed.facts.comparer.name));

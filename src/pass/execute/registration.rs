@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Node;
 use tokio::time::sleep;
 
-use super::{Executed, change};
+use super::{Executed, Gaps, change};
 use crate::bootstrap::credential::{self, Credential};
 use crate::cluster::node_watch::NodeWatch;
 use crate::cluster::{Api, nodes, register, retry};
@@ -81,10 +81,10 @@ pub async fn complete(
     let proved = async {
         match change {
             Some(change) => change::make(context, pass, change, state, verify).await,
-            None => Ok((Vec::new(), verify.await)),
+            None => Ok((Gaps::default(), verify.await)),
         }
     };
-    let (unproved, node) = tokio::select! {
+    let (gaps, node) = tokio::select! {
         proved = proved => proved?,
         never = register::keep_alive(api, name) => never,
     };
@@ -107,7 +107,7 @@ pub async fn complete(
     Ok(Executed {
         node: Some(node),
         registered: registered || !was_joined,
-        unproved,
+        gaps,
     })
 }
 

@@ -95,7 +95,7 @@ pub fn replace_others(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<(
     Ok(())
 }
 
-pub fn remove_checkpoint(root: &Root, path: &Path) -> Result<()> {
+pub fn remove(root: &Root, path: &Path) -> Result<()> {
     if root.remove(path)? {
         tracing::info!("removed {}", path.display());
     }

@@ -1,10 +1,13 @@
 //! Asks the kubelet, the runtime and the cluster what a decision needs to know. It writes nothing.
 
+mod pods;
+mod serving_request;
 mod vitals;
 mod wanted;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 pub use vitals::Vitals;
@@ -15,18 +18,21 @@ use super::recover::{self, Draft, Question, Replies, SUSTAINED};
 use super::vet::{render_and_vet, vet};
 use super::{Answer, Intent};
 use crate::bootstrap::serving::Pair;
-use crate::cluster::{nodes, pods, retry_if_busy};
+use crate::cluster::nodes;
+use crate::cluster::pki::CaBundle;
 use crate::error::{Result, Warnings};
+use crate::host::cri::pods::RuntimePod;
 use crate::host::kubelet::Kubelet;
+use crate::host::network;
 use crate::host::system::System;
 use crate::host::systemd::Process;
 use crate::host::{Context, probes};
 use crate::marks::{Marks, Rules};
 use crate::model::effective::{Effective, RESOLV_CONF};
-use crate::model::endpoint::CriSocket;
 use crate::model::spec::{Files, NodeSpec};
-use crate::preflight::drain;
+use crate::model::version::Version;
 use crate::preflight::pods::Load;
+use crate::preflight::server::Server;
 use crate::remedy::Leniency;
 
 /// All that a decision goes by.
@@ -37,10 +43,14 @@ pub struct Observed {
     pub wanted: Result<Wanted>,
     /// Asked for only when a restart or a change of labels is in view.
     pub load: Answer<Load>,
+    /// So are these two, which need no API server.
+    pub in_runtime: Answer<Vec<RuntimePod>>,
+    pub running_version: Option<Version>,
     /// `None` where no kubelet can be running: in a first join, and while one starts.
     pub vitals: Option<Vitals>,
-    /// The text of the resolver file, and the serving pair, that the next kubelet would read.
+    /// The text of the resolver file, the client CA and the serving pair that the next kubelet would read.
     pub resolver: Option<String>,
+    pub client_ca: Option<CaBundle>,
     pub serving: Pair,
 }
 
@@ -57,7 +67,10 @@ pub async fn probe(
         facts,
         draft,
         load: Answer::Missing,
+        in_runtime: Answer::Missing,
+        running_version: None,
         vitals: None,
+        client_ca: None,
         resolver: None,
         serving: Pair::default(),
     };
@@ -67,7 +80,20 @@ pub async fn probe(
         && !intent.start_is_underway()
     {
         if may_touch_pods(&observed, intent) {
-            observed.load = load(*system, &observed.facts, &applied.cri_socket, &on_disk).await;
+            let ((load, in_runtime), version) = tokio::join!(
+                Box::pin(pods::find(
+                    context,
+                    &observed.facts,
+                    &applied.cri_socket,
+                    &on_disk
+                )),
+                system.running_version(observed.kubelet())
+            );
+            observed.load = load;
+            observed.in_runtime = in_runtime;
+            // A kubelet that is down has left its version on the Node, and its containers running.
+            observed.running_version =
+                version.or(observed.facts.node().and_then(nodes::kubelet_version));
         }
         let vitals = Vitals::observe(context, &observed, applied, on_disk.clone()).await;
         observed.vitals = Some(vitals);
@@ -76,6 +102,8 @@ pub async fn probe(
         && !intent.start_is_underway()
     {
         next = &wanted.effective;
+        let text = root.read(next.client_ca_file()).ok().flatten();
+        observed.client_ca = text.and_then(|text| CaBundle::parse(&text).ok());
     }
     observed.resolver = probes::resolver(root.of(next.text(RESOLV_CONF)));
     match Pair::read(root, next) {
@@ -105,7 +133,8 @@ pub async fn ask(
             replies.rendered = Some(vetted);
         }
         Question::Load(socket, settings) => {
-            replies.load = Some(load(system, facts, &socket, &settings).await);
+            let (load, _) = pods::find(context, facts, &socket, &settings).await;
+            replies.load = Some(load);
         }
         Question::Runtime(socket) => {
             replies.has_runtime = Some(system.runtime(&socket).await.is_ok());
@@ -149,8 +178,34 @@ impl Observed {
         }
     }
 
+    /// Someone may have changed the unit's flags since the kubelet started. A wrapper may add flags
+    /// that nodereg cannot see in it, so behind one the unit counts as it is now.
     pub fn settings_in_use(&self) -> Effective {
-        self.effective(&self.files_in_use())
+        let kubelet = self.kubelet();
+        let mut settings = self.effective(&self.files_in_use());
+        let program = kubelet.unit().and_then(|unit| unit.service.command.first());
+        if let Some(process) = kubelet.process().filter(|it| !it.flags.is_empty())
+            && program.map(PathBuf::from) == kubelet.binary.clone().ok()
+        {
+            settings.flags.clone_from(&process.flags);
+        }
+        settings
+    }
+
+    /// A kubelet with these settings, as the API server meets it.
+    pub fn server<'a>(&self, settings: &'a Effective) -> Server<'a> {
+        let shown = self
+            .facts
+            .node()
+            .map(nodes::internal_ips)
+            .unwrap_or_default();
+        let mut addresses = settings.node_ips().into_iter().chain(shown);
+        let first = addresses.find(|address| !address.is_unspecified());
+        let node_address = first.or_else(|| network::default_address(&self.facts.host.addresses));
+        Server {
+            settings,
+            node_address,
+        }
     }
 
     pub fn unmasked(&self) -> BTreeSet<String> {
@@ -186,29 +241,12 @@ fn may_touch_pods(observed: &Observed, intent: &Intent) -> bool {
     let registration = intent.registration();
     let wanted = observed.wanted.as_ref();
     !observed.wanted_marks().labels.is_empty()
-        || registration.is_some_and(|it| it.new_credential || !it.cluster_files.is_empty())
+        || registration.is_some_and(|it| {
+            it.new_credential
+                || !it.cluster_files.is_empty()
+                || observed.kubelet().process().is_none()
+        })
         || wanted.is_ok_and(|wanted| observed.needs_restart_for(&wanted.files))
-}
-
-async fn load(
-    system: &impl System,
-    facts: &Facts,
-    socket: &CriSocket,
-    settings: &Effective,
-) -> Answer<Load> {
-    let Some((snapshot, node)) = facts.cluster.given().zip(facts.node()) else {
-        return Answer::Missing;
-    };
-    let name = &facts.comparer.name;
-    let pods = retry_if_busy(async || pods::of_node(&snapshot.api, name).await);
-    let (pods, usage) = tokio::join!(pods, system.usage(settings, socket));
-    Answer::from(pods.map(|pods| Load {
-        name: name.clone(),
-        undrained: drain::what_is_left(node, &pods),
-        node: node.clone(),
-        pods: pods.into_iter().filter(pods::Pod::is_live).collect(),
-        usage,
-    }))
 }
 
 async fn stays_healthy(

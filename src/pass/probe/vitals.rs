@@ -8,7 +8,7 @@ use crate::host::Context;
 use crate::host::cri::{Failure, Runtime};
 use crate::host::system::System;
 use crate::host::systemd::Activity;
-use crate::model::effective::{Effective, SERVER_TLS_BOOTSTRAP, TLS_CERT_FILE};
+use crate::model::effective::{Effective, TLS_CERT_FILE};
 use crate::model::spec::NodeSpec;
 
 /// A kubelet that keeps exiting answers its health check for a moment each time.
@@ -63,15 +63,11 @@ impl Vitals {
             Some("the kubelet does not answer its health check".to_owned())
         };
 
-        let requests_serving_certificate = effective.boolean(SERVER_TLS_BOOTSTRAP) == Some(true);
-        let path = match effective.text(TLS_CERT_FILE) {
-            _ if requests_serving_certificate => {
-                Some(effective.cert_dir().join("kubelet-server-current.pem"))
-            }
-            // Nobody verifies the one that a kubelet signs itself, so its dates do not matter.
-            file if file.is_empty() => None,
-            file => Some(file.into()),
-        };
+        let requested = effective.requested_certificate();
+        let requests_serving_certificate = requested.is_some();
+        // Nobody verifies the one that a kubelet signs itself, so its dates do not matter.
+        let given = Some(effective.text(TLS_CERT_FILE)).filter(|file| !file.is_empty());
+        let path = requested.or(given.map(Into::into));
         let text = path.and_then(|path| context.root.read(path).ok()?);
         let serving_certificate = text.and_then(|text| Certificate::parse(&text).ok());
         Self {

@@ -83,7 +83,7 @@ pub async fn publish(
         // What the plan announces has not happened if its writes have failed.
         Err(_) if !restarted => (&facts.stored, None),
         Err(_) => (state, None),
-        Ok(executed) if executed.has_lost_the_cluster() && facts.cluster.given().is_some() => {
+        Ok(executed) if executed.gaps.has_lost_the_cluster && executed.node.is_none() => {
             tracing::warn!("the Node's labels were not looked at");
             return published;
         }

@@ -88,6 +88,7 @@ impl Recovery<'_> {
         self.follow_the_kubelet()?;
         self.end_trial_of_upgrade()?;
         self.take_in_upgrade()?;
+        self.follow_removal_of_pause_flag();
         self.draft.is_stale = running::is_stale(facts, &self.draft.state);
         if self.intent.start_is_underway() {
             self.rescue_edits()?;

@@ -19,7 +19,7 @@ pub enum Question {
         proved: Files,
     },
     /// What are this node's files over this base, and does the kubelet accept them?
-    Render(NodeSpec, Base),
+    Render(Box<NodeSpec>, Base),
     /// What runs on the node?
     Load(CriSocket, Effective),
     /// Does the runtime answer?

@@ -7,10 +7,11 @@ use super::running::{self, SUSTAINED};
 use super::{Asking, Question, Recovery};
 use crate::api::{Level, Reason};
 use crate::error::Warnings;
-use crate::model::flag;
 use crate::model::spec::{Files, KubeletFile, NodeSpec};
+use crate::model::{class, flag};
 use crate::pass::Repair;
 use crate::pass::observe::Facts;
+use crate::preflight::drain;
 use crate::remedy::have_same_security;
 use crate::render;
 use crate::state::Fallback;
@@ -81,12 +82,31 @@ impl Recovery<'_> {
         Ok(())
     }
 
+    /// kubeadm 1.35 removes this flag in its last phase, which on a control plane is minutes after
+    /// it has written config.yaml. The kubelet has no use for it.
+    pub(super) fn follow_removal_of_pause_flag(&mut self) {
+        let state = &mut self.draft.state;
+        let applied = state.files();
+        let mut flags = applied.flags();
+        flags.retain(|flag| flag.name != flag::PAUSE_IMAGE);
+        let stripped = applied.clone().with_flags(&flags);
+        let is_on_disk = |files| {
+            self.facts
+                .comparer
+                .same(KubeletFile::Env, &self.draft.disk.files, files)
+        };
+        if state.seen_upgrade.is_some() && !is_on_disk(&applied) && is_on_disk(&stripped) {
+            state.base.conventions.pause_image = None;
+            state.set_files(stripped);
+        }
+    }
+
     /// The node's files over the new base, or the old ones if the new would harm the kubelet or a pod.
     fn acceptable_files(&mut self, mut spec: NodeSpec) -> Asking<Files> {
         let base = &self.draft.state.base;
         let old = self.draft.state.files();
         render::drop_inapplicable_patches(&mut spec, base, &mut Warnings::default());
-        let question = || Question::Render(spec.clone(), base.clone());
+        let question = || Question::Render(Box::new(spec.clone()), base.clone());
         let new = self.replies.rendered.as_ref().ok_or_else(question)?;
         let harm = match &new.refusal {
             Some(refusal) if refusal.level == Level::Fatal => Some(refusal.message.clone()),
@@ -122,10 +142,15 @@ impl Recovery<'_> {
             return Ok(None);
         };
         let anyway = load.losses(&old, &old);
-        let mut losses = load.losses(&old, &new).into_iter();
+        let undrained = drain::loss(
+            &class::needing_a_drain(&old, &new),
+            &load.name,
+            &load.movable,
+        );
+        let mut losses = load.losses(&old, &new).into_iter().chain(undrained);
         Ok(losses
             .find(|loss| !anyway.contains(loss))
-            .map(|loss| loss.message))
+            .map(|loss| loss.problem.message))
     }
 
     /// Whether the kubelet is about to start, and has its runtime. Without one, any kubelet exits.

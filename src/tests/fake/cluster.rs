@@ -19,6 +19,8 @@ const NODES: &str = "/api/v1/nodes";
 const NODE: &str = "/api/v1/nodes/host";
 const STATUS: &str = "/api/v1/nodes/host/status";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/host";
+const PODS: &str = "/api/v1/pods";
+const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
 pub struct FakeCluster {
@@ -33,6 +35,9 @@ pub struct Objects {
     pub node: Option<Value>,
     pub heartbeat: Option<Timestamp>,
     pub pods: Vec<Value>,
+    /// The last version of pods that are gone, which only a watch sees.
+    pub deleted_pods: Vec<Value>,
+    pub requests: Vec<Value>,
     /// The fields of the `kubelet-config` ConfigMap.
     pub kubelet_config: serde_json::Map<String, Value>,
     events: Vec<Value>,
@@ -81,7 +86,7 @@ impl FakeCluster {
         self.objects().pods.push(json!({
             "metadata": {"namespace": "default", "name": name, "uid": name},
             "spec": spec,
-            "status": {"phase": "Running"},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
         }));
     }
 
@@ -140,7 +145,9 @@ async fn serve(objects: Arc<Mutex<Objects>>, request: Request<Body>) -> io::Resu
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     let query = head.uri.query().unwrap_or_default();
-    let (status, answer) = if query.contains("watch=true") {
+    let (status, answer) = if query.contains("watch=true") && head.uri.path() == PODS {
+        (200, next_rejection(&objects).await)
+    } else if query.contains("watch=true") {
         (200, next_version(&objects, query).await)
     } else {
         let mut objects = objects.lock().unwrap();
@@ -160,6 +167,16 @@ async fn next_version(objects: &Mutex<Objects>, query: &str) -> Value {
     json!({"type": "MODIFIED", "object": objects.lock().unwrap().node})
 }
 
+async fn next_rejection(objects: &Mutex<Objects>) -> Value {
+    loop {
+        if let Some(mut pod) = objects.lock().unwrap().deleted_pods.pop() {
+            pod["metadata"]["resourceVersion"] = "1".into();
+            return json!({"type": "DELETED", "object": pod});
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
 impl Objects {
     fn answer(&mut self, method: &str, path: &str, body: Value) -> (u16, Value) {
         self.writes += usize::from(method != "GET");
@@ -174,7 +191,8 @@ impl Objects {
             ("GET", NODES) => Some(list(Value::from_iter(self.node.clone()))),
             ("GET", NODE) => self.node.clone(),
             ("GET", LEASE) => self.heartbeat.map(lease),
-            ("GET", "/api/v1/pods") => Some(list(json!(self.pods))),
+            ("GET", PODS) => Some(list(json!(self.pods))),
+            ("GET", REQUESTS) => Some(list(json!(self.requests))),
             ("GET", _) if path.contains("/configmaps/") => {
                 let data = json!({"ClusterConfiguration": "{}", "kubelet": json!(self.kubelet_config).to_string()});
                 Some(json!({"metadata": {}, "data": data}))

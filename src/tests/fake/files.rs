@@ -41,6 +41,7 @@ impl FakeNode {
         let signed = params.self_signed(&rcgen::KeyPair::generate().unwrap());
         self.write(certificate, &signed.unwrap().pem());
         self.write(paths::KUBECONFIG, &kubeconfig);
+        fs::create_dir_all(self.root.of("/etc/kubernetes/manifests")).unwrap();
         self.write("/etc/resolv.conf", "nameserver 192.0.2.53\n");
     }
 

@@ -61,3 +61,12 @@ pub fn refusal(version: &Version, settings: &Effective) -> Option<String> {
 pub fn dies_late(settings: &Effective) -> bool {
     settings.config[FATAL_FIELD] == true
 }
+
+pub fn starts_pods(settings: &Effective) -> bool {
+    settings.config["podPidsLimit"] != 2
+}
+
+/// No check foresees that these ciphers do not suit its key.
+pub fn serves(settings: &Effective) -> bool {
+    settings.config["enableServer"] != false && settings.config["tlsCipherSuites"].is_null()
+}

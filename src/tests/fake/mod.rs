@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod files;
 pub mod kubelet;
+mod runtime;
 mod systemd;
 
 use std::cell::{Cell, RefCell};
@@ -20,8 +21,10 @@ use crate::cluster::kubeconfig::Access;
 use crate::disk::Root;
 use crate::error::Result;
 use crate::host::Host;
+use crate::host::cri::pods::{Exit, RuntimePod};
 use crate::host::cri::{Failure, Runtime};
 use crate::host::kubelet::{Kubelet, Launch};
+use crate::host::kubelet_server::Usability;
 use crate::host::probes::Probes;
 use crate::host::system::System;
 use crate::host::systemd::{Action, Process, Unit};
@@ -46,6 +49,8 @@ pub struct FakeNode {
     /// So many of the next starts are healthy, and never reach the cluster.
     pub cut_off_starts: Cell<u32>,
     pub has_runtime: Cell<bool>,
+    /// How often each container has been killed and started again.
+    pub container_restarts: Cell<u32>,
     /// What each kubelet that nodereg has started was given.
     pub started_by_nodereg: RefCell<Vec<Effective>>,
     clock: Clock,
@@ -67,6 +72,7 @@ impl FakeNode {
             failing_starts: Cell::new(0),
             cut_off_starts: Cell::new(0),
             has_runtime: Cell::new(true),
+            container_restarts: Cell::new(0),
             started_by_nodereg: RefCell::default(),
             clock: Clock::start(),
             service: RefCell::default(),
@@ -184,5 +190,32 @@ impl System for FakeNode {
 
     async fn usage(&self, _: &Effective, _: &CriSocket) -> Usage {
         Usage::default()
+    }
+
+    async fn pods(&self, socket: &CriSocket) -> Result<Vec<RuntimePod>, Failure> {
+        self.runtime(socket).await.map(|_| self.runtime_pods())
+    }
+
+    async fn exit_of(&self, _: &CriSocket, _: &str) -> Option<Exit> {
+        Some(Exit {
+            code: 137,
+            reason: "Error".into(),
+        })
+    }
+
+    async fn images(&self, _: &CriSocket) -> Result<Vec<String>, Failure> {
+        Ok(vec!["example.invalid/pause:3.10".into()])
+    }
+
+    async fn kubelet_server(&self, _: &Access, _: SocketAddr) -> Usability {
+        if self.is_running() && kubelet::serves(&self.last_settings()) {
+            Usability::Unverified
+        } else {
+            Usability::Closed
+        }
+    }
+
+    async fn running_version(&self, _: &Kubelet) -> Option<Version> {
+        None
     }
 }

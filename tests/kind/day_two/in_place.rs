@@ -23,7 +23,7 @@ fn a_drained_node_changes_its_policies_and_can_go_back() {
 
     host.set(&format!("kubelet: {{{STATIC}}}"));
     host.run("nodereg apply")
-        .exits(2)
+        .exits(3)
         .says("nodereg apply --drained");
     host.cluster.kubectl(&format!("cordon {}", host.name));
     let refused = host.run("nodereg apply --drained --ignore-preflight-errors all");
@@ -47,8 +47,8 @@ fn a_drained_node_changes_its_policies_and_can_go_back() {
     assert_eq!(policy(), ("static".into(), "static".into()));
 
     host.set(&format!("kubelet: {{{STATIC}, {STATIC_MEMORY}}}"));
-    host.run("nodereg apply").exits(2).says("--drained");
-    host.run("nodereg apply --drained").succeeds();
+    // A node without pods needs no drain.
+    host.run("nodereg apply").succeeds();
     assert_eq!(host.configz()["memoryManagerPolicy"], "Static");
     assert_eq!(
         host.read_yaml("/var/lib/kubelet/memory_manager_state")["policyName"],
@@ -113,7 +113,7 @@ fn reservations_give_the_allocatable_that_was_predicted() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_changed_kubelet_config_is_reported_and_taken_in_only_when_asked() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let host = cluster.managed_host("restart: {policy: Automatic, spread: 0s}");
     host.wait_ready();
     let edit = |script: &str| {
@@ -127,7 +127,7 @@ fn a_changed_kubelet_config_is_reported_and_taken_in_only_when_asked() {
     ));
     host.run("nodereg status")
         .succeeds()
-        .prints("kubelet-config differs in containerLogMaxSize, maxPods");
+        .prints("kubelet-config differs in imageServiceEndpoint, maxPods");
     host.after_a_pass();
     assert!(report().contains("ClusterConfigDiffers"));
     host.run("nodereg apply --from-cluster --dry-run")

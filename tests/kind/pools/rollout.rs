@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{AUTOMATIC, TURN, cluster, label, wait_event};
-use crate::support::{Cluster, FATAL_WORDS, Host, Pool, STATE, eventually};
+use crate::support::{Cluster, Host, Pool, STATE, eventually};
 
 /// Joined hosts with these AgentConfiguration fields, in the order in which they get their turns.
 fn members<const N: usize>(cluster: &Cluster, name: &str, fields: [&str; N]) -> (Pool, [Host; N]) {
@@ -48,10 +48,10 @@ fn a_bad_change_stops_at_the_first_node_and_a_good_one_goes_on() {
     let pids = || [&second, &manual].map(Host::kubelet_pid);
     let before = pids();
 
-    pool.edit(json!({"kubelet": {"containerLogMaxSize": "lots"}}));
+    pool.edit(json!({"kubelet": {"podPidsLimit": 2}}));
     let message = pool.wait("Halted", "RolledBack");
     assert!(
-        message.contains(&first.name) && message.contains(FATAL_WORDS),
+        message.contains(&first.name) && message.contains("starts no new pod"),
         "{message}"
     );
     assert_eq!(wait_event(&cluster, "rollout", "Halted"), message);
@@ -65,9 +65,7 @@ fn a_bad_change_stops_at_the_first_node_and_a_good_one_goes_on() {
 
     // A correction that the kubelet refuses when it is asked.
     let pid = first.kubelet_pid();
-    pool.edit(
-        json!({"kubelet": {"containerLogMaxSize": null, "imageGCHighThresholdPercent": 200}}),
-    );
+    pool.edit(json!({"kubelet": {"podPidsLimit": null, "imageGCHighThresholdPercent": 200}}));
     assert!(
         pool.wait("Halted", "NodeRefused")
             .contains("imageGCHighThresholdPercent")
@@ -115,7 +113,7 @@ fn a_bad_change_stops_at_the_first_node_and_a_good_one_goes_on() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_profile_is_rolled_out_across_silence_a_pause_and_a_change_of_leader() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let control_plane = &cluster.control_plane;
     cluster.run_controller_unit();
     let (pool, [first, second]) = members(&cluster, "slow", [AUTOMATIC; 2]);

@@ -1,18 +1,21 @@
 //! A change is proved against the kubelet and the pods, and what is wrong with a node is named.
 
+mod classes;
+mod evidence;
 mod guard;
 mod nodes;
 mod pod_loss;
 mod pods;
 mod problems;
 mod restarts;
+mod soak;
 mod verdicts;
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::support::{Host, eventually};
+use crate::support::{Cluster, Host, eventually};
 
 /// A setting that the kubelet accepts when asked, and on which it exits half a second into a real start.
 const DIES_LATE: &str = "podLogsDir: /proc/pod-logs";
@@ -22,6 +25,15 @@ const DYING_WORDS: &str = "error creating pod logs root directory";
 const EXTRA_ARGS: &str = "/etc/default/kubelet";
 const CONFIG_DROP_IN: &str = "/etc/kubernetes/kubelet.conf.d/50-test.conf";
 const REPORT: &str = "nodereg.io/report";
+
+/// A joined host with these AgentConfiguration fields, to which no pod of another test comes.
+fn cordoned_host(fields: &str) -> Host {
+    let host = Cluster::shared().host();
+    host.set(fields);
+    host.join("--wait-ready").succeeds();
+    host.cluster.kubectl(&format!("cordon {}", host.name));
+    host
+}
 
 /// Gives the kubelet a setting, from its next start on, in a file that nodereg does not own.
 fn set_by_config_dir(host: &Host, field: &str) {

@@ -77,7 +77,14 @@ fn it_lists_every_node_whatever_its_report_holds() {
     ];
     assert_eq!(
         fields(own, &keys),
-        json!(["ok", null, false, false, "v1.34.3", true])
+        json!([
+            "ok",
+            null,
+            false,
+            false,
+            format!("v{}", *crate::support::VERSION),
+            true
+        ])
     );
 
     let context = host.read_yaml("/root/admin.conf")["current-context"].take();

@@ -66,10 +66,12 @@ fn apply_refuses_what_would_cost_a_pod_and_passes_the_very_limit() {
 
     // As many pods as run, and without a label that none of them selects.
     host.set("labels: {disk: ssd, rack: r1}\nkubelet: {maxPods: 2}");
-    undisturbed(|| host.run("nodereg apply -o json"))
-        .succeeds()
-        .never_mentions("not proved")
-        .within(Duration::from_secs(20));
+    let output = undisturbed(|| host.run("nodereg apply -o json"));
+    let unproved = output.succeeds().within(Duration::from_secs(20)).json()["unproved"].take();
+    assert_eq!(
+        unproved,
+        json!(["a new pod starts (the node has room for fewer than 3 more pods)"])
+    );
     assert_eq!(host.configz()["maxPods"], 2);
     older.assert_unharmed();
     newer.assert_unharmed();

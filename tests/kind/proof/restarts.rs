@@ -48,7 +48,7 @@ fn the_rollback_is_proved_and_a_kubelet_that_is_cut_off_fails() {
     let config = host.read(KUBELET_CONFIG);
 
     host.set(&format!("kubelet: {{{DIES_LATE}}}"));
-    host.run("nodereg apply")
+    host.run("nodereg apply --ignore-preflight-errors PodLoss")
         .exits(5)
         .says(DYING_WORDS)
         .says("rolled back")

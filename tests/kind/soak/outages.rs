@@ -36,7 +36,7 @@ fn a_server_that_falls_silent_counts_as_unreachable() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_node_config_that_cannot_be_watched_is_reported() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let host = cluster.managed_host(METRICS);
     cluster.apply(&json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",

@@ -152,7 +152,7 @@ fn snapshot(host: &Host) -> Value {
 #[ignore = "needs Docker"]
 fn an_upgrade_from_the_last_release_restarts_nothing_and_keeps_every_field_and_metric() {
     let deb = released_deb();
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let admin = &cluster.control_plane;
     admin.install_deb_file(&deb);
     cluster.start_controller_unit("/usr/share/doc/nodereg/cluster.yaml");

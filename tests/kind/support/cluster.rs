@@ -117,7 +117,7 @@ impl Drop for OwnCluster {
 impl Cluster {
     /// The shared cluster of the default version. A test may change only what it created there.
     pub fn shared() -> Self {
-        Self::shared_at("1.34.3")
+        Self::shared_at(&lab::VERSION)
     }
 
     /// The shared cluster of this version, started on first use.

@@ -8,6 +8,10 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab");
 
+/// The Kubernetes version of the clusters, unless a test is about another.
+pub static VERSION: LazyLock<String> =
+    LazyLock::new(|| std::env::var("NODEREG_KUBERNETES").unwrap_or_else(|_| "1.34.3".to_owned()));
+
 /// Starts the name of every container of this run, so that runs can coexist.
 static PREFIX: LazyLock<String> =
     LazyLock::new(|| format!("nodereg-{:06x}-", fastrand::u32(..1 << 24)));

@@ -19,7 +19,7 @@ pub use container::Container;
 pub use daemon::{METRICS, package};
 pub use guest::Guest;
 pub use host::{Host, lasting_taints};
-pub use lab::undisturbed;
+pub use lab::{VERSION, undisturbed};
 pub use mishaps::CURRENT;
 pub use pools::{BareNode, Pool};
 pub use process::{Output, Running};
@@ -29,11 +29,11 @@ pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const STATE: &str = "/var/lib/nodereg/state.json";
 
 /// The kubelet accepts this setting when asked. In a real start it exits before it serves or registers.
-pub const FATAL: &str = "kubelet: {containerLogMaxSize: lots}";
+pub const FATAL: &str = "kubelet: {imageServiceEndpoint: none.sock}";
 /// This shows in the kubelet's file once [`FATAL`] is written.
-pub const FATAL_SETTING: &str = "containerLogMaxSize: lots";
+pub const FATAL_SETTING: &str = "imageServiceEndpoint: none.sock";
 /// This is part of the kubelet's last line when it exits on [`FATAL`].
-pub const FATAL_WORDS: &str = "failed to parse container log max size";
+pub const FATAL_WORDS: &str = "validate CRI v1 image API";
 
 pub const TAINTED: &str = "nodeRegistration: {taints: [{key: a, effect: NoSchedule}]}";
 

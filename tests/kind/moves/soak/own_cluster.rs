@@ -82,7 +82,7 @@ fn assert_a_control_plane_keeps_its_address(node: &Container) {
 #[test]
 #[ignore = "needs Docker"]
 fn nodes_outlive_a_ca_rotation_and_a_control_plane_keeps_its_address() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let control_plane = &cluster.control_plane;
     let hosts = [(); 3].map(|()| cluster.host());
     for host in &hosts {

@@ -220,7 +220,7 @@ fn submit(cluster: &Cluster, cases: &[Case]) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs Docker"]
 fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
-    let cluster = Cluster::own("1.34.3");
+    let cluster = Cluster::own(&crate::support::VERSION);
     let machine = &cluster.control_plane;
     machine.install_binary();
     let cases: Vec<Case> = (0..CASES).map(random_case).collect();

@@ -1,0 +1,310 @@
+//! Pure: whether the pods that ran before a restart have come through it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::change::Tolerance;
+use crate::cluster::pods::{Lifetime, Pod};
+use crate::host::cri::pods::{Container, Exit, RuntimePod};
+
+/// The kubelet forgets a container's crashes once it has run for this long.
+const STEADY: SignedDuration = SignedDuration::from_mins(10);
+/// The exit codes of SIGKILL and SIGTERM, with which the kubelet stops a container.
+const SIGNALLED: [i32; 2] = [137, 143];
+
+/// The node's pods before the restart.
+pub struct Before<'a> {
+    pub at: Timestamp,
+    pub in_runtime: &'a [RuntimePod],
+    /// Empty if the API server was not asked.
+    pub in_api: &'a [Pod],
+    pub tolerance: &'a Tolerance,
+}
+
+/// A container that ran before the restart, and no longer does.
+pub struct Ended<'a> {
+    pub pod: &'a RuntimePod,
+    pub container: &'a Container,
+    /// The kubelet has started another in its place.
+    pub is_replaced: bool,
+    /// `None` once the runtime has removed it.
+    pub exit: Option<Exit>,
+}
+
+impl<'a> Before<'a> {
+    /// The caller asks the runtime for each one's exit.
+    pub fn ended(&self, now: &[RuntimePod]) -> Vec<Ended<'a>> {
+        let mut ended = Vec::new();
+        for pod in self.in_runtime.iter().filter(|pod| !pod.is_canary()) {
+            let present = now.iter().find(|it| it.id == pod.id);
+            let present = present.map_or(&[][..], |it| &it.containers);
+            for container in pod.containers.iter().filter(|it| it.is_running) {
+                if !present
+                    .iter()
+                    .any(|it| it.id == container.id && it.is_running)
+                {
+                    let is_replaced = present
+                        .iter()
+                        .any(|it| it.name == container.name && it.attempt > container.attempt);
+                    ended.push(Ended {
+                        pod,
+                        container,
+                        is_replaced,
+                        exit: None,
+                    });
+                }
+            }
+        }
+        ended
+    }
+
+    /// Whether the change is to blame. `now` is what the API server has, if it answers.
+    pub fn is_stopped(&self, ended: &Ended<'_>, now: Option<&[Pod]>) -> bool {
+        let Ended { pod, container, .. } = ended;
+        let is_tolerated = self.tolerance.lost_pods.contains(&pod.id)
+            || self.tolerance.restarts && pod.stays_through_a_drain();
+        if is_tolerated || self.has_crashed(ended) {
+            return false;
+        }
+        let code = ended.exit.as_ref().map(|exit| exit.code);
+        let was_signalled = code.is_some_and(|code| SIGNALLED.contains(&code));
+        let is_meant_to_end =
+            |pod: &Pod| pod.metadata.deletion_timestamp.is_some() || pod.is_past_its_deadline();
+        let was_known = find(self.in_api, &pod.id);
+        // A static pod runs even if the API server has refused its mirror.
+        let is_known = now.filter(|_| !pod.is_static || was_known.is_some());
+        match is_known.map(|now| find(now, &pod.id)) {
+            // The containers of a deleted pod are removed, and one that has done its work is not replaced.
+            None => was_signalled || ended.is_replaced && code == Some(0),
+            Some(None) => false,
+            Some(Some(now)) if is_meant_to_end(now) => false,
+            Some(Some(now)) => match now.lifetime_of(&container.name) {
+                Lifetime::Endless => true,
+                Lifetime::Completes => was_signalled,
+                Lifetime::Sidecar => false,
+            },
+        }
+    }
+
+    /// Whether it has ended by itself, as such a container does.
+    pub fn has_crashed(&self, ended: &Ended<'_>) -> bool {
+        let Ended {
+            pod,
+            container,
+            exit,
+            ..
+        } = ended;
+        let is_young = self.at.duration_since(container.created) < STEADY;
+        let last_code =
+            find(self.in_api, &pod.id).and_then(|pod| pod.last_exit_code(&container.name));
+        let is_its_own = |exit: &Exit| {
+            let is_unsignalled = !SIGNALLED.contains(&exit.code);
+            exit.reason == "OOMKilled"
+                || is_unsignalled && (last_code == Some(exit.code) || is_young && exit.code != 0)
+        };
+        is_young && container.attempt > 0 || exit.as_ref().is_some_and(is_its_own)
+    }
+
+    /// Whether this version of a pod shows that the restart has cost it.
+    pub fn is_lost(&self, pod: &Pod) -> bool {
+        let may_be_replaced = self.tolerance.restarts && pod.stays_through_a_drain();
+        let ran = find(self.in_api, &pod.id()).is_some_and(|it| it.status.phase == "Running");
+        pod.is_rejected()
+            && ran
+            && !may_be_replaced
+            && !self.tolerance.lost_pods.contains(&pod.id())
+    }
+
+    /// The pods that were Ready, and are not yet again. `rejected` has the IDs of all that the kubelet has rejected.
+    pub fn unready(
+        &self,
+        now: &[Pod],
+        ended: &[Ended<'_>],
+        rejected: &BTreeSet<String>,
+    ) -> Vec<String> {
+        let ended_by_itself = |pod: &Pod| {
+            let mut own = ended.iter().filter(|it| it.pod.id == pod.id());
+            own.any(|it| {
+                self.has_crashed(it) || pod.lifetime_of(&it.container.name) != Lifetime::Endless
+            })
+        };
+        let is_unready = |pod: &&Pod| {
+            if rejected.contains(&pod.id()) {
+                let owner = |pod: &Pod| pod.controller().map(|it| it.uid.clone());
+                !now.iter()
+                    .any(|other| other.is_ready() && owner(other) == owner(pod))
+            } else {
+                find(now, &pod.id()).is_some_and(|it| it.is_live() && !it.is_ready())
+                    && !ended_by_itself(pod)
+            }
+        };
+        let counts = |pod: &&Pod| {
+            pod.is_ready() && self.was_steady(pod) && !self.tolerance.lost_pods.contains(&pod.id())
+        };
+        self.in_api
+            .iter()
+            .filter(counts)
+            .filter(is_unready)
+            .map(Pod::name)
+            .collect()
+    }
+
+    /// The API server learns of a crash a moment after the runtime.
+    fn was_steady(&self, pod: &Pod) -> bool {
+        let mut same = self.in_runtime.iter().filter(|it| it.id == pod.id());
+        same.all(|it| {
+            it.containers
+                .iter()
+                .all(|own| it.runs(&own.name) || pod.lifetime_of(&own.name) != Lifetime::Endless)
+        })
+    }
+}
+
+fn find<'a>(pods: &'a [Pod], id: &str) -> Option<&'a Pod> {
+    pods.iter().find(|pod| pod.id() == id)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const OLD: i64 = 3600;
+    const YOUNG: i64 = 5;
+
+    fn pod(patch: Value) -> Pod {
+        let ready = json!({"type": "Ready", "status": "True"});
+        let mut pod = json!({"metadata": {"namespace": "n", "name": "p", "uid": "p"}, "status": {"phase": "Running", "conditions": [ready]}});
+        json_patch::merge(&mut pod, &patch);
+        serde_json::from_value(pod).unwrap()
+    }
+
+    fn in_runtime(age: i64, attempt: u32) -> [RuntimePod; 1] {
+        let created = Timestamp::from_second(-age).unwrap();
+        let container = Container {
+            id: format!("c{attempt}"),
+            name: "c".into(),
+            attempt,
+            created,
+            is_running: true,
+        };
+        [RuntimePod {
+            id: "p".into(),
+            containers: vec![container],
+            ..RuntimePod::default()
+        }]
+    }
+
+    /// The pod is `before` and then `after` in the API, and its container is replaced after `code`.
+    fn is_blamed(ran: &[RuntimePod], code: i32, before: Value, after: Option<&[Pod]>) -> bool {
+        let before = Before {
+            at: Timestamp::UNIX_EPOCH,
+            in_runtime: ran,
+            in_api: &[pod(before)],
+            tolerance: &Tolerance::default(),
+        };
+        assert!(before.ended(ran).is_empty());
+        let mut ended = before.ended(&in_runtime(0, 9)).remove(0);
+        ended.exit = Some(Exit {
+            code,
+            reason: String::new(),
+        });
+        before.is_stopped(&ended, after)
+    }
+
+    #[test]
+    fn a_container_is_blamed_on_the_change_unless_it_has_a_reason_of_its_own() {
+        let plain = || json!({});
+        let job = || json!({"spec": {"restartPolicy": "Never"}});
+        let sidecar = json!({"spec": {"restartPolicy": "Never", "initContainers": [{"name": "c", "restartPolicy": "Always"}]}});
+        let crashed = |code: i32| json!({"status": {"containerStatuses": [{"name": "c", "lastState": {"terminated": {"exitCode": code}}}]}});
+        for (age, attempt, code, before, expected) in [
+            (OLD, 0, 0, plain(), true),
+            (OLD, 0, 1, plain(), true),
+            (YOUNG, 0, 0, plain(), true),
+            (YOUNG, 0, 137, plain(), true),
+            (YOUNG, 0, 1, plain(), false),
+            (YOUNG, 3, 137, plain(), false),
+            (OLD, 3, 2, crashed(2), false),
+            (OLD, 3, 2, crashed(1), true),
+            (OLD, 3, 137, crashed(137), true),
+            (OLD, 0, 0, job(), false),
+            (OLD, 0, 1, job(), false),
+            (OLD, 0, 143, job(), true),
+            (OLD, 0, 143, sidecar, false),
+        ] {
+            let blamed = is_blamed(
+                &in_runtime(age, attempt),
+                code,
+                before.clone(),
+                Some(&[pod(before.clone())]),
+            );
+            assert_eq!(blamed, expected, "{age} {attempt} {code} {before}");
+        }
+    }
+
+    #[test]
+    fn a_deletion_excuses_a_stop_and_without_the_api_server_the_exit_decides() {
+        let ran = in_runtime(OLD, 0);
+        let deleted = pod(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
+        let expired = pod(json!({"status": {"phase": "Failed", "reason": "DeadlineExceeded"}}));
+        for after in [&[][..], &[deleted], &[expired]] {
+            assert!(!is_blamed(&ran, 137, json!({}), Some(after)));
+            let gone_already = json!({"metadata": {"uid": "other"}});
+            assert!(!is_blamed(&ran, 137, gone_already, Some(after)));
+        }
+        assert_eq!(
+            [137, 0, 1].map(|code| is_blamed(&ran, code, json!({}), None)),
+            [true, true, false]
+        );
+    }
+
+    #[test]
+    fn a_pod_that_stays_through_a_drain_may_be_replaced_by_one_that_is_ready() {
+        let owned = |uid: &str, status: Value| {
+            let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true});
+            pod(json!({"metadata": {"uid": uid, "ownerReferences": [owner]}, "status": status}))
+        };
+        let rejected = owned("p", json!({"phase": "Failed", "reason": "OutOfcpu"}));
+        let ran = [owned("p", json!({}))];
+        let [strict, drained] = [false, true].map(|restarts| Tolerance {
+            restarts,
+            ..Tolerance::default()
+        });
+        let before = |tolerance| Before {
+            at: Timestamp::UNIX_EPOCH,
+            in_runtime: &[],
+            in_api: &ran,
+            tolerance,
+        };
+        assert!(before(&strict).is_lost(&rejected) && !before(&drained).is_lost(&rejected));
+        let unready = |now: Pod| before(&drained).unready(&[now], &[], &["p".to_owned()].into());
+        assert_eq!(unready(owned("next", json!({"conditions": []}))), ["n/p"]);
+        assert!(unready(owned("next", json!({}))).is_empty());
+    }
+
+    #[test]
+    fn a_pod_must_be_ready_again_unless_it_has_gone_or_was_crashing() {
+        let not_ready = [pod(json!({"status": {"conditions": []}}))];
+        let unready = |ran: &[RuntimePod], still: &[RuntimePod], now: &[Pod]| {
+            let before = Before {
+                at: Timestamp::UNIX_EPOCH,
+                in_runtime: ran,
+                in_api: &[pod(json!({}))],
+                tolerance: &Tolerance::default(),
+            };
+            before
+                .unready(now, &before.ended(still), &BTreeSet::new())
+                .len()
+        };
+        let (steady, looping, mut down) =
+            (in_runtime(OLD, 0), in_runtime(YOUNG, 2), in_runtime(OLD, 0));
+        down[0].containers[0].is_running = false;
+        assert_eq!(unready(&steady, &steady, &not_ready), 1);
+        assert_eq!(unready(&steady, &steady, &[]), 0);
+        assert_eq!(unready(&looping, &[], &not_ready), 0);
+        assert_eq!(unready(&down, &down, &not_ready), 0);
+    }
+}

@@ -1,0 +1,484 @@
+//! Gathers the evidence that a node is as well after a restart as it was before.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use tokio::time::{Instant, sleep};
+
+use super::canary::Canary;
+use crate::cluster::pods::{self, Pod};
+use crate::cluster::{Api, nodes, retry_if_busy};
+use crate::config::Timeout;
+use crate::error::Result;
+use crate::host::Context;
+use crate::host::kubelet_server::Usability;
+use crate::host::system::System;
+use crate::model::effective::Effective;
+use crate::model::{join, some_of};
+use crate::pass::decide::Change;
+use crate::pass::decide::survival::{Before, Ended};
+use crate::pass::recover::SUSTAINED;
+use crate::pass::{Observed, Pass};
+use crate::preflight::pods::new_pressure;
+
+pub const POLL: Duration = Duration::from_millis(50);
+pub const SLOW_START: Duration = Duration::from_secs(4);
+const API_POLL: Duration = Duration::from_secs(1);
+/// A kubelet renews its Lease as it starts, and retries at least every 7 s.
+const LEASE_PATIENCE: Duration = Duration::from_secs(15);
+/// This allows for one status update under the slowest latency profile.
+const STATUS_PATIENCE: Duration = Duration::from_secs(70);
+/// A node is blamed only if a pod takes three times as long to start as it may before the change.
+const CANARY_BEFORE: Duration = Duration::from_secs(20);
+const CANARY_AFTER: Duration = Duration::from_secs(60);
+const SERVER_PATIENCE: Duration = Duration::from_secs(20);
+/// The kubelet removes the containers of a deleted pod within this time.
+const REMOVAL: Duration = Duration::from_secs(3);
+const PRESSURES: [(&str, &str); 4] = [
+    ("memory", "MemoryPressure"),
+    ("nodefs", "DiskPressure"),
+    ("imagefs", "DiskPressure"),
+    ("pid", "PIDPressure"),
+];
+const NEEDS_THE_API: [&str; 3] = [
+    "the kubelet renews its Lease",
+    "the Node is Ready as before",
+    "no pod is rejected, and each is Ready as before",
+];
+const CONTAINERS_RUN: &str = "each container still runs";
+const POD_STARTS: &str = "a new pod starts";
+const SERVER_ANSWERS: &str = "the kubelet's server is as usable as before";
+
+/// What the change has done to the node.
+pub struct Harm(pub String);
+
+/// What a proof could not see.
+#[derive(Debug, Default)]
+pub struct Gaps {
+    pub unproved: Vec<String>,
+    pub has_lost_the_cluster: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Change,
+    Rollback,
+}
+
+pub struct Evidence<'a, S> {
+    context: &'a Context<'a, S>,
+    observed: &'a Observed,
+    change: &'a Change,
+    /// How long the kubelet may take to become healthy.
+    pub limit: Duration,
+    canary: Canary<'a, S>,
+    started_a_pod: bool,
+    server: Option<Usability>,
+    /// The IDs of the pods that the kubelet has rejected. Their owner may delete them at once.
+    rejected: RefCell<BTreeSet<String>>,
+}
+
+impl Gaps {
+    fn add(&mut self, claim: &str, cause: impl std::fmt::Display) {
+        self.unproved.push(format!("{claim} ({cause})"));
+    }
+}
+
+impl<'a, S: System> Evidence<'a, S> {
+    /// Tries the running kubelet, so that the change is not blamed for what fails already.
+    pub async fn before(context: &'a Context<'a, S>, pass: &'a Pass, change: &'a Change) -> Self {
+        let mut evidence = Self {
+            context,
+            observed: &pass.observed,
+            change,
+            limit: pass.intent.timeout(Timeout::KubeletHealth),
+            canary: Canary {
+                context,
+                pass,
+                change,
+            },
+            started_a_pod: false,
+            server: None,
+            rejected: RefCell::default(),
+        };
+        if evidence.is_joined() {
+            let in_use = pass.observed.settings_in_use();
+            let is_healthy = pass
+                .observed
+                .vitals
+                .as_ref()
+                .is_some_and(|it| it.is_healthy);
+            let starts = async {
+                is_healthy && evidence.canary.starts(&in_use, CANARY_BEFORE).await == Ok(true)
+            };
+            (evidence.started_a_pod, evidence.server) =
+                tokio::join!(starts, evidence.try_server(&in_use));
+        }
+        evidence
+    }
+
+    /// Watches for as long as the proof lasts, and returns only if the kubelet rejects a pod that ran.
+    pub async fn loss_of_a_pod(&self) -> Harm {
+        let Some(api) = self.api().filter(|_| self.is_joined()) else {
+            return std::future::pending().await;
+        };
+        let judge = |pod: Pod| {
+            self.rejected
+                .borrow_mut()
+                .extend(pod.is_rejected().then(|| pod.id()));
+            self.loss_of(&pod)
+        };
+        pods::watch_until(api, &self.change.next.spec.name, judge).await
+    }
+
+    /// The proof may end at any point, also while the canary is starting.
+    pub fn tidy_up(&self) {
+        self.canary.remove(&self.change.new);
+    }
+
+    /// `since` is when the kubelet was restarted.
+    pub async fn after(&self, subject: Subject, since: Instant) -> Result<Gaps, Harm> {
+        let Change { old, new, .. } = self.change;
+        let settings = if subject == Subject::Change { new } else { old };
+        let mut gaps = Gaps::default();
+        self.healthy(settings, Duration::ZERO).await?;
+        // A first join has its Node as the proof, and no pods to protect.
+        if !self.is_joined() {
+            return Ok(gaps);
+        }
+        tracing::info!("the kubelet must stay healthy for {SUSTAINED:?}");
+        if subject == Subject::Rollback {
+            self.healthy(settings, SUSTAINED).await?;
+            self.node_is_back(subject, since, &mut gaps).await?;
+            return Ok(gaps);
+        }
+        let patience = if self.started_a_pod {
+            CANARY_AFTER
+        } else {
+            SUSTAINED
+        };
+        let trials = async {
+            Ok(tokio::join!(
+                self.canary.starts(new, patience),
+                self.worse_server()
+            ))
+        };
+        let holds = async {
+            self.healthy(new, SUSTAINED).await?;
+            self.no_new_pressure().await?;
+            self.node_is_back(subject, since, &mut gaps).await?;
+            self.pods_are_back(&mut gaps).await
+        };
+        let ((), (starts, server)) = tokio::try_join!(holds, trials)?;
+        // A kubelet that waits for an API server is slow to start pods, and to answer.
+        let is_to_blame = !gaps.has_lost_the_cluster;
+        match starts {
+            Ok(true) => {}
+            Ok(false) if !self.started_a_pod => {
+                gaps.add(POD_STARTS, "none started before the change either")
+            }
+            Ok(false) if is_to_blame => {
+                return Err(Harm(format!(
+                    "the kubelet starts no new pod: the canary, which started before the change, did not within {patience:?}"
+                )));
+            }
+            Ok(false) => gaps.add(POD_STARTS, "the API server was lost"),
+            Err(error) => gaps.add(POD_STARTS, error.message),
+        }
+        match server {
+            Some(fault) if is_to_blame => {
+                return Err(Harm(format!(
+                    "logs and exec would fail: the kubelet's server {fault}"
+                )));
+            }
+            Some(_) => gaps.add(SERVER_ANSWERS, "the API server was lost"),
+            None if self.server.is_none() => gaps.add(SERVER_ANSWERS, "it could not be tried"),
+            None => {}
+        }
+        Ok(gaps)
+    }
+
+    fn is_joined(&self) -> bool {
+        self.observed.draft.state.is_joined()
+    }
+
+    fn api(&self) -> Option<&'a Api> {
+        self.observed
+            .facts
+            .cluster
+            .given()
+            .map(|snapshot| &snapshot.api)
+    }
+
+    async fn healthy(&self, settings: &Effective, hold: Duration) -> Result<(), Harm> {
+        let (start, mut healthy_since, mut has_warned) = (Instant::now(), None, false);
+        loop {
+            if self.context.system.is_healthy(settings.healthz()).await {
+                let left =
+                    hold.saturating_sub(healthy_since.get_or_insert_with(Instant::now).elapsed());
+                if left.is_zero() {
+                    return Ok(());
+                }
+                sleep(left.min(POLL * 5)).await;
+                continue;
+            }
+            if start.elapsed() >= self.limit {
+                return Err(Harm(format!(
+                    "the kubelet was not healthy within {:?}",
+                    self.limit
+                )));
+            }
+            if start.elapsed() >= SLOW_START && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(
+                    "the kubelet does not answer its health check yet; see `journalctl -u kubelet`"
+                );
+            }
+            healthy_since = None;
+            sleep(POLL).await;
+        }
+    }
+
+    /// The Node shows pressure only with its next status, which may be a minute away.
+    async fn no_new_pressure(&self) -> Result<(), Harm> {
+        let Change { old, new, next, .. } = self.change;
+        let usage = self.context.system.usage(new, &next.spec.cri_socket).await;
+        let Some((setting, signal)) = new_pressure(&usage, old, new).into_iter().next() else {
+            return Ok(());
+        };
+        let condition = PRESSURES
+            .iter()
+            .find(|(prefix, _)| signal.starts_with(prefix));
+        let condition = condition.map_or("pressure", |(_, name)| name);
+        Err(Harm(format!(
+            "the node is under {condition}, by the {setting} threshold for {signal}"
+        )))
+    }
+
+    async fn try_server(&self, settings: &Effective) -> Option<Usability> {
+        let own = self.observed.facts.credential.as_ref().ok()?;
+        let address = self.observed.server(settings).socket()?;
+        Some(
+            self.context
+                .system
+                .kubelet_server(&own.access, address)
+                .await,
+        )
+    }
+
+    /// What is wrong with the kubelet's server, if it stays less usable than it was.
+    async fn worse_server(&self) -> Option<&'static str> {
+        let Change {
+            old,
+            new,
+            tolerance,
+            ..
+        } = self.change;
+        // The commands report a certificate that waits for its approval, and a new address may need one too.
+        let awaits_approval = new
+            .requested_certificate()
+            .is_some_and(|path| !self.context.root.has(path));
+        let mut expected = self
+            .server
+            .filter(|_| !tolerance.loss_of_server && !awaits_approval)?;
+        if old.node_ips() != new.node_ips() {
+            expected = expected.min(Usability::Unverified);
+        }
+        let start = Instant::now();
+        loop {
+            let found = self.try_server(new).await.unwrap_or(Usability::Closed);
+            if found >= expected || start.elapsed() > SERVER_PATIENCE {
+                return found.fault().filter(|_| found < expected);
+            }
+            sleep(API_POLL).await;
+        }
+    }
+
+    /// The loss of the API server undoes nothing.
+    async fn node_is_back(
+        &self,
+        subject: Subject,
+        since: Instant,
+        gaps: &mut Gaps,
+    ) -> Result<(), Harm> {
+        let Some(api) = self.api() else {
+            gaps.unproved.extend(NEEDS_THE_API.map(str::to_owned));
+            return Ok(());
+        };
+        match self.harm_to_the_node(api, subject, since).await {
+            Ok(harm) => harm.map_or(Ok(()), |harm| Err(Harm(harm))),
+            Err(error) => {
+                tracing::warn!("{}", error.message);
+                gaps.has_lost_the_cluster = true;
+                gaps.unproved.extend(NEEDS_THE_API.map(str::to_owned));
+                Ok(())
+            }
+        }
+    }
+
+    async fn harm_to_the_node(
+        &self,
+        api: &Api,
+        subject: Subject,
+        since: Instant,
+    ) -> Result<Option<String>> {
+        let name = &self.change.next.spec.name;
+        let start = Instant::now();
+        // The clock may have been stepped since the restart, so that time is read from it afresh.
+        let restart = || self.context.system.now().checked_sub(since.elapsed()).ok();
+        while retry_if_busy(async || nodes::last_heartbeat(api, name).await).await? < restart() {
+            if start.elapsed() > LEASE_PATIENCE {
+                return Ok(Some("the kubelet has not renewed its Lease, so it does not reach the cluster; check its proxy and kubelet.conf".to_owned()));
+            }
+            sleep(API_POLL).await;
+        }
+        let Some(before) = self.observed.facts.node() else {
+            return Ok(None);
+        };
+        let node = loop {
+            let node = retry_if_busy(async || nodes::get(api, name).await).await?;
+            match self.lag_of(before, &node, subject) {
+                None => break node,
+                Some(lag) if start.elapsed() > STATUS_PATIENCE => return Ok(Some(lag)),
+                Some(_) => sleep(API_POLL).await,
+            }
+        };
+        if subject == Subject::Rollback {
+            return Ok(None);
+        }
+        let is_under = |node: &Node, kind: &str| {
+            nodes::condition(node, kind).is_some_and(|condition| condition.status == "True")
+        };
+        let new = PRESSURES
+            .iter()
+            .find(|(_, kind)| is_under(&node, kind) && !is_under(before, kind));
+        Ok(new.map(|(_, kind)| format!("the node is now under {kind}")))
+    }
+
+    /// What the Node should show, and does not yet.
+    fn lag_of(&self, before: &Node, node: &Node, subject: Subject) -> Option<String> {
+        if nodes::is_ready(before) && !nodes::is_ready(node) {
+            let reason = nodes::readiness(node).and_then(|ready| ready.message.as_deref());
+            return Some(format!(
+                "the Node is no longer Ready: {}",
+                reason.unwrap_or("it has no status")
+            ));
+        }
+        let Change { old, new, .. } = self.change;
+        let (addresses, shown) = (new.node_ips(), nodes::internal_ips(node));
+        let has_moved =
+            subject == Subject::Change && addresses != old.node_ips() && !new.uses_external_cloud();
+        if has_moved
+            && addresses
+                .iter()
+                .any(|ip| !ip.is_unspecified() && !shown.contains(ip))
+        {
+            return Some(format!(
+                "the Node does not show the address {}",
+                join(addresses, ",")
+            ));
+        }
+        None
+    }
+
+    fn pods_before(&self) -> Before<'a> {
+        Before {
+            at: self.observed.facts.now,
+            in_runtime: self.observed.in_runtime.given().map_or(&[], Vec::as_slice),
+            in_api: self.observed.load.given().map_or(&[], |load| &load.pods),
+            tolerance: &self.change.tolerance,
+        }
+    }
+
+    fn loss_of(&self, pod: &Pod) -> Option<Harm> {
+        let harm = || {
+            Harm(format!(
+                "the kubelet has rejected the pod {} ({})",
+                pod.name(),
+                pod.status.reason
+            ))
+        };
+        self.pods_before().is_lost(pod).then(harm)
+    }
+
+    /// A kubelet that starts calls its pods unready until it has probed them again.
+    async fn pods_are_back(&self, gaps: &mut Gaps) -> Result<(), Harm> {
+        let before = self.pods_before();
+        let start = Instant::now();
+        let mut has_waited = false;
+        loop {
+            // The runtime comes first, so that the API server has heard of each deletion that shows there.
+            let ended = self.ended_containers().await;
+            let now = self.list_pods(gaps).await;
+            if let Some(harm) = now.iter().flatten().find_map(|pod| self.loss_of(pod)) {
+                return Err(harm);
+            }
+            let stopped = ended
+                .iter()
+                .flatten()
+                .filter(|it| before.is_stopped(it, now.as_deref()));
+            let stopped = Vec::from_iter(
+                stopped.map(|it| format!("{} of {}", it.container.name, it.pod.name)),
+            );
+            if !stopped.is_empty() && (now.is_some() || start.elapsed() >= REMOVAL) {
+                return Err(Harm(format!(
+                    "the restart has stopped the containers {}",
+                    some_of(&stopped)
+                )));
+            }
+            let all_ended = ended.as_deref().unwrap_or_default();
+            let unready = before.unready(
+                now.as_deref().unwrap_or_default(),
+                all_ended,
+                &self.rejected.borrow(),
+            );
+            if stopped.is_empty() && (unready.is_empty() || now.is_none()) {
+                if ended.is_none() {
+                    gaps.add(CONTAINERS_RUN, "the runtime did not list them");
+                }
+                return Ok(());
+            }
+            if start.elapsed() > self.limit.max(STATUS_PATIENCE) {
+                return Err(Harm(format!(
+                    "these pods are no longer Ready: {}",
+                    some_of(&unready)
+                )));
+            }
+            if !unready.is_empty() && !std::mem::replace(&mut has_waited, true) {
+                tracing::info!(
+                    "waiting for these pods to be Ready again: {}",
+                    some_of(&unready)
+                );
+            }
+            sleep(API_POLL).await;
+        }
+    }
+
+    async fn ended_containers(&self) -> Option<Vec<Ended<'a>>> {
+        let socket = &self.change.next.spec.cri_socket;
+        self.observed.in_runtime.given()?;
+        let mut ended = self
+            .pods_before()
+            .ended(&self.context.system.pods(socket).await.ok()?);
+        for ended in &mut ended {
+            ended.exit = self
+                .context
+                .system
+                .exit_of(socket, &ended.container.id)
+                .await;
+        }
+        Some(ended)
+    }
+
+    async fn list_pods(&self, gaps: &mut Gaps) -> Option<Vec<Pod>> {
+        let api = self.api().filter(|_| !gaps.has_lost_the_cluster)?;
+        let pods =
+            retry_if_busy(async || pods::of_node(api, &self.change.next.spec.name).await).await;
+        if let Err(error) = &pods {
+            gaps.has_lost_the_cluster = true;
+            gaps.add(NEEDS_THE_API[2], &error.message);
+        }
+        pods.ok()
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds the request for a serving certificate that an admin has yet to approve.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use kube::api::ListParams;
+use tokio::time::{Instant, sleep};
+
+use crate::api::{Level, Problem, Reason};
+use crate::cluster::Api;
+use crate::cluster::pki::{Certificate, NODE_USER_PREFIX};
+use crate::cluster::signing_request::{SERVING_SIGNER, SigningRequest};
+use crate::host::Context;
+use crate::host::system::System;
+use crate::model::name::NodeName;
+use crate::pass::{Outcome, Pass};
+
+/// A kubelet files its request once its Node has an address.
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(500);
+
+impl Pass {
+    /// The problem, if the plan leaves a kubelet that waits for its serving certificate.
+    pub async fn unissued_certificate(
+        &self,
+        context: &Context<'_, impl System>,
+        outcome: &Outcome,
+    ) -> Option<Problem> {
+        let wanted = self
+            .observed
+            .wanted
+            .as_ref()
+            .ok()
+            .filter(|_| outcome.failure.is_none())?;
+        let path = wanted.effective.requested_certificate()?;
+        let api = self
+            .observed
+            .facts
+            .cluster
+            .given()
+            .map(|snapshot| &snapshot.api);
+        let may_be_on_its_way = outcome.restarted && !outcome.dry_run && api.is_some();
+        let start = Instant::now();
+        let mut request = None;
+        loop {
+            let issued = context
+                .root
+                .read(&path)
+                .ok()
+                .flatten()
+                .and_then(|text| Certificate::parse(&text).ok());
+            if issued.is_some_and(|it| !it.has_expired(context.system.now())) {
+                return None;
+            }
+            // An approver gets one round to answer a request.
+            let is_unanswered = request.is_some();
+            if let Some(api) = api {
+                request = newest_pending(api, &wanted.spec.name).await;
+            }
+            if !may_be_on_its_way
+                || is_unanswered && request.is_some()
+                || start.elapsed() > PATIENCE
+            {
+                break;
+            }
+            sleep(POLL).await;
+        }
+        let fix = match request {
+            Some(name) => format!("run `kubectl certificate approve {name}`"),
+            None => "find this node's request with `kubectl get csr`, and run `kubectl certificate approve` on it".to_owned(),
+        };
+        let problem = "the node is not in line until the request for its serving certificate is approved: logs and exec fail";
+        Some(Problem::new(
+            Level::Warning,
+            Reason::ServingCertificate,
+            problem,
+            fix,
+        ))
+    }
+}
+
+/// A kubelet that restarts files a new request, and no longer waits for the old one.
+async fn newest_pending(api: &Api, node: &NodeName) -> Option<String> {
+    let params = ListParams::default()
+        .fields(&format!("spec.signerName={SERVING_SIGNER}"))
+        .match_any();
+    let listed = api
+        .call(api.all::<SigningRequest>().list(&params))
+        .await
+        .ok()?;
+    let user = format!("{NODE_USER_PREFIX}{node}");
+    let own = listed
+        .into_iter()
+        .filter_map(|it| it.0.ok())
+        .filter(|it| it.spec.username == user);
+    let newest = own.max_by_key(ResourceExt::creation_timestamp);
+    newest
+        .filter(SigningRequest::is_pending)
+        .map(|it| it.name_any())
+}
