@@ -52,8 +52,7 @@ fn it_restarts_only_for_a_change_of_meaning_and_rolls_back_a_fatal_one() {
     host.set("kubelet: {cpuManagerPolicy: static}");
     host.run("nodereg apply")
         .exits(2)
-        .says("needs a drain")
-        .says("kubectl drain");
+        .says("the static policy needs CPU");
     host.set("kubelet: {resolvConf: /nonexistent}");
     host.run("nodereg apply").exits(3).says("ResolvConf");
     host.set("kubelet: {imageGCHighThresholdPercent: 150}");

@@ -21,8 +21,7 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
     let mut entries = Vec::<(&Fit, String, usize)>::new();
     let mut positions = HashMap::new();
     for verdict in verdicts {
-        let text =
-            body(verdict) + &indented(verdict.notes.iter().map(|note| format!("note: {note}")));
+        let text = body(verdict);
         let namespace = verdict.pod.split('/').next();
         let position = match &verdict.owner {
             Some(owner) => *positions
@@ -41,7 +40,9 @@ pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
             _ => String::new(),
         };
         let pod = one_line(&verdict.pod);
-        format!("{} {pod}{replicas}: {text}", verdict.kind)
+        // The scheduler has tried each replica at another time, so only the first one's notes are shown.
+        let notes = indented(verdict.notes.iter().map(|note| format!("note: {note}")));
+        format!("{} {pod}{replicas}: {text}{notes}", verdict.kind)
     };
     let fitting = verdicts.iter().filter(|verdict| verdict.fits).count();
     let entries = join(entries.into_iter().map(entry), "");

@@ -138,7 +138,7 @@ fn a_changed_kubelet_config_is_reported_and_taken_in_only_when_asked() {
     host.run("nodereg apply --from-cluster").exits(5);
     assert!(host.configz()["maxPods"] == 110 && host.status()["pending"].is_null());
 
-    edit("/containerLogMaxSize/d");
+    edit("/imageServiceEndpoint/d");
     host.run("nodereg apply --from-cluster")
         .succeeds()
         .prints("is in line");

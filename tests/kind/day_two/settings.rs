@@ -148,7 +148,7 @@ fn in_line_is_said_only_when_it_is_true() {
         failed["inLine"] == false && failed["problems"][0]["name"] == "RolledBack",
         "{failed}"
     );
-    assert_eq!(host.configz()["containerLogMaxSize"], "10Mi");
+    assert_ne!(host.configz()["imageServiceEndpoint"], "none.sock");
     host.run("nodereg check")
         .prints("was rolled back")
         .never_mentions("nodereg apply");

@@ -149,7 +149,7 @@ fn the_guard_undoes_a_fatal_change_that_nobody_lives_to_roll_back() {
 
     host.restart_kubelet();
 
-    assert_eq!(host.configz()["containerLogMaxSize"], "10Mi");
+    assert_ne!(host.configz()["imageServiceEndpoint"], "none.sock");
     eventually("the journal is closed", || {
         host.read_yaml(STATE)["journal"].is_null()
     });

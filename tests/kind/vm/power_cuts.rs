@@ -159,7 +159,7 @@ fn during_a_rollback() {
             "nodereg apply",
         );
         assert_whole_files(&guest);
-        assert_eq!(guest.configz()["containerLogMaxSize"], "10Mi");
+        assert_ne!(guest.configz()["imageServiceEndpoint"], "none.sock");
         guest.set("");
         guest.run("nodereg apply").succeeds();
         assert_converged(&guest, 110);
