@@ -1,6 +1,7 @@
 # Joins and configures the group "workers": Debian or Ubuntu hosts that have the kubelet and a runtime.
 # The first host of the group "control_plane" makes the tokens.
 # Variables: endpoint (host:port), ca_hash (sha256:...), package (the deb's path on this machine).
+# To upgrade the workers once the control planes are done, also give kubelet_package, such as kubelet=1.34.3-1.1.
 - name: Join and configure workers
   hosts: workers
   become: true
@@ -90,8 +91,19 @@
       when: not joined and ansible_check_mode
       changed_when: true
 
+    - name: Install the new kubelet, which the next task starts
+      ansible.builtin.apt:
+        name: "{{ kubelet_package }}"
+        allow_change_held_packages: true
+        # The package must not restart the kubelet, or there is no drain and no way back.
+        policy_rc_d: 101
+      when: kubelet_package is defined
+
     - name: Apply the configuration
-      ansible.builtin.command: nodereg apply -o json {{ '--dry-run' if ansible_check_mode else '' }}
+      ansible.builtin.command: >-
+        nodereg apply -o json
+        {{ '--drain --from-cluster' if kubelet_package is defined else '' }}
+        {{ '--dry-run' if ansible_check_mode else '' }}
       when: joined or not ansible_check_mode
       check_mode: false
       register: applied

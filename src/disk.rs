@@ -148,6 +148,19 @@ pub fn write(path: impl AsRef<Path>, text: &str, mode: u32) -> Result<()> {
     })
 }
 
+/// Copies a program, for root alone.
+pub fn copy_program(from: &Path, to: &Path) -> Result<()> {
+    replace(to, |temporary| {
+        let mut copy = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o700)
+            .open(temporary)?;
+        io::copy(&mut File::open(from)?, &mut copy)?;
+        copy.sync_all()
+    })
+}
+
 /// Finds a full or read-only disk before work that would be in vain, by a file that never has a name.
 pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();

@@ -28,6 +28,8 @@ pub enum Ownership {
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
+    /// The runtime's socket has been in an annotation, which goes once the base no longer has it there.
+    pub had_socket_annotation: bool,
     pub claim: Ownership,
     /// Keys that stay as they are for now.
     pub held: BTreeSet<String>,
@@ -98,6 +100,8 @@ impl Marks {
         ];
         if base.conventions.socket_in_flag && rules.claim != Ownership::Nothing {
             records.push((CRI_SOCKET_ANNOTATION, spec.cri_socket.to_string()));
+        } else if !base.conventions.socket_in_flag && rules.had_socket_annotation {
+            records.push((CRI_SOCKET_ANNOTATION, String::new()));
         }
         for (key, value) in records {
             let value = Some(value).filter(|value| !value.is_empty());
@@ -194,7 +198,16 @@ mod tests {
             ..NodeSpec::sample()
         };
         let held = ["held".into()].into();
-        Marks::plan(&node, &spec, &Base::default(), &Rules { claim, held })
+        Marks::plan(
+            &node,
+            &spec,
+            &Base::default(),
+            &Rules {
+                claim,
+                held,
+                ..Rules::default()
+            },
+        )
     }
 
     #[test]

@@ -50,6 +50,8 @@ reasons! {
     PodLoss,
     /// The kubelet is outside the skew policy.
     VersionSkew,
+    /// An upgrade failed or did not finish, so the unit starts the last proved kubelet in place of the installed one.
+    KeptKubelet,
     /// The serving certificate is pending or has expired.
     ServingCertificate,
     /// A control plane registered again, without its labels and taints.
@@ -62,6 +64,8 @@ reasons! {
     RequestRefused,
     /// The client certificate is in the last tenth of its life.
     CertificateExpiring,
+    /// nodereg has cordoned the Node, and lifts that once it is healthy.
+    Cordoned,
     /// An automatic restart is held back.
     RestartHeld,
     /// Someone else has edited a kubelet file.
@@ -117,6 +121,7 @@ impl Reason {
                 | Self::NodeNotReady
                 | Self::NoInternalIP
                 | Self::ServingCertificate
+                | Self::Cordoned
         )
     }
 

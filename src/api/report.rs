@@ -32,6 +32,9 @@ pub struct Report {
     pub problems: Vec<ReportedProblem>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolReport>,
+    /// Only while that is not the one that runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub installed_kubelet: Option<String>,
 }
 
 /// A member's part in its pool's rollout. It may halt that, but grants the node nothing.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::flags::{ConfigFlag, Format};
+use super::flags::{ConfigFlag, DrainFlags, Format};
 use super::join_flags::JoinFlags;
 use crate::model::endpoint::CriSocket;
 use crate::model::profile::Profile;
@@ -65,9 +65,8 @@ pub enum Command {
         /// Also take in the cluster's kubelet-config ConfigMap
         #[arg(long, conflicts_with = "offline")]
         from_cluster: bool,
-        /// Allow a change of CPU or memory manager policy; the node must be drained
-        #[arg(long, conflicts_with = "offline")]
-        drained: bool,
+        #[command(flatten)]
+        drain: DrainFlags,
         /// Checks whose errors become warnings, or `all`
         #[arg(long, value_name = "NAMES", value_delimiter = ',')]
         ignore_preflight_errors: Vec<String>,

@@ -1,6 +1,7 @@
 //! The flags that several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
@@ -8,6 +9,7 @@ use crate::cluster::{Api, user};
 use crate::config::{Config, Input};
 use crate::error::Result;
 use crate::model::paths;
+use crate::pass::{Drain, Eviction};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -47,4 +49,44 @@ impl ConfigFlag {
             std::env::var_os("NODEREG_CONFIG_DIR").unwrap_or_else(|| paths::CONFIG_DIR.into());
         Input::new(directory.into(), self.config.as_deref(), flags)
     }
+}
+
+#[derive(Args)]
+pub struct DrainFlags {
+    /// If the change needs it: cordon the Node, evict its pods, and lift the cordon afterwards
+    #[arg(long, conflicts_with_all = ["offline", "drained"])]
+    drain: bool,
+    /// How long the drain may take; after that nothing is changed
+    #[arg(long, value_name = "DURATION", default_value = "10m", requires = "drain", value_parser = positive_duration)]
+    drain_timeout: Duration,
+    /// Also evict pods that have an emptyDir volume, whose data is then lost
+    #[arg(long, requires = "drain")]
+    delete_emptydir_data: bool,
+    /// Make a change that needs a drain, on a node that you have drained
+    #[arg(long, conflicts_with = "offline")]
+    drained: bool,
+}
+
+impl From<DrainFlags> for Drain {
+    fn from(flags: DrainFlags) -> Self {
+        let eviction = Eviction {
+            timeout: flags.drain_timeout,
+            delete_emptydir_data: flags.delete_emptydir_data,
+        };
+        match (flags.drain, flags.drained) {
+            (true, _) => Self::IfNeeded(eviction),
+            (_, true) => Self::Done,
+            _ => Self::Nobody,
+        }
+    }
+}
+
+/// To kubectl, zero means no limit, so it is refused rather than taken for no patience.
+fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text
+        .parse::<kube::core::Duration>()
+        .ok()
+        .filter(|it| !it.is_negative());
+    let duration = parsed.map(Duration::from).filter(|it| !it.is_zero());
+    duration.ok_or("use a positive duration such as 90s, 10m or 1h")
 }

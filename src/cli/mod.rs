@@ -109,7 +109,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
             dry_run,
             offline,
             from_cluster,
-            drained,
+            drain,
             ignore_preflight_errors,
         } => {
             let mut flags = Config::default();
@@ -119,7 +119,7 @@ async fn run(cli: Cli) -> Result<Option<Kind>> {
                 dry_run,
                 offline,
                 from_cluster,
-                drained,
+                drain: drain.into(),
             };
             let apply = apply::Apply::plan(as_root()?, &input, options).await?;
             printer.text(&apply.pass.diff())?;

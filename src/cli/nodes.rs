@@ -49,6 +49,10 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
     let skew = row
         .skew_supported
         .map(|supported| if supported { "ok" } else { "unsupported" });
+    let installed = row
+        .installed_kubelet_version
+        .as_ref()
+        .map(|version| format!("->{version}"));
     let certificate = row.certificate_expiry.map(|expiry| life(expiry, now));
     let last_rollback = row.last_rollback.map(|time| format!("{time:.0}"));
     let answer = |yes: bool| match row.report {
@@ -60,7 +64,7 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
         row.name.clone(),
         row.status.clone(),
         row.pool.clone().unwrap_or_default(),
-        row.kubelet_version.clone().unwrap_or_default(),
+        row.kubelet_version.clone().unwrap_or_default() + &installed.unwrap_or_default(),
         skew.unwrap_or_default().to_owned(),
         nodereg,
         answer(row.pending),

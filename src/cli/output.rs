@@ -78,6 +78,11 @@ impl Printer {
                 describe_allocatable(allocatable)
             ))?;
         }
+        if let Some(pods) = applied.drain.as_ref().filter(|_| outcome.dry_run) {
+            let evictions =
+                String::from_iter(pods.iter().map(|pod| format!("Would evict {pod}\n")));
+            self.text(&format!("Would cordon Node {name}\n{evictions}"))?;
+        }
         let mut reasons: Vec<String> = applied
             .problems
             .iter()

@@ -53,6 +53,7 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
         _ if it.rolled_back => {
             "a change that was rolled back; correct it, or try again with `nodereg apply`"
         }
+        _ if node.awaits_upgrade() => "the installed kubelet; run `nodereg apply --drain`",
         RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`",
         RestartPolicy::Automatic => "a kubelet restart, at this node's point in restart.spread",
     });
@@ -78,7 +79,15 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
     } else {
         "not healthy"
     };
-    let kubelet = format!("{}, {health}{skew}", node.kubelet_version);
+    let installed = &node.kubelet_version;
+    let kubelet = match node
+        .running_kubelet_version
+        .as_ref()
+        .filter(|running| *running != installed)
+    {
+        Some(running) => format!("{running}, {health}; {installed} is installed{skew}"),
+        None => format!("{installed}, {health}{skew}"),
+    };
     let info = &node.node_info;
     let proxy = or_none(Some(info.kube_proxy_version.clone()));
     let node_info = format!(

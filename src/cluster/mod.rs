@@ -1,5 +1,6 @@
 //! The API server: credentials, a client with a deadline on every call, retries and watches.
 
+pub mod api_servers;
 mod client;
 mod decode;
 pub mod events;

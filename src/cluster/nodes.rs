@@ -6,8 +6,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeSystemInfo};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Api, LATEST};
 use crate::error::Result;
@@ -42,6 +43,23 @@ pub async fn patch(api: &Api, name: &NodeName, patch: Value) -> Result<Node> {
     let params = PatchParams::default();
     let patch = Patch::Merge(patch);
     api.read(nodes.patch(name.as_str(), &params, &patch)).await
+}
+
+/// Cordons the Node, or lifts that. The API server keeps the cordon for as long as any field manager
+/// has it, so one that an admin has set, before or since, stays.
+pub async fn set_own_cordon(api: &Api, node: &Node, is_cordoned: bool) -> Result<()> {
+    // Without the UID, this would create a Node that has been deleted.
+    let mut own = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name_any(), "uid": node.uid()}});
+    if is_cordoned {
+        own["spec"] = json!({"unschedulable": true});
+    }
+    let params = PatchParams::apply("nodereg-drain").force();
+    api.call(
+        api.all::<Node>()
+            .patch(&node.name_any(), &params, &Patch::Apply(own)),
+    )
+    .await
+    .map(drop)
 }
 
 /// Conditions are merged by their type.

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::ListParams;
+use kube::api::{ListParams, PostParams};
 use kube::core::ObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::{Api, Decoded, Object};
 use crate::error::{Error, Result};
@@ -59,6 +61,7 @@ struct Spec {
     restart_policy: String,
     priority: i64,
     security_context: SecurityContext,
+    volumes: Vec<Volume>,
     #[serde(flatten)]
     sizing: Sizing,
 }
@@ -73,6 +76,12 @@ struct SecurityContext {
 #[serde(default)]
 struct Named {
     name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<IgnoredAny>,
 }
 
 /// The parts of a pod's spec that decide what it requests.
@@ -185,6 +194,21 @@ pub async fn watch_until<T>(api: &Api, node: &NodeName, judge: impl Fn(Pod) -> O
     }
 }
 
+/// Asks for the end of this very pod, which a disruption budget may forbid. One that has gone is no error.
+pub async fn evict(api: &Api, pod: &Pod) -> Result<()> {
+    let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
+    });
+    let pods = api.within::<Pod>(&namespace);
+    let params = PostParams::default();
+    let request = pods.create_subresource::<_, Value>("eviction", &name, &params, &eviction);
+    api.find(request).await.map(drop)
+}
+
 async fn list(api: &Api, node: &NodeName, params: ListParams) -> Result<Vec<Pod>> {
     let params = params.fields(&format!("spec.nodeName={node}"));
     let listed = api.call(api.all::<Pod>().list(&params)).await?;
@@ -242,6 +266,18 @@ impl Pod {
         self.owner_references()
             .iter()
             .find(|owner| owner.controller == Some(true))
+    }
+
+    pub fn has_an_empty_dir(&self) -> bool {
+        self.spec
+            .volumes
+            .iter()
+            .any(|volume| volume.empty_dir.is_some())
+    }
+
+    /// Whether a drain has to move it. One that is shutting down still counts.
+    pub fn is_movable(&self) -> bool {
+        !self.has_finished() && !self.stays_through_a_drain()
     }
 
     pub fn sysctls(&self) -> impl Iterator<Item = &str> {
@@ -349,8 +385,6 @@ impl Sizing {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

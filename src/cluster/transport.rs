@@ -186,9 +186,14 @@ async fn refusal(response: Response<Incoming>) -> Failure {
     let body = body.unwrap_or_default().to_bytes();
     let seconds = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
     let status: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    // Only its cause names the budget that forbids an eviction.
+    let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
+    let budget = causes.find(|cause| cause["reason"] == "DisruptionBudget");
     Failure::Refused {
         status: head.status,
-        message: status["message"].as_str().map(str::to_owned),
+        message: budget.unwrap_or(&status)["message"]
+            .as_str()
+            .map(str::to_owned),
         retry_after: seconds.map(Duration::from_secs),
         location: header(LOCATION).map(str::to_owned),
     }

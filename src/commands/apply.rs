@@ -10,7 +10,8 @@ use crate::host::lock::Lock;
 use crate::host::system::System;
 use crate::pass::status::{self, Allocatable};
 use crate::pass::{
-    Answer, ClusterAccess, Configured, Intent, Outcome, Pass, Plan, Record, Repair, Restart,
+    self, Answer, ClusterAccess, Configured, Drain, Intent, Outcome, Pass, Plan, Record, Repair,
+    Restart,
 };
 use crate::state::{self, Membership};
 
@@ -46,6 +47,8 @@ pub struct Applied {
     pub problems: Vec<Problem>,
     /// What the configuration leaves for pods.
     pub allocatable: Option<Allocatable>,
+    /// The pods that its drain is to evict. `None` without a drain.
+    pub drain: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,8 +58,7 @@ pub struct Options {
     pub offline: bool,
     /// Take in the cluster's `kubelet-config`.
     pub from_cluster: bool,
-    /// Make a change that needs a drain, if the node is drained.
-    pub drained: bool,
+    pub drain: Drain,
 }
 
 /// An `apply` that has decided, and has changed nothing yet.
@@ -76,7 +78,7 @@ impl Apply {
             dry_run,
             offline,
             from_cluster,
-            drained,
+            drain,
         } = options;
         let mut state = Membership::load(&context.root)?.joined()?;
         let mut lock = None;
@@ -96,7 +98,7 @@ impl Apply {
         };
         let intent = Intent::new(
             config,
-            Restart::IfNeeded { drained },
+            Restart::IfNeeded(drain),
             Repair::Everything,
             Record::Events,
         );
@@ -122,9 +124,12 @@ impl Apply {
 
     pub async fn run(self, context: &Context<'_, impl System>) -> Applied {
         let pass = &self.pass;
-        let mut outcome = match self.lock {
-            Some(lock) => pass.outcome(pass.run(context, Some(lock)).await),
-            None => pass.preview(),
+        let (stays_cordoned, mut outcome) = match self.lock {
+            Some(lock) => {
+                let done = pass.run(context, Some(lock)).await;
+                (done.is_cordoned, pass.outcome(done))
+            }
+            None => (false, pass.preview()),
         };
         let mut problems = Vec::new();
         let failed = match (&pass.plan, &outcome.failure) {
@@ -136,6 +141,11 @@ impl Apply {
         };
         problems.extend(failed.map(|(reason, error)| Problem::of(Level::Error, reason, error)));
         problems.extend(out_of_line(pass));
+        problems.extend(
+            stays_cordoned
+                .then(pass::cordoned)
+                .inspect(|problem| tracing::warn!("{problem}")),
+        );
         problems.extend(unfinished_profile(pass).inspect(|problem| tracing::warn!("{problem}")));
         let unissued = pass.unissued_certificate(context, &outcome).await;
         problems.extend(unissued.inspect(|problem| tracing::warn!("{problem}")));
@@ -153,6 +163,7 @@ impl Apply {
             outcome,
             in_line: problems.is_empty(),
             problems,
+            drain: pass.pods_to_evict(),
             allocatable: wanted.map(|it| status::allocatable(&context.root, pass, &it.effective)),
         }
     }

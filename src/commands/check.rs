@@ -116,14 +116,28 @@ async fn diagnosis(context: &Context<'_, impl System>, input: &Input) -> Result<
     problems.retain(|problem| ![Reason::Unreachable, Reason::VersionSkew].contains(&problem.name));
     let mut findings: Vec<Finding> = problems.into_iter().map(Finding::from).collect();
     if let Some(node) = node
-        && let Some(pending) = node.pending
+        && let Some(pending) = &node.pending
     {
-        let (problem, fix) = match node.last_rollback.filter(|_| pending.rolled_back) {
-            Some(rollback) => (
+        let running = node
+            .running_kubelet_version
+            .as_ref()
+            .filter(|_| node.awaits_upgrade());
+        let (problem, fix) = match (
+            node.last_rollback.as_ref().filter(|_| pending.rolled_back),
+            running,
+        ) {
+            (Some(rollback), _) => (
                 format!("the configured change was rolled back: {}", rollback.reason),
                 "correct or undo it in /etc/nodereg",
             ),
-            None => (
+            (None, Some(running)) => (
+                format!(
+                    "kubelet {running} runs, and {} is installed",
+                    node.kubelet_version
+                ),
+                "run `nodereg apply --drain`",
+            ),
+            (None, None) => (
                 "a change waits for a kubelet restart".to_owned(),
                 "run `nodereg apply`",
             ),

@@ -44,8 +44,8 @@ async fn without_a_cluster(
     let (spec, base) = render::without_a_cluster(&loaded.config, host, warnings)?;
     let (vetted, taints) = render_and_vet(system, host, &spec, &base, warnings).await?;
     match vetted.refusal {
-        // The files may be meant for a host with another unit.
-        Some(refusal) if refusal.name == remedy::FOREIGN_FILE_CHECK => {
+        // The files may be meant for a host with another unit, or other cgroups.
+        Some(refusal) if refusal.name == remedy::FOREIGN_FILE_CHECK || vetted.refuses_cgroup_v1 => {
             warnings.add(refusal.message)
         }
         Some(refusal) => return Err(refusal.to_error()),

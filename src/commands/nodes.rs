@@ -34,6 +34,8 @@ pub struct Row {
     /// The first problem, in words.
     pub message: Option<String>,
     pub kubelet_version: Option<String>,
+    /// Only while that is not the one that runs.
+    pub installed_kubelet_version: Option<String>,
     pub skew_supported: Option<bool>,
     pub nodereg_version: Option<String>,
     pub drift: Vec<String>,
@@ -129,6 +131,7 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
         pending: report.pending.is_some(),
         problems,
         message: first.map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
+        installed_kubelet_version: report.installed_kubelet.as_deref().map(word),
         nodereg_version: Some(word(&report.version)),
         drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
         certificate_expiry: report.certificate_expiry,

@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
 use crate::api::Reason;
+use crate::disk;
 use crate::host::cri::{self, Failure};
 use crate::host::network;
 use crate::host::system::System;
@@ -22,6 +24,8 @@ const GRACE: Duration = Duration::from_secs(20);
 /// What the last pass saw.
 pub struct HealthWatch {
     process: Option<Process>,
+    /// The installed kubelet, and when it was written.
+    binary: (PathBuf, Option<SystemTime>),
     healthz: Option<SocketAddr>,
     socket: CriSocket,
     was_healthy: bool,
@@ -34,7 +38,13 @@ impl HealthWatch {
     pub fn of(observed: &Observed) -> Option<Self> {
         let vitals = observed.vitals.as_ref()?;
         let node_ips = vitals.effective.local_node_ips();
+        let kubelet = observed.kubelet();
+        let binary = kubelet
+            .displaced()
+            .or(kubelet.binary.clone().ok())
+            .unwrap_or_default();
         Some(Self {
+            binary: (binary.clone(), disk::modified(binary)),
             lacking: network::lacking(&node_ips, &observed.facts.host.addresses),
             node_ips,
             process: observed.kubelet().process().cloned(),
@@ -61,6 +71,7 @@ impl HealthWatch {
             let address_differs = !self.node_ips.is_empty()
                 && network::lacking(&self.node_ips, &network::addresses()) != self.lacking;
             if has_ended
+                || disk::modified(&self.binary.0) != self.binary.1
                 || address_differs
                 || health_differs
                 || cri::is_listening(&self.socket).await != self.was_listening

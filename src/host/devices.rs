@@ -3,13 +3,15 @@
 use serde_json::Value;
 
 use crate::disk::Root;
-
-/// It is here whatever the kubelet's `--root-dir` is.
-const CHECKPOINT: &str = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint";
+use crate::model::paths::DEVICE_CHECKPOINT;
 
 /// The UID of each pod, with the name of its container.
 pub fn holders(root: &Root) -> Vec<[String; 2]> {
-    let text = root.read(CHECKPOINT).ok().flatten().unwrap_or_default();
+    let text = root
+        .read(DEVICE_CHECKPOINT)
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let checkpoint: Value = serde_json::from_str(&text).unwrap_or_default();
     let entries = checkpoint["Data"]["PodDeviceEntries"].as_array();
     let holder = |entry: &Value| {

@@ -25,6 +25,8 @@ const DROP_IN_READS: [&str; 3] = [
     "/etc/sysconfig/kubelet",
     "/etc/default/kubelet",
 ];
+/// The drop-in of a kept kubelet names the installed one in this variable.
+const INSTALLED: &str = "NODEREG_INSTALLED_KUBELET";
 const THE_UNIT: &str = "the kubelet's unit (see `systemctl cat kubelet`)";
 
 /// How the kubelet's unit stands to the env file.
@@ -157,6 +159,35 @@ impl Kubelet {
         self.unit().is_some_and(Unit::is_active)
     }
 
+    /// The installed binary, if the unit starts a kept one in its place.
+    pub fn displaced(&self) -> Option<PathBuf> {
+        self.unit()?
+            .service
+            .environment
+            .get(INSTALLED)
+            .map(PathBuf::from)
+    }
+
+    pub fn is_the_kept_one(&self) -> bool {
+        self.binary
+            .as_ref()
+            .is_ok_and(|binary| binary == Path::new(paths::KEPT_KUBELET))
+    }
+
+    /// A drop-in that starts the kept kubelet in place of this one. `None` if a script names the binary.
+    pub fn drop_in_for_the_kept_one(&self) -> Option<String> {
+        let installed = self.binary.as_ref().ok()?.to_str()?;
+        let mut command = self.unit()?.service.command.clone();
+        *command.iter_mut().find(|word| *word == installed)? = paths::KEPT_KUBELET.to_owned();
+        Some(format!(
+            "# Written by nodereg, because an upgrade failed. `nodereg apply` tries the installed kubelet again.\n\
+             # Without nodereg, remove this file, run `systemctl daemon-reload`, and restart the kubelet.\n\
+             [Service]\nEnvironment={}\nExecStart=\nExecStart={}\n",
+            unit_word(&format!("{INSTALLED}={installed}")),
+            join(command.iter().map(|word| unit_word(word)), " "),
+        ))
+    }
+
     /// The value that the unit gives a flag, if the env file does not.
     pub fn unit_flag(&self, name: &str) -> Option<&str> {
         flag::last(&self.flags_after, name).or_else(|| flag::last(&self.flags_before, name))
@@ -243,11 +274,15 @@ fn flags_given_to_a_wrapper(service: &Service) -> Vec<String> {
     }
 }
 
+fn unit_word(word: &str) -> String {
+    envfile::quote_word(word).replace('%', "%%")
+}
+
 /// It repeats `command`, whose arguments start at `position`, with kubeadm's around those.
 fn drop_in(command: &[String], position: usize) -> String {
     let quoted = |words: &[String]| {
         let kept = words.iter().filter(|word| *word != EXTRA_ARGS);
-        let written = kept.map(|word| envfile::quote_word(word).replace('%', "%%") + " ");
+        let written = kept.map(|word| unit_word(word) + " ");
         join(written, "")
     };
     let (program, own) = command.split_at_checked(position).unwrap_or_default();

@@ -25,7 +25,7 @@ use super::{Host, kubelet_binary, kubelet_log, network, runtime_exit};
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;
 use crate::disk::{self, Root};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::effective::Effective;
 use crate::model::endpoint::CriSocket;
 use crate::model::name::NodeName;
@@ -67,7 +67,10 @@ pub trait System {
     async fn images(&self, socket: &CriSocket) -> Result<Vec<String>, Failure>;
     async fn kubelet_server(&self, own: &Access, address: SocketAddr) -> Usability;
     /// The version of the running kubelet, whose file may have been replaced since it started.
+    /// It takes the right to trace that process.
     async fn running_version(&self, kubelet: &Kubelet) -> Option<Version>;
+    /// Copies its binary to `KEPT_KUBELET`.
+    async fn keep_kubelet(&self, running: &Process) -> Result<()>;
 }
 
 /// The real machine. A run of the kubelet is slow, so its answers are remembered for as long as
@@ -273,16 +276,30 @@ impl System for ThisHost {
     }
 
     async fn running_version(&self, kubelet: &Kubelet) -> Option<Version> {
-        let program = PathBuf::from(format!("/proc/{}/exe", kubelet.process()?.pid));
+        let program = &kubelet.process()?.executable;
         let running = program.metadata().ok()?;
         let installed = kubelet.binary.as_ref().ok()?.metadata().ok()?;
         if (running.dev(), running.ino()) == (installed.dev(), installed.ino()) {
             kubelet.version.clone().ok()
         } else if running.len() >= SMALLEST_KUBELET {
-            kubelet_binary::version_of(&program).await.ok()
+            kubelet_binary::version_of(program).await.ok()
         } else {
             None
         }
+    }
+
+    async fn keep_kubelet(&self, running: &Process) -> Result<()> {
+        let kept = Path::new(paths::KEPT_KUBELET);
+        disk::copy_program(&running.executable, kept)?;
+        if !disk::only_root_can_write(kept) {
+            let problem = format!(
+                "others than root can write a folder above {}",
+                paths::KEPT_KUBELET
+            );
+            return Err(Error::check(problem).fix("give those folders to root, with mode 755"));
+        }
+        // This finds a file system that is mounted with noexec.
+        kubelet_binary::version_of(kept).await.map(drop)
     }
 }
 

@@ -65,7 +65,8 @@ pub struct Process {
     /// A file that is older than this has been as it is since before the process started.
     pub started: SystemTime,
     pub age: Duration,
-    /// The kubelet's, which may be a wrapper's child. Both are empty until it has started.
+    /// The kubelet's, which may be a wrapper's child. These are empty until it has started.
+    pub executable: PathBuf,
     pub program: PathBuf,
     pub flags: Vec<Flag>,
 }
@@ -100,7 +101,11 @@ impl Process {
         let main = Pid::from_u32(self.pid);
         let words = kubelet_under(main, ProcessesToUpdate::Some(&[main]))
             .or_else(|| kubelet_under(main, ProcessesToUpdate::All));
-        if let Some((program, arguments)) = words.as_deref().and_then(<[String]>::split_first) {
+        if let Some((pid, words)) = words
+            && let Some((program, arguments)) = words.split_first()
+        {
+            // This leads to the file even after a package has replaced it.
+            self.executable = format!("/proc/{pid}/exe").into();
             self.program = program.into();
             self.flags = flag::parse_words(arguments);
         }
@@ -115,7 +120,7 @@ fn processes(which: ProcessesToUpdate<'_>, command_lines: UpdateKind) -> Option<
 }
 
 /// The command line of the kubelet that is `main` or descends from it.
-fn kubelet_under(main: Pid, among: ProcessesToUpdate<'_>) -> Option<Vec<String>> {
+fn kubelet_under(main: Pid, among: ProcessesToUpdate<'_>) -> Option<(Pid, Vec<String>)> {
     let system = processes(among, UpdateKind::Always)?;
     let is_it = |process: &&sysinfo::Process| {
         let parent = |pid: &Pid| system.process(*pid)?.parent();
@@ -123,8 +128,12 @@ fn kubelet_under(main: Pid, among: ProcessesToUpdate<'_>) -> Option<Vec<String>>
         program.is_some_and(|program| is_named_kubelet(Path::new(program)))
             && std::iter::successors(Some(process.pid()), parent).any(|pid| pid == main)
     };
-    let words = system.processes().values().find(is_it)?.cmd().iter();
-    Some(words.map(|word| word.to_string_lossy().into()).collect())
+    let kubelet = system.processes().values().find(is_it)?;
+    let words = kubelet
+        .cmd()
+        .iter()
+        .map(|word| word.to_string_lossy().into());
+    Some((kubelet.pid(), words.collect()))
 }
 
 /// Some hosts keep several, as `kubelet-1.34.3`.
@@ -197,6 +206,7 @@ impl Unit {
                 pid,
                 started,
                 age,
+                executable: PathBuf::new(),
                 program: PathBuf::new(),
                 flags: Vec::new(),
             }),

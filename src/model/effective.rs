@@ -192,6 +192,22 @@ impl Effective {
         ["cpu_manager_state", "memory_manager_state"].map(|name| self.root_dir().join(name))
     }
 
+    /// All that a later kubelet may rewrite in a form that an earlier one cannot read.
+    pub fn all_checkpoints(&self) -> Vec<PathBuf> {
+        let others = [
+            "allocated_pods_state",
+            "actuated_pods_state",
+            "pod_status_manager_state",
+            "dra_manager_state",
+        ];
+        let others = others.map(|name| self.root_dir().join(name));
+        self.checkpoints()
+            .into_iter()
+            .chain(others)
+            .chain([paths::DEVICE_CHECKPOINT.into()])
+            .collect()
+    }
+
     /// The node's addresses that this host must have. A cloud provider may know of others.
     pub fn local_node_ips(&self) -> Vec<IpAddr> {
         let mut ips = self.node_ips();

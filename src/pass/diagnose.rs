@@ -41,6 +41,7 @@ pub fn diagnose(observed: &Observed, intent: &Intent, writes: &Writes) -> Diagno
     problems.extend(marks::label_loss(observed).map(|(_, loss)| loss));
     problems.extend(of_files(observed, writes, &drift));
     problems.extend(of_certificate(observed));
+    problems.extend(of_an_earlier_change(observed, writes));
     problems.extend(of_host(observed, spec, vitals));
     problems.extend(of_cluster(observed, &writes.state, spec));
     Problem::put_worst_first(&mut problems);
@@ -158,6 +159,35 @@ fn of_files(observed: &Observed, writes: &Writes, drift: &[KubeletFile]) -> Vec<
         }
     }
     problems
+}
+
+fn of_an_earlier_change(observed: &Observed, writes: &Writes) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    if writes.disk.keeps_a_kubelet() {
+        let installed = &observed.facts.installed;
+        let problem = format!(
+            "the unit starts the kept kubelet {} in place of the installed {installed}, whose upgrade failed or did not finish",
+            paths::KEPT_KUBELET
+        );
+        problems.push(Problem::new(
+            Error,
+            Reason::KeptKubelet,
+            problem,
+            "mend the cause or install another version, then run `nodereg apply --drain`",
+        ));
+    }
+    problems.extend(writes.state.cordoned.then(cordoned));
+    problems
+}
+
+pub fn cordoned() -> Problem {
+    let problem = "nodereg has cordoned the Node for a change, and has not seen it healthy since";
+    Problem::new(
+        Warning,
+        Reason::Cordoned,
+        problem,
+        "once it is healthy, the daemon or `nodereg apply` lifts the cordon",
+    )
 }
 
 fn of_certificate(observed: &Observed) -> Option<Problem> {

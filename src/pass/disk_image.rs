@@ -16,7 +16,7 @@ use crate::state::{Attempt, OtherFile, State};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DiskImage {
     pub files: Files,
-    /// `kubelet.conf`, the CA and the unit's drop-in, where they exist.
+    /// `kubelet.conf`, the CA and the unit's drop-ins, where they exist.
     pub others: BTreeMap<PathBuf, String>,
 }
 
@@ -30,6 +30,7 @@ impl DiskImage {
             Path::new(paths::KUBECONFIG),
             &state.cluster.ca_cert_path,
             Path::new(paths::DROP_IN),
+            Path::new(paths::KEPT_DROP_IN),
         ] {
             image.set_other(path, root.read(path)?);
         }
@@ -38,6 +39,17 @@ impl DiskImage {
 
     pub fn other(&self, path: impl AsRef<Path>) -> Option<&str> {
         self.others.get(path.as_ref()).map(String::as_str)
+    }
+
+    pub fn keeps_a_kubelet(&self) -> bool {
+        self.other(paths::KEPT_DROP_IN).is_some()
+    }
+
+    /// Whether systemd must load the kubelet's unit again for `next`.
+    pub fn has_another_unit_than(&self, next: &Self) -> bool {
+        [paths::DROP_IN, paths::KEPT_DROP_IN]
+            .iter()
+            .any(|path| self.other(path) != next.other(path))
     }
 
     pub fn set_other(&mut self, path: &Path, text: Option<String>) {
@@ -102,6 +114,12 @@ impl DiskImage {
             .filter(|other| self.other(&other.path) == Some(&other.next))
         {
             undone.set_other(&other.path, other.previous.clone());
+        }
+        if let Some(way_back) = &attempt.way_back {
+            undone.set_other(
+                Path::new(paths::KEPT_DROP_IN),
+                Some(way_back.drop_in.clone()),
+            );
         }
         undone
     }

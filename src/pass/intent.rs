@@ -40,12 +40,25 @@ pub enum Restart {
     ByPolicy {
         due: Option<String>,
     },
-    /// `drained` allows a change that needs a drain, if the node is drained.
-    IfNeeded {
-        drained: bool,
-    },
+    IfNeeded(Drain),
     /// If needed, and also to register the Node or to read a new credential.
     ToRegister(Box<Registration>),
+}
+
+/// Who empties the node for a change that needs that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Drain {
+    #[default]
+    Nobody,
+    /// The admin says that it is done.
+    Done,
+    IfNeeded(Eviction),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Eviction {
+    pub timeout: Duration,
+    pub delete_emptydir_data: bool,
 }
 
 /// What may be written without a restart. An interrupted change is always finished or undone.
@@ -165,7 +178,19 @@ impl Intent {
     }
 
     pub fn is_drained(&self) -> bool {
-        matches!(self.restart, Restart::IfNeeded { drained: true })
+        matches!(self.restart, Restart::IfNeeded(Drain::Done))
+    }
+
+    pub fn eviction(&self) -> Option<Eviction> {
+        match self.restart {
+            Restart::IfNeeded(Drain::IfNeeded(eviction)) => Some(eviction),
+            _ => None,
+        }
+    }
+
+    /// Only an admin tries the installed kubelet again. `status` shows what that would do.
+    pub fn may_leave_a_kept_kubelet(&self) -> bool {
+        matches!(self.restart, Restart::IfNeeded(_) | Restart::Never)
     }
 
     pub fn start_is_underway(&self) -> bool {

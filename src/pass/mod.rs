@@ -14,8 +14,8 @@ pub mod status;
 pub mod vet;
 
 pub use decide::{Pending, Plan};
-pub use diagnose::Diagnosis;
-pub use intent::{Configured, Intent, Record, Registration, Repair, Restart};
+pub use diagnose::{Diagnosis, cordoned};
+pub use intent::{Configured, Drain, Eviction, Intent, Record, Registration, Repair, Restart};
 pub use observe::{Answer, ClusterAccess};
 pub use outcome::Outcome;
 pub use probe::Observed;
@@ -46,6 +46,8 @@ pub struct Pass {
 pub struct Done {
     pub executed: Result<Executed>,
     pub published: Published,
+    /// nodereg has cordoned the Node, and has not lifted that.
+    pub is_cordoned: bool,
 }
 
 impl Pass {
@@ -85,6 +87,7 @@ impl Pass {
         Done {
             executed,
             published,
+            is_cordoned: state.cordoned,
         }
     }
 }

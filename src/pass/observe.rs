@@ -12,12 +12,14 @@ use crate::cluster::settings::ClusterSettings;
 use crate::cluster::{Api, Snapshot, nodes, retry, retry_if_busy};
 use crate::disk::{self, Root};
 use crate::error::{Error, Result, Warnings};
+use crate::host::kubelet::Kubelet;
 use crate::host::system::System;
 use crate::host::upgrade::{self, Upgrade};
 use crate::host::{Context, Host};
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::spec::{KubeletFile, NodeSpec};
+use crate::model::version::Version;
 use crate::render::compare::Comparer;
 use crate::render::{self, Unresolved};
 use crate::state::State;
@@ -48,6 +50,10 @@ pub struct Facts {
     pub now: Timestamp,
     pub host: Host,
     pub comparer: Comparer,
+    /// `comparer` has the version that a restart by this pass would start, which may be a kept kubelet's.
+    pub installed: Version,
+    /// `None` while no kubelet runs.
+    pub running: Option<Version>,
     pub disk: DiskImage,
     /// The kubelet's files that have been as they are since the running kubelet started.
     pub older_than_kubelet: Vec<KubeletFile>,
@@ -83,6 +89,7 @@ pub async fn observe(
     {
         return Err(error.clone());
     }
+    let installed = find_installed(*system, &mut host.kubelet, intent).await?;
     let disk = DiskImage::read(root, &stored)?;
     host.kubelet.read_foreign_files(root, &disk.files.flags());
     let spec = match (&intent.config, stored.spec()) {
@@ -107,7 +114,19 @@ pub async fn observe(
         disk::modified(root.of(file.path())).is_some_and(|time| Some(time) <= started)
     };
     let credential = Credential::load(root, Some(&stored));
+    let patience = match access {
+        ClusterAccess::Awaited(_, patience) => Some(patience),
+        _ => None,
+    };
+    let cluster = ask_cluster(*system, access, &credential, &name).await?;
+    let mut running = None;
+    if host.kubelet.process().is_some() && !intent.start_is_underway() {
+        let seen = system.running_version(&host.kubelet).await;
+        running = seen.or_else(|| last_started(&stored, &cluster, &comparer.kubelet));
+    }
     Ok(Facts {
+        installed,
+        running,
         older_than_kubelet: KubeletFile::ALL.into_iter().filter(is_older).collect(),
         unsettled: time_to_settle(root, now.into()),
         upgrade: upgrade::unseen(root, stored.seen_upgrade.as_deref(), now.into())?,
@@ -115,11 +134,8 @@ pub async fn observe(
             Record::Nothing => None,
             _ => root.read(paths::GUARD_NOTES)?,
         },
-        patience: match access {
-            ClusterAccess::Awaited(_, patience) => Some(patience),
-            _ => None,
-        },
-        cluster: ask_cluster(*system, access, &credential, &name).await?,
+        patience,
+        cluster,
         now,
         host,
         comparer,
@@ -130,7 +146,60 @@ pub async fn observe(
     })
 }
 
+/// The daemon's sandbox hides which file a process runs. The guard records the version at each
+/// start, and the Node shows one that it has missed.
+fn last_started(stored: &State, cluster: &Answer<Snapshot>, next: &Version) -> Option<Version> {
+    let shown = cluster
+        .given()
+        .and_then(|it| nodes::kubelet_version(it.node.as_ref()?));
+    let recorded = stored.applied()?.kubelet.clone();
+    shown
+        .clone()
+        .filter(|shown| shown == next)
+        .or(recorded)
+        .or(shown)
+}
+
+/// Where a kept kubelet runs, this puts the installed one in its place if the intent is about that.
+async fn find_installed(
+    system: &impl System,
+    kubelet: &mut Kubelet,
+    intent: &Intent,
+) -> Result<Version> {
+    let displaced = kubelet.displaced().filter(|_| !intent.start_is_underway());
+    let Some(binary) = displaced else {
+        return kubelet.version.clone();
+    };
+    let mut installed = Kubelet::clone(kubelet);
+    installed.binary = Ok(binary);
+    installed.version = system.version_of(&installed).await;
+    let version = installed.version.clone().or(kubelet.version.clone());
+    // A broken package must not keep `status` from showing the kubelet that runs.
+    if intent.may_leave_a_kept_kubelet()
+        && (installed.version.is_ok() || intent.record > Record::Nothing)
+    {
+        *kubelet = installed;
+    }
+    version
+}
+
 impl Facts {
+    /// The running and the installed version, if they differ.
+    pub fn upgrade_in_view(&self) -> Option<(&Version, &Version)> {
+        let running = self.running.as_ref()?;
+        (*running != self.installed).then_some((running, &self.installed))
+    }
+
+    /// Whether a restart by this pass would start another binary than the one that runs, or that `disk` makes run.
+    pub fn starts_another_kubelet(&self, disk: &DiskImage) -> bool {
+        if disk.keeps_a_kubelet() {
+            return !self.host.kubelet.is_the_kept_one();
+        }
+        self.running
+            .as_ref()
+            .is_some_and(|running| *running != self.comparer.kubelet)
+    }
+
     pub fn node(&self) -> Option<&Node> {
         self.cluster.given()?.node.as_ref()
     }

@@ -43,12 +43,27 @@ impl Outcome {
 impl Pass {
     /// All that the plan changes on disk.
     pub fn diff(&self) -> String {
-        let target = match &self.plan {
-            Plan::Refuse(..) => return String::new(),
-            Plan::Write(writes) => &writes.disk,
-            Plan::Hold(_, change, _) | Plan::Restart(_, change) => &change.disk,
+        let disk = &self.observed.facts.disk;
+        match &self.plan {
+            Plan::Refuse(..) => String::new(),
+            Plan::Write(writes) => disk.diff(&writes.disk),
+            Plan::Hold(_, change, _) | Plan::Restart(_, change) => {
+                let version = self
+                    .observed
+                    .starts_another_kubelet()
+                    .then(|| self.observed.diff_of_versions());
+                version.unwrap_or_default() + &disk.diff(&change.disk)
+            }
+        }
+    }
+
+    /// The pods that the plan evicts, or `None` if it has no drain.
+    pub fn pods_to_evict(&self) -> Option<Vec<String>> {
+        let Plan::Restart(_, change) = &self.plan else {
+            return None;
         };
-        self.observed.facts.disk.diff(target)
+        let load = change.drain.and(self.observed.load.given())?;
+        Some(load.movable.iter().map(|(_, name)| name.clone()).collect())
     }
 
     /// The outcome of a dry run. It shows a change that is held back, and says why it is.

@@ -52,7 +52,9 @@ pub struct NodeStatus {
     pub ready: Option<bool>,
     pub control_plane_version: Option<Version>,
     pub skew_supported: Option<bool>,
+    /// The installed one.
     pub kubelet_version: Version,
+    pub running_kubelet_version: Option<Version>,
     pub kubelet_healthy: bool,
     /// The one that the kubelet has been given.
     pub latency_profile: Option<Profile>,
@@ -146,6 +148,12 @@ impl Status {
 }
 
 impl NodeStatus {
+    pub fn awaits_upgrade(&self) -> bool {
+        self.running_kubelet_version
+            .as_ref()
+            .is_some_and(|running| *running != self.kubelet_version)
+    }
+
     fn of(pass: &Pass) -> Option<Self> {
         let Pass {
             observed,
@@ -176,7 +184,8 @@ impl NodeStatus {
             control_plane_version: snapshot.map(|snapshot| snapshot.server.version.clone()),
             skew_supported: snapshot
                 .map(|snapshot| kubelet.check_skew(&snapshot.server.version).is_ok()),
-            kubelet_version: kubelet.clone(),
+            kubelet_version: facts.installed.clone(),
+            running_kubelet_version: facts.running.clone(),
             kubelet_healthy: vitals.is_healthy,
             latency_profile: spec.latency_profile,
             certificate: not_after.map(|not_after| Certificate {

@@ -24,6 +24,8 @@ pub struct Vetted {
     /// Fields that the kubelet does not know, and passes over.
     pub ignored: Vec<String>,
     pub refusal: Option<Finding>,
+    /// The refusal is of cgroup v1. Only one who knows the cluster's settings can tell whether it holds.
+    pub refuses_cgroup_v1: bool,
 }
 
 /// The node's files as the kubelet accepts them, and the taints that its Node should start with.
@@ -89,6 +91,7 @@ pub(super) async fn vet(
             }
             remedied => {
                 vetted.refusal = Some(remedied.err().unwrap_or_else(too_many));
+                vetted.refuses_cgroup_v1 = objection.fault == objection::Fault::CgroupV1;
                 break;
             }
         }

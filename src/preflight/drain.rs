@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 
 use super::pods::{Loss, PodNames};
+use crate::api::{Finding, Level};
 use crate::cluster::pods::Pod;
 use crate::error::{Error, Result};
 use crate::model::effective::{CGROUP_DRIVER, Effective, PROVIDER_ID};
@@ -11,16 +12,16 @@ use crate::model::spec::NodeSpec;
 use crate::model::{join, some_of};
 
 /// What a change of `causes`, which all need a drain, may cost on a node with the `movable` pods.
-pub fn loss(causes: &[String], node: &NodeName, movable: &PodNames) -> Option<Loss> {
+pub fn loss(causes: &[String], movable: &PodNames) -> Option<Loss> {
     if causes.is_empty() {
         return None;
     }
     let cause = format!("a change of {} needs a drain, and may", some_of(causes));
-    let fix = format!(
-        "undo the change; or run `{}`, then `nodereg apply --drained` here",
-        command(node)
-    );
-    Loss::of(&cause, movable.clone(), &fix)
+    Loss::of(
+        &cause,
+        movable.clone(),
+        "run `nodereg apply --drain`, or undo the change",
+    )
 }
 
 /// What the cluster knows the node by, if that differs. Only an admin changes it.
@@ -35,12 +36,42 @@ pub fn command(node: &NodeName) -> String {
     format!("kubectl drain {node} --ignore-daemonsets")
 }
 
-/// The pods that a drain would have to move. One that is shutting down still counts.
 pub fn movable(pods: &[Pod]) -> PodNames {
-    let left = pods
-        .iter()
-        .filter(|pod| !pod.has_finished() && !pod.stays_through_a_drain());
+    let left = pods.iter().filter(|pod| pod.is_movable());
     left.map(|pod| (pod.id(), pod.name())).collect()
+}
+
+/// Why these pods may not be evicted, if they may not. No waiver lifts this.
+pub fn obstacle(pods: &[Pod], delete_emptydir_data: bool) -> Option<Finding> {
+    let refuse = |is_meant: &dyn Fn(&Pod) -> bool, cause: &str, fix: &str| {
+        let meant = pods
+            .iter()
+            .filter(|pod| pod.is_movable() && pod.is_live() && is_meant(pod));
+        let names = Vec::from_iter(meant.map(Pod::name));
+        let problem = format!("{cause}: {}", some_of(&names));
+        (!names.is_empty()).then(|| Finding::new(Level::Fatal, "Drain", problem, fix))
+    };
+    let by_hand = "move or delete them yourself";
+    refuse(
+        &|pod| pod.unreadable.is_some(),
+        "these pods cannot be read",
+        by_hand,
+    )
+    .or_else(|| {
+        refuse(
+            &|pod| pod.controller().is_none(),
+            "no controller would replace these pods",
+            by_hand,
+        )
+    })
+    .or_else(|| {
+        let loses_data = |pod: &Pod| pod.has_an_empty_dir() && !delete_emptydir_data;
+        refuse(
+            &loses_data,
+            "these pods would lose the data in an emptyDir",
+            "add --delete-emptydir-data to give it up",
+        )
+    })
 }
 
 /// Why the node does not count as drained, if it does not.

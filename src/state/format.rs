@@ -2,7 +2,7 @@
 //!
 //! A field that is added without a new format version must be optional, and left out while unset.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use k8s_openapi::jiff::Timestamp;
@@ -61,6 +61,9 @@ pub struct State {
     /// Spares the guard a run of the kubelet, which would add a tenth of a second to each start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubelet_binary: Option<KnownBinary>,
+    /// nodereg may have cordoned the Node, and has not lifted that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -215,6 +218,7 @@ impl From<Journal> for StoredJournal {
                 invocation: None,
                 base: None,
                 drained: false,
+                way_back: None,
             },
         };
         Self { restart, attempt }
@@ -238,6 +242,17 @@ pub struct Attempt {
     /// The change removes the checkpoints of the CPU and memory managers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drained: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub way_back: Option<WayBack>,
+}
+
+/// What makes the last proved kubelet run again, if the change starts another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WayBack {
+    pub drop_in: String,
+    /// The text of each, or `None` if there was no such file.
+    pub checkpoints: BTreeMap<PathBuf, Option<String>>,
 }
 
 /// A file besides the kubelet's three that a change writes, such as `kubelet.conf`.

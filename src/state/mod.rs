@@ -111,6 +111,7 @@ impl State {
             masked: None,
             stale_checkpoints: false,
             kubelet_binary: None,
+            cordoned: false,
         }
     }
 

@@ -130,7 +130,7 @@ async fn version_skew_holds_a_restart() {
 async fn a_kubelet_that_nobody_has_started_holds_a_restart() {
     assert_held_back(
         |node| node.installed.set(kubelet::NEW),
-        "nobody has started",
+        "only an admin starts another version",
     )
     .await;
 }

@@ -6,19 +6,20 @@ use super::fake::{FakeNode, killed_after};
 use crate::api::Reason;
 use crate::commands::apply::Options;
 use crate::error::Kind;
+use crate::pass::Drain;
 
 const USUAL: Options = Options {
     dry_run: false,
     offline: false,
     from_cluster: false,
-    drained: false,
+    drain: Drain::Nobody,
 };
 const FROM_CLUSTER: Options = Options {
     from_cluster: true,
     ..USUAL
 };
 const DRAINED: Options = Options {
-    drained: true,
+    drain: Drain::Done,
     ..USUAL
 };
 const STATIC: &str = "kubelet: {cpuManagerPolicy: static, kubeReserved: {cpu: '1'}}";
@@ -133,7 +134,7 @@ async fn a_manager_policy_changes_only_on_a_drained_node() {
             .await
             .unwrap_err()
             .to_string()
-            .contains("apply --drained")
+            .contains("apply --drain")
     );
     node.cluster.objects().pods.clear();
     assert!(

@@ -6,6 +6,7 @@ mod apply;
 mod classes;
 mod daemon;
 mod day_two;
+mod drain;
 mod evidence;
 mod fake;
 mod guard;

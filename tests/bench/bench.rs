@@ -15,6 +15,7 @@ mod pools;
 )]
 #[path = "../kind/support/mod.rs"]
 mod support;
+mod upgrade;
 
 fn main() {
     let chosen: Vec<String> = std::env::args()
@@ -26,11 +27,12 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 9] = [
+    let parts: [(_, &dyn Fn()); 10] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
         ("cold", &|| join::run_cold(&cluster)),
         ("apply", &|| apply::run(&cluster)),
+        ("upgrade", &|| upgrade::run(&cluster)),
         ("guard", &|| guard::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),

@@ -131,7 +131,8 @@ fn a_killed_apply_is_finished_or_undone_and_a_second_one_waits() {
 #[test]
 #[ignore = "needs Docker"]
 fn status_and_check_name_what_is_wrong_on_a_joined_node() {
-    let host = Cluster::shared().host();
+    // Later kubelets have locked the gate that this edits.
+    let host = Cluster::shared().host_at("1.34.3");
     assert_eq!(host.status()["phase"], "NotJoined");
     host.join("--wait-ready").succeeds();
     let status = host.status();

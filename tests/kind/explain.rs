@@ -140,7 +140,8 @@ fn it_gives_every_cause_for_a_workload_on_all_nodes() {
 #[test]
 #[ignore = "needs Docker"]
 fn it_agrees_with_the_control_plane_on_refusals_resizes_and_resources() {
-    let host = Cluster::shared().host();
+    // From 1.36, the API server refuses a resize that no node could grant.
+    let host = Cluster::shared_at("1.34.3").host();
     let (cluster, name) = (&host.cluster, &host.name);
     host.write(
         "/root/admin.conf",

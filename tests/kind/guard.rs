@@ -68,7 +68,7 @@ fn what_kubeadm_upgrade_writes_is_the_new_base_under_the_nodes_settings() {
             "/root/patches/kubeletconfiguration.yaml",
             format!("podPidsLimit: {limit}"),
         );
-        host.sh("kubeadm upgrade node --patches /root/patches");
+        host.sh("kubeadm upgrade node --patches /root/patches --ignore-preflight-errors SystemVerification");
     };
     let in_force =
         || ["maxPods", "podPidsLimit"].map(|field| host.configz()[field].as_i64().unwrap());

@@ -40,7 +40,8 @@ fn patches_of_every_type_apply_in_name_order() {
 #[test]
 #[ignore = "needs Docker"]
 fn gates_from_every_source_merge_in_rising_precedence() {
-    let host = Cluster::shared().host();
+    // Later kubelets have locked one of these gates.
+    let host = Cluster::shared().host_at("1.34.3");
     // Each source overrides one gate of the source before it.
     host.write(
         "/root/patches/kubeletconfiguration.yaml",
@@ -69,10 +70,7 @@ fn gates_from_every_source_merge_in_rising_precedence() {
         })
     );
     let info = host.run("nodereg info -o json").succeeds().json();
-    assert_eq!(
-        info["kubeProxyVersion"],
-        format!("v{}", *crate::support::VERSION)
-    );
+    assert_eq!(info["kubeProxyVersion"], "v1.34.3");
     assert_eq!(info, host.node()["status"]["nodeInfo"]);
 }
 

@@ -30,5 +30,6 @@ mod safety;
 mod soak;
 mod support;
 mod unattended;
+mod upgrades;
 mod versions;
 mod vm;

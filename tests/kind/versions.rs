@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::support::{Cluster, Host, eventually, join_config};
 
 /// All that a join decides about a kubelet and its Node, one fact a line, without the node's name.
-fn outcome(host: &Host) -> BTreeSet<String> {
+pub fn outcome(host: &Host) -> BTreeSet<String> {
     host.wait_ready();
     eventually("the not-ready taint is gone", || {
         !host.node()["spec"].to_string().contains("not-ready")

@@ -243,7 +243,9 @@ impl Checks {
             facts,
             base,
             surprises,
-            refusal: vetted.refusal,
+            refusal: vetted
+                .refusal
+                .filter(|_| known_base.is_some() || !vetted.refuses_cgroup_v1),
             connection,
             warnings,
         })

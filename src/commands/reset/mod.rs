@@ -114,7 +114,10 @@ pub async fn reset(
     for path in &reset.removed {
         root.remove(path)?;
     }
-    if reset.removed.contains(&PathBuf::from(paths::DROP_IN)) {
+    if [paths::DROP_IN, paths::KEPT_DROP_IN]
+        .iter()
+        .any(|path| reset.removed.contains(&path.into()))
+    {
         system.control(Action::Reload).await?;
     }
     if reset.has_joined {

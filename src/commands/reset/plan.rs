@@ -59,7 +59,7 @@ impl Reset {
         readable.reverse();
         readable.push(root.within(&input.saved_path()));
         readable.push(root.within(&input.adopted_path()));
-        readable.push(paths::DROP_IN.into());
+        readable.extend([paths::DROP_IN, paths::KEPT_DROP_IN].map(PathBuf::from));
         readable.extend(files::own_ca(root, state.as_ref()));
         let mut others = other_files(root, &effective);
         let exists = |path: &PathBuf| root.of(path).symlink_metadata().is_ok();
@@ -150,6 +150,7 @@ fn other_files(root: &Root, effective: &Effective) -> Vec<PathBuf> {
         paths::KUBECONFIG,
         paths::BOOTSTRAP_KUBECONFIG,
         paths::LAST_GOOD_CONFIG,
+        paths::KEPT_KUBELET,
     ];
     let mut files: Vec<PathBuf> = fixed.map(Into::into).into();
     files.extend(files::own_certificates(root, effective));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::harm;
+use super::{harm, version};
 use crate::bootstrap::serving::{Key, Renewal};
 use crate::error::Warnings;
 use crate::model::effective::Effective;
@@ -11,7 +11,7 @@ use crate::model::spec::Base;
 use crate::model::{class, paths};
 use crate::pass::disk_image::DiskImage;
 use crate::pass::probe::Wanted;
-use crate::pass::{Intent, Observed, Restart};
+use crate::pass::{Eviction, Intent, Observed, Restart};
 use crate::preflight::{self, server};
 use crate::state::Applied;
 
@@ -27,6 +27,9 @@ pub struct Change {
     pub base: Option<Base>,
     /// The CPU and memory managers start afresh, and again after a rollback.
     pub clears_checkpoints: bool,
+    pub drain: Option<Eviction>,
+    /// If it starts another kubelet, the drop-in that brings back the last proved one.
+    pub way_back: Option<String>,
     pub tolerance: Tolerance,
     /// Names the change in the record of a rollback.
     pub digest: String,
@@ -62,6 +65,9 @@ impl Change {
         if let Some(text) = observed.kubelet().missing_drop_in.clone() {
             disk.set_other(Path::new(paths::DROP_IN), Some(text));
         }
+        if observed.starts_another_kubelet() {
+            disk.set_other(Path::new(paths::KEPT_DROP_IN), None);
+        }
         let mut previous = DiskImage {
             files: observed.files_in_use(),
             others: present.others.clone(),
@@ -88,7 +94,7 @@ impl Change {
                     addresses: old.node_ips(),
                     ..renewal
                 });
-        let losses = harm::pod_losses(observed, wanted);
+        let losses = harm::losses_after_any_drain(observed, intent, wanted);
         let is_attended = !matches!(intent.restart, Restart::ByPolicy { .. });
         Self {
             next: Applied {
@@ -100,6 +106,8 @@ impl Change {
             clears_checkpoints: intent.is_drained()
                 || state.stale_checkpoints
                 || class::spoils_checkpoints(&observed.settings_in_use(), &new),
+            drain: harm::drain(observed, intent, wanted),
+            way_back: version::way_back(observed),
             tolerance: Tolerance {
                 lost_pods: losses.into_iter().flat_map(|loss| loss.pods).collect(),
                 restarts: intent.is_drained()

@@ -3,18 +3,57 @@
 use std::collections::BTreeSet;
 
 use crate::api::{Finding, Level, Problem, Reason};
+use crate::cluster::pods::Pod;
 use crate::error::Error;
 use crate::host::cri::pods::RuntimePod;
 use crate::model::class;
 use crate::pass::probe::Wanted;
-use crate::pass::{Answer, Observed};
+use crate::pass::{Answer, Eviction, Intent, Observed};
 use crate::preflight::pods::{self, Loss, PodNames};
 use crate::preflight::{drain, server};
 
-pub fn findings(observed: &Observed, wanted: &Wanted) -> Vec<Finding> {
-    let losses = pod_losses(observed, wanted).into_iter();
+pub fn findings(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Finding> {
+    let losses = losses_after_any_drain(observed, intent, wanted).into_iter();
     let losses = losses.map(|loss| Finding::from(loss.problem));
-    losses.chain(cut_off(observed, wanted)).collect()
+    let drain = drain(observed, intent, wanted).zip(observed.load.given());
+    let is_down = !observed.vitals.as_ref().is_some_and(|it| it.is_healthy);
+    let obstacle = drain.and_then(|(eviction, load)| {
+        if is_down && !load.movable.is_empty() {
+            let problem =
+                "the kubelet is down, and only a kubelet can end the pods that are evicted";
+            return Some(Finding::new(
+                Level::Fatal,
+                "Drain",
+                problem,
+                "move the pods away by hand, or start the kubelet",
+            ));
+        }
+        drain::obstacle(&load.pods, eviction.delete_emptydir_data)
+    });
+    losses
+        .chain(obstacle)
+        .chain(cut_off(observed, wanted))
+        .collect()
+}
+
+/// The drain that the intent allows, if the change needs one. A node that is empty already is still
+/// cordoned, so that it stays empty.
+pub fn drain(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Option<Eviction> {
+    let load = observed.load.given()?;
+    let moves_a_pod = |loss: &Loss| load.movable.iter().any(|(id, _)| loss.pods.contains(id));
+    let is_needed = !needing_a_drain(observed, wanted).is_empty()
+        || pod_losses(observed, wanted).iter().any(moves_a_pod);
+    intent.eviction().filter(|_| is_needed)
+}
+
+pub fn losses_after_any_drain(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Loss> {
+    let Some((_, load)) = drain(observed, intent, wanted).zip(observed.load.given()) else {
+        return pod_losses(observed, wanted);
+    };
+    let mut drained = load.clone();
+    drained.pods.retain(Pod::stays_through_a_drain);
+    drained.usage.memory_of_pods = None;
+    drained.losses(&observed.settings_in_use(), &wanted.effective)
 }
 
 /// What changes, and is not known to spare running pods.
@@ -24,7 +63,7 @@ pub fn needing_a_drain(observed: &Observed, wanted: &Wanted) -> Vec<String> {
     }
     let mut causes = class::needing_a_drain(&observed.settings_in_use(), &wanted.effective);
     let installed = &observed.facts.comparer.kubelet;
-    if let Some(running) = &observed.running_version
+    if let Some(running) = observed.last_version()
         && running.minor() != installed.minor()
     {
         causes.insert(0, format!("the kubelet from {running} to {installed}"));
@@ -64,11 +103,7 @@ pub fn pod_losses(observed: &Observed, wanted: &Wanted) -> Vec<Loss> {
             )
         }
     };
-    losses.extend(drain::loss(
-        &causes,
-        &observed.facts.comparer.name,
-        &movable,
-    ));
+    losses.extend(drain::loss(&causes, &movable));
     losses
 }
 

@@ -15,6 +15,7 @@ pub fn rules(observed: &Observed, intent: &Intent) -> Rules {
         Some(_) => Ownership::SetByKubelet,
     };
     let mut rules = intent.marks.clone();
+    rules.had_socket_annotation = observed.facts.stored.base.conventions.socket_in_flag;
     rules.claim = rules.claim.max(claim);
     // Where all or nothing is applied, such a loss is a check that has failed, or has been waived.
     if intent.repair != Repair::Everything {

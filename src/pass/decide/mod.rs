@@ -6,6 +6,7 @@ pub mod marks;
 mod pending;
 pub mod restart;
 pub mod survival;
+mod version;
 mod writes;
 
 pub use change::Change;

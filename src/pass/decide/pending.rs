@@ -13,7 +13,7 @@ use crate::state::State;
 #[derive(Clone, Debug)]
 pub struct Pending {
     pub digest: String,
-    /// Empty when the files are in place and only the restart is missing.
+    /// Empty when the kubelet and the files are in place, and only the restart is missing.
     pub diff: String,
     pub was_rolled_back: bool,
     /// How long it waits for an automatic restart. `None` if it gets none.
@@ -54,7 +54,7 @@ impl Pending {
         };
         Some(Self {
             digest,
-            diff,
+            diff: observed.diff_of_versions() + &diff,
             was_rolled_back,
             delay,
         })

@@ -2,9 +2,8 @@
 
 use k8s_openapi::jiff::SignedDuration;
 
-use super::{Change, Pending, Writes, harm};
+use super::{Change, Pending, Writes, harm, version};
 use crate::api::{Finding, Level};
-use crate::cluster::nodes;
 use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::model::effective::RESOLV_CONF;
@@ -57,7 +56,7 @@ pub(super) fn is_asked_for<'a>(
             Pending::of(observed, intent, &writes.state, Some(wanted))
                 .is_some_and(|pending| pending.delay.is_some() && pending.digest == *due)
         }
-        Restart::IfNeeded { .. } | Restart::ToRegister(_) => is_needed(observed, intent, wanted),
+        Restart::IfNeeded(_) | Restart::ToRegister(_) => is_needed(observed, intent, wanted),
     };
     is_asked_for.then_some(wanted)
 }
@@ -87,7 +86,9 @@ pub(super) fn allow(
             // Nobody watches this restart, so no waiver of harm to the pods or the server counts.
             let mut findings = checks(observed, intent, wanted);
             preflight::ignore(&mut findings, intent.waived());
-            let mut findings = harm::findings(observed, wanted).into_iter().chain(findings);
+            let mut findings = harm::findings(observed, intent, wanted)
+                .into_iter()
+                .chain(findings);
             if let Some(failed) = findings.find(Finding::blocks) {
                 let problem = format!("[ERROR {}]: {}", failed.name, failed.message);
                 return Err(Error::check(problem).fix(failed.fix));
@@ -100,12 +101,15 @@ pub(super) fn allow(
 
 /// What is known to fail at a restart.
 pub(super) fn checks(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Finding> {
-    let mut findings = match intent.restart {
-        Restart::Never | Restart::Underway => return Vec::new(),
-        // The other checks have come before the bootstrap.
-        Restart::ToRegister(_) => return harm::findings(observed, wanted),
-        Restart::ByPolicy { .. } | Restart::IfNeeded { .. } => harm::findings(observed, wanted),
-    };
+    if matches!(intent.restart, Restart::Never | Restart::Underway) {
+        return Vec::new();
+    }
+    let mut findings = harm::findings(observed, intent, wanted);
+    findings.extend(version::findings(observed));
+    // The other checks of a join have come before the bootstrap.
+    if intent.registration().is_some() {
+        return findings;
+    }
     if intent.is_drained() {
         findings.extend(not_drained(observed));
     }
@@ -147,7 +151,7 @@ fn not_drained(observed: &Observed) -> Option<Finding> {
     };
     let problem = format!("the node does not count as drained: {why}");
     let fix = format!(
-        "run `{}` first",
+        "use --drain instead, or run `{}` first",
         drain::command(&observed.facts.comparer.name)
     );
     Some(Finding::new(Level::Fatal, "Drained", problem, fix))
@@ -187,7 +191,7 @@ fn allow_unattended(
 ) -> Result<()> {
     let facts = &observed.facts;
     let installed = &facts.comparer.kubelet;
-    let running = facts.node().and_then(nodes::kubelet_version);
+    let running = observed.last_version();
     let (problem, fix) = if let Some(file) = writes.drift(observed).first() {
         (
             format!("{} is not as nodereg left it", file.path()),
@@ -211,9 +215,9 @@ fn allow_unattended(
     } else if let Some(running) = running.filter(|running| running != installed) {
         (
             format!(
-                "a restart would replace kubelet {running} with {installed}, which nobody has started yet"
+                "kubelet {running} runs and {installed} is installed, and only an admin starts another version"
             ),
-            "restart the kubelet when you are ready for it, or run `nodereg apply`",
+            "run `nodereg apply --drain`",
         )
     } else {
         return match &facts.cluster {

@@ -20,6 +20,7 @@ pub struct Before<'a> {
     /// Empty if the API server was not asked.
     pub in_api: &'a [Pod],
     pub tolerance: &'a Tolerance,
+    pub last_rollback: Option<Timestamp>,
 }
 
 /// A container that ran before the restart, and no longer does.
@@ -28,6 +29,8 @@ pub struct Ended<'a> {
     pub container: &'a Container,
     /// The kubelet has started another in its place.
     pub is_replaced: bool,
+    /// One of its name runs in a pod of that name. A static pod may have a new ID under a new kubelet.
+    pub runs_again: bool,
     /// `None` once the runtime has removed it.
     pub exit: Option<Exit>,
 }
@@ -51,6 +54,9 @@ impl<'a> Before<'a> {
                         pod,
                         container,
                         is_replaced,
+                        runs_again: now
+                            .iter()
+                            .any(|it| it.name == pod.name && it.runs(&container.name)),
                         exit: None,
                     });
                 }
@@ -96,14 +102,37 @@ impl<'a> Before<'a> {
             ..
         } = ended;
         let is_young = self.at.duration_since(container.created) < STEADY;
-        let last_code =
-            find(self.in_api, &pod.id).and_then(|pod| pod.last_exit_code(&container.name));
-        let is_its_own = |exit: &Exit| {
-            let is_unsignalled = !SIGNALLED.contains(&exit.code);
-            exit.reason == "OOMKilled"
-                || is_unsignalled && (last_code == Some(exit.code) || is_young && exit.code != 0)
-        };
-        is_young && container.attempt > 0 || exit.as_ref().is_some_and(is_its_own)
+        let in_api = find(self.in_api, &pod.id);
+        let last_code = in_api.and_then(|pod| pod.last_exit_code(&container.name));
+        let code = exit.as_ref().map(|exit| exit.code);
+        if exit.as_ref().is_some_and(|exit| exit.reason == "OOMKilled") {
+            return true;
+        }
+        // A container that the kubelet stops exits cleanly, or by the signal.
+        if code.is_some_and(|code| code != 0 && !SIGNALLED.contains(&code)) {
+            return is_young || last_code == code;
+        }
+        // The last attempt at a harmful change has left its victims young, and restarted.
+        let may_be_a_victim = self
+            .last_rollback
+            .is_some_and(|time| self.at.duration_since(time) < STEADY)
+            && in_api.is_none_or(Pod::is_ready);
+        let ends_as_before = last_code.zip(code).is_none_or(|(last, code)| last == code);
+        is_young && container.attempt > 0 && ends_as_before && !may_be_a_victim
+    }
+
+    /// Whether it is a static pod's, which was allowed to stop and has yet to come back. That may be
+    /// the API server itself, so only the runtime can tell.
+    pub fn is_awaited(&self, ended: &Ended<'_>) -> bool {
+        let Ended {
+            pod, runs_again, ..
+        } = ended;
+        let is_given_up = self.tolerance.lost_pods.contains(&pod.id);
+        self.tolerance.restarts
+            && pod.is_static
+            && !runs_again
+            && !is_given_up
+            && !self.has_crashed(ended)
     }
 
     /// Whether this version of a pod shows that the restart has cost it.
@@ -204,6 +233,7 @@ mod tests {
             in_runtime: ran,
             in_api: &[pod(before)],
             tolerance: &Tolerance::default(),
+            last_rollback: None,
         };
         assert!(before.ended(ran).is_empty());
         let mut ended = before.ended(&in_runtime(0, 9)).remove(0);
@@ -226,7 +256,9 @@ mod tests {
             (YOUNG, 0, 0, plain(), true),
             (YOUNG, 0, 137, plain(), true),
             (YOUNG, 0, 1, plain(), false),
-            (YOUNG, 3, 137, plain(), false),
+            (YOUNG, 3, 137, crashed(137), false),
+            (YOUNG, 1, 137, crashed(255), true),
+            (OLD, 3, 0, crashed(0), true),
             (OLD, 3, 2, crashed(2), false),
             (OLD, 3, 2, crashed(1), true),
             (OLD, 3, 137, crashed(137), true),
@@ -243,6 +275,30 @@ mod tests {
             );
             assert_eq!(blamed, expected, "{age} {attempt} {code} {before}");
         }
+    }
+
+    #[test]
+    fn a_second_attempt_excuses_no_victim_of_the_first_and_a_static_pod_must_come_back() {
+        let (mut ran, in_api) = (in_runtime(YOUNG, 2), [pod(json!({}))]);
+        ran[0].is_static = true;
+        let drained = Tolerance {
+            restarts: true,
+            ..Tolerance::default()
+        };
+        let before = |tolerance, last_rollback| Before {
+            at: Timestamp::UNIX_EPOCH,
+            in_runtime: &ran,
+            in_api: &in_api,
+            tolerance,
+            last_rollback,
+        };
+        let (strict, lately) = (Tolerance::default(), Timestamp::from_second(-YOUNG).ok());
+        let is_stopped =
+            |before: Before<'_>| before.is_stopped(&before.ended(&[])[0], Some(&in_api));
+        assert!(is_stopped(before(&strict, lately)) && !is_stopped(before(&strict, None)));
+        let before = before(&drained, lately);
+        let is_awaited = |now: &[RuntimePod]| before.is_awaited(&before.ended(now)[0]);
+        assert!(is_awaited(&[]) && !is_awaited(&in_runtime(0, 3)));
     }
 
     #[test]
@@ -278,6 +334,7 @@ mod tests {
             in_runtime: &[],
             in_api: &ran,
             tolerance,
+            last_rollback: None,
         };
         assert!(before(&strict).is_lost(&rejected) && !before(&drained).is_lost(&rejected));
         let unready = |now: Pod| before(&drained).unready(&[now], &[], &["p".to_owned()].into());
@@ -294,6 +351,7 @@ mod tests {
                 in_runtime: ran,
                 in_api: &[pod(json!({}))],
                 tolerance: &Tolerance::default(),
+                last_rollback: None,
             };
             before
                 .unready(now, &before.ended(still), &BTreeSet::new())

@@ -1,5 +1,6 @@
 //! The writes that need no restart.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::api::Reason;
@@ -20,25 +21,33 @@ pub struct Writes {
     pub state: State,
     pub disk: DiskImage,
     pub serving: Option<Renewal>,
-    /// Stale checkpoints, and the canary of a change that was interrupted.
-    pub removals: Vec<PathBuf>,
+    /// Checkpoints, and what an interrupted change has left. `None` removes the file.
+    pub leftovers: BTreeMap<PathBuf, Option<String>>,
+    /// systemd has yet to load the drop-in of a kept kubelet.
+    pub reloads: bool,
 }
 
 impl Writes {
     /// What recovery has decided, and no more.
     pub(super) fn of(observed: &Observed) -> Self {
+        let Observed { facts, draft, .. } = observed;
+        let needs_reload = observed
+            .kubelet()
+            .unit()
+            .is_some_and(|unit| unit.needs_reload);
         let mut writes = Self {
-            state: observed.draft.state.clone(),
-            disk: observed.draft.disk.clone(),
+            state: draft.state.clone(),
+            disk: draft.disk.clone(),
             serving: None,
-            removals: Vec::new(),
+            leftovers: draft.checkpoints.clone(),
+            reloads: draft.disk.keeps_a_kubelet()
+                && (needs_reload || !facts.disk.keeps_a_kubelet()),
         };
-        if let Some(attempt) = observed.facts.stored.attempt() {
+        if let Some(attempt) = facts.stored.attempt() {
             let settings =
                 [&attempt.previous, &attempt.next.files].map(|it| observed.effective(it));
-            writes
-                .removals
-                .extend(settings.iter().filter_map(Effective::canary_manifest));
+            let canaries = settings.iter().filter_map(Effective::canary_manifest);
+            writes.leftovers.extend(canaries.map(|path| (path, None)));
         }
         writes.state.kubelet_binary = observed.facts.host.kubelet_binary.clone();
         writes.disk.remember_cluster_files(&mut writes.state);
@@ -83,7 +92,8 @@ impl Writes {
         let settings = observed.effective(&self.disk.files);
         self.serving = observed.serving.renewal(&settings, &[], warnings);
         if std::mem::take(&mut self.state.stale_checkpoints) {
-            self.removals.extend(settings.checkpoints());
+            self.leftovers
+                .extend(settings.checkpoints().map(|path| (path, None)));
         }
         self
     }

@@ -1,8 +1,10 @@
 //! A change that needs a restart, and its undoing.
 
+use std::path::Path;
+
 use super::evidence::Gaps;
 use super::prove::{Disproof, Proof};
-use super::{warn_of, write};
+use super::{prepare, warn_of, write};
 use crate::api::Reason;
 use crate::error::{Error, Kind, Result};
 use crate::host::Context;
@@ -25,11 +27,11 @@ pub async fn make<T>(
 ) -> Result<(Gaps, T)> {
     let Context { root, system } = context;
     let kubelet = pass.observed.kubelet();
-    let present = &pass.plan.writes().disk;
-    write::prepare(root, pass, present, &change.disk)?;
-    if kubelet.unit().is_some_and(|unit| unit.needs_reload) {
+    write::prepare(root, pass, &pass.plan.writes().disk, &change.disk)?;
+    if kubelet.unit().is_some_and(|unit| unit.needs_reload) && !pass.plan.writes().reloads {
         reload(*system, kubelet).await?;
     }
+    let present = &Box::pin(prepare::kubelet_and_pods(context, pass, change, state)).await?;
     let attempt = Attempt {
         previous: change.previous.files.clone(),
         next: change.next.clone(),
@@ -37,8 +39,9 @@ pub async fn make<T>(
         invocation: kubelet.invocation(),
         base: change.base.clone(),
         drained: change.clears_checkpoints,
+        way_back: prepare::way_back(root, change)?,
     };
-    state.journal = Some(Journal::Restart(attempt.clone()));
+    state.journal = Some(Journal::Restart(attempt));
     state.save(root)?;
     let proof = Proof::begin(context, pass, change).await;
     if let Err(error) = put_in_place(context, kubelet, present, change).await {
@@ -57,7 +60,7 @@ pub async fn make<T>(
         Err(Disproof::Harm(cause)) => {
             return Err(roll_back(context, &proof, change, state, &cause).await);
         }
-        Err(Disproof::Stopped) => return Err(stand_down(context, &attempt, state)),
+        Err(Disproof::Stopped) => return Err(stand_down(context, change, state).await),
     };
     if state.is_joined() {
         let changed = present.changed_files(&change.disk);
@@ -67,7 +70,8 @@ pub async fn make<T>(
         } else {
             format!("the new {files}")
         };
-        let message = format!("restarted the kubelet, which is healthy with {what}");
+        let version = &pass.observed.facts.comparer.kubelet;
+        let message = format!("restarted the kubelet, {version}, which is healthy with {what}");
         state.announce(system.now(), Reason::Applied, message);
     }
     if !proved.gaps.unproved.is_empty() {
@@ -114,18 +118,20 @@ async fn put_in_place(
     }
     write::replace(&context.root, present, &change.disk)?;
     clear_checkpoints(context, change)?;
-    if kubelet.wiring == Wiring::NeedsDropIn {
+    if kubelet.wiring == Wiring::NeedsDropIn || present.has_another_unit_than(&change.disk) {
         system.control(Action::Reload).await?;
-        if system.host().await.kubelet.wiring != Wiring::ReadsEnvFile {
-            let problem = format!(
-                "another drop-in overrides the ExecStart= of {}",
-                paths::DROP_IN
-            );
-            return Err(Error::other(problem).fix(format!(
-                "see `systemctl cat kubelet`, and add ${} to that command",
-                envfile::VARIABLE
-            )));
-        }
+    }
+    if kubelet.wiring == Wiring::NeedsDropIn
+        && system.host().await.kubelet.wiring != Wiring::ReadsEnvFile
+    {
+        let problem = format!(
+            "another drop-in overrides the ExecStart= of {}",
+            paths::DROP_IN
+        );
+        return Err(Error::other(problem).fix(format!(
+            "see `systemctl cat kubelet`, and add ${} to that command",
+            envfile::VARIABLE
+        )));
     }
     Ok(())
 }
@@ -162,12 +168,14 @@ async fn roll_back(
 ) -> Error {
     state.note_rollback(context.system.now(), &change.digest, cause);
     tracing::warn!("{cause}; rolling back");
+    warn_of(context.root.remove(paths::RESERVE).map(drop));
+    // The verdict comes first, or a crash would let the next pass finish the change.
+    warn_of(state.save(&context.root));
     let undo = async {
         restore(context, change, state).await?;
         if state.fallback.take().is_some() {
             state.set_files(change.previous.files.clone());
         }
-        // The record comes before the restart, so that a crash cannot make the daemon try it again.
         // A full disk is no reason to leave the kubelet on the harmful settings.
         warn_of(state.save(&context.root));
         let done = if change.previous.files.config.is_none() {
@@ -175,6 +183,12 @@ async fn roll_back(
             "removed its new files and stopped it".to_owned()
         } else {
             match proof.of_a_rollback().await {
+                Ok(()) if change.way_back.is_some() => {
+                    format!(
+                        "the last proved kubelet runs again, from {}, with its files and checkpoints",
+                        paths::KEPT_KUBELET
+                    )
+                }
                 Ok(()) => "restored the last good files and restarted it".to_owned(),
                 Err(Disproof::Stopped) => {
                     "restored the last good files; someone has stopped the kubelet since".to_owned()
@@ -206,29 +220,44 @@ async fn restore(context: &Context<'_, impl System>, change: &Change, state: &St
     for path in change.previous.changed_others(&change.disk) {
         previous.set_other(path, change.previous.other(path).map(str::to_owned));
     }
+    let way_back = state
+        .attempt()
+        .and_then(|attempt| attempt.way_back.as_ref());
+    if let Some(way_back) = way_back {
+        previous.set_other(
+            Path::new(paths::KEPT_DROP_IN),
+            Some(way_back.drop_in.clone()),
+        );
+    }
     write::replace(&context.root, &present, &previous)?;
+    if present.has_another_unit_than(&previous) {
+        context.system.control(Action::Reload).await?;
+    }
+    // These come after the reload, so that no start of the new kubelet can write them again.
+    if let Some(way_back) = way_back {
+        warn_of(write::set_all(&context.root, &way_back.checkpoints));
+    }
     if let Some(renewal) = &change.previous_serving {
         warn_of(renewal.write(&context.root, &change.next.spec.name));
     }
-    clear_checkpoints(context, change)?;
-    if present.other(paths::DROP_IN) != previous.other(paths::DROP_IN) {
-        context.system.control(Action::Reload).await?;
-    }
-    Ok(())
+    clear_checkpoints(context, change)
 }
 
 /// Someone has stopped the kubelet, or reset the node. That says nothing about the change, and the
 /// kubelet stays as they left it.
-fn stand_down(context: &Context<'_, impl System>, attempt: &Attempt, state: &mut State) -> Error {
+async fn stand_down(
+    context: &Context<'_, impl System>,
+    change: &Change,
+    state: &mut State,
+) -> Error {
     let root = &context.root;
     if !state::is_member(root) {
         return Error::other(
             "the node was reset and its kubelet stopped while the change was being proved",
         );
     }
-    state.stale_checkpoints |= attempt.drained;
-    let undone = DiskImage::read(root, state)
-        .and_then(|present| write::replace(root, &present, &present.without_writes_of(attempt)));
+    state.stale_checkpoints |= change.clears_checkpoints;
+    let undone = restore(context, change, state).await;
     match undone.and_then(|()| close_journal(context, state)) {
         Err(error) => error,
         Ok(()) => Error::other(

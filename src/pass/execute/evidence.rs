@@ -13,6 +13,7 @@ use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::config::Timeout;
 use crate::error::Result;
 use crate::host::Context;
+use crate::host::cri::pods::RuntimePod;
 use crate::host::kubelet_server::Usability;
 use crate::host::system::System;
 use crate::model::effective::Effective;
@@ -74,6 +75,10 @@ pub struct Evidence<'a, S> {
     /// How long the kubelet may take to become healthy.
     pub limit: Duration,
     canary: Canary<'a, S>,
+    /// The Node and its pods before the change, as far as they are known.
+    node: Option<Node>,
+    in_api: Vec<Pod>,
+    in_runtime: Option<Vec<RuntimePod>>,
     started_a_pod: bool,
     server: Option<Usability>,
     /// The IDs of the pods that the kubelet has rejected. Their owner may delete them at once.
@@ -99,10 +104,21 @@ impl<'a, S: System> Evidence<'a, S> {
                 pass,
                 change,
             },
+            node: pass.observed.facts.node().cloned(),
+            in_api: pass
+                .observed
+                .load
+                .given()
+                .map(|load| load.pods.clone())
+                .unwrap_or_default(),
+            in_runtime: pass.observed.in_runtime.given().cloned(),
             started_a_pod: false,
             server: None,
             rejected: RefCell::default(),
         };
+        if change.drain.is_some() {
+            evidence.look_again().await;
+        }
         if evidence.is_joined() {
             let in_use = pass.observed.settings_in_use();
             let is_healthy = pass
@@ -117,6 +133,19 @@ impl<'a, S: System> Evidence<'a, S> {
                 tokio::join!(starts, evidence.try_server(&in_use));
         }
         evidence
+    }
+
+    /// What a drain has done to the node is not the restart's fault.
+    async fn look_again(&mut self) {
+        let spec = &self.change.next.spec;
+        let in_runtime = self.context.system.pods(&spec.cri_socket).await;
+        self.in_runtime = in_runtime.ok().or(self.in_runtime.take());
+        if let Some(api) = self.api()
+            && let Ok((node, pods)) =
+                tokio::try_join!(nodes::get(api, &spec.name), pods::of_node(api, &spec.name))
+        {
+            (self.node, self.in_api) = (Some(node), pods);
+        }
     }
 
     /// Watches for as long as the proof lasts, and returns only if the kubelet rejects a pod that ran.
@@ -333,7 +362,7 @@ impl<'a, S: System> Evidence<'a, S> {
             }
             sleep(API_POLL).await;
         }
-        let Some(before) = self.observed.facts.node() else {
+        let Some(before) = &self.node else {
             return Ok(None);
         };
         let node = loop {
@@ -382,12 +411,19 @@ impl<'a, S: System> Evidence<'a, S> {
         None
     }
 
-    fn pods_before(&self) -> Before<'a> {
+    fn pods_before(&self) -> Before<'_> {
         Before {
             at: self.observed.facts.now,
-            in_runtime: self.observed.in_runtime.given().map_or(&[], Vec::as_slice),
-            in_api: self.observed.load.given().map_or(&[], |load| &load.pods),
+            in_runtime: self.in_runtime.as_deref().unwrap_or_default(),
+            in_api: &self.in_api,
             tolerance: &self.change.tolerance,
+            last_rollback: self
+                .observed
+                .draft
+                .state
+                .last_rollback
+                .as_ref()
+                .map(|it| it.time),
         }
     }
 
@@ -428,12 +464,15 @@ impl<'a, S: System> Evidence<'a, S> {
                 )));
             }
             let all_ended = ended.as_deref().unwrap_or_default();
-            let unready = before.unready(
-                now.as_deref().unwrap_or_default(),
-                all_ended,
-                &self.rejected.borrow(),
-            );
-            if stopped.is_empty() && (unready.is_empty() || now.is_none()) {
+            let unready = now
+                .as_deref()
+                .map(|now| before.unready(now, all_ended, &self.rejected.borrow()));
+            let mut unready = unready.unwrap_or_default();
+            let awaited = all_ended.iter().filter(|it| before.is_awaited(it));
+            unready.extend(awaited.map(|it| it.pod.name.clone()));
+            unready.sort();
+            unready.dedup();
+            if stopped.is_empty() && unready.is_empty() {
                 if ended.is_none() {
                     gaps.add(CONTAINERS_RUN, "the runtime did not list them");
                 }
@@ -455,9 +494,9 @@ impl<'a, S: System> Evidence<'a, S> {
         }
     }
 
-    async fn ended_containers(&self) -> Option<Vec<Ended<'a>>> {
+    async fn ended_containers(&self) -> Option<Vec<Ended<'_>>> {
         let socket = &self.change.next.spec.cri_socket;
-        self.observed.in_runtime.given()?;
+        self.in_runtime.as_ref()?;
         let mut ended = self
             .pods_before()
             .ended(&self.context.system.pods(socket).await.ok()?);

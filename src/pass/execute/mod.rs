@@ -3,10 +3,14 @@
 
 mod canary;
 mod change;
+mod drain;
 mod evidence;
+mod prepare;
 mod prove;
 mod registration;
 mod write;
+
+use std::path::Path;
 
 use k8s_openapi::api::core::v1::Node;
 
@@ -15,8 +19,9 @@ use crate::disk::{self, Root};
 use crate::error::Result;
 use crate::host::Context;
 use crate::host::system::System;
+use crate::host::systemd::Action;
 use crate::model::paths;
-use crate::state::{Journal, State};
+use crate::state::{self, Journal, State};
 use evidence::Gaps;
 
 #[derive(Debug, Default)]
@@ -34,11 +39,33 @@ pub async fn execute(
     pass: &Pass,
     state: &mut State,
 ) -> Result<Executed> {
+    let executed = carry_out(context, pass, state).await;
+    if pass.intent.record >= Record::State && state::is_member(&context.root) {
+        warn_of(context.root.remove(paths::RESERVE).map(drop));
+        if state.cordoned {
+            warn_of(Box::pin(drain::lift_cordon(context, pass, state)).await);
+        }
+        // After a failure, a journal that needs the kept kubelet may still be on disk.
+        if executed.is_ok() && !context.root.has(paths::KEPT_DROP_IN) {
+            warn_of(write::remove(&context.root, Path::new(paths::KEPT_KUBELET)));
+        }
+    }
+    executed
+}
+
+async fn carry_out(
+    context: &Context<'_, impl System>,
+    pass: &Pass,
+    state: &mut State,
+) -> Result<Executed> {
     let draft = &pass.observed.draft;
     for line in draft.log.iter().chain(&draft.remedies) {
         tracing::warn!("{line}");
     }
     make_writes(&context.root, pass)?;
+    if pass.plan.writes().reloads {
+        context.system.control(Action::Reload).await?;
+    }
     let change = match &pass.plan {
         Plan::Refuse(..) | Plan::Hold(..) => return Ok(Executed::default()),
         Plan::Write(_) => None,
@@ -56,9 +83,10 @@ pub async fn execute(
 /// A kubelet that is starting needs its files whatever else fails, such as a write to a full disk.
 fn make_writes(root: &Root, pass: &Pass) -> Result<()> {
     let writes = pass.plan.writes();
-    for path in &writes.removals {
-        warn_of(write::remove(root, path));
+    if pass.observed.facts.stored.attempt().is_some() {
+        warn_of(root.remove(paths::RESERVE).map(drop));
     }
+    warn_of(write::set_all(root, &writes.leftovers));
     if let Some(renewal) = &writes.serving {
         warn_of(renewal.write(root, &pass.observed.facts.comparer.name));
     }
@@ -80,7 +108,7 @@ fn write_with_journal(root: &Root, pass: &Pass) -> Result<()> {
         if facts
             .stored
             .attempt()
-            .is_some_and(|it| !it.others.is_empty())
+            .is_some_and(|it| !it.others.is_empty() || it.way_back.is_some())
         {
             write::replace_others(root, &facts.disk, &writes.disk)?;
         }

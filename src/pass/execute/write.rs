@@ -1,6 +1,7 @@
 //! Takes the disk from one image to another.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::disk::{self, Root};
 use crate::error::Result;
@@ -93,6 +94,14 @@ pub fn replace_others(root: &Root, from: &DiskImage, to: &DiskImage) -> Result<(
         }
     }
     Ok(())
+}
+
+/// Writes each text, and removes each file that has none.
+pub fn set_all(root: &Root, files: &BTreeMap<PathBuf, Option<String>>) -> Result<()> {
+    files.iter().try_for_each(|(path, text)| match text {
+        Some(text) => root.write(path, text, disk::PRIVATE),
+        None => remove(root, path),
+    })
 }
 
 pub fn remove(root: &Root, path: &Path) -> Result<()> {

@@ -8,7 +8,7 @@ mod wanted;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub use vitals::Vitals;
 pub use wanted::Wanted;
@@ -16,10 +16,10 @@ pub use wanted::Wanted;
 use super::observe::Facts;
 use super::recover::{self, Draft, Question, Replies, SUSTAINED};
 use super::vet::{render_and_vet, vet};
-use super::{Answer, Intent};
+use super::{Answer, Intent, Repair};
 use crate::bootstrap::serving::Pair;
-use crate::cluster::nodes;
 use crate::cluster::pki::CaBundle;
+use crate::cluster::{api_servers, nodes};
 use crate::error::{Result, Warnings};
 use crate::host::cri::pods::RuntimePod;
 use crate::host::kubelet::Kubelet;
@@ -35,6 +35,9 @@ use crate::preflight::pods::Load;
 use crate::preflight::server::Server;
 use crate::remedy::Leniency;
 
+/// A firewall may keep a node from all but the load balancer.
+const DIRECT_LIMIT: Duration = Duration::from_millis(1900);
+
 /// All that a decision goes by.
 pub struct Observed {
     pub facts: Facts,
@@ -43,9 +46,10 @@ pub struct Observed {
     pub wanted: Result<Wanted>,
     /// Asked for only when a restart or a change of labels is in view.
     pub load: Answer<Load>,
-    /// So are these two, which need no API server.
+    /// So is this, which needs no API server.
     pub in_runtime: Answer<Vec<RuntimePod>>,
-    pub running_version: Option<Version>,
+    /// Asked for only when another kubelet would start.
+    pub oldest_api_server: Option<Version>,
     /// `None` where no kubelet can be running: in a first join, and while one starts.
     pub vitals: Option<Vitals>,
     /// The text of the resolver file, the client CA and the serving pair that the next kubelet would read.
@@ -68,7 +72,7 @@ pub async fn probe(
         draft,
         load: Answer::Missing,
         in_runtime: Answer::Missing,
-        running_version: None,
+        oldest_api_server: None,
         vitals: None,
         client_ca: None,
         resolver: None,
@@ -80,20 +84,12 @@ pub async fn probe(
         && !intent.start_is_underway()
     {
         if may_touch_pods(&observed, intent) {
-            let ((load, in_runtime), version) = tokio::join!(
-                Box::pin(pods::find(
-                    context,
-                    &observed.facts,
-                    &applied.cri_socket,
-                    &on_disk
-                )),
-                system.running_version(observed.kubelet())
-            );
-            observed.load = load;
-            observed.in_runtime = in_runtime;
-            // A kubelet that is down has left its version on the Node, and its containers running.
-            observed.running_version =
-                version.or(observed.facts.node().and_then(nodes::kubelet_version));
+            let found = pods::find(context, &observed.facts, &applied.cri_socket, &on_disk);
+            (observed.load, observed.in_runtime) = Box::pin(found).await;
+        }
+        if observed.changes_version() && intent.repair != Repair::ByPolicy {
+            observed.oldest_api_server =
+                Box::pin(oldest_api_server(*system, &observed.facts)).await;
         }
         let vitals = Vitals::observe(context, &observed, applied, on_disk.clone()).await;
         observed.vitals = Some(vitals);
@@ -208,6 +204,33 @@ impl Observed {
         }
     }
 
+    pub fn starts_another_kubelet(&self) -> bool {
+        self.draft.state.is_joined() && self.facts.starts_another_kubelet(&self.draft.disk)
+    }
+
+    /// Also where no kubelet runs, and the last one was another.
+    pub fn changes_version(&self) -> bool {
+        let differs = |last: Version| last != self.facts.comparer.kubelet;
+        self.starts_another_kubelet()
+            || self.draft.state.is_joined() && self.last_version().is_some_and(differs)
+    }
+
+    /// A kubelet that is down has left its version on the Node, and its containers running.
+    pub fn last_version(&self) -> Option<Version> {
+        let shown = || self.facts.node().and_then(nodes::kubelet_version);
+        self.facts.running.clone().or_else(shown)
+    }
+
+    /// The change of kubelet, in the form of a diff. It is empty if there is none.
+    pub fn diff_of_versions(&self) -> String {
+        let Some((running, installed)) = self.facts.upgrade_in_view() else {
+            return String::new();
+        };
+        format!(
+            "--- running kubelet\n+++ installed kubelet\n@@ -1 +1 @@\n-{running}\n+{installed}\n"
+        )
+    }
+
     pub fn unmasked(&self) -> BTreeSet<String> {
         recover::unmasked(&self.facts, &self.draft.state)
     }
@@ -234,6 +257,28 @@ impl Observed {
         let marks = marked.map(|(node, spec)| Marks::plan(node, spec, base, &Rules::default()));
         marks.unwrap_or_default()
     }
+}
+
+/// Behind a load balancer, the kubelet may meet any of them. One that does not answer in time is passed over.
+async fn oldest_api_server(system: &impl System, facts: &Facts) -> Option<Version> {
+    let snapshot = facts.cluster.given()?;
+    let version_at = async |address: SocketAddr| {
+        let access = facts.credential.as_ref().ok()?.access.clone();
+        let api = system
+            .connect(&access.at(&format!("https://{address}")).ok()?)
+            .ok()?;
+        let server = tokio::time::timeout(DIRECT_LIMIT, api.server())
+            .await
+            .ok()?;
+        server.ok().map(|server| server.version)
+    };
+    let addresses = api_servers::addresses(&snapshot.api).await;
+    let seen = futures_util::future::join_all(addresses.into_iter().map(version_at)).await;
+    let all = seen
+        .into_iter()
+        .flatten()
+        .chain([snapshot.server.version.clone()]);
+    all.min_by_key(Version::release)
 }
 
 /// An idle node asks for no pods.

@@ -47,8 +47,13 @@ impl Wanted {
         let mut newer_in_cluster = Vec::new();
         let (vetted, taints) = if let Configured::Loaded { from_cluster, .. } = intent.config {
             spec = with_what_the_cluster_asks(spec, draft, intent);
-            match published_base(facts, &base) {
+            match published_base(
+                facts,
+                &base,
+                from_cluster && facts.starts_another_kubelet(&draft.disk),
+            ) {
                 Ok(published) => {
+                    base.conventions = published.conventions.clone();
                     newer_in_cluster = render::differences(&spec, &base, &published, kubelet);
                     if from_cluster && !newer_in_cluster.is_empty() {
                         newer_in_cluster.clear();
@@ -121,8 +126,9 @@ fn only_adds_thresholds(facts: &Facts, state: &State, spec: &NodeSpec, base: &Ba
         && !comparer.needs_restart(&applied.files, &without.files)
 }
 
-/// The conventions are those of the kubeadm that last wrote the node's files, and stay.
-fn published_base(facts: &Facts, own: &Base) -> Result<Base> {
+/// The conventions are those of the kubeadm that last wrote the node's files. An upgrade drops the
+/// flags that the cluster's kubeadm has dropped, as `kubeadm upgrade node` does.
+fn published_base(facts: &Facts, own: &Base, is_an_upgrade: bool) -> Result<Base> {
     let settings = facts
         .cluster
         .given()
@@ -132,8 +138,16 @@ fn published_base(facts: &Facts, own: &Base) -> Result<Base> {
             .fix("see `nodereg check`")
     })?;
     let published = render::base(settings.as_ref().map_err(Clone::clone)?, &server.version);
+    let mut conventions = own.conventions.clone();
+    if is_an_upgrade {
+        conventions.socket_in_flag &= published.conventions.socket_in_flag;
+        conventions.pause_image = published
+            .conventions
+            .pause_image
+            .and(conventions.pause_image);
+    }
     Ok(Base {
         config: published.config,
-        conventions: own.conventions.clone(),
+        conventions,
     })
 }

@@ -126,6 +126,9 @@ fn report(pass: &Pass) -> Report {
         certificate_expiry: credential.map(|own| own.certificate.not_after),
         problems: problems.iter().take(MAX_PROBLEMS).map(reported).collect(),
         pool: pool_report(pass),
+        installed_kubelet: facts
+            .upgrade_in_view()
+            .map(|(_, installed)| installed.to_string()),
     }
 }
 

@@ -47,7 +47,12 @@ impl Recovery<'_> {
         let files = &attempt.next.files;
         let mut others = attempt.others.iter();
         let has_started_on_them = self.has_restarted(attempt)
+            && facts
+                .stored
+                .rollback_of(&facts.comparer.digest(files))
+                .is_none()
             && facts.disk.files == *files
+            && !(attempt.way_back.is_some() && facts.disk.keeps_a_kubelet())
             && others.all(|other| facts.disk.other(&other.path) == Some(&other.next))
             && running::read_at_start(facts, &attempt.previous) == *files;
         match facts.host.kubelet.process() {
@@ -63,7 +68,7 @@ impl Recovery<'_> {
     fn finish(&mut self, attempt: Attempt) {
         self.draft
             .log
-            .push("finishing a change that was interrupted".to_owned());
+            .push("finishing a change that was interrupted: the kubelet is healthy on it, but its pods were not watched".to_owned());
         let state = &mut self.draft.state;
         state.phase = Phase::Joined(attempt.next);
         state.interruptions = None;
@@ -85,7 +90,15 @@ impl Recovery<'_> {
         draft.disk.files = draft.disk.files.or(&attempt.previous);
 
         let state = &mut draft.state;
-        state.stale_checkpoints |= attempt.drained && attempt.invocation != invocation;
+        if attempt.invocation != invocation {
+            state.stale_checkpoints |= attempt.drained;
+            if let Some(way_back) = &attempt.way_back {
+                draft.checkpoints = way_back.checkpoints.clone();
+            }
+        }
+        if attempt.way_back.is_some() && state.fallback.take().is_some() {
+            state.set_files(attempt.previous.clone());
+        }
         if has_restarted {
             state.stale_invocation = invocation;
         }

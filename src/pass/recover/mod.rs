@@ -7,15 +7,16 @@ mod questions;
 mod running;
 mod upgrade;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 pub use pool::PoolView;
 pub use questions::{Question, Replies};
 pub use running::{SUSTAINED, unmasked};
 
-use super::Intent;
 use super::disk_image::DiskImage;
 use super::observe::Facts;
+use super::{Intent, Repair};
 use crate::api::Reason;
 use crate::model::profile::Prohibited;
 use crate::model::spec::{Files, KubeletFile};
@@ -28,7 +29,7 @@ pub struct Draft {
     pub disk: DiskImage,
     /// The files that the running kubelet has read.
     pub read: Files,
-    /// The running kubelet needs a restart to be on the applied files.
+    /// The running kubelet needs a restart to be the installed one, on the applied files.
     pub is_stale: bool,
     /// What was left out of the files for the installed kubelet's sake.
     pub remedies: Vec<String>,
@@ -36,6 +37,8 @@ pub struct Draft {
     pub log: Vec<String>,
     /// An upgrade is taken in only once kubeadm is done, and the cluster has answered.
     pub awaits_upgrade: bool,
+    /// The checkpoints from before an upgrade that is undone.
+    pub checkpoints: BTreeMap<PathBuf, Option<String>>,
     pub pool: PoolView,
     /// A change of latency profile that is not taken.
     pub prohibited: Option<Prohibited>,
@@ -58,6 +61,7 @@ pub fn recover(facts: &Facts, intent: &Intent, replies: &Replies) -> Asking<Draf
         remedies: Vec::new(),
         log: Vec::new(),
         awaits_upgrade: false,
+        checkpoints: BTreeMap::new(),
         pool: PoolView::default(),
         prohibited: None,
     };
@@ -85,12 +89,20 @@ impl Recovery<'_> {
         self.draft.state.take_other_lines_of(&facts.disk.files);
         self.close_journal()?;
         self.draft.read = running::read_at_start(facts, &self.draft.state.files());
-        self.follow_the_kubelet()?;
+        // The files stay those of the last proved kubelet for as long as that one runs.
+        let is_superseded = facts.starts_another_kubelet(&self.draft.disk);
+        if !is_superseded {
+            self.follow_the_kubelet()?;
+        } else if self.intent.repair == Repair::Nothing {
+            // `status` and `check` still name all that a start would leave out.
+            let proved = self.draft.state.files();
+            self.draft.remedies = self.replies.rescue(&proved, &proved)?.remedies;
+        }
         self.end_trial_of_upgrade()?;
         self.take_in_upgrade()?;
         self.follow_removal_of_pause_flag();
-        self.draft.is_stale = running::is_stale(facts, &self.draft.state);
-        if self.intent.start_is_underway() {
+        self.draft.is_stale = is_superseded || running::is_stale(facts, &self.draft.state);
+        if self.intent.start_is_underway() && !is_superseded {
             self.rescue_edits()?;
         }
         let noted = facts.guard_notes.iter().flat_map(|notes| notes.lines());

@@ -142,11 +142,7 @@ impl Recovery<'_> {
             return Ok(None);
         };
         let anyway = load.losses(&old, &old);
-        let undrained = drain::loss(
-            &class::needing_a_drain(&old, &new),
-            &load.name,
-            &load.movable,
-        );
+        let undrained = drain::loss(&class::needing_a_drain(&old, &new), &load.movable);
         let mut losses = load.losses(&old, &new).into_iter().chain(undrained);
         Ok(losses
             .find(|loss| !anyway.contains(loss))
@@ -175,6 +171,7 @@ impl Recovery<'_> {
                 .process()
                 .is_some_and(|process| process.age > SUSTAINED)
                 && !running::is_stale(self.facts, state)
+                && !self.facts.starts_another_kubelet(&self.draft.disk)
         };
         let has_exited = host.kubelet.unit().is_some_and(|unit| unit.restarts > 0);
         self.draft.state.fallback = if has_worked {

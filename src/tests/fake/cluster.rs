@@ -38,6 +38,7 @@ pub struct Objects {
     /// The last version of pods that are gone, which only a watch sees.
     pub deleted_pods: Vec<Value>,
     pub requests: Vec<Value>,
+    pub forbids_evictions: bool,
     /// The fields of the `kubelet-config` ConfigMap.
     pub kubelet_config: serde_json::Map<String, Value>,
     events: Vec<Value>,
@@ -198,6 +199,19 @@ impl Objects {
                 Some(json!({"metadata": {}, "data": data}))
             }
             ("GET", _) if path.contains("/nodeconfigs/") => None,
+            ("GET", _) if path.contains("/endpoints/") => None,
+            ("POST", _) if path.ends_with("/eviction") && self.forbids_evictions => {
+                return failure(429);
+            }
+            ("POST", _) if path.ends_with("/eviction") => {
+                self.pods
+                    .retain(|pod| pod["metadata"]["name"] != metadata["name"]);
+                Some(json!({}))
+            }
+            // Only a cordon is applied on the server's side, and so names its kind.
+            ("PATCH", NODE) if body["kind"] == "Node" => {
+                self.patch_node(&json!({"spec": {"unschedulable": body["spec"]["unschedulable"]}}))
+            }
             ("PATCH", NODE | STATUS) if is_outdated => return failure(409),
             ("PATCH", NODE | STATUS) => self.patch_node(&body),
             ("POST", EVENTS) if self.events.iter().any(is_posted) => return failure(409),

@@ -6,6 +6,7 @@ use crate::model::version::Version;
 use crate::yaml;
 
 pub const BINARY: &str = "/usr/bin/kubelet";
+pub const CHECKPOINT: &str = "/var/lib/kubelet/cpu_manager_state";
 pub const OLD: &str = "1.33.4";
 /// This one no longer knows the gates that start with `RETIRED_GATE`.
 pub const NEW: &str = "1.34.1";

@@ -33,6 +33,7 @@ use crate::host::verdict::Verdict;
 use crate::model::effective::Effective;
 use crate::model::endpoint::CriSocket;
 use crate::model::name::NodeName;
+use crate::model::paths;
 use crate::model::spec::Identity;
 use crate::model::version::{KnownBinary, Version};
 use clock::Clock;
@@ -44,11 +45,19 @@ pub struct FakeNode {
     pub cluster: FakeCluster,
     /// The version of the kubelet that the next start runs.
     pub installed: Cell<&'static str>,
+    /// The version of the kept binary.
+    kept: Cell<&'static str>,
+    /// Whether systemd has loaded the drop-in that starts it.
+    starts_the_kept_one: Cell<bool>,
+    /// This version rewrites a checkpoint, and then dies.
+    pub broken: Cell<&'static str>,
     /// So many of the next starts die late, whatever their settings.
     pub failing_starts: Cell<u32>,
     /// So many of the next starts are healthy, and never reach the cluster.
     pub cut_off_starts: Cell<u32>,
     pub has_runtime: Cell<bool>,
+    /// As the daemon's sandbox does.
+    pub hides_processes: Cell<bool>,
     /// How often each container has been killed and started again.
     pub container_restarts: Cell<u32>,
     /// What each kubelet that nodereg has started was given.
@@ -69,9 +78,13 @@ impl FakeNode {
             root: Root(directory.path().into()),
             cluster: FakeCluster::new(),
             installed: Cell::new(kubelet::OLD),
+            kept: Cell::new(""),
+            starts_the_kept_one: Cell::new(false),
+            broken: Cell::new(""),
             failing_starts: Cell::new(0),
             cut_off_starts: Cell::new(0),
             has_runtime: Cell::new(true),
+            hides_processes: Cell::new(false),
             container_restarts: Cell::new(0),
             started_by_nodereg: RefCell::default(),
             clock: Clock::start(),
@@ -91,9 +104,32 @@ impl FakeNode {
         node
     }
 
-    fn installed_kubelet(&self) -> Kubelet {
-        let (version, unit) = (self.installed.get().parse(), self.current_unit());
-        Kubelet::new(&self.root, version, Ok(Some(unit)))
+    /// The one that a start runs, by the unit as it is loaded or else as it is on disk.
+    fn next_kubelet(&self, as_loaded: bool) -> Kubelet {
+        let is_kept = if as_loaded {
+            self.starts_the_kept_one.get()
+        } else {
+            self.root.has(paths::KEPT_DROP_IN)
+        };
+        let mut kubelet = Kubelet::new(
+            &self.root,
+            Ok(Version::newest()),
+            Ok(Some(self.unit_that(is_kept))),
+        );
+        kubelet.version = self.version_in(&kubelet).parse();
+        kubelet
+    }
+
+    fn version_in(&self, kubelet: &Kubelet) -> &'static str {
+        if kubelet.is_the_kept_one() {
+            assert!(
+                self.root.has(paths::KEPT_KUBELET),
+                "the kept kubelet is gone"
+            );
+            self.kept.get()
+        } else {
+            self.installed.get()
+        }
     }
 }
 
@@ -106,7 +142,7 @@ impl System for FakeNode {
     async fn host(&self) -> Host {
         self.clock.date_new_files(&self.root);
         Host {
-            kubelet: self.installed_kubelet(),
+            kubelet: self.next_kubelet(self.is_guarding()),
             ..Host::sample(self.installed.get())
         }
     }
@@ -115,8 +151,8 @@ impl System for FakeNode {
         self.host().await
     }
 
-    async fn version_of(&self, _: &Kubelet) -> Result<Version> {
-        self.installed.get().parse()
+    async fn version_of(&self, kubelet: &Kubelet) -> Result<Version> {
+        self.version_in(kubelet).parse()
     }
 
     fn remember(&self, _: KnownBinary) {}
@@ -141,12 +177,14 @@ impl System for FakeNode {
     }
 
     async fn unit(&self) -> Result<Option<Unit>> {
-        Ok(Some(self.current_unit()))
+        Ok(Some(self.unit_that(self.starts_the_kept_one.get())))
     }
 
     async fn control(&self, action: Action) -> Result<()> {
         match action {
-            Action::Reload => {}
+            Action::Reload => self
+                .starts_the_kept_one
+                .set(self.root.has(paths::KEPT_DROP_IN)),
             Action::Restart => {
                 self.restart().await;
                 let settings = self.last_settings();
@@ -216,6 +254,11 @@ impl System for FakeNode {
     }
 
     async fn running_version(&self, _: &Kubelet) -> Option<Version> {
-        None
+        (!self.hides_processes.get()).then(|| self.last_version().parse().unwrap())
+    }
+
+    async fn keep_kubelet(&self, _: &Process) -> Result<()> {
+        self.kept.set(self.last_version());
+        self.root.write(paths::KEPT_KUBELET, "", 0o700)
     }
 }

@@ -1,6 +1,7 @@
 //! The kubelet's unit: it runs the guard before each start, and starts again after each exit.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
@@ -39,6 +40,8 @@ enum Phase {
 struct Start {
     at: Instant,
     date: SystemTime,
+    program: PathBuf,
+    version: &'static str,
     settings: Effective,
     reaches_cluster: bool,
     /// When it exits, and with which line.
@@ -137,35 +140,58 @@ impl FakeNode {
         .cloned()
     }
 
-    pub(super) fn current_unit(&self) -> Unit {
+    pub fn last_version(&self) -> &'static str {
+        self.service.borrow().starts.last().unwrap().version
+    }
+
+    pub(super) fn is_guarding(&self) -> bool {
+        self.service.borrow().phase == Phase::Guarding
+    }
+
+    /// The power fails, and systemd reads the unit afresh.
+    pub async fn reboot(&self) {
+        self.starts_the_kept_one
+            .set(self.root.has(paths::KEPT_DROP_IN));
+        self.restart().await;
+    }
+
+    pub(super) fn unit_that(&self, is_kept: bool) -> Unit {
+        let displaced =
+            is_kept.then(|| ("NODEREG_INSTALLED_KUBELET".into(), kubelet::BINARY.into()));
         let service = self.service.borrow();
         let process = match service.starts.last() {
             Some(start) if self.is_running() => Some(Process {
                 pid: self.starts(),
                 started: start.date,
                 age: start.at.elapsed(),
-                program: kubelet::BINARY.into(),
+                executable: kubelet::BINARY.into(),
+                program: start.program.clone(),
                 flags: start.settings.flags.clone(),
             }),
             _ => None,
         };
         Unit {
             enabled: true,
+            needs_reload: self.starts_the_kept_one.get() != self.root.has(paths::KEPT_DROP_IN),
             activity: self.activity(),
             restarts: service.restarts,
             invocation: (self.starts() + u32::from(service.phase == Phase::Guarding)).to_string(),
             process,
             service: systemd::Service {
                 command: vec![
-                    kubelet::BINARY.to_owned(),
+                    if is_kept {
+                        paths::KEPT_KUBELET
+                    } else {
+                        kubelet::BINARY
+                    }
+                    .to_owned(),
                     format!("--kubeconfig={}", paths::KUBECONFIG),
                     format!("--config={}", paths::KUBELET_CONFIG),
                     format!("${}", envfile::VARIABLE),
                 ],
                 environment_files: vec![paths::ENV_FILE.into()],
-                ..Default::default()
+                environment: displaced.into_iter().collect(),
             },
-            ..Unit::default()
         }
     }
 
@@ -203,7 +229,8 @@ impl FakeNode {
     }
 
     fn run_kubelet(&self) {
-        let (at, now, installed) = (Instant::now(), self.now(), self.installed_kubelet());
+        let (at, now, installed) = (Instant::now(), self.now(), self.next_kubelet(true));
+        let version = self.version_in(&installed);
         let settings = kubelet::settings_of(&installed.launch(&read_files(&self.root).unwrap()));
         let mut refusal = kubelet::refusal(installed.version().unwrap(), &settings);
         if !self.has_runtime.get() {
@@ -214,14 +241,22 @@ impl FakeNode {
                 refusal = Some(format!("open {path}: no such file or directory"));
             }
         }
+        if version == self.broken.get() {
+            self.write(kubelet::CHECKPOINT, version);
+        } else if self.read(kubelet::CHECKPOINT).as_deref() == Some(self.broken.get()) {
+            refusal = Some("could not restore state from checkpoint".to_owned());
+        }
         let mut exit = refusal.map(|line| (at, line));
         let reaches_cluster = exit.is_none() && !take_one(&self.cut_off_starts);
         if exit.is_none() {
-            if take_one(&self.failing_starts) || kubelet::dies_late(&settings) {
+            if take_one(&self.failing_starts)
+                || kubelet::dies_late(&settings)
+                || version == self.broken.get()
+            {
                 exit = Some((at + LATE_EXIT, kubelet::LATE_LINE.to_owned()));
             }
             if reaches_cluster {
-                self.cluster.hear_from(self.installed.get(), &settings, now);
+                self.cluster.hear_from(version, &settings, now);
                 self.cluster.set_ready(exit.is_none());
             }
         }
@@ -230,6 +265,8 @@ impl FakeNode {
         service.starts.push(Start {
             at,
             date: now.into(),
+            program: installed.binary.unwrap(),
+            version,
             settings,
             reaches_cluster,
             exit,

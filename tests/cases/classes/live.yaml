@@ -94,9 +94,7 @@ batches:
       reservedSystemCPUs: "0"
       shutdownGracePeriodByPodPriority: [{priority: 0, shutdownGracePeriodSeconds: 10}]
       staticPodPath: /etc/kubernetes/manifests/
-      tlsCertFile: /var/lib/kubelet/pki/kubelet.crt
       tlsMinVersion: VersionTLS13
-      tlsPrivateKeyFile: /var/lib/kubelet/pki/kubelet.key
     flags:
       node-ip: NODE_ADDRESS
       register-with-taints: a=b:NoExecute
@@ -120,6 +118,8 @@ batches:
   - kubelet:
       enableDebuggingHandlers: false
       enableServer: false
+      tlsCertFile: /var/lib/kubelet/pki/kubelet.crt
+      tlsPrivateKeyFile: /var/lib/kubelet/pki/kubelet.key
     flags:
       config: /var/lib/kubelet/../kubelet/config.yaml
     flip: [RotateKubeletServerCertificate]

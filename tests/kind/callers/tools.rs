@@ -262,6 +262,7 @@ authentication:
   x509:
     clientCAFile: /etc/kubernetes/ssl/ca.crt
 cgroupDriver: systemd
+failCgroupV1: false
 containerRuntimeEndpoint: unix:///var/run/containerd/containerd.sock
 maxPods: 77
 rotateCertificates: true

@@ -24,7 +24,7 @@ fn a_drained_node_changes_its_policies_and_can_go_back() {
     host.set(&format!("kubelet: {{{STATIC}}}"));
     host.run("nodereg apply")
         .exits(3)
-        .says("nodereg apply --drained");
+        .says("nodereg apply --drain");
     host.cluster.kubectl(&format!("cordon {}", host.name));
     let refused = host.run("nodereg apply --drained --ignore-preflight-errors all");
     refused

@@ -153,7 +153,7 @@ fn awkward_values_arrive_whole_and_fatal_flags_are_left_out() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_kubelet_that_is_too_old_and_a_name_that_is_taken_are_refused() {
-    let cluster = Cluster::shared();
+    let cluster = Cluster::shared_at("1.34.3");
     let host = cluster.host_at("1.29.4");
 
     // 11

@@ -55,10 +55,13 @@ fn a_bad_change_stops_at_the_first_node_and_a_good_one_goes_on() {
         "{message}"
     );
     assert_eq!(wait_event(&cluster, "rollout", "Halted"), message);
-    let metrics = cluster
-        .control_plane
-        .run("curl --silent 127.0.0.1:10291/metrics");
-    metrics.prints("nodereg_pool_halted{pool=\"rollout\"} 1");
+    // On a busy machine, a controller that is late with its Lease stands by for a moment.
+    eventually("the metrics show the halt", || {
+        let metrics = cluster
+            .control_plane
+            .sh("curl --silent 127.0.0.1:10291/metrics");
+        metrics.contains("nodereg_pool_halted{pool=\"rollout\"} 1")
+    });
     eventually("the manual node is offered nothing", || {
         manual.status()["pending"].is_null()
     });

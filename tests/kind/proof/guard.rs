@@ -104,7 +104,7 @@ fn what_kubeadm_upgrade_writes_is_pending_if_good_and_undone_if_bad() {
     // The patch stands in for a change in the cluster's `kubelet-config`.
     let upgrade = |field: &str| {
         host.write("/root/patches/kubeletconfiguration.yaml", field);
-        host.sh("kubeadm upgrade node --patches /root/patches");
+        host.sh("kubeadm upgrade node --patches /root/patches --ignore-preflight-errors SystemVerification");
     };
     let assert_last_working_files_run = || {
         host.wait_healthy();

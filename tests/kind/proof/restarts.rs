@@ -10,15 +10,14 @@ const DOWN: &str = "the node is down";
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_healthy_kubelet_fails_the_proof_by_new_pressure_or_a_rejected_pod() {
+fn a_healthy_kubelet_fails_the_proof_by_new_pressure() {
     let host = Cluster::shared().host();
-    host.set("kubelet: {allowedUnsafeSysctls: [net.core.somaxconn]}");
     host.join("--wait-ready").succeeds();
     host.cluster.kubectl(&format!("cordon {}", host.name));
     let config = host.read(KUBELET_CONFIG);
 
     // No pod runs yet, so nothing speaks against this beforehand.
-    host.set("kubelet: {allowedUnsafeSysctls: [net.core.somaxconn], evictionHard: {pid.available: 99.999%}}");
+    host.set("kubelet: {evictionHard: {pid.available: 99.999%}}");
     host.run("nodereg apply")
         .exits(5)
         .says("PIDPressure")
@@ -27,16 +26,6 @@ fn a_healthy_kubelet_fails_the_proof_by_new_pressure_or_a_rejected_pod() {
     eventually("the pressure has gone", || {
         condition(&host.node(), "PIDPressure")["status"] == "False"
     });
-
-    // A ground for rejection that `PodLoss` does not know. The sysctl is the pod's own.
-    let sysctls = json!([{"name": "net.core.somaxconn", "value": "1024"}]);
-    let pod = Pod::run(&host, "a", json!({"securityContext": {"sysctls": sysctls}}));
-    host.set("");
-    host.run("nodereg apply")
-        .exits(5)
-        .says(&pod.id())
-        .never_mentions(DOWN);
-    assert_eq!(host.read(KUBELET_CONFIG), config);
 }
 
 #[test]

@@ -101,7 +101,7 @@ fn on_a_failing_disk_the_daemon_backs_off_repeats_no_event_and_catches_up() {
             "/root/patches/kubeletconfiguration.yaml",
             "podPidsLimit: 1001",
         );
-        host.sh("kubeadm upgrade node --patches /root/patches");
+        host.sh("kubeadm upgrade node --patches /root/patches --ignore-preflight-errors SystemVerification");
         host.sh(&format!(
             "sed -i 's/\"$/ --network-plugin=cni\"/' {ENV_FILE}"
         ));

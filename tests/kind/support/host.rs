@@ -112,6 +112,18 @@ impl Host {
     }
 
     #[track_caller]
+    pub fn is_cordoned(&self) -> bool {
+        self.node()["spec"]["unschedulable"] == true
+    }
+
+    /// What the kubelet that runs answers to `--version`, without the `v`.
+    #[track_caller]
+    pub fn running_version(&self) -> String {
+        let answer = self.sh(&format!("/proc/{}/exe --version", self.kubelet_pid()));
+        answer.replace("Kubernetes v", "")
+    }
+
+    #[track_caller]
     pub fn wait_ready(&self) {
         eventually("the Node is Ready", || self.is_ready());
     }

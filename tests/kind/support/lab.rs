@@ -77,3 +77,18 @@ pub fn run(script: &str, args: &[&str]) {
         String::from_utf8_lossy(&output.stderr)
     );
 }
+
+/// A file of the node image of this version.
+#[track_caller]
+pub fn read_image(version: &str, path: &str) -> Vec<u8> {
+    let output = Command::new(format!("{SCRIPTS}/read-image"))
+        .args([version, path])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output.stdout
+}

@@ -1,7 +1,5 @@
 //! Things that happen to a host during its life.
 
-use std::process::Command;
-
 use super::{ENV_FILE, Host, KUBELET_CONFIG, STATE, eventually, lab};
 
 pub const CURRENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -92,17 +90,13 @@ impl Host {
 
     /// Installs another kubelet binary, as a package upgrade would, without restarting it.
     pub fn swap_kubelet(&self, version: &str) {
-        let binary = Command::new(format!("{}/read-image", lab::SCRIPTS))
-            .args([version, "/usr/bin/kubelet"])
-            .output()
-            .unwrap();
-        assert!(
-            binary.status.success(),
-            "{}",
-            String::from_utf8_lossy(&binary.stderr)
-        );
-        self.write("/usr/bin/kubelet.new", binary.stdout);
-        self.sh("chmod 755 /usr/bin/kubelet.new; mv /usr/bin/kubelet.new /usr/bin/kubelet");
+        self.swap_program("kubelet", version);
+    }
+
+    pub fn swap_program(&self, name: &str, version: &str) {
+        let path = format!("/usr/bin/{name}");
+        self.write(&format!("{path}.new"), lab::read_image(version, &path));
+        self.sh(&format!("chmod 755 {path}.new; mv {path}.new {path}"));
     }
 
     /// Makes the API server refuse this host's connections, old and new, during `action`.

@@ -10,6 +10,7 @@ mod mishaps;
 mod pools;
 mod process;
 pub mod proxy;
+mod workload;
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub use lab::{VERSION, undisturbed};
 pub use mishaps::CURRENT;
 pub use pools::{BareNode, Pool};
 pub use process::{Output, Running};
+pub use workload::Workload;
 
 pub const ENV_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";

@@ -111,6 +111,11 @@ fn the_ansible_play_changes_a_host_once_and_has_a_check_mode() {
     guest.set("kubelet: {maxPods: 50}");
     assert_eq!(play(&guest, "--check"), 1);
     assert_eq!(guest.kubelet_pid(), pid);
+
+    // No repository has a kubelet for the guest, so the binary is swapped and the package is one that it has.
+    guest.swap_kubelet("1.33.4");
+    assert_eq!(play(&guest, "-e kubelet_package=nodereg"), 1);
+    assert!(guest.running_version() == "1.33.4" && !guest.is_cordoned());
 }
 
 #[test]

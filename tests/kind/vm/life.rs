@@ -32,7 +32,7 @@ fn a_node_is_changed_rolled_back_rebooted_and_reset() {
     guest.run("nodereg apply").exits(3).says("PodLoss");
     guest.set(FATAL);
     guest
-        .run("nodereg apply")
+        .run("nodereg apply --ignore-preflight-errors PodLoss")
         .exits(5)
         .says(FATAL_WORDS)
         .says("restored the last good files and restarted it");

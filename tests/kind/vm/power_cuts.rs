@@ -1,7 +1,8 @@
-//! The power fails during a join, a change and a rollback. No file may be torn, the kubelet must
+//! The power fails during a join, a change, a rollback and an upgrade. No file may be torn, the kubelet must
 //! start, and the next run must finish.
 
-use crate::support::{FATAL, Guest, STATE, TAINTED, join_config};
+use crate::support::{FATAL, Guest, STATE, TAINTED, Workload, eventually, join_config};
+use crate::upgrades::UPGRADE;
 
 const CUTS_OF_EACH: usize = 10;
 const DIRECTORIES: &str = "/etc/kubernetes /etc/nodereg /var/lib/kubelet /var/lib/nodereg";
@@ -183,4 +184,37 @@ fn without_its_fsyncs_a_change_leaves_torn_files() {
 
     let torn = guest.torn_files("/run/at-boot");
     assert!(torn.contains(&STATE), "{torn:?}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn during_an_upgrade() {
+    let guest = guest();
+    let workload = Workload::new(&guest.cluster);
+    guest.configure(workload.configuration());
+    guest.swap_kubelet("1.33.4");
+    guest.join("--wait-ready").succeeds();
+    workload.run("Deployment", 1, 0);
+    guest.swap_kubelet("1.34.3");
+    guest.sh("systemctl stop nodereg");
+    let steps = count_steps(&guest, UPGRADE);
+    assert!(guest.running_version() == "1.34.3" && !guest.is_cordoned());
+
+    // The last instants would fall after the command's end.
+    for instant in instants(4, steps - 2).step_by(3) {
+        let old = guest.running_version();
+        guest.swap_kubelet(if old == "1.33.4" { "1.34.3" } else { "1.33.4" });
+        guest.sh("systemctl stop nodereg");
+        cut_and_boot(&guest, instant, UPGRADE);
+        assert_whole_files(&guest);
+        let at_boot = guest.read_yaml(&format!("/run/at-boot{STATE}"));
+        guest.wait_healthy();
+        assert!(at_boot["journal"]["wayBack"].is_null() || guest.running_version() == old);
+        eventually("the Node is open and Ready", || {
+            !guest.is_cordoned() && guest.is_ready()
+        });
+        guest.run(UPGRADE).succeeds();
+        assert!(guest.running_version() != old && !guest.is_cordoned());
+    }
+    workload.wait_ready("deployment");
 }

@@ -130,7 +130,8 @@ fn no_live_or_predicted_setting_touches_a_container_or_stops_new_pods() {
         .replace("NODE_ADDRESS", address.as_str().unwrap());
     let file: Value = serde_yaml::from_str(&file).unwrap();
     for batch in items(&file["batches"]) {
-        let waiver = if batch["kubelet"]["enableServer"] == false {
+        let cuts_off = batch["kubelet"]["enableServer"] == false;
+        let waiver = if cuts_off {
             "--ignore-preflight-errors KubeletServer"
         } else {
             ""

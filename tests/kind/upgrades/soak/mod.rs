@@ -1,0 +1,4 @@
+//! The slow tests of upgrades, for `make soak`.
+
+mod mishaps;
+mod rolling;
