@@ -45,7 +45,8 @@ fn correction(position: usize, host: &Host, printed: &str) -> Option<String> {
 #[test]
 #[ignore = "needs Docker"]
 fn its_samples_are_real_output() {
-    let cluster = Cluster::shared();
+    // The samples show this version.
+    let cluster = Cluster::shared_at("1.34.3");
     let host = cluster.blank_host();
     host.install_deb("1.0.0");
     let join = || host.run(&format!("nodereg join {} 2>&1", cluster.token));

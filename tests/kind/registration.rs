@@ -46,7 +46,8 @@ fn comparable(host: &Host, node: &Value) -> Value {
 #[test]
 #[ignore = "needs Docker"]
 fn it_is_the_same_node_as_by_self_registration() {
-    let cluster = Cluster::shared();
+    // Later kubelets have locked the gate that this turns off.
+    let cluster = Cluster::shared_at("1.34.3");
     for (gate, args, proxy_version) in [
         (true, "", ""),
         (false, "{name: cloud-provider, value: external}", "v1.34.3"),

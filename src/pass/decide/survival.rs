@@ -31,7 +31,9 @@ pub struct Ended<'a> {
     pub is_replaced: bool,
     /// One of its name runs in a pod of that name. A static pod may have a new ID under a new kubelet.
     pub runs_again: bool,
-    /// `None` once the runtime has removed it.
+    /// Its own ID. If the runtime has removed it, that of a successor which has ended too.
+    pub last_ended: String,
+    /// How that one ended, if the runtime still knows.
     pub exit: Option<Exit>,
 }
 
@@ -50,7 +52,14 @@ impl<'a> Before<'a> {
                     let is_replaced = present
                         .iter()
                         .any(|it| it.name == container.name && it.attempt > container.attempt);
+                    let has_ended = |it: &&Container| {
+                        it.name == container.name
+                            && !it.is_running
+                            && it.attempt >= container.attempt
+                    };
+                    let last_ended = present.iter().filter(has_ended).min_by_key(|it| it.attempt);
                     ended.push(Ended {
+                        last_ended: last_ended.unwrap_or(container).id.clone(),
                         pod,
                         container,
                         is_replaced,
@@ -299,6 +308,21 @@ mod tests {
         let before = before(&drained, lately);
         let is_awaited = |now: &[RuntimePod]| before.is_awaited(&before.ended(now)[0]);
         assert!(is_awaited(&[]) && !is_awaited(&in_runtime(0, 3)));
+    }
+
+    #[test]
+    fn a_container_that_the_runtime_has_removed_is_judged_by_its_successor() {
+        let (ran, mut now) = (in_runtime(YOUNG, 0), in_runtime(0, 1));
+        let before = Before {
+            at: Timestamp::UNIX_EPOCH,
+            in_runtime: &ran,
+            in_api: &[],
+            tolerance: &Tolerance::default(),
+            last_rollback: None,
+        };
+        assert_eq!(before.ended(&now)[0].last_ended, "c0");
+        now[0].containers[0].is_running = false;
+        assert_eq!(before.ended(&now)[0].last_ended, "c1");
     }
 
     #[test]

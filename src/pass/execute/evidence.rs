@@ -457,7 +457,8 @@ impl<'a, S: System> Evidence<'a, S> {
             let stopped = Vec::from_iter(
                 stopped.map(|it| format!("{} of {}", it.container.name, it.pod.name)),
             );
-            if !stopped.is_empty() && (now.is_some() || start.elapsed() >= REMOVAL) {
+            let is_certain = now.is_some() && ended.iter().flatten().all(|it| it.exit.is_some());
+            if !stopped.is_empty() && (is_certain || start.elapsed() >= REMOVAL) {
                 return Err(Harm(format!(
                     "the restart has stopped the containers {}",
                     some_of(&stopped)
@@ -501,11 +502,7 @@ impl<'a, S: System> Evidence<'a, S> {
             .pods_before()
             .ended(&self.context.system.pods(socket).await.ok()?);
         for ended in &mut ended {
-            ended.exit = self
-                .context
-                .system
-                .exit_of(socket, &ended.container.id)
-                .await;
+            ended.exit = self.context.system.exit_of(socket, &ended.last_ended).await;
         }
         Some(ended)
     }

@@ -74,7 +74,8 @@ fn assert_case_holds(host: &Host, expected: &Value) {
 #[test]
 #[ignore = "needs Docker"]
 fn render_asks_the_named_kubelet_and_never_starts_it() {
-    let host = Cluster::shared().host();
+    // The gates are this version's.
+    let host = Cluster::shared_at("1.34.3").host();
     copy_tree(&host, Path::new(CASES), "/root/cases");
     let cases = host.read_yaml("/root/cases/expected.json");
     assert!(items(&cases).count() >= 9);
@@ -109,7 +110,8 @@ fn render_asks_the_named_kubelet_and_never_starts_it() {
 #[test]
 #[ignore = "needs Docker"]
 fn join_apply_and_check_leave_out_mend_or_refuse_before_any_write() {
-    let host = Cluster::shared().host();
+    // The gates are this version's.
+    let host = Cluster::shared_at("1.34.3").host();
     let kubelet = |fields: &str| agent_config(&format!("kubelet: {{{fields}}}"));
     let refusals = [
         (

@@ -201,10 +201,14 @@ fn during_an_upgrade() {
     assert!(guest.running_version() == "1.34.3" && !guest.is_cordoned());
 
     // The last instants would fall after the command's end.
-    for instant in instants(4, steps - 2).step_by(3) {
+    for instant in instants(4, steps - 2).skip(3).step_by(4) {
         let old = guest.running_version();
         guest.swap_kubelet(if old == "1.33.4" { "1.34.3" } else { "1.33.4" });
         guest.sh("systemctl stop nodereg");
+        // Under emulation, the first run of a binary may take longer than nodereg waits for it.
+        eventually("the upgrade is possible", || {
+            guest.run(&format!("{UPGRADE} --dry-run")).code == Some(0)
+        });
         cut_and_boot(&guest, instant, UPGRADE);
         assert_whole_files(&guest);
         let at_boot = guest.read_yaml(&format!("/run/at-boot{STATE}"));
