@@ -12,7 +12,8 @@ fn worker_config(host: &Host) -> String {
 #[test]
 #[ignore = "needs Docker"]
 fn it_waits_for_what_is_missing_survives_a_reboot_and_stays_out_after_a_reset() {
-    let host = Cluster::shared().blank_host();
+    // Its kubelet also joins a cluster of 1.33.
+    let host = Cluster::shared_at("1.34.3").blank_host();
     let token = &host.cluster.token;
     host.install_deb("1.0.0");
     host.wait_status("it idles", |status| status.starts_with("Idle"));

@@ -125,7 +125,7 @@ fn a_drop_in_for_kubeadm_1_33() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_drop_in_for_kubeadm_1_34() {
-    assert_drop_in_for_kubeadm(&crate::support::VERSION, true);
+    assert_drop_in_for_kubeadm("1.34.3", true);
 }
 
 #[test]
