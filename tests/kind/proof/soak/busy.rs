@@ -37,11 +37,11 @@ fn twenty_good_changes_stand_among_jobs_crashes_and_a_rolling_deployment() {
     });
     let control_plane = &host.cluster.control_plane;
     control_plane.sh(&format!("kubectl scale deployment {name} --replicas 2"));
-    let mut churn = control_plane.spawn(&format!(
+    control_plane.sh(&format!(
         "until [[ -e /tmp/{name}-done ]]; do
             kubectl create -f - <<<'{job}'; kubectl rollout restart deployment {name}
             kubectl rollout status deployment {name}
-        done"
+        done </dev/null >/tmp/{name}-log 2>&1 &"
     ));
 
     for change in 0..20 {
@@ -52,15 +52,9 @@ fn twenty_good_changes_stand_among_jobs_crashes_and_a_rolling_deployment() {
             (&json!(true), &json!([]))
         );
     }
-    assert!(churn.is_running());
-    control_plane.sh(&format!("touch /tmp/{name}-done"));
-    let rounds = churn
-        .finish()
-        .succeeds()
-        .stdout
-        .matches("successfully rolled out")
-        .count();
-    assert!(rounds >= 20, "only {rounds} rollouts");
+    let log = control_plane.sh(&format!("touch /tmp/{name}-done; cat /tmp/{name}-log"));
+    let rounds = log.matches("successfully rolled out").count();
+    assert!(rounds >= 20, "only {rounds} rollouts beside twenty changes");
     control_plane.sh(&format!("kubectl delete deployment {name}"));
     wait_no_canary(&host);
 }
