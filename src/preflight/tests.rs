@@ -356,3 +356,13 @@ fn the_default_grace_period_suits_the_default_profile_until_1_32() {
     };
     assert_eq!([found("1.31.0"), found("1.32.0")], [0, 1]);
 }
+
+#[test]
+fn a_runtime_without_runtime_config_warns_from_1_35_and_blocks_from_1_38() {
+    let blocks = |kubelet: &str| {
+        let runtime = crate::host::cri::Runtime::default();
+        outdated_runtime(&runtime, &kubelet.parse().unwrap()).map(|it| it.blocks())
+    };
+    let found = ["1.34.3", "1.35.0", "1.37.0", "1.38.0"].map(blocks);
+    assert_eq!(found, [None, Some(false), Some(false), Some(true)]);
+}

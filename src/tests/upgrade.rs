@@ -189,3 +189,20 @@ async fn the_daemon_waits_for_kubeadm_and_the_cluster_and_then_follows_the_new_f
         assert_eq!(node.state().base.conventions.socket_in_flag, waits);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_pause_flag_that_kubeadm_removes_in_its_last_phase_is_no_drift() {
+    let node = FakeNode::joined("").await;
+    node.kubeadm_upgrade(&json!({}));
+    node.wait(60).await;
+    node.daemon().await;
+
+    let mut flags = node.files().flags();
+    let count = flags.len();
+    flags.retain(|flag| flag.name != crate::model::flag::PAUSE_IMAGE);
+    assert_eq!(flags.len(), count - 1);
+    let env = node.files().with_flags(&flags).env.unwrap();
+    node.write(crate::model::paths::ENV_FILE, &env);
+    node.wait(60).await;
+    assert_eq!(node.daemon().await.drift, [""; 0]);
+}
