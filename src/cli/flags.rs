@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use crate::cluster::{Api, user};
 use crate::config::{Config, Input};
 use crate::error::Result;
-use crate::model::paths;
+use crate::model::{duration, paths};
 use crate::pass::{Drain, Eviction};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -83,10 +83,6 @@ impl From<DrainFlags> for Drain {
 
 /// To kubectl, zero means no limit, so it is refused rather than taken for no patience.
 fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text
-        .parse::<kube::core::Duration>()
-        .ok()
-        .filter(|it| !it.is_negative());
-    let duration = parsed.map(Duration::from).filter(|it| !it.is_zero());
+    let duration = duration(text).filter(|it| !it.is_zero());
     duration.ok_or("use a positive duration such as 90s, 10m or 1h")
 }

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use super::flags::Kubeconfig;
 use super::output::Printer;
 use crate::error::Result;
+use crate::model::duration;
 use crate::{commands, controller};
 
 #[derive(Args)]
@@ -35,10 +36,7 @@ pub enum TokenCommand {
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    match text.parse::<kube::core::Duration>() {
-        Ok(duration) if !duration.is_negative() => Ok(duration.into()),
-        _ => Err("write a duration such as 30m or 24h"),
-    }
+    duration(text).ok_or("write a duration such as 30m or 24h")
 }
 
 pub async fn controller(flags: ControllerFlags) -> Result<()> {

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result, Warnings};
+use crate::model::duration;
 use crate::yaml::Node;
 
 /// A document's sections, each as its path (with `[]` for a list item) and its fields.
@@ -229,12 +230,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn duration(&self) -> Result<Option<Duration>> {
-        const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
         self.with(|text| {
-            let parsed = text.parse::<kube::core::Duration>().ok();
-            let duration = parsed.filter(|it| !it.is_negative()).map(Duration::from);
-            let duration = duration.filter(|duration| *duration <= LONGEST);
-            duration.ok_or_else(|| invalid(text, "a duration such as 90s, 5m or 1h30m"))
+            duration(text).ok_or_else(|| invalid(text, "a duration such as 90s, 5m or 1h30m"))
         })
     }
 

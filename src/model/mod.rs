@@ -22,6 +22,8 @@ pub mod spec;
 pub mod taint;
 pub mod version;
 
+use std::time::Duration;
+
 /// Serialises a type as its text form, so that stored values are validated again when read.
 macro_rules! serde_as_text {
     ($type:ty) => {
@@ -87,6 +89,13 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',')
         .map(str::trim)
         .filter(|item| !item.is_empty())
+}
+
+/// A duration in Go's spelling. The bound lets any time be moved by it.
+pub fn duration(text: &str) -> Option<Duration> {
+    const LONGEST: Duration = Duration::from_hours(24 * 365 * 100);
+    let parsed = text.parse::<kube::core::Duration>().ok()?;
+    Some(parsed.into()).filter(|duration| !parsed.is_negative() && *duration <= LONGEST)
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

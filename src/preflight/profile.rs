@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Finding, Level};
-use crate::model::flag;
 use crate::model::profile::{GRACE_FLAG, Profile, TOLERATION_FLAGS};
 use crate::model::version::Version;
+use crate::model::{duration, flag};
 
 const DEFAULT_TOLERATION: &str = "300";
 /// The controller manager's own default, by the first minor that has it.
@@ -39,7 +39,6 @@ pub fn disagreements(
     let judge = |(component, name, default, wanted): (&str, &str, &str, String)| {
         let flags = flag::of_pod(&manifest(component)?);
         let actual = flag::last(&flags, name).unwrap_or(default);
-        let duration = |text: &str| text.parse::<kube::core::Duration>().ok();
         let agrees = actual == wanted
             || duration(actual).is_some_and(|actual| Some(actual) == duration(&wanted));
         if agrees {
