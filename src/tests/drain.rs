@@ -9,9 +9,9 @@ use super::fake::kubelet::{CHECKPOINT, FATAL_FIELD, NEW, OLD, RETIRED_GATE};
 use super::fake::{FakeNode, killed_after};
 use crate::api::Reason;
 use crate::commands::apply::Options;
-use crate::error::Kind;
+use crate::error::{Kind, Result};
 use crate::model::paths;
-use crate::pass::{Drain, Eviction};
+use crate::pass::{Drain, Eviction, Outcome};
 
 fn draining(delete_emptydir_data: bool) -> Options {
     let timeout = Duration::from_mins(1);
@@ -130,17 +130,55 @@ async fn a_bare_pod_data_or_skew_refuses_the_drain_before_the_cordon() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_ignores_the_cordon_ends_the_drain() {
     let node = before_an_upgrade().await;
-    node.cluster.objects().forbids_evictions = true;
-    let (outcome, ()) = tokio::join!(node.apply_with(draining(false)), async {
-        tokio::time::sleep(Duration::from_secs(10)).await;
+    let outcome = upgrade_around(&node, async || {
         node.cluster.objects().pods[0]["metadata"]["uid"] = "replacement".into();
-    });
+    })
+    .await;
     assert_error(
         &outcome.unwrap_err(),
         Kind::Check,
         &["in spite of the cordon"],
     );
     assert!(!is_cordoned(&node) && node.read(paths::KEPT_DROP_IN).is_none());
+}
+
+/// Upgrades with a drain that a budget holds up until `meanwhile` has happened.
+async fn upgrade_around(node: &FakeNode, meanwhile: impl AsyncFnOnce()) -> Result<Outcome> {
+    node.cluster.objects().forbids_evictions = true;
+    let (outcome, ()) = tokio::join!(node.apply_with(draining(false)), async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        meanwhile().await;
+        node.cluster.objects().forbids_evictions = false;
+    });
+    outcome
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_is_edited_replaced_or_restarted_during_the_drain_is_left_alone() {
+    for meddling in ["edited", "replaced", "restarted"] {
+        let node = before_an_upgrade().await;
+        let outcome = upgrade_around(&node, async || match meddling {
+            "edited" => node.write(paths::ENV_FILE, "KUBELET_KUBEADM_ARGS=--v=9\n"),
+            "replaced" => node.installed.set("1.34.2"),
+            _ => node.restart().await,
+        });
+        let error = outcome.await.unwrap_err();
+        assert_error(&error, Kind::Other, &["during the drain"]);
+        assert_eq!(node.last_version(), OLD, "{meddling}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_the_drain_has_made_unready_is_not_blamed_on_the_new_kubelet() {
+    let node = before_an_upgrade().await;
+    run_replica(&node, json!({}));
+    let stays = json!({"name": "agent", "uid": "agent", "ownerReferences": [
+        {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true}]});
+    json_patch::merge(&mut node.cluster.objects().pods[0]["metadata"], &stays);
+    let outcome = upgrade_around(&node, async || {
+        node.cluster.objects().pods[0]["status"]["conditions"] = json!([]);
+    });
+    assert!(outcome.await.unwrap().restarted && node.last_version() == NEW);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,13 +5,13 @@ use crate::support::{Cluster, ENV_FILE, Host, eventually, join_config, lasting_t
 const ROLE: &str = "node-role.kubernetes.io/control-plane";
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-fn upload_certificates(cluster: &Cluster) -> String {
+pub fn upload_certificates(cluster: &Cluster) -> String {
     cluster.control_plane.sh(
         "kubeadm init phase upload-certs --upload-certs --config /kind/kubeadm.conf | tail -n 1",
     )
 }
 
-fn configure(host: &Host, taints: &str) {
+pub fn configure(host: &Host, taints: &str) {
     let checks = "ignorePreflightErrors: [NumCPU]";
     host.configure(join_config(&format!(
         "nodeRegistration: {{imagePullPolicy: Never, {checks}, {taints}}}"

@@ -79,3 +79,28 @@ fn an_upgrade_is_undone_on_a_disk_that_has_filled_since_it_began() {
         host.exists("/mnt/filler") && host.running_version() == "1.33.4" && !host.is_cordoned()
     );
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_kubelet_behind_a_script_is_upgraded_only_with_a_waiver() {
+    let workload = Workload::new(&cluster());
+    let host = worker(&workload, "1.33.4");
+    host.write(
+        "/usr/bin/start-kubelet",
+        "#!/bin/sh\nexec /usr/bin/kubelet \"$@\"\n",
+    );
+    host.sh("chmod +x /usr/bin/start-kubelet
+        sed -i 's|^ExecStart=/usr/bin/|&start-|' /etc/systemd/system/kubelet.service.d/10-kubeadm.conf
+        systemctl daemon-reload");
+    host.restart_kubelet();
+    host.swap_kubelet("1.34.3");
+
+    host.run(UPGRADE)
+        .exits(3)
+        .says("a script chooses the binary");
+    assert!(host.running_version() == "1.33.4" && !host.is_cordoned());
+
+    host.run(&format!("{UPGRADE} --ignore-preflight-errors KeptKubelet"))
+        .succeeds();
+    assert_eq!(host.running_version(), "1.34.3");
+}

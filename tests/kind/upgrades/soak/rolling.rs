@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::support::{Cluster, ENV_FILE, Host, Workload, eventually, lab};
+use crate::control_plane;
+use crate::support::{Cluster, Container, ENV_FILE, Host, Workload, eventually, lab};
 use crate::upgrades::{UPGRADE, cluster, worker};
 use crate::versions::outcome;
 
@@ -108,20 +109,54 @@ fn three_workers_go_from_1_32_to_1_34_and_no_budget_is_ever_broken() {
 
 /// Its API server becomes 1.34.3, and its ConfigMaps what `kubeadm upgrade apply` leaves, with one new setting.
 fn upgrade_the_control_plane(cluster: &Cluster) {
-    let node = &cluster.control_plane;
+    cluster.kubectl(r"-n kube-system get configmap kubeadm-config kubelet-config -o yaml |
+        sed 's/kubernetesVersion: .*/kubernetesVersion: v1.34.3/; s/^\( *\)kind: KubeletConfiguration/&\n\1maxPods: 77/' | kubectl replace -f -");
+    upgrade_the_api_server(&cluster.control_plane);
+}
+
+fn upgrade_the_api_server(node: &Container) {
     node.write(
         "/root/image.tar",
         lab::read_image("1.34.3", "/kind/images/control-plane-kube-apiserver.tar"),
     );
-    node.sh(r"kubectl -n kube-system get configmap kubeadm-config kubelet-config -o yaml |
-            sed 's/kubernetesVersion: .*/kubernetesVersion: v1.34.3/; s/^\( *\)kind: KubeletConfiguration/&\n\1maxPods: 77/' | kubectl replace -f -
-        ctr -n k8s.io images import /root/image.tar
+    node.sh("ctr -n k8s.io images import /root/image.tar
         sed -i s/:v1.33.4/:v1.34.3/ /etc/kubernetes/manifests/kube-apiserver.yaml");
     eventually("the new API server is ready", || {
-        node.run("kubectl get --raw /readyz; kubectl get --raw /version")
-            .stdout
-            .contains("v1.34.3")
+        let answer = node.run(
+            "curl -skf https://127.0.0.1:6443/readyz; curl -sk https://127.0.0.1:6443/version",
+        );
+        answer.stdout.contains("v1.34.3")
     });
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_control_planes_kubelet_waits_for_the_oldest_api_server() {
+    let cluster = Cluster::own("1.33.4");
+    let second = cluster.control_plane_host();
+    control_plane::configure(&second, "");
+    let key = control_plane::upload_certificates(&cluster);
+    second
+        .join(&format!(
+            "--control-plane --certificate-key {key} --wait-ready"
+        ))
+        .succeeds();
+    // Its kubelet.conf leads to its own API server, which is the newer one from here on.
+    upgrade_the_api_server(&second);
+    second.swap_kubelet("1.34.3");
+
+    second
+        .run("nodereg apply --drain")
+        .exits(3)
+        .says("a newer minor than the control plane, v1.33.4");
+
+    upgrade_the_control_plane(&cluster);
+    second
+        .run("nodereg apply --drain")
+        .succeeds()
+        .says("cordoned");
+    assert!(second.running_version() == "1.34.3" && !second.is_cordoned());
+    assert_eq!(second.sh("curl -sk https://127.0.0.1:6443/readyz"), "ok");
 }
 
 #[test]
