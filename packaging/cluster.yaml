@@ -33,6 +33,8 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodereg:read-node-pools"}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers"}
+  # A join that is resumed has only the node's certificate.
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -44,8 +46,9 @@ rules:
   - {apiGroups: [nodereg.io], resources: [nodepoolmembers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [nodereg.io], resources: [nodeconfigs], resourceNames: [cluster], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  # Pods show whether a label is selected, and whether an eviction is over.
+  # Pods show what a label or a taint would cost. A pool that drains evicts those first.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # No serving certificate may name a Service.
   - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch, patch]}
@@ -161,6 +164,8 @@ spec:
   names:
     kind: NodePool
     plural: nodepools
+    shortNames:
+    - nrpool
     singular: nodepool
   scope: Cluster
   versions:
@@ -292,6 +297,11 @@ spec:
                       type: string
                     type: object
                 type: object
+              kubeletVersion:
+                description: "The kubelet that members run, such as \"1.35\" or \"1.35.2\". Each starts it in its turn, once it is installed there."
+                nullable: true
+                pattern: "^v?1\\.[0-9]{1,3}(\\.[0-9]{1,3})?$"
+                type: string
               labels:
                 additionalProperties:
                   pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
@@ -319,17 +329,45 @@ spec:
                   maxUnavailable: 1
                   paused: false
                 properties:
+                  drain:
+                    nullable: true
+                    properties:
+                      deleteEmptyDirData:
+                        default: false
+                        description: "Also evict pods that have an emptyDir volume, whose data is then lost."
+                        type: boolean
+                      timeout:
+                        description: "How long a disruption budget may hold a drain up. The default is 10m."
+                        nullable: true
+                        pattern: "^(0|([0-9.]+(ms|s|m|h))+)$"
+                        type: string
+                    type: object
                   maxUnavailable:
                     default: 1
-                    description: "How many members may take a change at the same time."
-                    format: int32
+                    description: "How many members may take a change at the same time: a number, or a percentage. The first goes alone."
                     maximum: 5000.0
                     minimum: 1.0
-                    type: integer
+                    nullable: true
+                    pattern: "^([1-9][0-9]?|100)%$"
+                    x-kubernetes-int-or-string: true
                   paused:
                     default: false
-                    description: "While this is true, no member begins a change."
+                    description: "While this is true, no member begins a change. Each still judges it."
                     type: boolean
+                  soak:
+                    description: "How long a member must stay well before its place is free. The default is 30s."
+                    nullable: true
+                    pattern: "^(0|([0-9.]+(ms|s|m|h))+)$"
+                    type: string
+                  strategy:
+                    description: "Whether the pool restarts its members' kubelets, and drains them first where a change needs that. With Manual, the default, each node's restart.policy decides."
+                    enum:
+                    - Manual
+                    - Restart
+                    - Drain
+                    - null
+                    nullable: true
+                    type: string
                 type: object
               servingCertificates:
                 default: Manual
@@ -411,13 +449,91 @@ spec:
                 description: "The members that have a Node."
                 format: int32
                 type: integer
+              notUpdated:
+                default: []
+                description: "The first 50 of the others, each with its reason."
+                items:
+                  properties:
+                    message:
+                      default: ""
+                      type: string
+                    node:
+                      default: ""
+                      type: string
+                    reason:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
               observedGeneration:
                 default: 0
                 format: int64
                 type: integer
+              provedKubelet:
+                description: "The revision of spec.kubelet, once a member has run well on it. Only then does a joining node start on it."
+                nullable: true
+                type: string
+              rollout:
+                default:
+                  failures: []
+                  tried: []
+                  turns: []
+                description: "What must outlast a controller, and a Node."
+                properties:
+                  failures:
+                    default: []
+                    description: "The failures that halt the pool."
+                    items:
+                      properties:
+                        message:
+                          type: string
+                        node:
+                          type: string
+                        reason:
+                          type: string
+                        revision:
+                          type: string
+                      required:
+                      - message
+                      - node
+                      - reason
+                      - revision
+                      type: object
+                    type: array
+                  tried:
+                    default: []
+                    description: "The revisions that a first member has taken alone, and stayed well on."
+                    items:
+                      type: string
+                    type: array
+                  turns:
+                    default: []
+                    description: "The places that are taken."
+                    items:
+                      properties:
+                        forLabels:
+                          description: "The turn is for labels and taints, and not for the kubelet."
+                          type: boolean
+                        node:
+                          type: string
+                        revision:
+                          type: string
+                        since:
+                          type: string
+                        wellSince:
+                          nullable: true
+                          type: string
+                      required:
+                      - forLabels
+                      - node
+                      - revision
+                      - since
+                      type: object
+                    type: array
+                type: object
               updated:
                 default: 0
-                description: "Those that have all of the pool's labels, taints and settings."
+                description: "Those that are seen to have all of the pool's labels, taints and settings, and to be well."
                 format: int32
                 type: integer
             type: object

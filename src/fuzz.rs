@@ -20,7 +20,7 @@ use crate::model::name::NodeName;
 use crate::model::secret::{CaPin, Token};
 use crate::model::spec::{Files, Patch, PatchKind};
 use crate::model::taint::Taint;
-use crate::model::version::Version;
+use crate::model::version::{Version, VersionPattern};
 use crate::model::{envfile, label};
 use crate::remedy::objection;
 use crate::remedy::{self, Leniency};
@@ -194,6 +194,7 @@ fn values(text: &str) {
     reads_back::<NodeName>(text);
     reads_back::<Taint>(text);
     reads_back::<Version>(text);
+    reads_back::<VersionPattern>(text);
     if let Ok(gates) = Gates::parse(text) {
         assert_eq!(Gates::parse(&gates.to_string()), Ok(gates));
     }

@@ -59,6 +59,7 @@ fi
 %dir /etc/nodereg/conf.d
 /usr/lib/systemd/system/nodereg.service
 /usr/lib/systemd/system/nodereg-controller.service
+/usr/lib/systemd/system/nodereg-keep-kubelet@.service
 /usr/lib/systemd/system/kubelet.service.d
 /usr/share/bash-completion
 /usr/share/fish

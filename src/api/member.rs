@@ -7,15 +7,19 @@ use std::fmt::{self, Display};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::model::label::Labels;
-use crate::model::pool::PoolSettings;
+use crate::model::pool::{PoolSettings, revision_of};
 use crate::model::sha256;
 use crate::model::taint::Taint;
+use crate::model::version::VersionPattern;
 
 /// Starts the key of each label below.
 pub const OWN_LABELS: &str = "node-restriction.kubernetes.io/nodereg-";
 pub const POOL: &str = "node-restriction.kubernetes.io/nodereg-pool";
+/// Tells the pool from a later one of the same name.
+pub const POOL_UID: &str = "node-restriction.kubernetes.io/nodereg-pool-uid";
 /// Names the pool whose rollout is taking its labels and settings off this node.
 pub const LEAVING: &str = "node-restriction.kubernetes.io/nodereg-leaving";
 pub const TURN: &str = "node-restriction.kubernetes.io/nodereg-turn";
@@ -39,11 +43,11 @@ pub fn pool_in(labels: &Labels) -> Option<&str> {
     labels.get(POOL).or(labels.get(LEAVING)).map(String::as_str)
 }
 
-/// One of the places that `maxUnavailable` allows. It is on the Node, so a new leader finds it.
+/// One of the places that `maxUnavailable` allows, as the node sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Turn {
     pub since: Timestamp,
-    /// The settings that the node may restart its kubelet for. Without them, the turn is for labels and taints.
+    /// The change that the node may restart its kubelet for. Without them, the turn is for labels and taints.
     pub revision: Option<String>,
 }
 
@@ -74,15 +78,55 @@ impl Display for Turn {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Offer {
-    /// Absent while the node is to stay on the settings that it has.
+    /// Absent unless a change is being rolled out. The next four belong to that change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<PoolSettings>,
     /// The `NodeConfig` that the latency profile is from, if there is one.
     #[serde(rename = "nodeConfigUID", skip_serializing_if = "Option::is_none")]
     pub node_config_uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubelet_version: Option<VersionPattern>,
+    /// Makes a new change of one that has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<String>,
+    #[serde(skip_serializing_if = "Terms::are_manual")]
+    pub terms: Terms,
+    /// The node is to judge the change, and not to take it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
     /// What to register with, should the Node be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+}
+
+/// What a pool may do to a member for a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all_fields = "camelCase")]
+pub enum Terms {
+    #[default]
+    Manual,
+    Restart,
+    Drain {
+        timeout_seconds: u32,
+        delete_empty_dir_data: bool,
+    },
+}
+
+impl Terms {
+    pub fn are_manual(&self) -> bool {
+        *self == Self::Manual
+    }
+}
+
+impl Offer {
+    /// Names the change. The terms are no part of that, so that an edit of them lifts no halt.
+    pub fn revision(&self) -> Option<String> {
+        let settings = self.settings.as_ref()?;
+        Some(match (self.kubelet_version, &self.retry) {
+            (None, None) => settings.revision(),
+            (version, retry) => revision_of(json!([settings, version, retry])),
+        })
+    }
 }
 
 #[cfg(test)]
@@ -100,7 +144,13 @@ mod tests {
             let labels = Labels::from([(TURN.to_owned(), turn.to_string())]);
             assert_eq!(Turn::in_labels(&labels), Some(turn));
         }
-        for key in [POOL, LEAVING, TURN, &record_of_label(&"x".repeat(300))] {
+        for key in [
+            POOL,
+            POOL_UID,
+            LEAVING,
+            TURN,
+            &record_of_label(&"x".repeat(300)),
+        ] {
             assert!(check_key(key).is_ok() && key.starts_with(OWN_LABELS) && !node_may_set(key));
         }
     }

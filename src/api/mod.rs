@@ -6,6 +6,7 @@ pub mod node_config;
 pub mod node_pool;
 #[cfg(test)]
 mod packaged;
+pub mod pool_status;
 mod reason;
 pub mod report;
 

@@ -6,29 +6,29 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::CustomResource;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::member::OWN_LABELS;
+use super::pool_status::NodePoolStatus;
 use crate::error::{Error, Result};
 use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
 use crate::model::pool::{FieldType, PoolSettings, allowed_fields};
 use crate::model::taint::{self, Taint};
 
-/// The conditions of a pool.
-pub const UPDATED: &str = "Updated";
-pub const PROGRESSING: &str = "Progressing";
-pub const HALTED: &str = "Halted";
-pub const CONFLICT: &str = "Conflict";
+/// Any new value of this annotation has a halted pool try its change again.
+pub const RETRY: &str = "nodereg.io/retry";
 
 /// A bootstrap token belongs to a pool by having this group, with the pool's name after it.
 const TOKEN_GROUP: &str = "system:bootstrappers:nodereg:pool:";
 
 const KEY_PATTERN: &str =
     "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+const DURATION_PATTERN: &str = "^(0|([0-9.]+(ms|s|m|h))+)$";
 const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 
 #[derive(Clone, Debug, Default, CustomResource, JsonSchema, Serialize, Deserialize)]
@@ -36,6 +36,7 @@ const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
     group = "nodereg.io",
     version = "v1alpha1",
     kind = "NodePool",
+    shortname = "nrpool",
     status = "NodePoolStatus",
     doc = "A group of nodes with the same labels, taints and kubelet settings.",
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
@@ -67,6 +68,10 @@ pub struct NodePoolSpec {
     /// Kubelet settings, which are rolled out node by node. A node's own configuration wins over them.
     #[schemars(schema_with = "kubelet_schema")]
     pub kubelet: Map<String, Value>,
+    /// The kubelet that members run, such as "1.35" or "1.35.2". Each starts it in its turn, once it is installed there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^v?1\.[0-9]{1,3}(\.[0-9]{1,3})?$"))]
+    pub kubelet_version: Option<String>,
     pub rollout: Rollout,
 }
 
@@ -89,35 +94,54 @@ pub enum ServingCertificates {
     Approve,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rollout {
-    /// How many members may take a change at the same time.
-    #[schemars(range(min = 1, max = 5000))]
-    pub max_unavailable: i32,
-    /// While this is true, no member begins a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    /// How many members may take a change at the same time: a number, or a percentage. The first goes alone.
+    #[schemars(schema_with = "budget_schema")]
+    pub max_unavailable: IntOrString,
+    /// How long a member must stay well before its place is free. The default is 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DURATION_PATTERN))]
+    pub soak: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainOptions>,
+    /// While this is true, no member begins a change. Each still judges it.
     pub paused: bool,
 }
 
 impl Default for Rollout {
     fn default() -> Self {
         Self {
-            max_unavailable: 1,
+            strategy: None,
+            max_unavailable: IntOrString::Int(1),
+            soak: None,
+            drain: None,
             paused: false,
         }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// Whether the pool restarts its members' kubelets, and drains them first where a change needs that. With Manual, the default, each node's restart.policy decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    #[default]
+    Manual,
+    Restart,
+    Drain,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct NodePoolStatus {
-    pub observed_generation: i64,
-    /// The members that have a Node.
-    pub nodes: i32,
-    /// Those that have all of the pool's labels, taints and settings.
-    pub updated: i32,
-    #[schemars(schema_with = "conditions_schema")]
-    pub conditions: Vec<Condition>,
+pub struct DrainOptions {
+    /// How long a disruption budget may hold a drain up. The default is 10m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = DURATION_PATTERN))]
+    pub timeout: Option<String>,
+    /// Also evict pods that have an emptyDir volume, whose data is then lost.
+    pub delete_empty_dir_data: bool,
 }
 
 #[expect(
@@ -202,16 +226,29 @@ impl NodePool {
         conditions.find(|condition| condition.type_ == kind)
     }
 
-    /// Whether the controller has seen this spec, and no rollout of it is under way, paused or halted.
-    pub fn is_settled(&self) -> bool {
-        let is_false = |kind: &str| {
-            self.condition(kind).is_some_and(|condition| {
-                condition.status == "False"
-                    && condition.observed_generation == self.metadata.generation
-            })
-        };
-        is_false(PROGRESSING) && is_false(HALTED) && !self.spec.rollout.paused
+    pub fn has_proved_settings(&self) -> bool {
+        let proved = self
+            .status
+            .as_ref()
+            .and_then(|it| it.proved_kubelet.as_ref());
+        proved == Some(&self.spec.settings().revision())
     }
+}
+
+impl NodePoolMember {
+    /// False for the record of an earlier pool of that name, which the cluster is about to delete.
+    pub fn is_of(&self, pool: &NodePool) -> bool {
+        let mut owners = self
+            .owner_references()
+            .iter()
+            .filter(|it| it.kind == "NodePool");
+        self.spec.pool == pool.name_any()
+            && owners.all(|owner| Some(&owner.uid) == pool.metadata.uid.as_ref())
+    }
+}
+
+fn budget_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "maximum": 5000, "pattern": "^([1-9][0-9]?|100)%$"})
 }
 
 fn labels_schema(_: &mut SchemaGenerator) -> Schema {
@@ -233,7 +270,7 @@ fn kubelet_schema(_: &mut SchemaGenerator) -> Schema {
     let schema = |kind: FieldType| match kind {
         FieldType::Boolean => json!({"type": "boolean"}),
         FieldType::Count => json!({"type": "integer", "minimum": 0}),
-        FieldType::Duration => json!({"type": "string", "pattern": "^(0|([0-9.]+(ms|s|m|h))+)$"}),
+        FieldType::Duration => json!({"type": "string", "pattern": DURATION_PATTERN}),
         FieldType::Text => json!({"type": "string"}),
         FieldType::TextMap => json!({"type": "object", "additionalProperties": {"type": "string"}}),
     };
@@ -241,26 +278,6 @@ fn kubelet_schema(_: &mut SchemaGenerator) -> Schema {
         .map(|(name, kind)| (name, schema(kind)))
         .collect();
     json_schema!({"type": "object", "properties": fields})
-}
-
-fn conditions_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "type": "array",
-        "x-kubernetes-list-type": "map",
-        "x-kubernetes-list-map-keys": ["type"],
-        "items": {
-            "type": "object",
-            "required": ["type", "status", "reason", "message", "lastTransitionTime"],
-            "properties": {
-                "type": {"type": "string"},
-                "status": {"type": "string"},
-                "reason": {"type": "string"},
-                "message": {"type": "string"},
-                "observedGeneration": {"type": "integer"},
-                "lastTransitionTime": {"type": "string", "format": "date-time"},
-            },
-        },
-    })
 }
 
 #[cfg(test)]

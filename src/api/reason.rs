@@ -48,6 +48,8 @@ reasons! {
     ChangeRefused,
     /// A change would cost a running pod, or needs a drain, so it is not made.
     PodLoss,
+    /// The node has got worse since it took a change that its pool is still rolling out.
+    LateHarm,
     /// The kubelet is outside the skew policy.
     VersionSkew,
     /// An upgrade failed or did not finish, so the unit starts the last proved kubelet in place of the installed one.
@@ -90,6 +92,8 @@ reasons! {
     ActionProhibited,
     /// The node does not take what its pool asks, such as a field that no pool may set.
     PoolRefused,
+    /// The pool names a version of the kubelet that is not installed.
+    KubeletNotInstalled,
     /// The `NodeConfig` cannot be read, so the latency profile stays.
     NodeConfigUnreadable,
     /// The daemon cannot listen on `metricsAddress`.

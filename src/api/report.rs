@@ -5,6 +5,11 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::member::{Offer, Terms};
+use super::{Problem, Reason};
+use crate::model::shortened;
+use crate::model::version::{Version, VersionPattern};
+
 /// These two keep the annotation to a few kilobytes.
 pub const MAX_PROBLEMS: usize = 10;
 pub const MAX_MESSAGE_CHARS: usize = 300;
@@ -39,17 +44,65 @@ pub struct Report {
 
 /// A member's part in its pool's rollout. It may halt that, but grants the node nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PoolReport {
-    /// Whether the daemon may restart the kubelet.
+    /// Whether the node's own `restart.policy` is `Automatic`, or is `Manual` in so many words.
     pub automatic: bool,
-    /// Revisions of the pool's settings: those in place, and those that the node has been asked to take.
+    pub manual: bool,
+    /// The revision of the pool's settings that are in place, and the kubelet that runs on them.
     pub applied: String,
-    pub offered: Option<String>,
-    /// A latency profile that is two steps away takes a second restart.
+    pub kubelet_version: Option<Version>,
+    /// They need another restart, as a latency profile does that is two steps away.
     pub unfinished: bool,
-    /// Why it has not taken them.
+    /// Those of them that the running kubelet has another value for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overridden: Vec<String>,
+    /// Why the node is not well, if it is not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<ReportedProblem>,
+    /// The revision of the change that it has been offered. The rest is about that change.
+    pub offered: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+    /// It has seen its turn, and may be draining or restarting.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_turn: bool,
+    /// It has restarted its kubelet for the change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restarted: bool,
+    /// Why it does not take the change, or what the change has done to it.
     pub failure: Option<ReportedProblem>,
+}
+
+/// What a member finds when it plans a change as if its turn had come. A refusal is its `failure`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    pub terms: Terms,
+    pub drains: bool,
+    /// The settings that would have no effect.
+    pub overridden: Vec<String>,
+}
+
+impl PoolReport {
+    /// Whether the node has yet to take this change.
+    pub fn lacks(&self, offer: &Offer) -> bool {
+        let runs = |wanted: VersionPattern| {
+            self.kubelet_version
+                .as_ref()
+                .is_some_and(|it| wanted.matches(it))
+        };
+        offer.settings.as_ref().is_some_and(|settings| {
+            self.applied != settings.revision()
+                || self.unfinished
+                || !offer.kubelet_version.is_none_or(runs)
+        })
+    }
+
+    /// Whether the daemon restarts the kubelet for a pool with these terms.
+    pub fn takes_turns(&self, terms: Terms) -> bool {
+        self.automatic || !(self.manual || terms.are_manual())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,4 +118,20 @@ pub struct ReportedProblem {
     pub reason: String,
     pub level: String,
     pub message: String,
+}
+
+impl ReportedProblem {
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == reason.to_string()
+    }
+}
+
+impl From<&Problem> for ReportedProblem {
+    fn from(problem: &Problem) -> Self {
+        Self {
+            reason: problem.name.to_string(),
+            level: if problem.blocks() { "error" } else { "warning" }.to_owned(),
+            message: shortened(&problem.message, MAX_MESSAGE_CHARS),
+        }
+    }
 }

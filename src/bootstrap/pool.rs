@@ -1,4 +1,4 @@
-//! What a node that joins with a pool's token starts with.
+//! What a node that joins a pool starts with.
 
 use std::time::Duration;
 
@@ -10,31 +10,38 @@ use crate::cluster::{Api, retry};
 use crate::error::{Error, Result};
 use crate::model::pool::{FromPool, PoolSettings};
 
-/// `None` for a token of no pool. The node gets the pool's settings only if no rollout still doubts
-/// them; otherwise they come in its turn.
-pub async fn pool_of_the_token(api: &Api, patience: Duration) -> Result<Option<FromPool>> {
+/// `None` for a token of no pool.
+pub async fn of_the_token(api: &Api, patience: Duration) -> Result<Option<String>> {
     let ask = async || groups(api).await;
     let groups = retry("asking for the token's groups", patience, ask).await?;
-    let Some(pool) = pool_of_groups(&groups) else {
-        return Ok(None);
-    };
-    tracing::info!("the token is for the pool {pool}");
+    Ok(pool_of_groups(&groups).map(str::to_owned))
+}
+
+/// The node gets the pool's settings only if a member has run well on them, or one slip would fail
+/// every join. Otherwise they come with the rollout.
+pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<FromPool>> {
     let advise = |error: Error| match error.status {
-        Some(403) => error.fix("apply nodereg's cluster.yaml, which lets a token read its pool"),
-        Some(404) => error.fix("create the pool, or join with another token"),
+        Some(403) => {
+            error.fix("apply nodereg's cluster.yaml, which lets a joining node read its pool")
+        }
         _ => error,
     };
-    let step = format!("reading NodePool {pool}");
+    let step = format!("reading NodePool {name}");
     let pools = api.all::<NodePool>();
-    let read = async || api.read(pools.get(pool)).await.map_err(advise);
-    let object = retry(&step, patience, read).await?;
-    let settings = if object.is_settled() {
-        object.spec.settings()
-    } else {
-        PoolSettings::default()
+    let read = async || api.read_if_present(pools.get(name)).await.map_err(advise);
+    let Some(pool) = retry(&step, patience, read).await? else {
+        return Ok(None);
     };
-    let taints = settings.check().and_then(|()| object.spec.parsed_taints());
+    let mut settings = pool.spec.settings();
+    if !settings.kubelet.is_empty() && !pool.has_proved_settings() {
+        tracing::warn!(
+            "no member has proved the kubelet settings of the pool {name}, so this node starts without them, and gets them in the pool's rollout"
+        );
+        settings = PoolSettings::default();
+    }
+    let taints = settings.check().and_then(|()| pool.spec.parsed_taints());
     Ok(Some(FromPool {
+        name: Some(name.to_owned()),
         taints: taints.map_err(|error| error.at(step))?,
         settings,
     }))

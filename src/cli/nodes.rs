@@ -7,7 +7,8 @@ use super::output::{self, Printer};
 use crate::commands::nodes::{self, ReportState, Row};
 use crate::error::Result;
 
-const COLUMNS: &str = "NAME STATUS POOL KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
+const COLUMNS: &str =
+    "NAME STATUS POOL ROLLOUT KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
 const WIDE_COLUMNS: &str = "LAST-ROLLBACK MESSAGE";
 const NOTHING: &str = "-";
 
@@ -64,6 +65,9 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
         row.name.clone(),
         row.status.clone(),
         row.pool.clone().unwrap_or_default(),
+        row.rollout
+            .map(|stand| format!("{stand:?}"))
+            .unwrap_or_default(),
         row.kubelet_version.clone().unwrap_or_default() + &installed.unwrap_or_default(),
         skew.unwrap_or_default().to_owned(),
         nodereg,
@@ -112,7 +116,7 @@ mod tests {
         let words = |wide| {
             Vec::from_iter(table(&rows, wide, Timestamp::UNIX_EPOCH).split_whitespace()).join(" ")
         };
-        let cells = "a Ready gpu - - 0.2.0(stale) yes no 30d KubeletDown,Drift";
+        let cells = "a Ready gpu - - - 0.2.0(stale) yes no 30d KubeletDown,Drift";
         assert_eq!(words(false), format!("{COLUMNS} {cells}"));
         assert!(words(true).ends_with("KubeletDown,Drift - it is stopped"));
     }

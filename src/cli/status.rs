@@ -3,7 +3,7 @@
 use crate::commands::status::Overview;
 use crate::config::RestartPolicy;
 use crate::model::join;
-use crate::pass::status::{Allocatable, NodeStatus, Status};
+use crate::pass::status::{Allocatable, NodeStatus, Pool, Status};
 
 pub fn describe(overview: &Overview) -> String {
     let status = &overview.status;
@@ -33,6 +33,17 @@ pub fn describe_allocatable(allocatable: &Allocatable) -> String {
     join(allocatable.iter().map(entry), ", ")
 }
 
+fn describe_pool(pool: &Pool) -> String {
+    let mut text = pool.name.clone();
+    if pool.behind {
+        text += "; it has a change that this node has yet to take";
+    }
+    if !pool.overridden.is_empty() {
+        text += &format!("; this node overrides {}", pool.overridden.join(", "));
+    }
+    text
+}
+
 fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> {
     let or_none = |text: Option<String>| {
         text.filter(|text| !text.is_empty())
@@ -52,6 +63,9 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
     let pending = node.pending.as_ref().map(|it| match it.restart_policy {
         _ if it.rolled_back => {
             "a change that was rolled back; correct it, or try again with `nodereg apply`"
+        }
+        _ if node.pool.as_ref().is_some_and(|pool| pool.in_turn) => {
+            "a kubelet restart, which the daemon makes now"
         }
         _ if node.awaits_upgrade() => "the installed kubelet; run `nodereg apply --drain`",
         RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`",
@@ -116,6 +130,7 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
     let rollback = rollback.map(|it| format!("{}: {}", it.time, it.reason));
     rows.extend([
         ("Daemon", daemon.to_owned()),
+        ("Pool", or_none(node.pool.as_ref().map(describe_pool))),
         ("Allocatable", or_none(allocatable)),
         ("Certificate", or_none(certificate)),
         ("Profile", or_none(profile)),

@@ -2,6 +2,7 @@
 
 pub mod api_servers;
 mod client;
+pub mod controller_lease;
 mod decode;
 pub mod events;
 pub mod kubeconfig;

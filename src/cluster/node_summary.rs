@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::Object;
+use crate::api::member::{OFFER, Offer};
 use crate::api::report::{DAEMON_STOPPED, Report};
 use crate::api::{CONDITION, PREFIX, REPORT};
 use crate::model::taint::Taint;
@@ -145,6 +146,19 @@ impl NodeSummary {
     pub fn daemon_has_stopped(&self) -> bool {
         self.condition(CONDITION)
             .is_some_and(|own| own.status == "Unknown" || own.reason == DAEMON_STOPPED)
+    }
+
+    /// Whether the node may have changed since it wrote this report.
+    pub fn may_have_outlived(&self, report: &Report) -> bool {
+        let boot = &self.status.node_info.boot_id;
+        let has_rebooted =
+            !boot.is_empty() && report.boot_id.as_ref().is_some_and(|then| then != boot);
+        self.readiness().is_none() || has_rebooted || self.daemon_has_stopped()
+    }
+
+    /// What a pool asks of it, if one does and that can be read.
+    pub fn offer(&self) -> Option<Offer> {
+        serde_json::from_str(self.annotations().get(OFFER)?).ok()
     }
 
     /// False for a heartbeat, which changes nothing that is read here.

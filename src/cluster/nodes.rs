@@ -11,6 +11,8 @@ use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
 use super::{Api, LATEST};
+use crate::api::REPORT;
+use crate::api::report::Report;
 use crate::error::Result;
 use crate::model::name::NodeName;
 use crate::model::spec::Identity;
@@ -123,6 +125,18 @@ pub fn readiness(node: &Node) -> Option<&NodeCondition> {
 
 pub fn is_ready(node: &Node) -> bool {
     readiness(node).is_some_and(|condition| condition.status == "True")
+}
+
+/// The conditions, such as `MemoryPressure`, under which the kubelet is evicting pods.
+pub fn pressures(node: &Node) -> Vec<String> {
+    let is_true = |kind: &&str| condition(node, kind).is_some_and(|it| it.status == "True");
+    let kinds = ["MemoryPressure", "DiskPressure", "PIDPressure"].into_iter();
+    kinds.filter(is_true).map(str::to_owned).collect()
+}
+
+/// What the node has last said about itself, if that can be read.
+pub fn report(node: &Node) -> Option<Report> {
+    serde_json::from_str(node.annotations().get(REPORT)?).ok()
 }
 
 /// The Ready condition of a Node that nodereg has created.

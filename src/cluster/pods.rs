@@ -19,6 +19,7 @@ use crate::model::label::Labels;
 use crate::model::name::NodeName;
 use crate::model::quantity::{self, Milli};
 use crate::model::selector::{self, Affinity};
+use crate::model::taint::{Taint, Toleration};
 
 /// From this priority on, the kubelet evicts other pods to admit one.
 const CRITICAL_PRIORITY: i64 = 2_000_000_000;
@@ -62,6 +63,7 @@ struct Spec {
     priority: i64,
     security_context: SecurityContext,
     volumes: Vec<Volume>,
+    tolerations: Vec<Toleration>,
     #[serde(flatten)]
     sizing: Sizing,
 }
@@ -318,6 +320,22 @@ impl Pod {
     pub fn stays_through_a_drain(&self) -> bool {
         self.controller()
             .is_some_and(|owner| ["DaemonSet", "Node"].contains(&owner.kind.as_str()))
+    }
+
+    /// A toleration with a time limit only delays an eviction, and does not count.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let mut matching = self
+            .spec
+            .tolerations
+            .iter()
+            .filter(|it| it.matches(taint))
+            .peekable();
+        matching.peek().is_some() && matching.all(|it| it.toleration_seconds.is_none())
+    }
+
+    pub fn is_of_a_daemon_set(&self) -> bool {
+        self.controller()
+            .is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
     pub fn selects(&self, node: &NodeName, labels: &Labels) -> bool {

@@ -7,13 +7,16 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use crate::api::member;
+use crate::api::Reason;
+use crate::api::member::{self, Offer};
+use crate::api::node_pool::NodePool;
 use crate::api::report::{MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
+use crate::cluster::controller_lease;
 use crate::cluster::node_summary::NodeSummary;
-use crate::cluster::{Api, Decoded, Unreadable, retry_if_busy};
+use crate::cluster::{Api, Decoded, Server, Unreadable, retry_if_busy};
 use crate::error::{Error, Result};
-use crate::model::printable;
 use crate::model::version::Version;
+use crate::model::{printable, some_of};
 
 const MAX_NAME_CHARS: usize = 253;
 const MAX_WORD_CHARS: usize = 40;
@@ -28,10 +31,12 @@ pub struct Row {
     /// As kubectl shows it, but `Unknown` while the kubelet does not report.
     pub status: String,
     pub pool: Option<String>,
+    /// What it makes of a change that its pool offers, and it has yet to take.
+    pub rollout: Option<Stand>,
     pub pending: bool,
     /// Each reason once.
     pub problems: Vec<String>,
-    /// The first problem, in words.
+    /// The cause of its stand in a rollout, or else the first problem, in words.
     pub message: Option<String>,
     pub kubelet_version: Option<String>,
     /// Only while that is not the one that runs.
@@ -55,8 +60,35 @@ pub enum ReportState {
     Ok,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Stand {
+    Judging,
+    Accepts,
+    NeedsDrain,
+    Overrides,
+    Refuses,
+    LacksKubelet,
+    Changing,
+    Failed,
+}
+
+/// Warns if no controller leads, because a pool's status and its members' offers are then out of date.
+async fn look_for_a_leader(api: &Api, server: &Server) {
+    match controller_lease::is_held(api, server).await {
+        Ok(true) => {}
+        Ok(false) => tracing::warn!(
+            "no nodereg controller leads, so no pool changes and their status is out of date; see `kubectl -n kube-system get lease,deployment nodereg-controller`"
+        ),
+        Err(error) => tracing::warn!(
+            "cannot tell whether a nodereg controller leads: {}",
+            error.message
+        ),
+    }
+}
+
 pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
-    let control_plane = retry_if_busy(async || api.server().await).await?.version;
+    let server = retry_if_busy(async || api.server().await).await?;
+    let control_plane = &server.version;
     let params = ListParams {
         label_selector: selector.map(str::to_owned),
         ..ListParams::default()
@@ -65,8 +97,8 @@ pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
     let nodes = api.all();
     let listed = api.for_each(&nodes, params, |node: Decoded<NodeSummary>| {
         rows.push(match node.0 {
-            Ok(node) => row(&node, &control_plane),
-            Err(node) => row_of_unreadable(*node, &control_plane),
+            Ok(node) => row(&node, control_plane),
+            Err(node) => row_of_unreadable(*node, control_plane),
         });
         Ok(())
     });
@@ -74,6 +106,15 @@ pub async fn rows(api: &Api, selector: Option<&str>) -> Result<Vec<Row>> {
         Some(400) if selector.is_some() => Error::config(error.message).fix("check --selector"),
         _ => error,
     })?;
+    let has_pools = async {
+        let pools = api
+            .call(api.all::<NodePool>().list(&ListParams::default().limit(1)))
+            .await;
+        pools.is_ok_and(|pools| !pools.items.is_empty())
+    };
+    if rows.iter().any(|row| row.pool.is_some()) || has_pools.await {
+        look_for_a_leader(api, &server).await;
+    }
     Ok(rows)
 }
 
@@ -101,7 +142,9 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     } else {
         ""
     };
-    let pool = node.labels().get(member::POOL);
+    let offer = node.offer();
+    // The members of a deleted pool keep its label.
+    let pool = node.labels().get(member::POOL).filter(|_| offer.is_some());
     let version = kubelet.parse::<Version>().ok();
     let bare = Row {
         name: printable(node.name(), MAX_NAME_CHARS),
@@ -126,11 +169,16 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     problems.retain(|reason| seen.insert(reason.clone()));
     let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
     let first = report.problems.first();
+    let (rollout, cause) = offer.and_then(|offer| stand(node, &offer, &report)).unzip();
+    let message = cause
+        .flatten()
+        .or(first.map(|problem| problem.message.clone()));
     Row {
-        stale: may_have_outlived(node, &report),
+        stale: node.may_have_outlived(&report),
+        rollout,
         pending: report.pending.is_some(),
         problems,
-        message: first.map(|problem| printable(&problem.message, MAX_MESSAGE_CHARS)),
+        message: message.map(|text| printable(&text, MAX_MESSAGE_CHARS)),
         installed_kubelet_version: report.installed_kubelet.as_deref().map(word),
         nodereg_version: Some(word(&report.version)),
         drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
@@ -141,10 +189,40 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     }
 }
 
-fn may_have_outlived(node: &NodeSummary, report: &Report) -> bool {
-    let boot = &node.status.node_info.boot_id;
-    let has_rebooted = !boot.is_empty() && report.boot_id.as_ref().is_some_and(|then| then != boot);
-    node.readiness().is_none() || has_rebooted || node.daemon_has_stopped()
+/// With the cause, where there is one.
+fn stand(node: &NodeSummary, offer: &Offer, report: &Report) -> Option<(Stand, Option<String>)> {
+    let revision = offer.revision()?;
+    let Some(answer) = report
+        .pool
+        .as_ref()
+        .filter(|it| it.offered.as_ref() == Some(&revision))
+    else {
+        return Some((Stand::Judging, None));
+    };
+    if let Some(failure) = &answer.failure {
+        let stand = match failure {
+            _ if failure.is(Reason::RolledBack) || failure.is(Reason::LateHarm) => Stand::Failed,
+            _ if failure.is(Reason::KubeletNotInstalled) => Stand::LacksKubelet,
+            _ => Stand::Refuses,
+        };
+        return Some((stand, Some(failure.message.clone())));
+    }
+    Some(
+        match answer.verdict.as_ref().filter(|it| it.terms == offer.terms) {
+            _ if node.labels().contains_key(member::TURN) => (Stand::Changing, None),
+            _ if !answer.lacks(offer) => return None,
+            None => (Stand::Judging, None),
+            Some(verdict) if !verdict.overridden.is_empty() => (
+                Stand::Overrides,
+                Some(format!(
+                    "its own configuration overrides {}",
+                    some_of(&verdict.overridden)
+                )),
+            ),
+            Some(verdict) if verdict.drains => (Stand::NeedsDrain, None),
+            Some(_) => (Stand::Accepts, None),
+        },
+    )
 }
 
 /// It has no space, so it cannot pose as two columns.

@@ -3,7 +3,7 @@
 //! kube's own store knows only what the watch has shown. This one also takes the answers to the
 //! controller's writes, or it might give out a turn again that it has only just given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
@@ -25,6 +25,8 @@ pub struct Cache<K> {
     differs: fn(&K, &K) -> bool,
     /// It is true from the end of the first list, and is sent again with each change.
     changes: watch::Sender<bool>,
+    /// The names of the objects that have changed since anyone asked.
+    changed: Mutex<BTreeSet<String>>,
 }
 
 impl<K: Object<DynamicType = ()>> Cache<K> {
@@ -33,6 +35,7 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
             objects: Mutex::default(),
             differs,
             changes: watch::Sender::new(false),
+            changed: Mutex::default(),
         }
     }
 
@@ -78,10 +81,24 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
             (Some(Ok(old)), Ok(new)) => (self.differs)(&old, new),
             _ => true,
         };
-        lock(&self.objects).insert(name, new);
+        lock(&self.objects).insert(name.clone(), new);
         if is_new {
-            self.changes.send_modify(|_| {});
+            self.announce(name);
         }
+    }
+
+    pub fn remove(&self, name: String) {
+        lock(&self.objects).remove(&name);
+        self.announce(name);
+    }
+
+    fn announce(&self, name: String) {
+        lock(&self.changed).insert(name);
+        self.changes.send_modify(|_| {});
+    }
+
+    pub fn take_changed(&self) -> BTreeSet<String> {
+        std::mem::take(&mut lock(&self.changed))
     }
 
     /// Logs an object as it becomes unreadable.
@@ -116,10 +133,7 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
                     unlisted = None;
                 }
                 Ok(Event::Apply(object)) => self.put(object),
-                Ok(Event::Delete(object)) => {
-                    lock(&self.objects).remove(&object.name_any());
-                    self.changes.send_modify(|_| {});
-                }
+                Ok(Event::Delete(object)) => self.remove(object.name_any()),
             }
         }
     }
@@ -131,6 +145,7 @@ impl<K: Object<DynamicType = ()>> Cache<K> {
                 *object = known.clone();
             }
         }
+        lock(&self.changed).extend(objects.keys().chain(listed.keys()).cloned());
         *objects = listed;
         self.changes.send_replace(true);
     }

@@ -1,7 +1,7 @@
 //! The cluster as the controller knows it, and who is in which pool.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::{Stream, StreamExt, stream};
 use kube::{Resource, ResourceExt};
@@ -12,7 +12,7 @@ use super::health::Health;
 use super::{lock, watch_config};
 use crate::api::member;
 use crate::api::node_config::{self, StoredNodeConfig};
-use crate::api::node_pool::{NodePool, NodePoolMember, NodePoolSpec};
+use crate::api::node_pool::{NodePool, NodePoolMember, NodePoolSpec, RETRY};
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::{self, Api, Unreadable};
 use crate::error::Error;
@@ -24,13 +24,19 @@ pub struct Fleet {
     pub pools: Cache<NodePool>,
     pub records: Cache<NodePoolMember>,
     node_config: Cache<StoredNodeConfig>,
-    roster: Mutex<KeptRoster>,
+    index: Mutex<Index>,
 }
 
-/// A roster is worked out again only after one of these has changed.
-struct KeptRoster {
-    sources: [watch::Receiver<bool>; 2],
+/// Finds the pools of a Node and the Nodes of a pool, so that a change costs only the pools that it concerns.
+#[derive(Default)]
+struct Index {
     roster: Arc<Roster>,
+    /// The UID and generation of each pool in the roster.
+    specs: BTreeMap<String, (Option<String>, Option<i64>)>,
+    /// The pool that each Node's labels name, and the same the other way round.
+    label_of: BTreeMap<String, String>,
+    labelled: BTreeSet<(String, String)>,
+    due: BTreeSet<String>,
 }
 
 fn has_new_spec<K: Resource>(old: &K, new: &K) -> bool {
@@ -40,14 +46,16 @@ fn has_new_spec<K: Resource>(old: &K, new: &K) -> bool {
 impl Default for Fleet {
     fn default() -> Self {
         // A status that someone else has written is put right again.
-        let pools =
-            Cache::new(|old: &NodePool, new| has_new_spec(old, new) || old.status != new.status);
-        let records = Cache::new(has_new_spec);
+        let pools = Cache::new(|old: &NodePool, new| {
+            has_new_spec(old, new)
+                || old.status != new.status
+                || old.annotations().get(RETRY) != new.annotations().get(RETRY)
+        });
+        let records = Cache::new(|old: &NodePoolMember, new| {
+            has_new_spec(old, new) || old.owner_references() != new.owner_references()
+        });
         Self {
-            roster: Mutex::new(KeptRoster {
-                sources: [pools.changes(), records.changes()],
-                roster: Arc::default(),
-            }),
+            index: Mutex::default(),
             nodes: Cache::new(NodeSummary::differs_from),
             node_config: Cache::new(has_new_spec),
             pools,
@@ -133,18 +141,85 @@ impl Fleet {
     }
 
     pub fn roster(&self) -> Arc<Roster> {
-        let mut kept = lock(&self.roster);
-        let has_changed = |source: &watch::Receiver<bool>| source.has_changed().unwrap_or(true);
-        if kept.sources.iter().any(has_changed) {
-            for source in &mut kept.sources {
-                source.mark_unchanged();
-            }
-            let mut roster = Roster::of(&self.all_pools(), &self.records.all());
+        self.index().roster.clone()
+    }
+
+    /// The pools that something has happened to since the last call. Some may be gone.
+    pub fn take_due(&self) -> BTreeSet<String> {
+        std::mem::take(&mut self.index().due)
+    }
+
+    /// The names that the pool claims, and those of the Nodes that have its label.
+    pub fn names_in(&self, pool: &str) -> BTreeSet<String> {
+        let index = self.index();
+        let from_first = index.labelled.range((pool.to_owned(), String::new())..);
+        let labelled = from_first
+            .take_while(|(label, _)| label == pool)
+            .map(|(_, node)| node);
+        let claimed = index.roster.members.get(pool).into_iter().flatten();
+        labelled.chain(claimed).cloned().collect()
+    }
+
+    /// The index, brought up to date with the caches.
+    fn index(&self) -> MutexGuard<'_, Index> {
+        let mut index = lock(&self.index);
+        let mut has_new_pools = !self.node_config.take_changed().is_empty();
+        for name in self.pools.take_changed() {
+            let pool = self.pool(&name);
+            let spec = pool.map(|(pool, _)| (pool.uid(), pool.metadata.generation));
+            has_new_pools |= spec.as_ref() != index.specs.get(&name);
+            index.due.insert(name);
+        }
+        let records = self.records.take_changed();
+        if has_new_pools || !records.is_empty() {
+            records.iter().for_each(|name| index.concern(name));
+            let pools = self.all_pools();
+            let mut roster = Roster::of(&pools, &self.records.all());
             let unreadable = self.records.unreadable();
             roster.unknown = unreadable.iter().map(|it| it.name().to_owned()).collect();
-            kept.roster = Arc::new(roster);
+            index.roster = Arc::new(roster);
+            index.specs = pools
+                .iter()
+                .map(|it| (it.name_any(), (it.uid(), it.metadata.generation)))
+                .collect();
+            records.iter().for_each(|name| index.concern(name));
+            // The members of any pool may have been freed, or be in conflict now.
+            if has_new_pools || !unreadable.is_empty() {
+                let labelled = BTreeSet::from_iter(index.label_of.values().cloned());
+                index
+                    .due
+                    .extend(pools.iter().map(|it| it.name_any()).chain(labelled));
+            }
         }
-        kept.roster.clone()
+        for name in self.nodes.take_changed() {
+            index.concern(&name);
+            if let Some(old) = index.label_of.remove(&name) {
+                index.labelled.remove(&(old, name.clone()));
+            }
+            let labels = self.nodes.entry(&name).and_then(|node| match node {
+                Ok(node) => member::pool_in(node.labels()).map(str::to_owned),
+                Err(node) => member::pool_in(node.metadata.labels.as_ref()?).map(str::to_owned),
+            });
+            if let Some(pool) = labels {
+                index.labelled.insert((pool.clone(), name.clone()));
+                index.label_of.insert(name, pool.clone());
+                index.due.insert(pool);
+            }
+        }
+        index
+    }
+}
+
+impl Index {
+    fn concern(&mut self, node: &str) {
+        let claiming = self
+            .roster
+            .claims
+            .get(node)
+            .into_iter()
+            .flat_map(BTreeMap::keys);
+        self.due
+            .extend(claiming.chain(self.label_of.get(node)).cloned());
     }
 }
 
@@ -176,6 +251,8 @@ fn merged<const N: usize>(sources: [watch::Receiver<bool>; N]) -> impl Stream<It
 pub struct Roster {
     /// The pools that claim each node, and whether by token.
     claims: BTreeMap<String, BTreeMap<String, bool>>,
+    /// The nodes that each pool claims.
+    members: BTreeMap<String, Vec<String>>,
     /// The nodes whose `NodePoolMember` cannot be read.
     unknown: BTreeSet<String>,
 }
@@ -192,17 +269,30 @@ impl Roster {
     pub fn of(pools: &[Arc<NodePool>], records: &[Arc<NodePoolMember>]) -> Self {
         let mut roster = Self::default();
         let mut claim = |node: String, pool: &str, by_token: bool| {
-            let claims = roster.claims.entry(node).or_default();
-            claims.insert(pool.to_owned(), by_token);
+            roster
+                .members
+                .entry(pool.to_owned())
+                .or_default()
+                .push(node.clone());
+            roster
+                .claims
+                .entry(node)
+                .or_default()
+                .insert(pool.to_owned(), by_token);
         };
-        let names: Vec<String> = pools.iter().map(|pool| pool.name_any()).collect();
-        for (pool, name) in pools.iter().zip(&names) {
+        let pools = BTreeMap::from_iter(pools.iter().map(|pool| (pool.name_any(), pool)));
+        for (name, pool) in &pools {
             for node in &pool.spec.node_names {
                 claim(node.clone(), name, false);
             }
         }
-        for record in records.iter().filter(|it| names.contains(&it.spec.pool)) {
-            claim(record.name_any(), &record.spec.pool, true);
+        for record in records {
+            if pools
+                .get(&record.spec.pool)
+                .is_some_and(|pool| record.is_of(pool))
+            {
+                claim(record.name_any(), &record.spec.pool, true);
+            }
         }
         roster
     }

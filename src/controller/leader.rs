@@ -12,15 +12,13 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::health::Health;
 use crate::cluster::Api;
+use crate::cluster::controller_lease::{DURATION_SECONDS, NAME, NAMESPACE};
 use crate::error::Result;
 use crate::host::machine::Machine;
 
-const NAMESPACE: &str = "kube-system";
-const NAME: &str = "nodereg-controller";
 const CONCERN: &str = "the Lease";
 
-/// These are kube-controller-manager's. A leader gives up well before another may take over.
-const DURATION_SECONDS: u8 = 15;
+/// These and the Lease's duration are kube-controller-manager's. A leader gives up well before another may take over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const PERIOD: Duration = Duration::from_secs(2);
 

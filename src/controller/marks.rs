@@ -56,6 +56,12 @@ impl Changes {
         *self == Self::default()
     }
 
+    pub fn evicting_taints(&self) -> impl Iterator<Item = &Taint> {
+        self.added_taints
+            .iter()
+            .filter(|taint| taint.effect == Effect::NoExecute)
+    }
+
     /// The part that costs no pod. `selected` are the labels whose change would.
     pub fn harmless(&self, selected: &BTreeSet<String>) -> Self {
         let mut harmless = self.clone();

@@ -1,22 +1,19 @@
 //! The controller's page at `/metrics`. Only the leader shows pools.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
-
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::lock;
-use crate::api::node_pool::{CONFLICT, HALTED, NodePoolStatus};
+use crate::api::pool_status::{CONFLICT, HALTED, NodePoolStatus, UPDATED};
 
 type ByPool = Family<Vec<(&'static str, String)>, Gauge>;
 
 /// The name and the help of each gauge of a pool.
-const OF_A_POOL: [(&str, &str); 4] = [
+const OF_A_POOL: [(&str, &str); 5] = [
     ("pool_nodes", "The members that have a Node"),
     ("pool_updated_nodes", "The members that are up to date"),
+    ("pool_updated", "Whether every member is up to date"),
     ("pool_halted", "Whether the rollout is halted"),
     ("pool_conflict", "Whether a member is in another pool too"),
 ];
@@ -29,8 +26,7 @@ pub struct Metrics {
     pub approvals: Counter,
     pub refusals: Counter,
     pub errors: Counter,
-    of_pools: [ByPool; 4],
-    shown: Arc<Mutex<BTreeSet<String>>>,
+    of_pools: [ByPool; 5],
 }
 
 impl Metrics {
@@ -60,6 +56,7 @@ impl Metrics {
         let values = [
             status.nodes,
             status.updated,
+            holds(UPDATED).into(),
             holds(HALTED).into(),
             holds(CONFLICT).into(),
         ];
@@ -67,19 +64,16 @@ impl Metrics {
         for (family, value) in self.of_pools.iter().zip(values) {
             family.get_or_create(&labels).set(value.into());
         }
-        lock(&self.shown).insert(pool.to_owned());
     }
 
-    pub fn keep_only(&self, pools: &[String]) {
-        for gone in lock(&self.shown).extract_if(.., |pool| !pools.contains(pool)) {
-            for family in &self.of_pools {
-                family.remove(&vec![("pool", gone.clone())]);
-            }
+    pub fn forget(&self, pool: &str) {
+        for family in &self.of_pools {
+            family.remove(&vec![("pool", pool.to_owned())]);
         }
     }
 
     pub fn stand_down(&self) {
         self.leader.set(0);
-        self.keep_only(&[]);
+        self.of_pools.iter().for_each(ByPool::clear);
     }
 }

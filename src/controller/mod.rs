@@ -3,6 +3,8 @@
 //! It remembers nothing that it could not read again from the cluster, so a new leader loses nothing.
 
 mod cache;
+mod census;
+mod evictions;
 mod fleet;
 mod health;
 mod leader;
@@ -10,13 +12,14 @@ mod marks;
 mod membership;
 mod metrics;
 mod pools;
+mod records;
 mod requests;
 mod reserved;
 mod rollout;
 mod serving;
 mod status;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -42,8 +45,6 @@ use health::Health;
 use leader::Candidate;
 use metrics::Metrics;
 
-/// Lets a burst of changes become one reconciliation.
-const DEBOUNCE: Duration = Duration::from_millis(200);
 /// The pause after a reconciliation that failed.
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -53,6 +54,7 @@ struct Shared {
     fleet: Fleet,
     health: Health,
     metrics: Metrics,
+    clock: fn() -> Timestamp,
 }
 
 impl Shared {
@@ -170,12 +172,13 @@ async fn lead(api: Api, metrics: Metrics, health: Health) {
         fleet: Fleet::default(),
         health,
         metrics,
+        clock: Timestamp::now,
     });
     let reconcile = async {
         context.fleet.wait_until_listed().await;
         tokio::join!(
             pools::run(&context),
-            pools::let_go_of_orphans(&context),
+            records::run(&context),
             requests::run(&context)
         );
     };

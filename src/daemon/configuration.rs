@@ -96,7 +96,8 @@ impl Configuration {
                 .and_then(|own| own.access.user.client_certificate)
                 .map(PathBuf::from),
         );
-        watched.push(PathBuf::from(paths::CERT_DIR).join(credential::CURRENT));
+        let certificates = [credential::CURRENT, "kubelet-server-current.pem"];
+        watched.extend(certificates.map(|name| PathBuf::from(paths::CERT_DIR).join(name)));
         watched
     }
 }

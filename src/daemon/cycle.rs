@@ -40,7 +40,7 @@ pub struct Daemon<'a, S> {
     metrics: Metrics,
     backoff: Backoff,
     joiner: Joiner,
-    reconciler: Reconciler,
+    pub reconciler: Reconciler,
     /// What has been logged and still stands.
     logged: Warnings,
 }

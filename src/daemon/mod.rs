@@ -36,7 +36,7 @@ use cycle::Daemon;
 const PERIOD: Duration = Duration::from_mins(5);
 /// Lets an editor finish its save, and a burst of triggers become one pass.
 const DEBOUNCE: Duration = Duration::from_millis(100);
-/// No pass takes this long with the default timeouts, so the watchdog may take it for a hang.
+/// No pass takes this long with the default timeouts, apart from a drain, so the watchdog may take it for a hang.
 const HUNG: Duration = Duration::from_mins(30);
 
 /// The longest that a stop waits for the API server.
@@ -73,21 +73,21 @@ async fn serve(context: &Context<'_, impl System>, input: Input) -> Result<()> {
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut hangup = listen(SignalKind::hangup())?;
     let wake = Arc::new(Notify::new());
-    let busy_since = Rc::new(Cell::new(None));
-    let _watchdog = sd_notify::watchdog_enabled()
-        .map(|limit| Task::spawn(feed_watchdog(limit, busy_since.clone())));
     let mut daemon = Daemon::new(context, input, wake.clone());
+    let hung_from = daemon.reconciler.hung_from.clone();
+    let _watchdog = sd_notify::watchdog_enabled()
+        .map(|limit| Task::spawn(feed_watchdog(limit, hung_from.clone())));
     notify(&[NotifyState::Ready, NotifyState::Status("Starting")]);
     tracing::info!("nodereg {} is running", env!("CARGO_PKG_VERSION"));
 
     let passes = async {
         let mut is_reload = false;
         loop {
-            busy_since.set(Some(Instant::now()));
+            hung_from.set(Some(Instant::now() + HUNG));
             let round = daemon.round().await;
             let period = PERIOD.mul_f64(0.9 + fastrand::f64() / 5.0);
             let pause = round.again_in.unwrap_or(period).min(period);
-            busy_since.set(None);
+            hung_from.set(None);
             if is_reload && round.is_complete && !pause.is_zero() {
                 is_reload = false;
                 tracing::info!("finished the pass that a reload asked for");
@@ -115,9 +115,9 @@ async fn serve(context: &Context<'_, impl System>, input: Input) -> Result<()> {
     Ok(())
 }
 
-async fn feed_watchdog(limit: Duration, busy_since: Rc<Cell<Option<Instant>>>) {
+async fn feed_watchdog(limit: Duration, hung_from: Rc<Cell<Option<Instant>>>) {
     loop {
-        if busy_since.get().is_none_or(|since| since.elapsed() < HUNG) {
+        if hung_from.get().is_none_or(|time| Instant::now() < time) {
             notify(&[NotifyState::Watchdog]);
         }
         sleep(limit / 3).await;

@@ -1,10 +1,11 @@
 //! Runs the pass on a joined node, and remembers what no single pass can know.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use sd_notify::NotifyState;
 use tokio::time::Instant;
 
@@ -13,8 +14,7 @@ use super::metrics::Counts;
 use super::notes::Notes;
 use super::schedule::Schedule;
 use super::vitals::{Grace, HealthWatch};
-use crate::api::report::Report;
-use crate::api::{Level, Problem, REPORT, Reason};
+use crate::api::{Level, Problem, Reason};
 use crate::cluster::nodes;
 use crate::error::{Cause, Error, Kind, Result};
 use crate::host::Context;
@@ -22,7 +22,8 @@ use crate::host::lock::Lock;
 use crate::host::system::System;
 use crate::pass::status::Status;
 use crate::pass::{
-    ClusterAccess, Configured, EVENT_BURST, Intent, Pass, Plan, Published, Record, Repair, Restart,
+    Answer, ClusterAccess, Configured, EVENT_BURST, Intent, Pass, Plan, Published, Record, Repair,
+    Restart,
 };
 use crate::state::State;
 
@@ -38,6 +39,8 @@ pub struct Reconciler {
     pub schedule: Schedule,
     pub counts: Counts,
     pub health: Option<HealthWatch>,
+    /// When the watchdog may take the present round for a hang. It is `None` between rounds.
+    pub hung_from: Rc<Cell<Option<Instant>>>,
     grace: Grace,
     contests: Contests,
     /// What the API server refused in the last pass, for the next one to report.
@@ -66,11 +69,16 @@ impl Reconciler {
         let mut intent = Intent::new(config, restart, Repair::ByPolicy, record);
         intent.marks.held = self.contests.paused();
         let mut pass = Pass::plan(context, state, cluster, intent).await?;
+        if pass.owes_a_verdict() {
+            judge_the_offer(context, &mut pass).await?;
+        }
         self.revise_problems(&mut pass, notes);
         notes.warnings.extend(&pass.warnings);
         notes.again_in(next_look(&pass));
         self.health = HealthWatch::of(&pass.observed);
-        if matches!(pass.plan, Plan::Restart(..)) {
+        if let Plan::Restart(_, change) = &pass.plan {
+            let drain = change.drain.map(|it| it.timeout).unwrap_or_default();
+            self.hung_from.update(|time| time.map(|time| time + drain));
             super::notify(&[NotifyState::Status("Applying a change")]);
         }
 
@@ -104,11 +112,16 @@ impl Reconciler {
             notes.again_in(facts.unsettled);
         }
         let pending = pass.diagnosis.pending.as_ref();
-        problems.extend(
-            pending
-                .and_then(|it| self.schedule.held(&it.digest))
-                .cloned(),
-        );
+        let held = pending.and_then(|it| self.schedule.held(&it.digest));
+        problems.extend(held.cloned());
+        if let Some(pool) = pass
+            .diagnosis
+            .pool
+            .as_mut()
+            .filter(|_| pass.observed.draft.pool.restarts_in_turn())
+        {
+            pool.failure = pool.failure.take().or(held.map(Into::into));
+        }
         problems.extend([notes.problems.clone(), self.contests.problems()].concat());
         problems.extend(self.refused.clone());
 
@@ -176,6 +189,29 @@ impl Reconciler {
     }
 }
 
+/// Plans the pool's change as if this node's turn had come, and runs none of that.
+async fn judge_the_offer(context: &Context<'_, impl System>, pass: &mut Pass) -> Result<()> {
+    let facts = &pass.observed.facts;
+    let Some(snapshot) = facts.cluster.given() else {
+        return Ok(());
+    };
+    // An upgrade takes in the cluster's kubelet-config, which no watch follows.
+    let cluster = match pass.observed.draft.pool.offer.kubelet_version {
+        Some(_) => ClusterAccess::Through(snapshot.api.clone()),
+        None => ClusterAccess::Watched(Answer::Given(snapshot.clone()).into()),
+    };
+    let config = pass.intent.config.clone();
+    let intent = Intent::new(
+        config,
+        Restart::AsIfInTurn,
+        Repair::ByPolicy,
+        Record::Nothing,
+    );
+    let supposed = Pass::plan(context, facts.stored.clone(), cluster, intent).await?;
+    pass.take_verdict_of(&supposed);
+    Ok(())
+}
+
 fn reason_of(failure: &Error) -> Reason {
     if failure.is_caused_by(Cause::Disk) {
         Reason::PassFailed
@@ -187,15 +223,21 @@ fn reason_of(failure: &Error) -> Reason {
 }
 
 fn is_reported(reason: Reason, node: Option<&Node>) -> bool {
-    let text = node.and_then(|node| node.annotations().get(REPORT));
-    let report = text.and_then(|text| serde_json::from_str::<Report>(text).ok());
-    report.is_some_and(|it| it.problems.iter().any(|it| it.reason == reason.to_string()))
+    let report = node.and_then(nodes::report);
+    report.is_some_and(|it| it.problems.iter().any(|it| it.is(reason)))
 }
 
 /// The time until something may have changed that no trigger announces.
 fn next_look(pass: &Pass) -> Option<Duration> {
     let facts = &pass.observed.facts;
+    // Pods come and go with no trigger, and a refusal may go with them.
+    let pool = pass
+        .diagnosis
+        .pool
+        .as_ref()
+        .filter(|_| pass.observed.draft.pool.obstacle.is_none());
     let is_waiting = !pass.marks.held.is_empty()
+        || pool.is_some_and(|it| it.verdict.is_some() && it.failure.is_some())
         || facts.node().is_some_and(|node| !nodes::is_ready(node))
         || pass.plan.writes().state.fallback.is_some();
     let until = |time: Timestamp| Duration::try_from(time.duration_since(facts.now)).ok();

@@ -250,6 +250,7 @@ fn relevant_fields(snapshot: &Result<Snapshot>) -> Value {
                     info,
                     nodes::readiness(node).map(|ready| (&ready.status, &ready.message)),
                     nodes::condition(node, CONDITION),
+                    nodes::pressures(node),
                     nodes::internal_ips(node)
                 ])
             }),

@@ -290,7 +290,11 @@ impl System for ThisHost {
 
     async fn keep_kubelet(&self, running: &Process) -> Result<()> {
         let kept = Path::new(paths::KEPT_KUBELET);
-        disk::copy_program(&running.executable, kept)?;
+        if running.executable.exists() {
+            disk::copy_program(&running.executable, kept)?;
+        } else {
+            running.have_systemd_keep_it().await?;
+        }
         if !disk::only_root_can_write(kept) {
             let problem = format!(
                 "others than root can write a folder above {}",

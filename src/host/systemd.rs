@@ -97,6 +97,18 @@ impl Process {
         status.is_some_and(|it| !matches!(it, ProcessStatus::Zombie | ProcessStatus::Dead))
     }
 
+    /// For a caller whose sandbox hides the process's program.
+    pub async fn have_systemd_keep_it(&self) -> Result<()> {
+        let pid = self
+            .executable
+            .parent()
+            .and_then(Path::file_name)
+            .unwrap_or_default();
+        let unit = format!("nodereg-keep-kubelet@{}.service", pid.display());
+        let copied = systemctl(&["start", &unit], JOB_LIMIT).await.map(drop);
+        copied.map_err(|error| error.fix(format!("see `journalctl -u {unit}`")))
+    }
+
     fn read_command_line(&mut self) {
         let main = Pid::from_u32(self.pid);
         let words = kubelet_under(main, ProcessesToUpdate::Some(&[main]))

@@ -42,6 +42,12 @@ pub fn allowed_fields() -> impl Iterator<Item = (&'static str, FieldType)> {
         .flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)))
 }
 
+/// A digest that fits into a label's value.
+pub fn revision_of(mut value: Value) -> String {
+    value.sort_all_objects();
+    shortened(&sha256(value.to_string().as_bytes()), REVISION_CHARS)
+}
+
 /// What a rollout brings to a member. It is stored in the state file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -56,9 +62,7 @@ pub struct PoolSettings {
 impl PoolSettings {
     /// Equal settings have equal revisions, so a revert needs nothing of a node that never moved.
     pub fn revision(&self) -> String {
-        let mut value = json!(self);
-        value.sort_all_objects();
-        shortened(&sha256(value.to_string().as_bytes()), REVISION_CHARS)
+        revision_of(json!(self))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -77,6 +81,9 @@ impl PoolSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FromPool {
+    /// The pool that keeps this node. Its settings outlast a pool that is deleted, and this does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub settings: PoolSettings,
     /// What a member by token registers with. Once the Node exists, they are the controller's.
     pub taints: Vec<Taint>,

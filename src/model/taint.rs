@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use k8s_openapi::api::core::v1 as core;
+use serde::Deserialize;
 
 use super::name::{NodeName, check_key, check_value};
 use crate::error::{Error, Result};
@@ -115,6 +116,50 @@ impl Display for Taint {
 }
 
 super::serde_as_text!(Taint);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a toleration")]
+pub struct Toleration {
+    pub key: String,
+    pub operator: String,
+    pub value: String,
+    pub effect: String,
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub fn exists(key: &str, effect: Effect) -> Self {
+        Self {
+            key: key.into(),
+            operator: "Exists".into(),
+            effect: effect.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn compares(&self) -> bool {
+        self.operator == "Gt" || self.operator == "Lt"
+    }
+
+    /// Whether the key and effect apply, whatever the value.
+    pub fn covers(&self, key: &str, effect: Effect) -> bool {
+        (self.key.is_empty() || self.key == key)
+            && (self.effect.is_empty() || self.effect == effect.to_string())
+    }
+
+    pub fn matches(&self, taint: &Taint) -> bool {
+        let number = |text: &str| text.parse::<i64>().ok();
+        let numbers = || number(&taint.value).zip(number(&self.value));
+        self.covers(&taint.key, taint.effect)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "" | "Equal" => self.value == taint.value,
+                "Gt" => numbers().is_some_and(|(tainted, limit)| tainted > limit),
+                "Lt" => numbers().is_some_and(|(tainted, limit)| tainted < limit),
+                _ => false,
+            }
+    }
+}
 
 /// Reads the value of `--register-with-taints`.
 pub fn parse_list(text: &str) -> Result<Vec<Taint>> {

@@ -96,6 +96,41 @@ impl Display for Version {
 
 super::serde_as_text!(Version);
 
+/// A minor version, such as 1.34, or one patch of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VersionPattern {
+    pub minor: u64,
+    patch: Option<u64>,
+}
+
+impl VersionPattern {
+    pub fn matches(&self, version: &Version) -> bool {
+        let (minor, patch) = version.release();
+        minor == self.minor && self.patch.is_none_or(|wanted| wanted == patch)
+    }
+}
+
+impl FromStr for VersionPattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (minor, patch) = text.parse::<Version>()?.release();
+        let patch = (text.matches('.').count() > 1).then_some(patch);
+        Ok(Self { minor, patch })
+    }
+}
+
+impl Display for VersionPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "1.{}", self.minor)?;
+        self.patch
+            .iter()
+            .try_for_each(|patch| write!(f, ".{patch}"))
+    }
+}
+
+super::serde_as_text!(VersionPattern);
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -127,6 +162,16 @@ mod tests {
         for bad in ["", "latest", "1", "2.0.0", "1.34.x"] {
             assert!(bad.parse::<Version>().is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_pattern_without_a_patch_takes_any() {
+        let version = "1.34.3-eks-1".parse().unwrap();
+        let matches = |text: &str| text.parse::<VersionPattern>().unwrap().matches(&version);
+        assert_eq!(
+            ["1.34", "v1.34.3", "1.34.0", "1.3"].map(matches),
+            [true, true, false, false]
+        );
     }
 
     proptest! {

@@ -7,8 +7,9 @@ use k8s_openapi::jiff::SignedDuration;
 
 use super::decide::{Writes, harm, marks, restart};
 use super::probe::Vitals;
-use super::{Answer, Intent, Observed, Pending};
+use super::{Answer, Intent, Observed, Pending, member};
 use crate::api::Level::{Error, Warning};
+use crate::api::report::PoolReport;
 use crate::api::{Problem, Reason};
 use crate::cluster::nodes;
 use crate::host::network;
@@ -28,6 +29,8 @@ pub struct Diagnosis {
     /// The kubelet's files that stay edited or missing.
     pub drift: Vec<KubeletFile>,
     pub problems: Vec<Problem>,
+    /// Only for a member of a pool.
+    pub pool: Option<PoolReport>,
 }
 
 pub fn diagnose(observed: &Observed, intent: &Intent, writes: &Writes) -> Diagnosis {
@@ -44,8 +47,10 @@ pub fn diagnose(observed: &Observed, intent: &Intent, writes: &Writes) -> Diagno
     problems.extend(of_an_earlier_change(observed, writes));
     problems.extend(of_host(observed, spec, vitals));
     problems.extend(of_cluster(observed, &writes.state, spec));
+    problems.extend(member::late_harm(observed, &writes.state, &problems));
     Problem::put_worst_first(&mut problems);
     Diagnosis {
+        pool: member::report(observed, &writes.state, &problems),
         pending,
         drift,
         problems,
@@ -65,7 +70,7 @@ fn of_settings(observed: &Observed, intent: &Intent, is_pending: bool) -> Vec<Pr
             {
                 Some(error) => problems.push(Problem::of(Error, Reason::ChangeRefused, &error)),
                 None if is_pending => {
-                    let losses = harm::pod_losses(observed, wanted).into_iter();
+                    let losses = harm::losses_after_any_drain(observed, intent, wanted).into_iter();
                     problems.extend(losses.map(|loss| loss.problem));
                     let cut_off = harm::cut_off(observed, wanted).map(|it| it.to_error());
                     problems
@@ -107,9 +112,7 @@ fn of_settings(observed: &Observed, intent: &Intent, is_pending: bool) -> Vec<Pr
         }
     }
     problems.extend(remedies.iter().map(|remedy| settings::left_out(remedy)));
-    if let Some(error) = &draft.pool.refusal {
-        problems.push(Problem::of(Warning, Reason::PoolRefused, error));
-    }
+    problems.extend(draft.pool.obstacle.clone());
     if let Some(jump) = &draft.prohibited {
         problems.push(Problem::of(
             Warning,

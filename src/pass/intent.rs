@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::api::member::Terms;
 use crate::bootstrap::control_plane::Delegate;
 use crate::cluster::Api;
 use crate::config::{Agent, Config, Input, Loaded, RestartPolicy, Timeout};
@@ -19,6 +20,7 @@ pub struct Intent {
 }
 
 /// Where the wanted settings come from.
+#[derive(Clone)]
 pub enum Configured {
     /// They are the applied ones. No configuration is read.
     AsApplied,
@@ -36,10 +38,12 @@ pub enum Restart {
     Never,
     /// systemd is starting it already, and waits for this pass.
     Underway,
-    /// Only under `restart.policy: Automatic`, and only for the change with the digest `due`.
+    /// Only under `restart.policy: Automatic` or in a pool's turn, and only for the change with the digest `due`.
     ByPolicy {
         due: Option<String>,
     },
+    /// For the change that the pool offers. Such a plan is the member's verdict, and is never run.
+    AsIfInTurn,
     IfNeeded(Drain),
     /// If needed, and also to register the Node or to read a new credential.
     ToRegister(Box<Registration>),
@@ -59,6 +63,22 @@ pub enum Drain {
 pub struct Eviction {
     pub timeout: Duration,
     pub delete_emptydir_data: bool,
+}
+
+impl Eviction {
+    pub fn under(terms: Terms) -> Option<Self> {
+        let Terms::Drain {
+            timeout_seconds,
+            delete_empty_dir_data,
+        } = terms
+        else {
+            return None;
+        };
+        Some(Self {
+            timeout: Duration::from_secs(timeout_seconds.into()),
+            delete_emptydir_data: delete_empty_dir_data,
+        })
+    }
 }
 
 /// What may be written without a restart. An interrupted change is always finished or undone.
@@ -188,7 +208,12 @@ impl Intent {
         }
     }
 
-    /// Only an admin tries the installed kubelet again. `status` shows what that would do.
+    /// Whether an admin's command asks for the restart, and so sets its terms.
+    pub fn is_attended(&self) -> bool {
+        matches!(self.restart, Restart::IfNeeded(_) | Restart::ToRegister(_))
+    }
+
+    /// An admin tries the installed kubelet again, and so does a pool that names it. `status` shows what that would do.
     pub fn may_leave_a_kept_kubelet(&self) -> bool {
         matches!(self.restart, Restart::IfNeeded(_) | Restart::Never)
     }

@@ -5,6 +5,7 @@ mod diagnose;
 mod disk_image;
 mod execute;
 mod intent;
+mod member;
 mod observe;
 mod outcome;
 mod probe;
@@ -59,7 +60,15 @@ impl Pass {
         intent: Intent,
     ) -> Result<Box<Self>> {
         let mut warnings = Warnings::default();
-        let facts = observe::observe(context, state, cluster, &intent, &mut warnings).await?;
+        // The boxes keep each caller's future small.
+        let facts = Box::pin(observe::observe(
+            context,
+            state,
+            cluster,
+            &intent,
+            &mut warnings,
+        ))
+        .await?;
         let mut replies = recover::Replies::default();
         let draft = loop {
             match recover::recover(&facts, &intent, &replies) {
@@ -67,7 +76,7 @@ impl Pass {
                 Err(question) => probe::ask(context, &facts, *question, &mut replies).await?,
             }
         };
-        let observed = probe::probe(context, facts, draft, &intent, &mut warnings).await;
+        let observed = Box::pin(probe::probe(context, facts, draft, &intent, &mut warnings)).await;
         let plan = decide::decide(&observed, &intent, &mut warnings);
         Ok(Box::new(Self {
             marks: decide::marks::rules(&observed, &intent),
@@ -81,7 +90,6 @@ impl Pass {
 
     pub async fn run(&self, context: &Context<'_, impl System>, lock: Option<Lock>) -> Done {
         let mut state = self.plan.writes().state.clone();
-        // The box keeps each caller's future small.
         let executed = Box::pin(execute::execute(context, self, &mut state)).await;
         let published = publish::publish(context, self, &executed, &state, lock).await;
         Done {

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 
 use super::disk_image::DiskImage;
+use super::recover::PoolView;
 use super::{Configured, Intent, Record};
 use crate::bootstrap::credential::Credential;
 use crate::cluster::settings::ClusterSettings;
@@ -19,7 +20,7 @@ use crate::host::{Context, Host};
 use crate::model::name::NodeName;
 use crate::model::paths;
 use crate::model::spec::{KubeletFile, NodeSpec};
-use crate::model::version::Version;
+use crate::model::version::{Version, VersionPattern};
 use crate::render::compare::Comparer;
 use crate::render::{self, Unresolved};
 use crate::state::State;
@@ -89,7 +90,6 @@ pub async fn observe(
     {
         return Err(error.clone());
     }
-    let installed = find_installed(*system, &mut host.kubelet, intent).await?;
     let disk = DiskImage::read(root, &stored)?;
     host.kubelet.read_foreign_files(root, &disk.files.flags());
     let spec = match (&intent.config, stored.spec()) {
@@ -107,7 +107,6 @@ pub async fn observe(
         Some(applied) => applied.name.clone(),
         None => spec.clone()?.name,
     };
-    let comparer = Comparer::new(&host, &name)?;
     let now = system.now();
     let started = host.kubelet.process().map(|process| process.started);
     let is_older = |file: &KubeletFile| {
@@ -119,6 +118,10 @@ pub async fn observe(
         _ => None,
     };
     let cluster = ask_cluster(*system, access, &credential, &name).await?;
+    let node = cluster.given().and_then(|snapshot| snapshot.node.as_ref());
+    let by_pool = PoolView::on(node, &stored, intent).version_to_start();
+    let installed = find_installed(*system, &mut host.kubelet, intent, by_pool).await?;
+    let comparer = Comparer::new(&host, &name)?;
     let mut running = None;
     if host.kubelet.process().is_some() && !intent.start_is_underway() {
         let seen = system.running_version(&host.kubelet).await;
@@ -165,6 +168,7 @@ async fn find_installed(
     system: &impl System,
     kubelet: &mut Kubelet,
     intent: &Intent,
+    by_pool: Option<VersionPattern>,
 ) -> Result<Version> {
     let displaced = kubelet.displaced().filter(|_| !intent.start_is_underway());
     let Some(binary) = displaced else {
@@ -175,9 +179,13 @@ async fn find_installed(
     installed.version = system.version_of(&installed).await;
     let version = installed.version.clone().or(kubelet.version.clone());
     // A broken package must not keep `status` from showing the kubelet that runs.
-    if intent.may_leave_a_kept_kubelet()
-        && (installed.version.is_ok() || intent.record > Record::Nothing)
-    {
+    let is_asked_for = match &installed.version {
+        Ok(version) => {
+            intent.may_leave_a_kept_kubelet() || by_pool.is_some_and(|it| it.matches(version))
+        }
+        Err(_) => intent.may_leave_a_kept_kubelet() && intent.record > Record::Nothing,
+    };
+    if is_asked_for {
         *kubelet = installed;
     }
     version

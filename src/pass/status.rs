@@ -58,6 +58,7 @@ pub struct NodeStatus {
     pub kubelet_healthy: bool,
     /// The one that the kubelet has been given.
     pub latency_profile: Option<Profile>,
+    pub pool: Option<Pool>,
     pub certificate: Option<Certificate>,
     /// What the applied settings leave for pods. Only `status` asks the disks for it.
     pub allocatable: Option<Allocatable>,
@@ -82,6 +83,17 @@ pub struct Pending {
     pub diff: String,
     pub restart_policy: RestartPolicy,
     pub rolled_back: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    pub name: String,
+    /// The pool offers a change that this node has not taken.
+    pub behind: bool,
+    pub in_turn: bool,
+    /// The pool's settings that the running kubelet has another value for.
+    pub overridden: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -188,6 +200,19 @@ impl NodeStatus {
             running_kubelet_version: facts.running.clone(),
             kubelet_healthy: vitals.is_healthy,
             latency_profile: spec.latency_profile,
+            pool: observed
+                .draft
+                .pool
+                .wanted
+                .name
+                .clone()
+                .zip(diagnosis.pool.as_ref())
+                .map(|(name, report)| Pool {
+                    name,
+                    behind: report.lacks(&observed.draft.pool.offer),
+                    in_turn: report.in_turn,
+                    overridden: report.overridden.clone(),
+                }),
             certificate: not_after.map(|not_after| Certificate {
                 not_after,
                 seconds_left: not_after.duration_since(facts.now).as_secs(),

@@ -69,7 +69,7 @@ pub fn obstacle(pods: &[Pod], delete_emptydir_data: bool) -> Option<Finding> {
         refuse(
             &loses_data,
             "these pods would lose the data in an emptyDir",
-            "add --delete-emptydir-data to give it up",
+            "give it up with --delete-emptydir-data, or with the pool's rollout.drain.deleteEmptyDirData",
         )
     })
 }

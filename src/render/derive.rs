@@ -144,6 +144,7 @@ pub fn take_what_the_pool_gave(
         .for_each(|all| all.retain(|taint| !taints.contains(taint)));
     registered.take_if(|all| all.is_empty() && !taints.is_empty());
     FromPool {
+        name: None,
         settings: pool::PoolSettings {
             kubelet: given.as_object().cloned().unwrap_or_default(),
             latency_profile: None,

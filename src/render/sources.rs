@@ -4,13 +4,14 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::layers::{self, Layer};
 use crate::api::{Level, Problem, Reason};
 use crate::config;
 use crate::error::{HIDDEN, redact};
 use crate::host::kubelet::Kubelet;
+use crate::model::effective::Effective;
 use crate::model::fields::{self, FieldPath};
 use crate::model::flag::{self, Flag};
 use crate::model::spec::{Base, Files, NodeSpec, PatchKind};
@@ -298,6 +299,29 @@ impl Claims {
         }
         problems
     }
+}
+
+/// The names of those `settings` that a kubelet does not have, whatever is the cause.
+pub fn without_effect(settings: &Map<String, Value>, kubelet: &Effective) -> Vec<String> {
+    let claim = |(path, value)| Claim {
+        path,
+        value,
+        source: Source::Pool,
+    };
+    let by_flags = Vec::from_iter(kubelet.flags.iter().flat_map(fields::set_by).map(claim));
+    let has_effect = |wanted: &Claim| match by_flags.iter().rfind(|flag| flag.replaces(wanted)) {
+        Some(flag) => flag.agrees_with(wanted),
+        None => {
+            wanted.value == json!({}) || *fields::get(&kubelet.config, &wanted.path) == wanted.value
+        }
+    };
+    let wanted = fields::leaves(&settings.clone().into())
+        .into_iter()
+        .map(claim);
+    wanted
+        .filter(|it| !has_effect(it))
+        .map(|it| it.name())
+        .collect()
 }
 
 fn source_of(layer: &config::Layer) -> Source {

@@ -64,6 +64,21 @@ pub struct State {
     /// nodereg may have cordoned the Node, and has not lifted that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordoned: bool,
+    /// The last restart for a change of the pool's, for as long as the pool offers that change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_change: Option<PoolChange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolChange {
+    pub revision: String,
+    /// What happens after a reboot, and a pressure that the Node had before, is not held against the change.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    pub pressures: Vec<String>,
+    /// Why it was rolled back, if it was.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,6 +234,7 @@ impl From<Journal> for StoredJournal {
                 base: None,
                 drained: false,
                 way_back: None,
+                pool_change: None,
             },
         };
         Self { restart, attempt }
@@ -244,6 +260,8 @@ pub struct Attempt {
     pub drained: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub way_back: Option<WayBack>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_change: Option<PoolChange>,
 }
 
 /// What makes the last proved kubelet run again, if the change starts another.

@@ -112,6 +112,7 @@ impl State {
             stale_checkpoints: false,
             kubelet_binary: None,
             cordoned: false,
+            pool_change: None,
         }
     }
 
@@ -270,6 +271,17 @@ impl State {
         if self.is_joined() {
             let message = format!("a change was rolled back: {reason}");
             self.announce(time, Reason::RolledBack, message);
+        }
+    }
+
+    /// Notes how a restart has ended, if it was for a change of the pool's.
+    pub fn note_pool_change(&mut self, change: Option<&PoolChange>, failure: Option<&str>) {
+        if let Some(change) = change {
+            let failure = failure.map(str::to_owned);
+            self.pool_change = Some(PoolChange {
+                failure,
+                ..change.clone()
+            });
         }
     }
 

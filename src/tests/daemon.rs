@@ -130,7 +130,7 @@ async fn version_skew_holds_a_restart() {
 async fn a_kubelet_that_nobody_has_started_holds_a_restart() {
     assert_held_back(
         |node| node.installed.set(kubelet::NEW),
-        "only an admin starts another version",
+        "nobody has asked for that",
     )
     .await;
 }
@@ -337,7 +337,7 @@ async fn a_label_stays_while_the_pods_cannot_be_read() {
     node.configure("");
     let known = crate::state::known_node(Some(&node.state()));
     let intent = Intent::read_only(node.input().load(&known).unwrap().into());
-    let pass = Box::pin(Pass::plan(&node.context(), node.state(), watched, intent)).await;
+    let pass = Pass::plan(&node.context(), node.state(), watched, intent).await;
     assert!(pass.unwrap().marks.held.contains("tier"));
 }
 

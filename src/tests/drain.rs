@@ -24,12 +24,6 @@ fn draining(delete_emptydir_data: bool) -> Options {
     }
 }
 
-fn run_replica(node: &FakeNode, spec: serde_json::Value) {
-    node.cluster.run_pod("web", spec);
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r", "controller": true});
-    node.cluster.objects().pods.last_mut().unwrap()["metadata"]["ownerReferences"] = json!([owner]);
-}
-
 /// It runs a replica on the old kubelet, with a gate that the installed one has dropped.
 async fn before_an_upgrade() -> FakeNode {
     let node = FakeNode::joined(&format!(
@@ -37,7 +31,7 @@ async fn before_an_upgrade() -> FakeNode {
     ))
     .await;
     node.write(CHECKPOINT, "old");
-    run_replica(&node, json!({}));
+    node.cluster.run_replica("web", json!({}));
     node.installed.set(NEW);
     node
 }
@@ -53,7 +47,7 @@ fn pods(node: &FakeNode) -> usize {
 #[tokio::test(start_paused = true)]
 async fn only_a_change_that_needs_it_drains() {
     let node = FakeNode::joined("").await;
-    run_replica(&node, json!({}));
+    node.cluster.run_replica("web", json!({}));
     for (setting, left) in [
         ("maxPods: 50", 1),
         ("kubeReserved: {cpu: '1'}, cpuManagerPolicy: static", 0),
@@ -80,8 +74,8 @@ async fn only_a_change_that_needs_it_drains() {
 async fn a_predicted_loss_is_drained_for_unless_the_pod_would_stay() {
     for (kind, succeeds) in [("ReplicaSet", true), ("DaemonSet", false)] {
         let node = FakeNode::joined("kubelet: {allowedUnsafeSysctls: [net.*]}").await;
-        run_replica(
-            &node,
+        node.cluster.run_replica(
+            "web",
             json!({"securityContext": {"sysctls": [{"name": "net.core.somaxconn"}]}}),
         );
         node.cluster.objects().pods[0]["metadata"]["ownerReferences"][0]["kind"] = kind.into();
@@ -112,7 +106,8 @@ async fn a_bare_pod_data_or_skew_refuses_the_drain_before_the_cordon() {
     node.cluster.run_pod("bare", json!({}));
     refused(draining(true), "replace these pods: default/bare").await;
     node.cluster.objects().pods.clear();
-    run_replica(&node, json!({"volumes": [{"emptyDir": {}}]}));
+    node.cluster
+        .run_replica("web", json!({"volumes": [{"emptyDir": {}}]}));
     refused(draining(false), "emptyDir: default/web").await;
     node.apply_with(draining(true)).await.unwrap();
 
@@ -171,7 +166,7 @@ async fn a_kubelet_that_is_edited_replaced_or_restarted_during_the_drain_is_left
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_the_drain_has_made_unready_is_not_blamed_on_the_new_kubelet() {
     let node = before_an_upgrade().await;
-    run_replica(&node, json!({}));
+    node.cluster.run_replica("web", json!({}));
     let stays = json!({"name": "agent", "uid": "agent", "ownerReferences": [
         {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true}]});
     json_patch::merge(&mut node.cluster.objects().pods[0]["metadata"], &stays);
@@ -217,7 +212,7 @@ async fn a_node_that_stays_down_stays_cordoned_until_it_is_healthy() {
 #[tokio::test(start_paused = true)]
 async fn an_installed_kubelet_is_pending_and_a_patch_version_needs_no_drain() {
     let node = FakeNode::joined("").await;
-    run_replica(&node, json!({}));
+    node.cluster.run_replica("web", json!({}));
     node.installed.set("1.33.5");
     assert!(
         node.status()
@@ -231,7 +226,7 @@ async fn an_installed_kubelet_is_pending_and_a_patch_version_needs_no_drain() {
         node.automatic_daemon()
             .await
             .held()
-            .contains("only an admin")
+            .contains("nobody has asked")
     );
     node.apply_with(draining(false)).await.unwrap();
     assert_eq!((node.last_version(), pods(&node)), ("1.33.5", 1));

@@ -16,5 +16,6 @@ mod pool;
 mod property;
 mod restarts;
 mod secrets;
+mod simulation;
 mod thresholds;
 mod upgrade;

@@ -48,8 +48,8 @@ pub struct Checked {
     pub base: Base,
     pub effective: Effective,
     pub connection: Connection,
-    /// A Node of this name exists already.
-    pub has_node: bool,
+    /// The Node of this name, if one exists already.
+    pub node: Option<Node>,
     /// For a control plane that has yet to join.
     pub kubeadm: Option<ControlPlaneJoin>,
 }
@@ -162,7 +162,7 @@ impl Checks {
             base: self.base,
             effective,
             connection,
-            has_node: node.is_some(),
+            node,
             kubeadm,
         })
     }

@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use kube::ResourceExt;
+
 use super::Options;
 use super::checks::Checked;
 use super::start::Start;
+use crate::api::member;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
 use crate::bootstrap::{certificate, pool};
@@ -105,14 +108,32 @@ impl Bootstrap {
         })
     }
 
-    /// A token never changes the pool of a Node that exists.
+    /// Each attempt reads the pool afresh, so that one which has been corrected fails no more joins.
     pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
-        if let Phase::Joining { pool, .. } = &mut self.state.phase
-            && !checked.connection.is_node
-            && !checked.has_node
-        {
-            let patience = start.config.join.timeout(Timeout::ApiCall);
-            *pool = pool::pool_of_the_token(&self.api, patience).await?;
+        let Phase::Joining { pool, .. } = &mut self.state.phase else {
+            return Ok(());
+        };
+        let patience = start.config.join.timeout(Timeout::ApiCall);
+        let of_the_token = match checked.connection.is_node {
+            true => pool.as_ref().and_then(|earlier| earlier.name.clone()),
+            false => pool::of_the_token(&self.api, patience).await?,
+        };
+        // A machine that replaces a member is one too, whatever its token.
+        let of_the_node = checked
+            .node
+            .as_ref()
+            .and_then(|node| node.labels().get(member::POOL));
+        let Some(name) = of_the_token.as_ref().or(of_the_node) else {
+            return Ok(());
+        };
+        *pool = pool::read(&self.api, name, patience).await?;
+        if pool.is_some() {
+            tracing::info!("this node joins the pool {name}");
+        } else if of_the_token.is_some() {
+            let error = Error::cluster(format!(
+                "the token is for NodePool {name}, which does not exist"
+            ));
+            return Err(error.fix("create the pool, or join with another token"));
         }
         Ok(())
     }

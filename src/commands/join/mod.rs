@@ -13,11 +13,11 @@ use crate::bootstrap::credential::Credential;
 use crate::cluster::node_watch::NodeWatch;
 use crate::config::{Config, Input, Timeout};
 use crate::disk::Root;
-use crate::error::Result;
+use crate::error::{Error, Kind, Result};
 use crate::host::Context;
 use crate::host::lock::Lock;
 use crate::host::system::System;
-use crate::model::paths;
+use crate::model::{paths, some_of};
 use crate::pass::{ClusterAccess, Intent, Outcome, Pass, Record, Registration, Repair, Restart};
 use crate::preflight;
 use crate::state::{Membership, Phase};
@@ -209,7 +209,9 @@ async fn finish(
     for jump in problems.filter(|it| it.name == Reason::ActionProhibited) {
         tracing::warn!("{jump}");
     }
-    let mut outcome = super::carry_out(context, &pass, lock).await?;
+    let mut outcome = super::carry_out(context, &pass, lock)
+        .await
+        .map_err(|error| blame_the_pool(error, &pass))?;
     if let Some(problem) = pass.unissued_certificate(context, &outcome).await {
         tracing::warn!("{problem}");
     }
@@ -222,4 +224,16 @@ async fn finish(
         tracing::info!("Node {name} is Ready");
     }
     Ok(outcome)
+}
+
+/// Whoever joins a host may never have seen the settings that its pool has added.
+fn blame_the_pool(mut error: Error, pass: &Pass) -> Error {
+    let pool = &pass.observed.draft.pool.wanted;
+    let fields = Vec::from_iter(pool.settings.kubelet.keys());
+    if let Some(name) = pool.name.as_ref().filter(|_| !fields.is_empty())
+        && [Kind::Config, Kind::Check, Kind::RolledBack].contains(&error.kind)
+    {
+        error.message += &format!("\n  the pool {name} sets {}", some_of(&fields));
+    }
+    error
 }

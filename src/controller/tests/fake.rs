@@ -11,8 +11,49 @@ use super::*;
 use crate::cluster::Api;
 use crate::controller::{Shared, requests};
 
+/// One term of the real controller. Its caches know only what they are told.
+pub struct Leader(Arc<Shared>);
+
+impl Leader {
+    pub fn new(api: Api, clock: fn() -> Timestamp) -> Self {
+        Self(Arc::new(Shared {
+            api,
+            fleet: Default::default(),
+            health: Default::default(),
+            metrics: Default::default(),
+            clock,
+        }))
+    }
+
+    pub fn run(&self) -> impl Future<Output = ()> + use<> {
+        let shared = self.0.clone();
+        async move { crate::controller::pools::run(&shared).await }
+    }
+
+    pub fn see_pool(&self, pool: Value) {
+        self.0.fleet.pools.put(parse(pool));
+    }
+
+    pub fn see_node(&self, name: &str, node: Option<Value>) {
+        match node {
+            Some(node) => self.0.fleet.nodes.put(parse(node)),
+            None => self.0.fleet.nodes.remove(name.to_owned()),
+        }
+    }
+
+    pub fn version_of_node(&self, name: &str) -> Option<String> {
+        self.0
+            .fleet
+            .nodes
+            .get(name)?
+            .metadata
+            .resource_version
+            .clone()
+    }
+}
+
 pub struct Cluster {
-    pub shared: Arc<Shared>,
+    pub(in crate::controller) shared: Arc<Shared>,
     writes: Arc<Mutex<Vec<String>>>,
 }
 
@@ -42,12 +83,8 @@ impl Cluster {
                 Ok::<_, Infallible>(Response::builder().status(status).body(answer).unwrap())
             }
         });
-        let shared = Arc::new(Shared {
-            api: Api::over(kube::Client::new(service, "default"), "the fake".into()),
-            fleet: Default::default(),
-            health: Default::default(),
-            metrics: Default::default(),
-        });
+        let api = Api::over(kube::Client::new(service, "default"), "the fake".into());
+        let shared = Leader::new(api, Timestamp::now).0;
         Self { shared, writes }
     }
 

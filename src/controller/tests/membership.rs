@@ -4,6 +4,9 @@ use super::fake::{Cluster, signing_request};
 use super::*;
 use crate::api::node_pool::token_group;
 use crate::cluster::signing_request::CLIENT_SIGNER;
+use crate::controller::census::Census;
+use crate::controller::fleet::Fleet;
+use crate::controller::records::{Care, care_for};
 
 #[test]
 fn a_node_is_in_the_pools_that_exist_and_claim_it() {
@@ -101,5 +104,105 @@ async fn a_pool_is_reconciled_when_it_comes_and_when_a_member_does() {
     tokio::select! {
         () = crate::controller::pools::run(&cluster.shared) => unreachable!(),
         () = steps => {}
+    }
+}
+
+fn record(name: &str, metadata: Value) -> Value {
+    let spec = json!({"pool": "gpu", "tokenID": "x", "requestedAt": "2026-01-01T00:00:00Z"});
+    let mut record = json!({"metadata": metadata, "spec": spec});
+    record["metadata"]["name"] = name.into();
+    record
+}
+
+fn owned_by(uid: &str) -> Value {
+    json!({"ownerReferences": [{"apiVersion": "nodereg.io/v1alpha1", "kind": "NodePool", "name": "gpu", "uid": uid}]})
+}
+
+#[test]
+fn a_pool_that_is_made_again_gets_no_member_back_and_takes_nothing_from_them() {
+    let fleet = Fleet::default();
+    let gpu = pool("gpu", json!({"nodeNames": ["misspelt", "contested"]}));
+    fleet.pools.put(gpu.clone().into());
+    fleet
+        .pools
+        .put(pool("rival", json!({"nodeNames": ["contested"]})).into());
+    for (name, uid) in [("old", "earlier"), ("new", "gpu"), ("removed", "gpu")] {
+        fleet.nodes.put(parse(
+            json!({"metadata": {"name": name, "labels": {POOL: "gpu", POOL_UID: uid}}}),
+        ));
+        fleet.records.put(parse(record(name, owned_by(uid))));
+    }
+    fleet.records.remove("removed".into());
+
+    let census = Census::of(&fleet, "gpu", Some(&gpu));
+
+    let roles = Vec::from_iter(
+        census
+            .members
+            .iter()
+            .map(|(node, role)| (node.name(), *role)),
+    );
+    assert_eq!(roles, [("new", Role::ByToken), ("removed", Role::Leaving)]);
+    assert_eq!(census.orphans[0].name(), "old");
+    let absent = Vec::from_iter(
+        census
+            .absent
+            .iter()
+            .map(|it| format!("{} {:?}", it.node, it.lag)),
+    );
+    assert_eq!(absent, ["contested Conflict", "misspelt NoNode"]);
+}
+
+#[test]
+fn a_change_wakes_only_the_pools_that_it_concerns() {
+    let fleet = Fleet::default();
+    for name in ["gpu", "batch"] {
+        fleet
+            .pools
+            .put(pool(name, json!({"nodeNames": [format!("of-{name}")]})).into());
+    }
+    assert_eq!(fleet.take_due().len(), 2);
+    let due_after = |name: &str, labels: Value| {
+        fleet
+            .nodes
+            .put(parse(json!({"metadata": {"name": name, "labels": labels}})));
+        Vec::from_iter(fleet.take_due())
+    };
+    assert_eq!(due_after("outsider", json!({"a": "b"})), [""; 0]);
+    assert_eq!(due_after("of-gpu", json!({})), ["gpu"]);
+    assert_eq!(due_after("outsider", json!({LEAVING: "batch"})), ["batch"]);
+    assert_eq!(due_after("outsider", json!({})), ["batch"]);
+    fleet.records.put(parse(record("outsider", json!({}))));
+    assert_eq!(Vec::from_iter(fleet.take_due()), ["gpu"]);
+}
+
+#[test]
+fn a_record_gets_its_pool_as_owner_and_goes_a_day_after_its_node_or_its_pool() {
+    let gpu = pool("gpu", json!({}));
+    for (pool, has_node, lasts) in [
+        (Some(&gpu), true, true),
+        (Some(&gpu), false, false),
+        (None, true, false),
+    ] {
+        let mut stored = record("a", json!({}));
+        let mut deleted_at = None;
+        for hour in 0..48 {
+            let now = Timestamp::from_second(hour * 3600).unwrap();
+            // A Node that is away for less than a day keeps its record.
+            match care_for(&parse(stored.clone()), pool, has_node && hour > 20, now) {
+                Some(Care::Patch(patch)) => json_patch::merge(&mut stored["metadata"], &patch),
+                Some(Care::Delete) => deleted_at = deleted_at.or(Some(hour)),
+                None => {}
+            }
+        }
+        assert!(if lasts {
+            deleted_at.is_none()
+        } else {
+            deleted_at >= Some(25)
+        });
+        assert_eq!(
+            stored["metadata"]["ownerReferences"][0]["uid"] == "gpu",
+            pool.is_some()
+        );
     }
 }

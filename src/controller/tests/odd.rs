@@ -1,7 +1,6 @@
 //! Objects that are odd, or cannot be read.
 
 use super::super::fleet::Fleet;
-use super::super::rollout::Halt;
 use super::*;
 
 #[test]
@@ -53,21 +52,4 @@ fn a_member_that_cannot_be_read_concerns_its_own_pool_alone() {
     let mended = json!({"metadata": {"name": "of-a"}});
     fleet.nodes.put(parse(mended));
     assert!(changes.has_changed().unwrap() && fleet.unreadable_member_of("a").is_none());
-}
-
-#[test]
-fn no_turn_begins_while_a_member_cannot_be_read_and_harmless_changes_go_on() {
-    let world = World::new(1, json!({"labels": {"a": "b"}, "kubelet": {"maxPods": 50}}));
-    let mut pool = Pool::of(&pool("gpu", world.spec), NodeConfigView::Absent).unwrap();
-    let node = Arc::new(parse(world.nodes[0].clone()));
-    let member = [Member::new(&pool, node, Role::Listed)];
-    let labels = |pool: &Pool| {
-        rollout::plan(pool, &member, world.now).patches[0].1["metadata"]["labels"].clone()
-    };
-    assert!(labels(&pool)[TURN].is_string());
-    pool.halt = Some(Halt {
-        reason: "Unreadable",
-        message: String::new(),
-    });
-    assert!(labels(&pool)[TURN].is_null() && labels(&pool)["a"] == "b");
 }

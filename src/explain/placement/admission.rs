@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::objects::{Constraint, Pod, Toleration};
+use super::objects::{Constraint, Pod};
 use super::verdict::{Cause, Reason};
 use crate::error::{Error, Result};
 use crate::model::gates::{Gates, MATCH_LABEL_KEYS, SELECTOR_MERGE, TOLERATION_COMPARISON};
@@ -10,6 +10,7 @@ use crate::model::label::Labels;
 use crate::model::name::{check_key, check_value};
 use crate::model::selector::{Affinity, Requirement, Selector};
 use crate::model::taint::Effect;
+use crate::model::taint::Toleration;
 use crate::model::version::Version;
 
 /// The `NoExecute` taints that a new pod tolerates for a while.

@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::model::label::Labels;
 use crate::model::quantity::Milli;
 use crate::model::selector::{Affinity, Requirement, Selector};
-use crate::model::taint::{Effect, Taint};
+use crate::model::taint::{Taint, Toleration};
 
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 
@@ -266,50 +266,6 @@ impl Pod {
 #[serde(default)]
 pub struct SchedulingGate {
     pub name: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a toleration")]
-pub struct Toleration {
-    pub key: String,
-    pub operator: String,
-    pub value: String,
-    pub effect: String,
-    pub toleration_seconds: Option<i64>,
-}
-
-impl Toleration {
-    pub(super) fn exists(key: &str, effect: Effect) -> Self {
-        Self {
-            key: key.into(),
-            operator: "Exists".into(),
-            effect: effect.to_string(),
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn compares(&self) -> bool {
-        self.operator == "Gt" || self.operator == "Lt"
-    }
-
-    /// Whether the key and effect apply, whatever the value.
-    pub(super) fn covers(&self, key: &str, effect: Effect) -> bool {
-        (self.key.is_empty() || self.key == key)
-            && (self.effect.is_empty() || self.effect == effect.to_string())
-    }
-
-    fn matches(&self, taint: &Taint) -> bool {
-        let number = |text: &str| text.parse::<i64>().ok();
-        let numbers = || number(&taint.value).zip(number(&self.value));
-        self.covers(&taint.key, taint.effect)
-            && match self.operator.as_str() {
-                "Exists" => true,
-                "" | "Equal" => self.value == taint.value,
-                "Gt" => numbers().is_some_and(|(tainted, limit)| tainted > limit),
-                "Lt" => numbers().is_some_and(|(tainted, limit)| tainted < limit),
-                _ => false,
-            }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::filters;
-use super::objects::{BoundPod, Constraint, Node, Pod, Toleration};
+use super::objects::{BoundPod, Constraint, Node, Pod};
 use super::verdict::{Cause, Reason};
 use crate::explain::text::kubectl;
 use crate::model::join;
 use crate::model::label::Labels;
 use crate::model::selector::{Affinity, Requirement};
+use crate::model::taint::Toleration;
 
 /// Spread by host name has a domain for each node, and no one reads thousands in every message.
 const MAX_LISTED_DOMAINS: usize = 50;

@@ -2,8 +2,9 @@
 
 use super::admission::NODE_FAILURES;
 use super::filters::CORDON;
-use super::objects::{Pod, TEMPLATE_HASH, Toleration, is_unnamed};
+use super::objects::{Pod, TEMPLATE_HASH, is_unnamed};
 use crate::model::taint::Effect;
+use crate::model::taint::Toleration;
 
 const REVISION_HASH: &str = "controller-revision-hash";
 

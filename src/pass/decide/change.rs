@@ -11,9 +11,9 @@ use crate::model::spec::Base;
 use crate::model::{class, paths};
 use crate::pass::disk_image::DiskImage;
 use crate::pass::probe::Wanted;
-use crate::pass::{Eviction, Intent, Observed, Restart};
+use crate::pass::{Eviction, Intent, Observed};
 use crate::preflight::{self, server};
-use crate::state::Applied;
+use crate::state::{Applied, PoolChange};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -31,6 +31,8 @@ pub struct Change {
     /// If it starts another kubelet, the drop-in that brings back the last proved one.
     pub way_back: Option<String>,
     pub tolerance: Tolerance,
+    /// If it is for a change of the pool's, what the state records of that.
+    pub pool_change: Option<PoolChange>,
     /// Names the change in the record of a rollback.
     pub digest: String,
     pub old: Effective,
@@ -95,7 +97,6 @@ impl Change {
                     ..renewal
                 });
         let losses = harm::losses_after_any_drain(observed, intent, wanted);
-        let is_attended = !matches!(intent.restart, Restart::ByPolicy { .. });
         Self {
             next: Applied {
                 spec: wanted.spec.clone(),
@@ -112,9 +113,10 @@ impl Change {
                 lost_pods: losses.into_iter().flat_map(|loss| loss.pods).collect(),
                 restarts: intent.is_drained()
                     || !harm::needing_a_drain(observed, wanted).is_empty(),
-                loss_of_server: is_attended
+                loss_of_server: intent.is_attended()
                     && preflight::is_ignored(server::CHECK, intent.waived()),
             },
+            pool_change: observed.draft.pool.restart_record(&observed.facts),
             digest: comparer.digest(&wanted.files),
             disk,
             serving,

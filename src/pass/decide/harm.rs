@@ -39,7 +39,7 @@ pub fn findings(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Fi
 /// The drain that the intent allows, if the change needs one. A node that is empty already is still
 /// cordoned, so that it stays empty.
 pub fn drain(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Option<Eviction> {
-    let eviction = intent.eviction()?;
+    let eviction = intent.eviction().or(observed.draft.pool.eviction)?;
     let load = observed.load.given()?;
     let moves_a_pod = |loss: &Loss| load.movable.iter().any(|(id, _)| loss.pods.contains(id));
     let is_needed = !needing_a_drain(observed, wanted).is_empty()

@@ -42,15 +42,22 @@ impl Pending {
             return None;
         };
         let digest = comparer.digest(files);
-        let was_rolled_back = state.rollback_of(&digest).is_some();
-        let is_automatic = intent.restart_policy() == RestartPolicy::Automatic
-            && acceptable.is_some()
-            && !was_rolled_back;
-        let delay = match intent.policies().filter(|_| is_automatic) {
-            None => None,
+        let pool = &observed.draft.pool;
+        // A pool that is told to try again offers the same files as a new change.
+        let was_rolled_back = match pool.takes_the_change() {
+            true => pool.failure(state).is_some(),
+            false => state.rollback_of(&digest).is_some(),
+        };
+        let delay = match intent
+            .policies()
+            .filter(|_| acceptable.is_some() && !was_rolled_back)
+        {
             // The pool's rollout has spread the restarts already.
-            Some(_) if observed.draft.pool.has_turn => Some(Duration::ZERO),
-            Some(agent) => Some(point_in(agent.restart_spread(), &comparer.name)),
+            Some(_) if pool.restarts_in_turn() => Some(Duration::ZERO),
+            Some(agent) if intent.restart_policy() == RestartPolicy::Automatic => {
+                Some(point_in(agent.restart_spread(), &comparer.name))
+            }
+            _ => None,
         };
         Some(Self {
             digest,

@@ -4,10 +4,12 @@ use k8s_openapi::jiff::SignedDuration;
 
 use super::{Change, Pending, Writes, harm, version};
 use crate::api::{Finding, Level};
+use crate::cluster::nodes;
 use crate::error::{Error, Kind, Result};
 use crate::host::kubelet::Wiring;
 use crate::model::effective::RESOLV_CONF;
 use crate::pass::probe::Wanted;
+use crate::pass::recover::Stance;
 use crate::pass::{Answer, Intent, Observed, Restart};
 use crate::preflight::{self, amounts, drain};
 
@@ -56,6 +58,7 @@ pub(super) fn is_asked_for<'a>(
             Pending::of(observed, intent, &writes.state, Some(wanted))
                 .is_some_and(|pending| pending.delay.is_some() && pending.digest == *due)
         }
+        Restart::AsIfInTurn => Pending::of(observed, intent, &writes.state, Some(wanted)).is_some(),
         Restart::IfNeeded(_) | Restart::ToRegister(_) => is_needed(observed, intent, wanted),
     };
     is_asked_for.then_some(wanted)
@@ -81,19 +84,23 @@ pub(super) fn allow(
             }
             _ => Ok(()),
         },
-        Restart::ByPolicy { .. } => {
-            allow_unattended(observed, wanted, writes, change)?;
-            // Nobody watches this restart, so no waiver of harm to the pods or the server counts.
+        Restart::ByPolicy { .. } | Restart::AsIfInTurn => {
             let mut findings = checks(observed, intent, wanted);
             preflight::ignore(&mut findings, intent.waived());
-            let mut findings = harm::findings(observed, intent, wanted)
-                .into_iter()
-                .chain(findings);
-            if let Some(failed) = findings.find(Finding::blocks) {
+            // A member that an admin will restart judges the change as `apply` would.
+            if observed.draft.pool.stance != Stance::Invited
+                || matches!(intent.restart, Restart::ByPolicy { .. })
+            {
+                allow_unattended(observed, wanted, writes, change)?;
+                // Nobody watches this restart, so no waiver of harm to the pods or the server counts.
+                findings.splice(..0, harm::findings(observed, intent, wanted));
+            }
+            if let Some(failed) = findings.into_iter().find(Finding::blocks) {
                 let problem = format!("[ERROR {}]: {}", failed.name, failed.message);
                 return Err(Error::check(problem).fix(failed.fix));
             }
-            require_own_node(observed)
+            require_own_node(observed)?;
+            require_that_the_pool_knows(observed, intent)
         }
         _ => require_own_node(observed),
     }
@@ -182,6 +189,23 @@ fn require_own_node(observed: &Observed) -> Result<()> {
     }
 }
 
+/// The controller gives the place of a member that has not answered to another, if it withdraws the turn.
+fn require_that_the_pool_knows(observed: &Observed, intent: &Intent) -> Result<()> {
+    let pool = &observed.draft.pool;
+    let shown = observed
+        .facts
+        .node()
+        .and_then(nodes::report)
+        .and_then(|it| it.pool);
+    let has_answered = shown.is_some_and(|it| it.in_turn && it.offered == pool.standing.offered);
+    if has_answered || !pool.restarts_in_turn() || matches!(intent.restart, Restart::AsIfInTurn) {
+        return Ok(());
+    }
+    Err(Error::cluster(
+        "the Node does not show yet that its turn has begun",
+    ))
+}
+
 /// What only an admin may decide.
 fn allow_unattended(
     observed: &Observed,
@@ -212,12 +236,14 @@ fn allow_unattended(
             "it only turns on default eviction thresholds that this node runs without".to_owned(),
             "run `nodereg apply`, after setting any that is to stay off to 0%",
         )
-    } else if let Some(running) = running.filter(|running| running != installed) {
+    } else if let Some(running) =
+        running.filter(|running| running != installed && !observed.draft.pool.starts(installed))
+    {
         (
             format!(
-                "kubelet {running} runs and {installed} is installed, and only an admin starts another version"
+                "a restart would start the installed kubelet {installed} in place of {running}, and nobody has asked for that"
             ),
-            "run `nodereg apply --drain`",
+            "run `nodereg apply --drain`, or set the pool's kubeletVersion",
         )
     } else {
         return match &facts.cluster {

@@ -224,6 +224,7 @@ fn live_part(
             spec.labels.clone_from(&wanted.spec.labels);
             spec.annotations.clone_from(&wanted.spec.annotations);
             spec.taints.clone_from(&wanted.spec.taints);
+            spec.pool.name.clone_from(&wanted.spec.pool.name);
             spec.pool.taints.clone_from(&wanted.spec.pool.taints);
             (
                 spec,

@@ -15,6 +15,7 @@ use crate::model::{envfile, join, paths};
 use crate::pass::Pass;
 use crate::pass::decide::Change;
 use crate::pass::disk_image::DiskImage;
+use crate::pass::publish::tell_the_pool_of_a_failure;
 use crate::state::{self, Attempt, Journal, State};
 
 /// `meanwhile` runs while the new kubelet is watched. Returns what went unproved, and its result.
@@ -40,6 +41,7 @@ pub async fn make<T>(
         base: change.base.clone(),
         drained: change.clears_checkpoints,
         way_back: prepare::way_back(root, change)?,
+        pool_change: change.pool_change.clone(),
     };
     state.journal = Some(Journal::Restart(attempt));
     state.save(root)?;
@@ -58,7 +60,13 @@ pub async fn make<T>(
     let (proved, result) = match proof.of_a_restart(meanwhile).await {
         Ok(proved) => proved,
         Err(Disproof::Harm(cause)) => {
-            return Err(roll_back(context, &proof, change, state, &cause).await);
+            let tell = async {
+                if change.pool_change.is_some() {
+                    warn_of(tell_the_pool_of_a_failure(pass, &cause).await);
+                }
+            };
+            let undo = roll_back(context, &proof, change, state, &cause);
+            return Err(tokio::join!(biased; undo, Box::pin(tell)).0);
         }
         Err(Disproof::Stopped) => return Err(stand_down(context, change, state).await),
     };
@@ -91,6 +99,7 @@ pub async fn make<T>(
         .open_and_masked(&change.next.files);
     state.note_masked(&proved.invocation, masked);
     state.proved_invocation = Some(proved.invocation);
+    state.note_pool_change(change.pool_change.as_ref(), None);
     state.stale_checkpoints = false;
     state.interruptions = None;
     state.fallback = None;
@@ -167,6 +176,7 @@ async fn roll_back(
     cause: &str,
 ) -> Error {
     state.note_rollback(context.system.now(), &change.digest, cause);
+    state.note_pool_change(change.pool_change.as_ref(), Some(cause));
     tracing::warn!("{cause}; rolling back");
     warn_of(context.root.remove(paths::RESERVE).map(drop));
     // The verdict comes first, or a crash would let the next pass finish the change.

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
+use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
+use crate::api::member::Turn;
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::{Api, nodes, retry};
 use crate::error::{Error, Result};
@@ -59,7 +61,7 @@ pub async fn drain(
         left.retain(Pod::is_movable);
         if std::mem::replace(&mut was_empty, left.is_empty()) && left.is_empty() {
             tracing::info!("the node is drained");
-            return Ok(());
+            return require_the_turn(api, pass).await;
         }
         if let Some(obstacle) = drain::obstacle(&left, eviction.delete_emptydir_data) {
             return Err(Error::check(obstacle.message).fix(obstacle.fix));
@@ -77,6 +79,7 @@ pub async fn drain(
             ));
         }
         if asked.is_none_or(|asked| asked.elapsed() >= RETRY) {
+            require_the_turn(api, pass).await?;
             refusals = evict(api, &left).await;
             asked = Some(Instant::now());
         }
@@ -91,7 +94,7 @@ pub async fn drain(
                 eviction.timeout
             );
             return Err(Error::check(problem)
-                .fix("make room for these pods elsewhere, or raise --drain-timeout"));
+                .fix("make room for these pods elsewhere, or give the drain more time"));
         }
         if awaited != shown && !left.is_empty() {
             tracing::info!("waiting for {awaited}");
@@ -99,6 +102,22 @@ pub async fn drain(
         }
         sleep(POLL).await;
     }
+}
+
+/// A pool withdraws a turn when another member fails, or its change is reverted.
+async fn require_the_turn(api: &Api, pass: &Pass) -> Result<()> {
+    let pool = &pass.observed.draft.pool;
+    if pool.eviction.is_none() {
+        return Ok(());
+    }
+    let read = async || nodes::get(api, &pass.observed.facts.comparer.name).await;
+    let node = retry("reading the Node", API_PATIENCE, read).await?;
+    if Turn::in_labels(node.labels()).and_then(|turn| turn.revision) == pool.standing.offered {
+        return Ok(());
+    }
+    Err(Error::other(
+        "the pool has withdrawn this node's turn, so the kubelet is as it was",
+    ))
 }
 
 /// Returns why each pod that stays was refused, by its ID.

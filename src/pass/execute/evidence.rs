@@ -162,6 +162,33 @@ impl<'a, S: System> Evidence<'a, S> {
             return Ok(gaps);
         }
         tracing::info!("the kubelet must stay healthy for {SUSTAINED:?}");
+        match self.of_a_healthy_kubelet(subject, settings, since).await {
+            Err(_) if self.has_lost_its_node().await => {
+                self.healthy(settings, SUSTAINED).await?;
+                gaps.add("the node is as well as before", "its Node was deleted");
+                Ok(gaps)
+            }
+            evidence => evidence,
+        }
+    }
+
+    /// A kubelet without its Node renews no Lease and loses its pods, whatever its settings.
+    async fn has_lost_its_node(&self) -> bool {
+        let (Some(api), Some(before)) = (self.api(), &self.node) else {
+            return false;
+        };
+        let found =
+            retry_if_busy(async || nodes::find(api, &self.change.next.spec.name).await).await;
+        found.is_ok_and(|node| node.is_none_or(|node| node.metadata.uid != before.metadata.uid))
+    }
+
+    async fn of_a_healthy_kubelet(
+        &self,
+        subject: Subject,
+        settings: &Effective,
+        since: Instant,
+    ) -> Result<Gaps, Harm> {
+        let mut gaps = Gaps::default();
         if subject == Subject::Rollback {
             self.healthy(settings, SUSTAINED).await?;
             self.node_is_back(subject, since, &mut gaps).await?;
@@ -174,12 +201,12 @@ impl<'a, S: System> Evidence<'a, S> {
         };
         let trials = async {
             Ok(tokio::join!(
-                self.canary.starts(new, patience),
+                self.canary.starts(settings, patience),
                 self.worse_server()
             ))
         };
         let holds = async {
-            self.healthy(new, SUSTAINED).await?;
+            self.healthy(settings, SUSTAINED).await?;
             self.no_new_pressure().await?;
             self.node_is_back(subject, since, &mut gaps).await?;
             self.pods_are_back(&mut gaps).await
@@ -360,13 +387,11 @@ impl<'a, S: System> Evidence<'a, S> {
         if subject == Subject::Rollback {
             return Ok(None);
         }
-        let is_under = |node: &Node, kind: &str| {
-            nodes::condition(node, kind).is_some_and(|condition| condition.status == "True")
-        };
-        let new = PRESSURES
-            .iter()
-            .find(|(_, kind)| is_under(&node, kind) && !is_under(before, kind));
-        Ok(new.map(|(_, kind)| format!("the node is now under {kind}")))
+        let old = nodes::pressures(before);
+        let new = nodes::pressures(&node)
+            .into_iter()
+            .find(|it| !old.contains(it));
+        Ok(new.map(|kind| format!("the node is now under {kind}")))
     }
 
     /// What the Node should show, and does not yet.

@@ -87,7 +87,8 @@ pub async fn probe(
             let found = pods::find(context, &observed.facts, &applied.cri_socket, &on_disk);
             (observed.load, observed.in_runtime) = Box::pin(found).await;
         }
-        if observed.changes_version() && intent.repair != Repair::ByPolicy {
+        let may_start = intent.repair != Repair::ByPolicy || observed.draft.pool.takes_the_change();
+        if observed.changes_version() && may_start {
             observed.oldest_api_server =
                 Box::pin(oldest_api_server(*system, &observed.facts)).await;
         }

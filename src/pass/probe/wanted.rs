@@ -46,6 +46,11 @@ impl Wanted {
         let mut base = state.base.clone();
         let mut newer_in_cluster = Vec::new();
         let (vetted, taints) = if let Configured::Loaded { from_cluster, .. } = intent.config {
+            // A control plane's files are kubeadm's to upgrade.
+            let is_upgraded_by_pool = draft.pool.starts(&facts.comparer.kubelet)
+                && facts.starts_another_kubelet(&draft.disk)
+                && !(spec.control_plane || intent.is_attended());
+            let from_cluster = from_cluster || is_upgraded_by_pool;
             spec = with_what_the_cluster_asks(spec, draft, intent);
             match published_base(
                 facts,

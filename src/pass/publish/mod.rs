@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-pub use report::say_without_a_pass;
+pub use report::{say_without_a_pass, tell_the_pool_of_a_failure};
 
 use super::execute::Executed;
 use super::{Pass, Plan, Record};

@@ -7,27 +7,15 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::api::report::{
-    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, PoolReport, Report,
+    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report,
     ReportedProblem,
 };
 use crate::api::{CONDITION, Level, Problem, REPORT, Reason};
-use crate::cluster::{Api, nodes};
-use crate::config::RestartPolicy;
+use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::error::Result;
 use crate::model::name::NodeName;
-use crate::model::profile::Origin;
 use crate::model::shortened;
 use crate::pass::{Diagnosis, Pass};
-
-/// The problems that keep a node from taking its pool's settings.
-const OBSTACLES: [Reason; 6] = [
-    Reason::InvalidConfiguration,
-    Reason::ChangeRefused,
-    Reason::PodLoss,
-    Reason::RestartHeld,
-    Reason::ActionProhibited,
-    Reason::PoolRefused,
-];
 
 pub async fn patch(api: &Api, node: &Node, pass: &Pass) -> Result<()> {
     let facts = &pass.observed.facts;
@@ -43,6 +31,22 @@ pub async fn patch(api: &Api, node: &Node, pass: &Pass) -> Result<()> {
     nodes::patch_status(api, &facts.comparer.name, patch)
         .await
         .map(drop)
+}
+
+/// Halts the pool as a rollback begins. The next report comes only once that is over.
+pub async fn tell_the_pool_of_a_failure(pass: &Pass, cause: &str) -> Result<()> {
+    let facts = &pass.observed.facts;
+    let shown = facts.node().and_then(nodes::report);
+    let (Some(snapshot), Some(mut report), Some(pool)) =
+        (facts.cluster.given(), shown, &pass.diagnosis.pool)
+    else {
+        return Ok(());
+    };
+    let failure = Problem::new(Level::Error, Reason::RolledBack, cause, "");
+    report.pool.insert(pool.clone()).failure = Some((&failure).into());
+    let patch = json!({"metadata": {"annotations": {REPORT: json!(report).to_string()}}});
+    let tell = async || nodes::patch(&snapshot.api, &facts.comparer.name, patch.clone()).await;
+    retry_if_busy(tell).await.map(drop)
 }
 
 /// For when no pass can speak for the node: the daemon has failed with `problem`, or is stopping.
@@ -96,14 +100,6 @@ fn condition(
     }
 }
 
-fn reported(problem: &Problem) -> ReportedProblem {
-    ReportedProblem {
-        reason: problem.name.to_string(),
-        level: if problem.blocks() { "error" } else { "warning" }.to_owned(),
-        message: shortened(&problem.message, MAX_MESSAGE_CHARS),
-    }
-}
-
 fn report(pass: &Pass) -> Report {
     let facts = &pass.observed.facts;
     let state = &pass.plan.writes().state;
@@ -111,6 +107,7 @@ fn report(pass: &Pass) -> Report {
         pending,
         drift,
         problems,
+        pool,
     } = &pass.diagnosis;
     let credential = facts.credential.as_ref().ok();
     Report {
@@ -124,56 +121,14 @@ fn report(pass: &Pass) -> Report {
             reason: shortened(&it.reason, MAX_MESSAGE_CHARS),
         }),
         certificate_expiry: credential.map(|own| own.certificate.not_after),
-        problems: problems.iter().take(MAX_PROBLEMS).map(reported).collect(),
-        pool: pool_report(pass),
+        problems: problems
+            .iter()
+            .take(MAX_PROBLEMS)
+            .map(ReportedProblem::from)
+            .collect(),
+        pool: pool.clone(),
         installed_kubelet: facts
             .upgrade_in_view()
             .map(|(_, installed)| installed.to_string()),
     }
-}
-
-fn pool_report(pass: &Pass) -> Option<PoolReport> {
-    let Diagnosis {
-        pending, problems, ..
-    } = &pass.diagnosis;
-    let pool = &pass.observed.draft.pool;
-    let state = &pass.plan.writes().state;
-    if !pool.is_member {
-        return None;
-    }
-    let applied = state.spec()?.pool.settings.revision();
-    let rollback = pending
-        .as_ref()
-        .and_then(|pending| state.rollback_of(&pending.digest));
-    let rollback =
-        rollback.map(|it| Problem::new(Level::Error, Reason::RolledBack, &it.reason, ""));
-    let obstacle = problems
-        .iter()
-        .find(|problem| OBSTACLES.contains(&problem.name));
-    // A change of the node's own that is pending is no business of the pool's.
-    let unfinished = state.profile.source != Origin::Local
-        && state.profile.profile != state.spec()?.latency_profile;
-    let is_behind = pool
-        .offered
-        .as_ref()
-        .is_some_and(|offered| *offered != applied || unfinished);
-    // A profile that is a prohibited jump is left out, and the rest is applied without it.
-    let has_skipped = pool.offered.is_some()
-        && pass
-            .observed
-            .draft
-            .prohibited
-            .as_ref()
-            .is_some_and(|jump| jump.object.is_some());
-    Some(PoolReport {
-        automatic: pass.intent.restart_policy() == RestartPolicy::Automatic,
-        applied,
-        offered: pool.offered.clone(),
-        unfinished,
-        failure: rollback
-            .as_ref()
-            .or(obstacle)
-            .filter(|_| is_behind || has_skipped)
-            .map(reported),
-    })
 }

@@ -70,6 +70,7 @@ impl Recovery<'_> {
             .log
             .push("finishing a change that was interrupted: the kubelet is healthy on it, but its pods were not watched".to_owned());
         let state = &mut self.draft.state;
+        state.note_pool_change(attempt.pool_change.as_ref(), None);
         state.phase = Phase::Joined(attempt.next);
         state.interruptions = None;
         state.proved_invocation = self.facts.host.kubelet.invocation();
@@ -108,6 +109,7 @@ impl Recovery<'_> {
         if count >= MAX_INTERRUPTIONS {
             let reason = format!("it was interrupted {count} times before it was proved");
             state.note_rollback(facts.now, &change, &reason);
+            state.note_pool_change(attempt.pool_change.as_ref(), Some(&reason));
         } else {
             let message = "a change was interrupted before it was proved, and has been undone";
             state.announce(facts.now, Reason::RolledBack, message);

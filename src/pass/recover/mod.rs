@@ -10,7 +10,7 @@ mod upgrade;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-pub use pool::PoolView;
+pub use pool::{PoolView, Stance, is_unfinished};
 pub use questions::{Question, Replies};
 pub use running::{SUSTAINED, unmasked};
 
@@ -75,7 +75,7 @@ pub fn recover(facts: &Facts, intent: &Intent, replies: &Replies) -> Asking<Draf
         recovery.take_in_the_host()?;
     }
     let mut draft = recovery.draft;
-    draft.pool = PoolView::of(facts, &draft.state, intent.restart_policy());
+    draft.pool = PoolView::of(facts, &mut draft.state, intent);
     if let Some(loaded) = intent.loaded() {
         draft.prohibited =
             pool::follow_profile(facts, &loaded.config, &draft.pool, &mut draft.state);

@@ -33,6 +33,8 @@ pub struct Objects {
     pub version: &'static str,
     pub is_down: bool,
     pub node: Option<Value>,
+    pub pool: Option<Value>,
+    pub node_config: Option<Value>,
     pub heartbeat: Option<Timestamp>,
     pub pods: Vec<Value>,
     /// The last version of pods that are gone, which only a watch sees.
@@ -89,6 +91,12 @@ impl FakeCluster {
             "spec": spec,
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
         }));
+    }
+
+    pub fn run_replica(&self, name: &str, spec: Value) {
+        self.run_pod(name, spec);
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "r", "controller": true});
+        self.objects().pods.last_mut().unwrap()["metadata"]["ownerReferences"] = json!([owner]);
     }
 
     /// A kubelet that dies late has registered, and never turns Ready.
@@ -191,14 +199,15 @@ impl Objects {
             ("GET", "/version") => Some(json!({"gitVersion": self.version})),
             ("GET", NODES) => Some(list(Value::from_iter(self.node.clone()))),
             ("GET", NODE) => self.node.clone(),
-            ("GET", LEASE) => self.heartbeat.map(lease),
+            ("GET", LEASE) => self.node.as_ref().and(self.heartbeat).map(lease),
             ("GET", PODS) => Some(list(json!(self.pods))),
             ("GET", REQUESTS) => Some(list(json!(self.requests))),
             ("GET", _) if path.contains("/configmaps/") => {
                 let data = json!({"ClusterConfiguration": "{}", "kubelet": json!(self.kubelet_config).to_string()});
                 Some(json!({"metadata": {}, "data": data}))
             }
-            ("GET", _) if path.contains("/nodeconfigs/") => None,
+            ("GET", _) if path.contains("/nodeconfigs/") => self.node_config.clone(),
+            ("GET", _) if path.contains("/nodepools/") => self.pool.clone(),
             ("GET", _) if path.contains("/endpoints/") => None,
             ("POST", _) if path.ends_with("/eviction") && self.forbids_evictions => {
                 return failure(429);
@@ -224,6 +233,13 @@ impl Objects {
         found.map_or(failure(404), |object| (200, object))
     }
 
+    /// The cluster then deletes its pods too.
+    pub fn delete_node(&mut self) {
+        self.node = None;
+        self.pods.clear();
+        self.revision += 1;
+    }
+
     /// Conditions are merged by their type.
     pub fn patch_node(&mut self, patch: &Value) -> Option<Value> {
         let node = self.node.as_mut()?;
@@ -246,7 +262,7 @@ fn lease(renewed: Timestamp) -> Value {
     json!({"metadata": {}, "spec": {"renewTime": format!("{renewed:.6}")}})
 }
 
-fn failure(code: u16) -> (u16, Value) {
+pub fn failure(code: u16) -> (u16, Value) {
     let status = json!({"kind": "Status", "status": "Failure", "code": code});
     (code, status)
 }

@@ -1,6 +1,9 @@
 //! The real commands and the daemon's real reconciler, run on the fake node.
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -23,9 +26,19 @@ use crate::state;
 
 /// Kills `work` at the write that follows the first `writes`. Returns `None` if it did.
 pub async fn killed_after<T>(writes: usize, work: impl Future<Output = T>) -> Option<T> {
-    WRITES_LEFT.set(Some(writes));
-    let result = AssertUnwindSafe(work).catch_unwind().await;
-    WRITES_LEFT.set(None);
+    killable(&Cell::new(Some(writes)), work).await
+}
+
+/// The same for one of several processes, with a count that can be set while it runs.
+pub async fn killable<T>(writes: &Cell<Option<usize>>, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+    let result = poll_fn(|context| {
+        WRITES_LEFT.set(writes.get());
+        let polled = work.as_mut().poll(context);
+        writes.set(WRITES_LEFT.take());
+        polled
+    })
+    .await;
     match result {
         Ok(value) => Some(value),
         Err(cause) if cause.downcast_ref() == Some(&"killed") => None,

@@ -1,7 +1,7 @@
 //! A node in miniature: real files, and a simulated kubelet, systemd, clock and API server.
 
 mod clock;
-mod cluster;
+pub mod cluster;
 mod commands;
 mod files;
 pub mod kubelet;
@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use k8s_openapi::jiff::Timestamp;
 use tempfile::TempDir;
 
-pub use commands::killed_after;
+pub use commands::{killable, killed_after};
 
 use crate::cluster::Api;
 use crate::cluster::kubeconfig::Access;

@@ -111,7 +111,7 @@ impl FakeNode {
         self.last_settings()
     }
 
-    pub(super) fn last_settings(&self) -> Effective {
+    pub fn last_settings(&self) -> Effective {
         let service = self.service.borrow();
         service.starts.last().unwrap().settings.clone()
     }

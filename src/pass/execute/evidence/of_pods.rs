@@ -27,7 +27,11 @@ impl<S: System> Evidence<'_, S> {
                 .extend(pod.is_rejected().then(|| pod.id()));
             self.loss_of(&pod)
         };
-        pods::watch_until(api, &self.change.next.spec.name, judge).await
+        let harm = pods::watch_until(api, &self.change.next.spec.name, judge).await;
+        if self.has_lost_its_node().await {
+            return std::future::pending().await;
+        }
+        harm
     }
 
     fn pods_before(&self) -> Before<'_> {

@@ -1,0 +1,463 @@
+//! Pure: a pool, its record of the rollout and its Nodes in; the next record, a patch for each
+//! Node and the pool's progress out.
+//!
+//! The record is written first, and only over the version of the pool that was read. So a turn is
+//! counted before its node can see it, and a controller that is behind can give none.
+
+mod member;
+mod patch;
+mod pool;
+mod stakes;
+mod turn;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+pub use member::{Lag, Member, Role};
+pub use patch::of_orphan as let_go;
+pub use pool::Pool;
+pub use stakes::{Stakes, draining};
+
+use crate::api::pool_status::{Failure, RolloutStatus, TurnRecord};
+use crate::model::some_of;
+use patch::Orders;
+use turn::Step;
+
+/// The reasons of the halts that outlast their cause.
+const ROLLED_BACK: &str = "RolledBack";
+const HARMED: &str = "NodeHarmed";
+const SILENT: &str = "NodeSilent";
+
+/// This keeps the status small. Each node goes on reporting its own.
+const MAX_FAILURES: usize = 100;
+
+/// No watch shows that pods have gone, or that a turn has run out of time.
+const EVICTION_POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_secs(10);
+
+/// Why a pool is halted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Halt {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Halt {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            reason: reason.to_owned(),
+            message: message.into(),
+        }
+    }
+}
+
+/// A node that does not count as updated.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Behind {
+    pub lag: Lag,
+    pub node: String,
+    pub message: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub nodes: usize,
+    pub updated: usize,
+    pub halt: Option<Halt>,
+    pub behind: Vec<Behind>,
+    pub record: RolloutStatus,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// Merge patches, by the name of the Node. Those that begin or end a turn come first.
+    pub patches: Vec<(String, Value)>,
+    /// The Nodes whose pods at stake are to be evicted.
+    pub evictions: Vec<String>,
+    pub progress: Progress,
+    /// When to plan again, should nothing change.
+    pub again_in: Option<Duration>,
+}
+
+struct Planner<'a> {
+    pool: &'a Pool,
+    members: &'a [Member<'a>],
+    /// For each member, why its kubelet is behind.
+    lags: Vec<Option<(Lag, String)>>,
+    turns: BTreeMap<String, (TurnRecord, Step)>,
+    tried: Vec<String>,
+    failures: Vec<Failure>,
+    now: Timestamp,
+}
+
+/// `members` are in the order of their names.
+pub fn plan(pool: &Pool, members: &[Member<'_>], record: &RolloutStatus, now: Timestamp) -> Plan {
+    let mut planner = Planner {
+        pool,
+        members,
+        lags: members.iter().map(Member::lag_of_kubelet).collect(),
+        turns: BTreeMap::new(),
+        tried: record.tried.clone(),
+        failures: Vec::new(),
+        now,
+    };
+    planner.follow_turns(&record.turns);
+    planner.follow_failures(&record.failures);
+    let halt = planner.halt();
+    let may_begin = halt.is_none() && !pool.paused;
+    if may_begin {
+        planner.give_turns();
+    }
+    planner.into_plan(halt, may_begin)
+}
+
+impl<'a> Planner<'a> {
+    fn member(&self, name: &str) -> Option<&'a Member<'a>> {
+        let found = self
+            .members
+            .binary_search_by_key(&name, |member| member.name());
+        found.ok().map(|position| &self.members[position])
+    }
+
+    fn lagging(&self) -> impl Iterator<Item = (&'a Member<'a>, Lag, &str)> {
+        let all = self.members.iter().zip(&self.lags);
+        let of_this_pool = all.filter(|(member, _)| member.role != Role::Contested);
+        of_this_pool.filter_map(|(member, lag)| {
+            lag.as_ref()
+                .map(|(lag, text)| (member, *lag, text.as_str()))
+        })
+    }
+
+    /// A turn that only its Node shows counts too, as after a restore that has lost the status.
+    fn follow_turns(&mut self, recorded: &[TurnRecord]) {
+        let shown = self
+            .members
+            .iter()
+            .filter(|it| it.lacks)
+            .filter_map(|member| {
+                let label = member.label.clone()?;
+                Some(TurnRecord {
+                    node: member.name().to_owned(),
+                    revision: label.revision?,
+                    for_labels: false,
+                    since: label.since,
+                    well_since: None,
+                })
+            });
+        let all = shown.chain(recorded.iter().cloned());
+        for (name, mut turn) in BTreeMap::from_iter(all.map(|turn| (turn.node.clone(), turn))) {
+            let member = self.member(&name);
+            match turn::follow(self.pool, member, &mut turn, self.now) {
+                Step::Void => {}
+                Step::Done => {
+                    let proves =
+                        turn.for_labels || member.is_some_and(Member::can_prove_the_change);
+                    if proves && !self.tried.contains(&turn.revision) {
+                        self.tried.push(turn.revision);
+                    }
+                }
+                step => drop(self.turns.insert(name, (turn, step))),
+            }
+        }
+    }
+
+    /// A failure stands until the change is another, or its node has taken it after all.
+    fn is_over(&self, failure: &Failure) -> bool {
+        let member = self.member(&failure.node);
+        let is_leaving = member.is_some_and(|it| it.role == Role::Leaving);
+        let is_wanted = failure.revision == self.pool.for_members.revision
+            || (failure.revision == self.pool.for_leavers.revision
+                && (is_leaving || member.is_none()));
+        let has_succeeded = member.is_some_and(|it| {
+            it.target.revision == failure.revision && !it.lacks && it.unwell().is_none()
+        });
+        !is_wanted
+            || (has_succeeded && failure.reason != HARMED)
+            || (is_leaving && failure.reason == SILENT)
+    }
+
+    fn follow_failures(&mut self, recorded: &[Failure]) {
+        let failure_of = |member: &Member<'_>| {
+            let (reason, what) =
+                member
+                    .failure()
+                    .or_else(|| match self.turns.get(member.name())? {
+                        (_, Step::Failed(reason, what)) => Some((*reason, what.clone())),
+                        _ => None,
+                    })?;
+            Some(Failure {
+                revision: member.target.revision.clone(),
+                node: member.name().to_owned(),
+                reason: reason.to_owned(),
+                message: format!("Node {} {what}", member.name()),
+            })
+        };
+        let standing = recorded.iter().filter(|it| !self.is_over(it)).cloned();
+        let mut failures =
+            Vec::from_iter(standing.chain(self.members.iter().filter_map(failure_of)));
+        failures.sort_by_key(|it| it.reason == SILENT);
+        let mut failed = BTreeSet::new();
+        failures.retain(|it| failed.len() < MAX_FAILURES && failed.insert(it.node.clone()));
+        if let Some(worst) = failures.first() {
+            self.tried.clear();
+            // A node that has failed may still succeed. Any other stops, even in its drain.
+            let may_go_on = |node: &str| {
+                failures
+                    .iter()
+                    .any(|it| it.node == node && (it.reason != SILENT || worst.reason == SILENT))
+            };
+            for (turn, step) in self.turns.values_mut() {
+                if !turn.for_labels
+                    && !may_go_on(&turn.node)
+                    && matches!(step, Step::Going | Step::Failed(..))
+                {
+                    *step = Step::Withdrawn;
+                }
+            }
+        }
+        self.failures = failures;
+    }
+
+    fn halt(&self) -> Option<Halt> {
+        let failed = self
+            .failures
+            .first()
+            .map(|it| Halt::new(&it.reason, &it.message));
+        let refusing = self
+            .lagging()
+            .filter(|(member, lag, _)| *lag == Lag::Refuses && member.role != Role::Leaving);
+        let refusing = Vec::from_iter(refusing);
+        let refused = refusing.first().map(|(first, _, cause)| {
+            let mut message = format!("Node {} refuses the change: {cause}", first.name());
+            if refusing.len() > 1 {
+                let others = Vec::from_iter(refusing[1..].iter().map(|(member, ..)| member.name()));
+                message += &format!("; so do {}", some_of(&others));
+            }
+            Halt::new("NodeRefused", message)
+        });
+        let blocked = self.turns.values().find(|(_, step)| *step == Step::Blocked);
+        let blocked = blocked
+            .and_then(|(turn, _)| self.member(&turn.node))
+            .map(|member| {
+                let message = format!(
+                    "Node {} was not drained in time: {}",
+                    member.name(),
+                    eviction(member)
+                );
+                Halt::new("DrainBlocked", message)
+            });
+        failed.or(refused).or(blocked).or(self.pool.halt.clone())
+    }
+
+    /// Whether every node that can judge the change has accepted it. Those that leave have a change of their own.
+    fn all_accept(&self, leaving: bool) -> bool {
+        !self.lagging().any(|(member, lag, _)| {
+            let is_taking_it = self.is_changing(member)
+                && self
+                    .turns
+                    .get(member.name())
+                    .is_some_and(|(turn, _)| turn.revision == member.target.revision);
+            let is_unheard = lag == Lag::Judging && member.lacks && !is_taking_it;
+            let holds_up = lag == Lag::Refuses
+                || (is_unheard && !(leaving && member.node.daemon_has_stopped()));
+            holds_up && (member.role == Role::Leaving) == leaving
+        })
+    }
+
+    fn is_changing(&self, member: &Member<'_>) -> bool {
+        let step = self.turns.get(member.name()).map(|(_, step)| step);
+        step.is_some_and(|step| !matches!(step, Step::Unbegun | Step::SetAside))
+    }
+
+    fn give_turns(&mut self) {
+        let accepted = [false, true].map(|leaving| self.all_accept(leaving));
+        let mut wanted = Vec::new();
+        for (member, lag) in self.members.iter().zip(&self.lags) {
+            let waits =
+                |lag: Option<&(Lag, String)>| lag.is_some_and(|(lag, _)| *lag == Lag::Waiting);
+            if waits(lag.as_ref()) && accepted[usize::from(member.role == Role::Leaving)] {
+                wanted.push((member, &member.target.revision, false));
+            } else if member.has_costly_changes() && waits(member.lag_of_marks().as_ref()) {
+                wanted.push((member, &self.pool.marks_revision, true));
+            }
+        }
+        wanted.retain(|(member, ..)| member.role != Role::Contested);
+        wanted.sort_by_key(|(member, _, for_labels)| !for_labels && !member.can_prove_the_change());
+        let staying = self.members.iter().filter(|it| it.role != Role::Leaving);
+        let places = self.pool.places(staying.count());
+        for (member, revision, for_labels) in wanted {
+            let own = self.turns.get(member.name());
+            if own.is_some_and(|(_, step)| *step != Step::Unbegun) {
+                continue;
+            }
+            let others = self
+                .turns
+                .values()
+                .filter(|(turn, step)| *step != Step::SetAside && turn.node != member.name());
+            let others = Vec::from_iter(others.map(|(turn, _)| &turn.revision));
+            let all_are_tried = || {
+                others
+                    .iter()
+                    .chain([&revision])
+                    .all(|it| self.tried.contains(it))
+            };
+            if others.is_empty() || (others.len() < places && all_are_tried()) {
+                let turn = TurnRecord {
+                    node: member.name().to_owned(),
+                    revision: revision.clone(),
+                    for_labels,
+                    since: self.now,
+                    well_since: None,
+                };
+                self.turns.insert(turn.node.clone(), (turn, Step::Going));
+            }
+        }
+    }
+
+    fn lag_of(
+        &self,
+        member: &Member<'_>,
+        of_kubelet: Option<(Lag, String)>,
+    ) -> Option<(Lag, String)> {
+        let doing = match self
+            .turns
+            .get(member.name())
+            .filter(|_| self.is_changing(member))
+        {
+            None => None,
+            Some((_, Step::Evicting | Step::Blocked)) => Some(eviction(member)),
+            Some((turn, _)) if turn.well_since.is_some() => {
+                Some("it must stay well for rollout.soak".to_owned())
+            }
+            Some(_) if member.lacks || of_kubelet.is_none() => {
+                Some("it is taking the change".to_owned())
+            }
+            Some(_) => of_kubelet.clone().map(|(_, cause)| cause),
+        };
+        let lags = [
+            doing.map(|it| (Lag::Changing, it)),
+            of_kubelet,
+            member.lag_of_marks(),
+        ];
+        lags.into_iter().flatten().min()
+    }
+
+    fn into_plan(mut self, halt: Option<Halt>, may_begin: bool) -> Plan {
+        let mut plan = Plan::default();
+        let is_behind = |member: &Member<'_>| {
+            member.role != Role::Contested && member.lacks && member.has_daemon && member.is_ready()
+        };
+        let lasts = !self.failures.is_empty()
+            || !self.turns.is_empty()
+            || self.members.iter().any(is_behind);
+        let accepted = [false, true].map(|leaving| may_begin && self.all_accept(leaving));
+        for (member, lag) in self.members.iter().zip(&self.lags) {
+            let name = member.name().to_owned();
+            let turn = self.turns.get(&name);
+            let is_shown = |(_, step): &&(TurnRecord, Step)| {
+                !matches!(step, Step::Withdrawn | Step::Unbegun | Step::SetAside)
+            };
+            let has_failed = self.failures.iter().any(|it| it.node == name);
+            let is_accepted = accepted[usize::from(member.role == Role::Leaving)];
+            let orders = Orders {
+                step: turn.map(|(_, step)| step),
+                turn: turn.filter(is_shown).map(|(turn, _)| turn.label()),
+                closes: turn.is_some_and(|(turn, step)| {
+                    turn.for_labels
+                        && turn.well_since.is_none()
+                        && matches!(step, Step::Going | Step::Evicting)
+                }),
+                offers_the_change: member.lacks
+                    || (lasts && member.offer.revision().as_ref() == Some(&member.target.revision)),
+                invites: member.lacks
+                    && member.has_daemon
+                    && !member.takes_turns()
+                    && (is_accepted || has_failed),
+            };
+            if let Some(patch) = patch::of_member(member, &orders) {
+                let is_urgent = turn.is_some() || member.label.is_some();
+                plan.patches.insert(
+                    if is_urgent { 0 } else { plan.patches.len() },
+                    (name.clone(), patch),
+                );
+            }
+            if orders.step == Some(&Step::Evicting) && self.failures.is_empty() {
+                plan.evictions.push(name.clone());
+            }
+            let stays = usize::from(matches!(member.role, Role::Listed | Role::ByToken));
+            plan.progress.nodes += stays;
+            match self
+                .lag_of(member, lag.clone())
+                .filter(|_| member.role != Role::Contested)
+            {
+                Some((lag, message)) => plan.progress.behind.push(Behind {
+                    lag,
+                    node: name,
+                    message,
+                }),
+                None => plan.progress.updated += stays,
+            }
+        }
+        let gone = self.turns.keys().filter(|name| self.member(name).is_none());
+        plan.progress.behind.extend(gone.map(|name| Behind {
+            lag: Lag::Changing,
+            node: name.clone(),
+            message: "it left the pool or lost its Node in its turn, and keeps its place until that turn would have ended".to_owned(),
+        }));
+        // Whoever needs this change later goes alone again.
+        if plan
+            .progress
+            .behind
+            .iter()
+            .all(|it| it.lag > Lag::NeedsApply)
+        {
+            self.tried.clear();
+        }
+        let pool = self.pool;
+        let wanted = [
+            &pool.for_members.revision,
+            &pool.for_leavers.revision,
+            &pool.marks_revision,
+        ];
+        self.tried.retain(|revision| wanted.contains(&revision));
+        plan.again_in = self.next_look(&plan);
+        plan.progress.halt = halt;
+        plan.progress.record = RolloutStatus {
+            turns: self.turns.into_values().map(|(turn, _)| turn).collect(),
+            tried: self.tried,
+            failures: self.failures,
+        };
+        plan
+    }
+
+    fn next_look(&self, plan: &Plan) -> Option<Duration> {
+        let of_turn = |(turn, _): &(TurnRecord, Step)| {
+            let left = turn
+                .well_since
+                .map(|since| self.pool.soak - self.now.duration_since(since));
+            left.and_then(|it| it.try_into().ok())
+                .unwrap_or(POLL)
+                .min(POLL)
+        };
+        let awaits_pods = plan.progress.behind.iter().any(|it| it.lag == Lag::PodLoss);
+        let evicts = !plan.evictions.is_empty();
+        let polls = [awaits_pods.then_some(POLL), evicts.then_some(EVICTION_POLL)];
+        self.turns
+            .values()
+            .map(of_turn)
+            .chain(polls.into_iter().flatten())
+            .min()
+    }
+}
+
+fn eviction(member: &Member<'_>) -> String {
+    let refusal = member.stakes.refusal.iter().map(|it| format!(" ({it})"));
+    format!(
+        "the pods {} must go first{}",
+        some_of(&member.stakes.pods),
+        String::from_iter(refusal)
+    )
+}
