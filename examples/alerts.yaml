@@ -73,3 +73,34 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "A change on {{ $labels.instance }} has waited a day; run nodereg apply"
+      # Scrape each controller's --metrics-address as the job "nodereg-controller" for the rest.
+      - alert: NoderegNoController
+        expr: count(up{job="nodereg-controller"}) unless count(nodereg_controller_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No nodereg controller leads, so no pool changes and their status is out of date"
+      - alert: NoderegControllerFailing
+        expr: rate(nodereg_controller_errors_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodereg controller on {{ $labels.instance }} keeps failing; see its log"
+      - alert: NoderegPoolHalted
+        expr: nodereg_pool_halted == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout of {{ $labels.pool }} is halted; see kubectl describe nrpool {{ $labels.pool }}"
+      - alert: NoderegPoolConflict
+        expr: nodereg_pool_conflict == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A member of {{ $labels.pool }} is in another pool too"
+      - alert: NoderegPoolStalled
+        expr: nodereg_pool_updated == 0 and changes(nodereg_pool_updated_nodes[1h]) == 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.pool }} is not updated, and makes no progress; see its status.notUpdated"

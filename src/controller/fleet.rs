@@ -43,6 +43,11 @@ fn has_new_spec<K: Resource>(old: &K, new: &K) -> bool {
     (&old.meta().uid, old.meta().generation) != (&new.meta().uid, new.meta().generation)
 }
 
+/// A pool that is being deleted may lose its records first, and its members must not take that for leaving.
+fn is_staying(pool: &Arc<NodePool>) -> bool {
+    pool.metadata.deletion_timestamp.is_none()
+}
+
 impl Default for Fleet {
     fn default() -> Self {
         // A status that someone else has written is put right again.
@@ -110,16 +115,18 @@ impl Fleet {
 
     /// For a pool that cannot be read, this is its stand-in and the reason.
     pub fn pool(&self, name: &str) -> Option<(Arc<NodePool>, Option<Error>)> {
-        Some(match self.pools.entry(name)? {
+        let found = match self.pools.entry(name)? {
             Ok(pool) => (pool, None),
             Err(pool) => (stand_in(&pool), Some(pool.error.clone())),
-        })
+        };
+        is_staying(&found.0).then_some(found)
     }
 
     /// Stand-ins included.
     pub fn all_pools(&self) -> Vec<Arc<NodePool>> {
         let mut pools = self.pools.all();
         pools.extend(self.pools.unreadable().iter().map(|pool| stand_in(pool)));
+        pools.retain(is_staying);
         pools
     }
 

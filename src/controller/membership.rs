@@ -69,6 +69,9 @@ pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
                 token_id: token_id.to_owned(),
                 requested_at: requested.clone(),
             };
+            // An earlier record has its own pool as its owner.
+            api.find(records.delete(&name, &DeleteParams::default()))
+                .await?;
             let params = PatchParams::apply("nodereg").force();
             let record = Patch::Apply(json!(NodePoolMember::new(&name, spec)));
             api.call(records.patch(&name, &params, &record)).await?;

@@ -8,6 +8,7 @@ mod idle;
 mod join;
 mod nodes;
 mod pools;
+mod rollouts;
 #[expect(
     dead_code,
     unused_imports,
@@ -58,6 +59,12 @@ fn summarise(what: &str, unit: &str, mut samples: Vec<f64>) -> f64 {
         samples.len()
     );
     median
+}
+
+fn seconds(action: impl FnOnce()) -> f64 {
+    let start = std::time::Instant::now();
+    action();
+    start.elapsed().as_secs_f64()
 }
 
 fn numbers(text: &str) -> Vec<f64> {

@@ -5,17 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::support::{Cluster, METRICS, eventually};
-use crate::{idle, nodes, numbers, summarise};
+use crate::{idle, nodes, numbers, rollouts, seconds, summarise};
 
 const POOL_SIZE: usize = 1000;
 const ROUNDS: usize = 5;
 const IDLE: Duration = Duration::from_secs(30);
-
-fn seconds(action: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    action();
-    start.elapsed().as_secs_f64()
-}
 
 pub fn run(cluster: &Cluster) {
     let control_plane = &cluster.control_plane;
@@ -32,6 +26,7 @@ pub fn run(cluster: &Cluster) {
     names.push(member.name.clone());
     let large = cluster.pool("large", json!({"nodeNames": names}));
     let small = cluster.pool("small", json!({"nodeNames": ["asker"], "subnets": ["192.0.2.0/24"], "servingCertificates": "Approve"}));
+    rollouts::speak_for_the_copies(&member);
     large.wait_updated();
     // A new leader lists all 5,000 at once, which is when it needs the most memory.
     control_plane.sh("systemctl restart nodereg-controller");
@@ -69,6 +64,8 @@ pub fn run(cluster: &Cluster) {
         "s",
         (0..ROUNDS).map(approve).collect(),
     );
+
+    rollouts::run(&member, &large, &names[..POOL_SIZE - 1]);
 
     // The Lease is renewed with PUT, and nothing else is.
     let controller = || {

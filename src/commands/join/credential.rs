@@ -124,6 +124,7 @@ impl Bootstrap {
             .as_ref()
             .and_then(|node| node.labels().get(member::POOL));
         let Some(name) = of_the_token.as_ref().or(of_the_node) else {
+            *pool = None;
             return Ok(());
         };
         *pool = pool::read(&self.api, name, patience).await?;

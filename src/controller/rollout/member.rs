@@ -174,9 +174,15 @@ impl<'a> Member<'a> {
         ))
     }
 
+    fn shortfall(&self) -> Option<(Lag, String)> {
+        Some((
+            Lag::Unwell,
+            text_of(self.report.as_ref()?.shortfall.as_ref()?),
+        ))
+    }
+
     /// Why nobody can say that it runs well, if nobody can.
     pub fn unwell(&self) -> Option<(Lag, String)> {
-        let shortfall = self.report.as_ref().and_then(|it| it.shortfall.as_ref());
         if !self.is_ready() {
             Some((Lag::NotReady, "it is not Ready".to_owned()))
         } else if self.node.daemon_has_stopped() {
@@ -187,7 +193,7 @@ impl<'a> Member<'a> {
                 "its nodereg daemon has not answered".to_owned(),
             ))
         } else {
-            shortfall.map(|problem| (Lag::Unwell, text_of(problem)))
+            self.shortfall()
         }
     }
 
@@ -200,8 +206,10 @@ impl<'a> Member<'a> {
         if !self.lacks {
             // Labels and taints are seen on the Node, so they need no word from a daemon.
             let has_spoken = self.report.is_some() || !self.has_daemon || self.is_stale;
-            if self.role == Role::Leaving || (self.target.is_empty && has_spoken) {
+            if self.role == Role::Leaving {
                 return None;
+            } else if self.target.is_empty && has_spoken {
+                return self.shortfall();
             }
             let names = self.report.iter().flat_map(|it| &it.overridden);
             let names = Vec::from_iter(names.map(|name| printable(name, MAX_MESSAGE_CHARS)));

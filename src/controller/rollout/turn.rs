@@ -96,8 +96,10 @@ fn silence(member: &Member<'_>, age: SignedDuration) -> Option<String> {
 fn of_a_change(member: &Member<'_>, turn: &mut TurnRecord, age: SignedDuration) -> Step {
     turn.well_since = None;
     let objection = member.objection().map(|(lag, _)| lag);
+    // A member that is held back tries again for as long as it has the turn, and a pause ends that.
     let is_wanted = turn.revision == member.target.revision
         && member.takes_turns()
+        && !(member.pool.paused && objection.is_some())
         && objection != Some(Lag::KubeletNotInstalled);
     if is_wanted && member.shows(turn) {
         match silence(member, age).filter(|_| objection.is_none()) {

@@ -54,8 +54,8 @@ async fn only_an_issued_request_by_a_token_changes_a_membership_and_only_once() 
     let no_pool = json!({"spec": {"groups": []}});
     #[rustfmt::skip]
     let cases = [
-        (json!({}), json!({}), vec![enrols, marks]),
-        (seen("forged"), json!({}), vec![enrols, marks]),
+        (json!({}), json!({}), vec![enrols, removes, marks]),
+        (seen("forged"), json!({}), vec![enrols, removes, marks]),
         (seen("u"), json!({}), vec![]),
         (json!({"status": null}), json!({}), vec![]),
         (json!({"spec": {"username": "system:node:a"}}), json!({}), vec![]),
@@ -151,6 +151,11 @@ fn a_pool_that_is_made_again_gets_no_member_back_and_takes_nothing_from_them() {
             .map(|it| format!("{} {:?}", it.node, it.lag)),
     );
     assert_eq!(absent, ["contested Conflict", "misspelt NoNode"]);
+
+    let mut going = gpu;
+    going.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+    fleet.pools.put(going.into());
+    assert!(fleet.pool("gpu").is_none() && fleet.all_pools().len() == 1);
 }
 
 #[test]

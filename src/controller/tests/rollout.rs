@@ -366,3 +366,24 @@ fn a_spec_that_the_api_server_let_through_is_checked_again() {
         assert!(checked.is_err(), "{spec}");
     }
 }
+
+#[test]
+fn a_pause_ends_the_turn_of_a_member_whose_drain_has_timed_out() {
+    let mut world = rolling(2, json!({}));
+    assert_eq!(world.settle().begin(0).fail(0, "RestartHeld").turns(), [0]);
+    world.spec["rollout"]["paused"] = true.into();
+    assert_eq!(world.settle().turns(), NOBODY);
+}
+
+#[test]
+fn a_member_that_a_change_has_left_unwell_is_not_updated_by_a_revert_to_nothing() {
+    let mut world = World::new(1, json!({}));
+    world.report(
+        0,
+        json!({"shortfall": {"reason": "KubeletDown", "message": "it has exited"}}),
+    );
+    assert_eq!(
+        world.set_ready(0, "Unknown").settle().reason(),
+        "WaitingForNodes"
+    );
+}

@@ -73,10 +73,13 @@ fn the_controller_removes_only_its_own_and_a_node_can_forge_nothing() {
         );
     }
     wait_event(&cluster, "marks", "Conflict");
+    pool.wait("Updated", "WaitingForNodes");
     assert_eq!(member.node()["metadata"]["labels"], labels);
-    cluster.kubectl("delete nodepool marks-rival");
+    cluster.kubectl("delete nrpool marks-rival");
 
-    pool.edit(json!({"nodeNames": []}));
+    pool.edit(json!({"nodeNames": ["marks-membre"]}));
+    pool.wait_note("marks-membre", "NoNode");
+    pool.wait("Updated", "WaitingForNodes");
     eventually("the node has left", || {
         member.node()["metadata"]["labels"] == json!({"admins": "yes"})
     });
@@ -90,12 +93,12 @@ fn the_controller_removes_only_its_own_and_a_node_can_forge_nothing() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_no_execute_taint_and_the_loss_of_a_selected_label_go_node_by_node() {
+fn a_no_execute_taint_goes_node_by_node_and_a_selected_label_waits_for_its_pod() {
     let cluster = cluster();
     let nodes = ["costly-1", "costly-2"].map(|name| cluster.bare_node(name, &[]));
     let pool = cluster.pool(
         "costly",
-        json!({"nodeNames": ["costly-1", "costly-2"], "labels": {"used": "yes", "unused": "yes"}}),
+        json!({"nodeNames": ["costly-1", "costly-2"], "labels": {"used": "yes", "unused": "yes"}, "rollout": {"soak": "2s"}}),
     );
     pool.wait_updated();
     let container = json!({"name": "main", "image": "none"});
@@ -112,15 +115,16 @@ fn a_no_execute_taint_and_the_loss_of_a_selected_label_go_node_by_node() {
     pool.wait("Progressing", "Paused");
     assert!(label(&nodes[1].node(), "used") == "yes" && !is_tainted(0) && !is_tainted(1));
 
-    let mut were_both_changing = false;
     pool.edit(json!({"rollout": {"paused": false}}));
-    eventually("the second node has had its turn", || {
-        let turns = cluster.get(&format!("nodes --selector {TURN},{POOL}=costly"));
-        were_both_changing |= turns["items"][1].is_object();
-        is_tainted(1)
-    });
-    assert!(is_tainted(0) && !were_both_changing && label(&nodes[1].node(), "used").is_null());
+    assert!(
+        pool.wait("Progressing", "WaitingForPods")
+            .contains("default/costly")
+    );
+    assert!(is_tainted(0) && !is_tainted(1) && label(&nodes[1].node(), "used") == "yes");
+
     cluster.kubectl("delete pod costly --force");
+    pool.wait_updated();
+    assert!(is_tainted(1) && label(&nodes[1].node(), "used").is_null());
 }
 
 #[test]
@@ -153,6 +157,12 @@ fn the_api_server_refuses_a_bad_pool() {
         ),
         (json!({"subnets": ["192.0.2.1"]}), "subnets"),
         (json!({"rollout": {"maxUnavailable": 0}}), "maxUnavailable"),
+        (
+            json!({"rollout": {"maxUnavailable": "101%"}}),
+            "maxUnavailable",
+        ),
+        (json!({"rollout": {"strategy": "Replace"}}), "Drain"),
+        (json!({"kubeletVersion": "latest"}), "kubeletVersion"),
     ] {
         submit("bad", spec).exits(1).says(words);
     }

@@ -77,7 +77,7 @@ fn odd_objects_stop_neither_the_controller_nor_the_list_of_nodes() {
     cluster.kubectl("create service clusterip odd --tcp 80");
     let request = member.request_serving_certificate("DNS:odd-member,IP:192.0.2.31");
     let objects =
-        format!("node/odd-member nodepool/odd nodepoolmember/odd-member service/odd csr/{request}");
+        format!("node/odd-member nrpool/odd nodepoolmember/odd-member service/odd csr/{request}");
     objects
         .split(' ')
         .for_each(|object| make_odd(&cluster, object));

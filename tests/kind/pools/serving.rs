@@ -86,5 +86,5 @@ fn only_a_members_own_name_and_addresses_are_approved() {
         assert_refused(node, &format!("DNS:{}", node.name), "Service");
     }
     assert!(!is_approved(&cluster, &unasked));
-    cluster.kubectl("delete service/serving-web nodepool/serving nodepool/serving-witness");
+    cluster.kubectl("delete service/serving-web nrpool/serving nrpool/serving-witness");
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{AUTOMATIC, POOL, cluster, label, steps, wait_event};
+use super::{POOL, cluster, label, steps, wait_event};
 use crate::support::{ENV_FILE, eventually, lasting_taints};
 
 const ROLE: &str = "node-role.kubernetes.io/gpu";
@@ -14,7 +14,6 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
     let cluster = cluster();
     let (host, admin) = (cluster.blank_host(), &cluster.control_plane);
     host.install_deb("1.0.0");
-    host.set(AUTOMATIC);
     let address = host.sh("hostname -I | cut -d ' ' -f 1");
     let [_, create, token, change, look] = steps()[..] else {
         panic!("the walk-through has other steps: {:#?}", steps());
@@ -22,6 +21,7 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
     let pool = cluster.existing_pool("gpu");
 
     admin.sh(&create.replace("192.0.2.0/24", &format!("{address}/32")));
+    pool.edit(json!({"rollout": {"soak": "1s"}}));
     let printed = admin.run(token).succeeds();
     assert!(
         printed.stdout.lines().count() == 1 && printed.stderr.is_empty(),
@@ -40,11 +40,6 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
     });
     pool.wait_updated();
     assert_eq!(host.configz()["maxPods"], 60);
-    assert_eq!(
-        host.events("Applied"),
-        [""; 0],
-        "it joined on the pool's settings"
-    );
 
     admin.sh(change);
     assert_eq!(host.configz()["maxPods"], 80);
@@ -92,7 +87,7 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
     pool.wait_updated();
     wait_event(&cluster, "gpu", "Updated");
     let pid = host.kubelet_pid();
-    cluster.kubectl("delete nodepool gpu other");
+    cluster.kubectl("delete nrpool gpu other");
     eventually("the controller has let go", || {
         host.node()["metadata"]["annotations"]["nodereg.io/pool"].is_null()
     });

@@ -134,7 +134,9 @@ kubelet: {{maxPods: 59}}"
 }
 
 fn snapshot(host: &Host) -> Value {
-    let metadata = host.node()["metadata"].take();
+    let mut metadata = host.node()["metadata"].take();
+    // The controller adds this label of its own.
+    metadata["labels"]["node-restriction.kubernetes.io/nodereg-pool-uid"] = Value::Null;
     json!({
         "pid": host.kubelet_pid(),
         "flags": host.read(ENV_FILE),

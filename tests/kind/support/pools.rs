@@ -123,6 +123,11 @@ impl Pool {
         ));
     }
 
+    #[track_caller]
+    pub fn object(&self) -> Value {
+        self.cluster.get(&format!("nodepool {}", self.name))
+    }
+
     /// Waits until the controller has seen the present spec and gives the condition this reason. Returns its message.
     #[track_caller]
     pub fn wait(&self, kind: &str, reason: &str) -> String {
@@ -130,7 +135,7 @@ impl Pool {
         eventually(
             &format!("{kind} of pool {} has the reason {reason}", self.name),
             || {
-                let pool = self.cluster.get(&format!("nodepool {}", self.name));
+                let pool = self.object();
                 let mut conditions = pool["status"]["conditions"]
                     .as_array()
                     .into_iter()
@@ -146,6 +151,20 @@ impl Pool {
             },
         );
         message
+    }
+
+    /// Waits until the status names this node with this reason. Returns the message.
+    #[track_caller]
+    pub fn wait_note(&self, node: &str, reason: &str) -> String {
+        let mut message = None;
+        eventually(&format!("the pool says {reason} of {node}"), || {
+            let notes = self.object()["status"]["notUpdated"].take();
+            let mut notes = notes.as_array().into_iter().flatten();
+            let note = notes.find(|it| it["node"] == node && it["reason"] == reason);
+            message = note.map(|it| it["message"].as_str().unwrap().to_owned());
+            message.is_some()
+        });
+        message.unwrap()
     }
 
     #[track_caller]

@@ -1,6 +1,8 @@
 //! Replicas that a drain can move, under a disruption budget.
 
-use serde_json::json;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
 
 use super::{Cluster, join_config};
 
@@ -63,6 +65,59 @@ impl Workload {
     #[track_caller]
     pub fn wait_ready(&self, app: &str) {
         self.kubectl(&format!("rollout status {app} {app} --timeout 10m"));
+    }
+
+    /// Records each change of a pod from now on.
+    pub fn watch(&self) -> PodWatch<'_> {
+        let name = &self.name;
+        self.cluster.control_plane.sh(&format!(
+            "kubectl get --raw '/api/v1/namespaces/{name}/pods?watch=1&timeoutSeconds=3600' >/tmp/{name} 2>&1 &
+            echo $! >/tmp/{name}.pid; until [[ -s /tmp/{name} ]]; do sleep 0.1; done"
+        ));
+        PodWatch(self)
+    }
+}
+
+pub struct PodWatch<'a>(&'a Workload);
+
+impl PodWatch<'_> {
+    /// The fewest pods of `app` that were Ready and not being deleted, once all `replicas` had been. Also how many there were in all.
+    pub fn fewest_ready(&self, app: &str, replicas: usize) -> (usize, usize) {
+        let Workload { cluster, name } = self.0;
+        let events = cluster.control_plane.sh(&format!(
+            "kill -0 $(cat /tmp/{name}.pid); head -n $(wc -l </tmp/{name}) /tmp/{name}"
+        ));
+        let mut pods = BTreeMap::new();
+        let mut counts = Vec::new();
+        for event in events
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        {
+            let (metadata, status) = (&event["object"]["metadata"], &event["object"]["status"]);
+            if metadata["labels"]["app"] == app {
+                let mut conditions = status["conditions"].as_array().into_iter().flatten();
+                let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
+                pods.insert(
+                    metadata["uid"].to_string(),
+                    is_ready && metadata["deletionTimestamp"].is_null(),
+                );
+                counts.push(pods.values().filter(|is_ready| **is_ready).count());
+            }
+        }
+        let fewest = counts
+            .into_iter()
+            .skip_while(|count| *count < replicas)
+            .min();
+        (fewest.unwrap(), pods.len())
+    }
+}
+
+impl Drop for PodWatch<'_> {
+    fn drop(&mut self) {
+        self.0
+            .cluster
+            .control_plane
+            .run(&format!("kill $(cat /tmp/{}.pid)", self.0.name));
     }
 }
 

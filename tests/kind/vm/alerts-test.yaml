@@ -93,3 +93,38 @@ tests:
       - eval_time: 1441m
         expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="NoderegRestartPending", severity="info"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'up{job="nodereg-controller"}', values: 1x30}, {series: 'nodereg_controller_leader', values: 1x9 0x20}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegNoController", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_controller_errors_total', values: 0x9 1+1x30}]
+    promql_expr_test:
+      - {eval_time: 24m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 26m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegControllerFailing", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_pool_halted{pool="a"}', values: 1x30}]
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 6m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegPoolHalted", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_pool_conflict{pool="a"}', values: 1x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegPoolConflict", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_pool_updated{pool="a"}', values: 0x200}, {series: 'nodereg_pool_updated_nodes{pool="a"}', values: 0+1x50 50x150}]
+    promql_expr_test:
+      - {eval_time: 160m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 175m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegPoolStalled", severity="info"}', value: 1}]

@@ -68,11 +68,16 @@ fn cut_and_boot(guest: &Guest, instant: Instant, command: &str) {
     let Instant { nth, delay } = instant;
     // The hypervisor counts, because the way here and back would take longer than a write.
     guest.sh("sync");
-    let seen = guest.hypervisor.sh(&format!(
+    let cut = guest.hypervisor.run(&format!(
         "{{ in-guest show-writes {command} </dev/null || true; }} |
             {{ for ((seen = 0; seen < {nth}; seen++)); do read -r _ || break; done; sleep {delay}; power cut; echo $seen; }}"
     ));
-    assert_eq!(seen, nth.to_string(), "the command ended too soon");
+    assert_eq!(
+        cut.stdout.trim(),
+        nth.to_string(),
+        "the command ended too soon: {}",
+        cut.stderr
+    );
     guest.boot(UNFORGIVING);
 }
 

@@ -1,4 +1,5 @@
 //! The slow tests of upgrades, for `make soak`.
 
 mod mishaps;
+mod pool;
 mod rolling;

@@ -1,42 +1,9 @@
 //! Upgrades that succeed.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
-
 use crate::control_plane;
 use crate::support::{Cluster, Container, ENV_FILE, Host, Workload, eventually, lab};
 use crate::upgrades::{UPGRADE, cluster, worker};
 use crate::versions::outcome;
-
-/// The fewest pods of `app` that were Ready and not being deleted, once three had been. Also how many there were in all.
-fn fewest_ready(events: &str, app: &str) -> (usize, usize) {
-    let mut pods = BTreeMap::new();
-    let mut counts = Vec::new();
-    for event in events
-        .lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap())
-    {
-        let (metadata, status) = (&event["object"]["metadata"], &event["object"]["status"]);
-        if metadata["labels"]["app"] == app {
-            let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            let is_ready = conditions.any(|it| it["type"] == "Ready" && it["status"] == "True");
-            pods.insert(
-                metadata["uid"].to_string(),
-                is_ready && metadata["deletionTimestamp"].is_null(),
-            );
-            counts.push(pods.values().filter(|is_ready| **is_ready).count());
-        }
-    }
-    (
-        counts
-            .into_iter()
-            .skip_while(|count| *count < 3)
-            .min()
-            .unwrap(),
-        pods.len(),
-    )
-}
 
 #[test]
 #[ignore = "needs Docker"]
@@ -47,14 +14,7 @@ fn three_workers_go_from_1_32_to_1_34_and_no_budget_is_ever_broken() {
     workload.run("Deployment", 3, 2);
     workload.run("StatefulSet", 3, 2);
     cluster.control_plane.install_binary();
-    let log = format!("/tmp/{}", workload.name);
-    let watch = format!(
-        "kubectl get --raw '/api/v1/namespaces/{}/pods?watch=1'",
-        workload.name
-    );
-    cluster.control_plane.sh(&format!(
-        "{watch} >{log} 2>&1 & echo $! >{log}.pid; until [[ -s {log} ]]; do sleep 0.1; done"
-    ));
+    let pods = workload.watch();
 
     for (old, new) in [("1.32.3", "1.33.4"), ("1.33.4", "1.34.3")] {
         hosts.iter().for_each(|host| host.swap_kubelet(new));
@@ -96,10 +56,8 @@ fn three_workers_go_from_1_32_to_1_34_and_no_budget_is_ever_broken() {
         }
     }
 
-    cluster.control_plane.sh(&format!("kill $(cat {log}.pid)"));
-    let events = cluster.control_plane.read(&log);
     for app in ["deployment", "statefulset"] {
-        let (fewest, all) = fewest_ready(&events, app);
+        let (fewest, all) = pods.fewest_ready(app, 3);
         assert!(
             fewest == 2 && all >= 9,
             "{app}: {fewest} Ready at worst, of {all}"

@@ -1,0 +1,5 @@
+//! The slow tests of pools, for `make soak`.
+
+mod evidence;
+mod leaders;
+mod members;
