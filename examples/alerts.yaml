@@ -44,6 +44,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The kubelet on {{ $labels.instance }} has not renewed its client certificate"
+      - alert: NoderegCertificateEnding
+        expr: nodereg_earliest_certificate_expiry_timestamp_seconds and on (instance) nodereg_problems{reason=~"CertificateEnding|RenewalPending"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate on {{ $labels.instance }} needs renewing; the first to end is {{ $labels.file }}; see nodereg status"
+      # The kubelet's own may be short-lived, and the rules above cover those.
+      - alert: NoderegCertificateEndsThisWeek
+        expr: nodereg_earliest_certificate_expiry_timestamp_seconds{file!~".*-current.pem"} < time() + 7 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} ends within a week; nodereg status names the command that renews it"
       - alert: NoderegVersionSkew
         expr: nodereg_version_skew_supported == 0
         for: 30m

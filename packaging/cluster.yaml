@@ -24,7 +24,7 @@ kind: ClusterRole
 metadata:
   name: nodereg:read-node-pools
 rules:
-  - {apiGroups: [nodereg.io], resources: [nodepools], verbs: [get]}
+  - {apiGroups: [nodereg.io], resources: [nodepools, nodepoolmembers], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -35,6 +35,31 @@ subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers"}
   # A join that is resumed has only the node's certificate.
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+---
+# The tokens of `nodereg token create` have the rights of kubeadm's, all but the automatic approval.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "nodereg:node-bootstrapper"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:node-bootstrapper"}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodereg"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "nodereg:get-nodes"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "kubeadm:get-nodes"}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodereg"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "nodereg:kubelet-config", namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeadm:kubelet-config"}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodereg"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: "nodereg:kubeadm-config", namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "kubeadm:nodes-kubeadm-config"}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:nodereg"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -49,11 +74,17 @@ rules:
   # Pods show what a label or a taint would cost. A pool that drains evicts those first.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # A pool's `startup` waits for these.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   # No serving certificate may name a Service.
   - {apiGroups: [""], resources: [services], verbs: [list]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [list, watch, patch]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
-  - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
+  - apiGroups: [certificates.k8s.io]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kubelet-serving, kubernetes.io/kube-apiserver-client-kubelet]
+    verbs: [approve]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -68,8 +99,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: "nodereg:controller", namespace: kube-system}
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodereg-controller], verbs: [get, update]}
+  # A Lease also records the one use of a node's token.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [nodereg-controller], verbs: [update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -376,6 +408,57 @@ spec:
                 - Manual
                 - Approve
                 type: string
+              startup:
+                description: "What must be ready on a member before it gets new pods, after it has joined and after each boot. Until then it has the taint nodereg.io/starting."
+                nullable: true
+                properties:
+                  csiDrivers:
+                    default: []
+                    description: "The CSI drivers that must be registered there."
+                    items:
+                      maxLength: 63
+                      pattern: "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
+                      type: string
+                    maxItems: 16
+                    type: array
+                  daemonSets:
+                    default: []
+                    description: "Each is NAMESPACE/NAME, and must tolerate that taint."
+                    items:
+                      maxLength: 317
+                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+                      type: string
+                    maxItems: 16
+                    type: array
+                  taints:
+                    default: []
+                    description: "More taints that a member by token registers with. Their owners lift them, and nothing puts them back."
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          pattern: "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+                          type: string
+                        value:
+                          default: ""
+                          pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - key
+                    - effect
+                    x-kubernetes-list-type: map
+                type: object
               subnets:
                 default: []
                 description: "Where the members' addresses lie. A serving certificate is approved only for addresses in them."
@@ -576,6 +659,10 @@ spec:
         properties:
           spec:
             properties:
+              named:
+                description: "An admin made the token for this very name."
+                nullable: true
+                type: boolean
               pool:
                 type: string
               requestedAt:

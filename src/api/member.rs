@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::model::label::Labels;
 use crate::model::pool::{PoolSettings, revision_of};
 use crate::model::sha256;
-use crate::model::taint::Taint;
+use crate::model::taint::{Effect, Taint};
 use crate::model::version::VersionPattern;
 
 /// Starts the key of each label below.
@@ -23,11 +23,22 @@ pub const POOL_UID: &str = "node-restriction.kubernetes.io/nodereg-pool-uid";
 /// Names the pool whose rollout is taking its labels and settings off this node.
 pub const LEAVING: &str = "node-restriction.kubernetes.io/nodereg-leaving";
 pub const TURN: &str = "node-restriction.kubernetes.io/nodereg-turn";
+/// Names the boot that the pool's `startup` has last been judged for.
+pub const BOOT: &str = "node-restriction.kubernetes.io/nodereg-boot";
 /// Starts the key of a label that records one label or taint as set by the controller.
 pub const RECORD: &str = "node-restriction.kubernetes.io/nodereg-set-";
 
 /// The annotation that holds an [`Offer`].
 pub const OFFER: &str = "nodereg.io/pool";
+
+/// Keeps new pods off a member until what its pool's `startup` names is ready there.
+pub fn starting() -> Taint {
+    Taint {
+        key: "nodereg.io/starting".to_owned(),
+        value: String::new(),
+        effect: Effect::NoSchedule,
+    }
+}
 
 /// A key is too long to be part of another, so the record holds its digest.
 pub fn record_of_label(key: &str) -> String {
@@ -97,6 +108,9 @@ pub struct Offer {
     /// What to register with, should the Node be deleted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<Taint>,
+    /// What the taint `nodereg.io/starting` waits for, in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<String>,
 }
 
 /// What a pool may do to a member for a change.
@@ -148,6 +162,7 @@ mod tests {
             POOL,
             POOL_UID,
             LEAVING,
+            BOOT,
             TURN,
             &record_of_label(&"x".repeat(300)),
         ] {

@@ -1,6 +1,7 @@
 //! What crosses the cluster: the custom resources, the node's report, reasons and annotation keys.
 
 mod finding;
+pub mod grant;
 pub mod member;
 pub mod node_config;
 pub mod node_pool;
@@ -24,4 +25,6 @@ pub const LATENCY_PROFILE: &str = "nodereg.io/latency-profile";
 pub const REPORT: &str = "nodereg.io/report";
 
 /// The Node condition that is `True` while the node has an error.
+/// Holds the ID of a boot that the host is ending.
+pub const SHUTDOWN: &str = "nodereg.io/shutdown";
 pub const CONDITION: &str = "RegistrationProblem";

@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::member::OWN_LABELS;
+use super::member::{OWN_LABELS, starting};
 use super::pool_status::NodePoolStatus;
 use crate::error::{Error, Result};
 use crate::model::label::Labels;
@@ -22,9 +22,6 @@ use crate::model::taint::{self, Taint};
 
 /// Any new value of this annotation has a halted pool try its change again.
 pub const RETRY: &str = "nodereg.io/retry";
-
-/// A bootstrap token belongs to a pool by having this group, with the pool's name after it.
-const TOKEN_GROUP: &str = "system:bootstrappers:nodereg:pool:";
 
 const KEY_PATTERN: &str =
     "^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
@@ -73,6 +70,35 @@ pub struct NodePoolSpec {
     #[schemars(regex(pattern = r"^v?1\.[0-9]{1,3}(\.[0-9]{1,3})?$"))]
     pub kubelet_version: Option<String>,
     pub rollout: Rollout,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup: Option<Startup>,
+}
+
+/// What must be ready on a member before it gets new pods, after it has joined and after each boot. Until then it has the taint nodereg.io/starting.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Startup {
+    /// Each is NAMESPACE/NAME, and must tolerate that taint.
+    #[schemars(
+        length(max = 16),
+        inner(
+            length(max = 317),
+            pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")
+        )
+    )]
+    pub daemon_sets: Vec<String>,
+    /// The CSI drivers that must be registered there.
+    #[schemars(
+        length(max = 16),
+        inner(
+            length(max = 63),
+            pattern(r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")
+        )
+    )]
+    pub csi_drivers: Vec<String>,
+    /// More taints that a member by token registers with. Their owners lift them, and nothing puts them back.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
+    pub taints: Vec<PoolTaint>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -171,18 +197,21 @@ pub struct NodePoolMemberSpec {
     /// When the node asked for its first certificate.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub requested_at: Time,
+    /// An admin made the token for this very name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<bool>,
 }
 
-pub fn token_group(pool: &str) -> String {
-    format!("{TOKEN_GROUP}{pool}")
-}
-
-/// A token that names several pools belongs to none.
-pub fn pool_of_groups(groups: &[String]) -> Option<&str> {
-    let mut pools = groups
+fn parse_taints(taints: &[PoolTaint]) -> Result<Vec<Taint>> {
+    let parse = |it: &PoolTaint| match it.key == starting().key {
+        true => Err(Error::config(format!("{} is nodereg's own", it.key))),
+        false => Taint::new(&it.key, &it.value, it.effect.parse()?),
+    };
+    taints
         .iter()
-        .filter_map(|group| group.strip_prefix(TOKEN_GROUP));
-    pools.next().filter(|_| pools.next().is_none())
+        .map(parse)
+        .collect::<Result<Vec<Taint>>>()
+        .and_then(taint::unite)
 }
 
 impl NodePoolSpec {
@@ -198,10 +227,32 @@ impl NodePoolSpec {
     }
 
     pub fn parsed_taints(&self) -> Result<Vec<Taint>> {
-        let parse = |it: &PoolTaint| Taint::new(&it.key, &it.value, it.effect.parse()?);
-        let taints: Result<Vec<Taint>> = self.taints.iter().map(parse).collect();
-        let united = taints.and_then(taint::unite);
-        united.map_err(|error| error.at("spec.taints"))
+        parse_taints(&self.taints).map_err(|error| error.at("spec.taints"))
+    }
+
+    /// Those of `startup`, with nodereg's own.
+    pub fn startup_taints(&self) -> Result<Vec<Taint>> {
+        let Some(startup) = &self.startup else {
+            return Ok(Vec::new());
+        };
+        let mut taints =
+            parse_taints(&startup.taints).map_err(|error| error.at("spec.startup.taints"))?;
+        taints.push(starting());
+        let lasting = self.parsed_taints()?;
+        match taints
+            .iter()
+            .find(|taint| lasting.iter().any(|it| it.same_slot(taint)))
+        {
+            Some(taint) => Err(Error::config(format!(
+                "{taint} is in spec.taints too, so it could never be lifted"
+            ))
+            .at("spec.startup")),
+            None => Ok(taints),
+        }
+    }
+
+    pub fn registration_taints(&self) -> Result<Vec<Taint>> {
+        Ok([self.parsed_taints()?, self.startup_taints()?].concat())
     }
 
     pub fn parsed_subnets(&self) -> Result<Vec<ipnet::IpNet>> {
@@ -278,17 +329,4 @@ fn kubelet_schema(_: &mut SchemaGenerator) -> Schema {
         .map(|(name, kind)| (name, schema(kind)))
         .collect();
     json_schema!({"type": "object", "properties": fields})
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_token_belongs_to_one_pool_or_none() {
-        let default = "system:bootstrappers:kubeadm:default-node-token".to_owned();
-        let groups = [default, token_group("gpu"), token_group("batch")];
-        let pools = [1, 2, 3].map(|count| pool_of_groups(&groups[..count]));
-        assert_eq!(pools, [None, Some("gpu"), None]);
-    }
 }

@@ -66,6 +66,10 @@ reasons! {
     RequestRefused,
     /// The client certificate is in the last tenth of its life.
     CertificateExpiring,
+    /// A certificate that does not rotate by itself ends within 30 days, has ended, or cannot be read.
+    CertificateEnding,
+    /// The kubelet's renewal of a certificate waits for approval, or is overdue.
+    RenewalPending,
     /// nodereg has cordoned the Node, and lifts that once it is healthy.
     Cordoned,
     /// An automatic restart is held back.

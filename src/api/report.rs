@@ -26,13 +26,19 @@ pub struct Report {
     /// A report from before the last boot may be stale.
     #[serde(rename = "bootID")]
     pub boot_id: Option<String>,
+    /// When that boot began, by the clock that also dates its containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot_time: Option<Timestamp>,
     /// Digests of the kubelet's settings: those in place, and those that wait for a restart.
     pub applied: Option<String>,
     pub pending: Option<String>,
     #[serde(default)]
     pub drift: Vec<String>,
     pub last_rollback: Option<LastRollback>,
+    /// That of the client certificate.
     pub certificate_expiry: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earliest_certificate: Option<Expiry>,
     #[serde(default)]
     pub problems: Vec<ReportedProblem>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -103,6 +109,13 @@ impl PoolReport {
     pub fn takes_turns(&self, terms: Terms) -> bool {
         self.automatic || !(self.manual || terms.are_manual())
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Expiry {
+    pub file: String,
+    pub not_after: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Requests the node's client certificate, as the kubelet would.
 
+use std::path::Path;
 use std::time::Duration;
 
 use k8s_openapi::ByteString;
@@ -12,19 +13,43 @@ use kube::core::ObjectMeta;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use secrecy::SecretString;
 
+use crate::api::grant::Grant;
 use crate::cluster::pki::NODE_USER_PREFIX;
 use crate::cluster::signing_request::{CLIENT_SIGNER, NODES_GROUP};
 use crate::cluster::{Api, Decoded, Watch, retry};
+use crate::disk::{self, Root};
 use crate::error::{Cause, Error, ErrorContext, Result};
 use crate::model::name::NodeName;
 
 /// Approval and signing are automatic, and take milliseconds.
 const PROMPT: Duration = Duration::from_secs(2);
 
+pub fn new_key() -> Result<KeyPair> {
+    KeyPair::generate().context("cannot generate a key")
+}
+
+/// A token for one node admits one key. So that is stored first, and an interrupted join asks with it again.
+pub fn lasting_key(root: &Root, path: &Path) -> Result<KeyPair> {
+    if let Some(key) = root
+        .read(path)?
+        .and_then(|pem| KeyPair::from_pem(&pem).ok())
+    {
+        return Ok(key);
+    }
+    let key = new_key()?;
+    root.write(path, &key.serialize_pem(), disk::PRIVATE)?;
+    Ok(key)
+}
+
 /// The certificate and then its key, in PEM.
-pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<SecretString> {
-    let key = KeyPair::generate().context("cannot generate a key")?;
-    let wanted = Decoded::from(signing_request(name, &key)?);
+pub async fn request(
+    api: &Api,
+    name: &NodeName,
+    key: &KeyPair,
+    grant: &Grant,
+    patience: Duration,
+) -> Result<SecretString> {
+    let wanted = Decoded::from(signing_request(name, key)?);
     let mut filed: Option<(CertificateSigningRequest, Watch<CertificateSigningRequest>)> = None;
     let certificate = retry("requesting the client certificate", patience, async || {
         let (request, watch) = match &mut filed {
@@ -38,7 +63,7 @@ pub async fn request(api: &Api, name: &NodeName, patience: Duration) -> Result<S
             }
         };
         loop {
-            let pending = match certificate_of(request) {
+            let pending = match certificate_of(request, grant) {
                 Err(pending) if pending.transient => pending,
                 settled => return settled,
             };
@@ -79,7 +104,7 @@ fn signing_request(name: &NodeName, key: &KeyPair) -> Result<CertificateSigningR
 }
 
 /// The certificate, or why there is none: a transient error while it may yet come.
-fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
+fn certificate_of(request: &CertificateSigningRequest, grant: &Grant) -> Result<String> {
     let name = request.metadata.name.as_deref().unwrap_or_default();
     let status = request.status.clone().unwrap_or_default();
     let conditions = status.conditions.unwrap_or_default();
@@ -97,7 +122,10 @@ fn certificate_of(request: &CertificateSigningRequest) -> Result<String> {
     if let Some(certificate) = status.certificate.filter(|it| !it.0.is_empty()) {
         return Ok(String::from_utf8_lossy(&certificate.0).into_owned());
     }
-    let error = if conditions.is_empty() {
+    let error = if conditions.is_empty() && grant.needs_admission {
+        Error::cluster(format!("no nodereg controller has answered request {name}"))
+            .fix("check that one leads, and read its log: kubectl -n kube-system get lease,deployment nodereg-controller")
+    } else if conditions.is_empty() {
         let fix = format!(
             "run `kubectl certificate approve {name}`, or check that kube-controller-manager runs"
         );
@@ -123,9 +151,15 @@ mod tests {
         later["status"] = json!({"conditions": conditions});
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": [later]});
         let mock = Mock::serve(vec![Reply::json(201, filed), Reply::json(200, list), then]);
-        request(&mock.api(), &"a".parse().unwrap(), Duration::ZERO)
-            .await
-            .unwrap_err()
+        request(
+            &mock.api(),
+            &"a".parse().unwrap(),
+            &new_key().unwrap(),
+            &Grant::default(),
+            Duration::ZERO,
+        )
+        .await
+        .unwrap_err()
     }
 
     #[tokio::test]

@@ -5,27 +5,51 @@ use std::time::Duration;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
 
-use crate::api::node_pool::{NodePool, pool_of_groups};
+use crate::api::grant::Grant;
+use crate::api::node_pool::{NodePool, NodePoolMember};
 use crate::cluster::{Api, retry};
 use crate::error::{Error, Result};
+use crate::model::name::NodeName;
 use crate::model::pool::{FromPool, PoolSettings};
 
-/// `None` for a token of no pool.
-pub async fn of_the_token(api: &Api, patience: Duration) -> Result<Option<String>> {
+pub async fn grant_of_the_token(api: &Api, patience: Duration) -> Result<Grant> {
     let ask = async || groups(api).await;
-    let groups = retry("asking for the token's groups", patience, ask).await?;
-    Ok(pool_of_groups(&groups).map(str::to_owned))
+    Ok(Grant::of(
+        &retry("asking for the token's groups", patience, ask).await?,
+    ))
+}
+
+/// Whether the pool lists the node or has a record of it, even if its Node does not show that yet.
+pub async fn has(api: &Api, pool: &str, node: &NodeName, patience: Duration) -> Result<bool> {
+    let (pools, records) = (api.all::<NodePool>(), api.all::<NodePoolMember>());
+    let read = async || {
+        let both = tokio::try_join!(
+            api.read_if_present(pools.get(pool)),
+            api.read_if_present(records.get(node.as_str()))
+        );
+        both.map_err(advise)
+    };
+    let (pool, record) = retry(&format!("reading NodePool {pool}"), patience, read).await?;
+    let pool = pool.ok_or_else(|| {
+        Error::cluster("the token's pool does not exist")
+            .fix("create the pool, or join with another token")
+    })?;
+    let is_listed = pool.spec.node_names.iter().any(|it| it == node.as_str());
+    Ok(record.map_or(is_listed, |record| record.is_of(&pool)))
+}
+
+fn advise(error: Error) -> Error {
+    match error.status {
+        Some(403) => {
+            error.fix("apply nodereg's cluster.yaml, which lets a joining node read its pool")
+        }
+        _ => error,
+    }
 }
 
 /// The node gets the pool's settings only if a member has run well on them, or one slip would fail
 /// every join. Otherwise they come with the rollout.
 pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<FromPool>> {
-    let advise = |error: Error| match error.status {
-        Some(403) => {
-            error.fix("apply nodereg's cluster.yaml, which lets a joining node read its pool")
-        }
-        _ => error,
-    };
     let step = format!("reading NodePool {name}");
     let pools = api.all::<NodePool>();
     let read = async || api.read_if_present(pools.get(name)).await.map_err(advise);
@@ -39,7 +63,9 @@ pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<Fr
         );
         settings = PoolSettings::default();
     }
-    let taints = settings.check().and_then(|()| pool.spec.parsed_taints());
+    let taints = settings
+        .check()
+        .and_then(|()| pool.spec.registration_taints());
     Ok(Some(FromPool {
         name: Some(name.to_owned()),
         taints: taints.map_err(|error| error.at(step))?,

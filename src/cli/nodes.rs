@@ -54,7 +54,10 @@ fn cells(row: &Row, now: Timestamp) -> Vec<String> {
         .installed_kubelet_version
         .as_ref()
         .map(|version| format!("->{version}"));
-    let certificate = row.certificate_expiry.map(|expiry| life(expiry, now));
+    let earliest = row.earliest_certificate.as_ref().map(|it| it.not_after);
+    let certificate = earliest
+        .or(row.certificate_expiry)
+        .map(|expiry| life(expiry, now));
     let last_rollback = row.last_rollback.map(|time| format!("{time:.0}"));
     let answer = |yes: bool| match row.report {
         ReportState::Ok if yes => "yes".to_owned(),

@@ -71,8 +71,8 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
         RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`",
         RestartPolicy::Automatic => "a kubelet restart, at this node's point in restart.spread",
     });
-    let certificate = node.certificate.as_ref().map(|certificate| {
-        let end = certificate.not_after;
+    let certificate = node.certificates.first().map(|certificate| {
+        let end = format!("{}, in {}", certificate.not_after, certificate.file);
         match certificate.seconds_left {
             ..=0 => format!("expired at {end}"),
             seconds @ ..172_800 => format!("{} minutes left, until {end}", seconds / 60),

@@ -8,9 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use super::Object;
-use crate::api::member::{OFFER, Offer};
+use crate::api::member::{OFFER, Offer, starting};
 use crate::api::report::{DAEMON_STOPPED, Report};
-use crate::api::{CONDITION, PREFIX, REPORT};
+use crate::api::{CONDITION, PREFIX, REPORT, SHUTDOWN};
 use crate::model::taint::Taint;
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -57,6 +57,11 @@ impl From<&Taint> for LiveTaint {
 impl LiveTaint {
     pub fn is(&self, taint: &Taint) -> bool {
         self.has_slot_of(taint) && self.value == taint.value
+    }
+
+    /// `None` if it has an effect of a later Kubernetes.
+    pub fn parsed(&self) -> Option<Taint> {
+        Taint::new(&self.key, &self.value, self.effect.parse().ok()?).ok()
     }
 
     /// A Node has at most one taint with a key and an effect.
@@ -146,6 +151,18 @@ impl NodeSummary {
     pub fn daemon_has_stopped(&self) -> bool {
         self.condition(CONDITION)
             .is_some_and(|own| own.status == "Unknown" || own.reason == DAEMON_STOPPED)
+    }
+
+    /// Its daemon has said so as it stopped, and the host has not booted since.
+    pub fn is_shutting_down(&self) -> bool {
+        self.annotations().get(SHUTDOWN) == Some(&self.status.node_info.boot_id)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.spec
+            .taints
+            .iter()
+            .any(|taint| taint.has_slot_of(&starting()))
     }
 
     /// Whether the node may have changed since it wrote this report.

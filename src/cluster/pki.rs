@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use std::net::IpAddr;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::extensions::GeneralName;
+use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::public_key::PublicKey;
 
 use crate::error::{Error, Result};
@@ -58,6 +58,21 @@ impl CaBundle {
         &self.certificates
     }
 
+    /// The CA that has issued `own`, or else the one that lasts longest. A bundle may keep retired ones.
+    pub fn in_use(&self, own: Option<&Certificate>) -> Option<Certificate> {
+        let issuer = own.and_then(|it| it.issuer_key_id.as_ref());
+        let all = self
+            .certificates
+            .iter()
+            .filter_map(|der| Certificate::of_der(der).ok());
+        all.max_by_key(|ca| {
+            (
+                issuer.is_some() && ca.key_id.as_ref() == issuer,
+                ca.not_after,
+            )
+        })
+    }
+
     /// One match is enough: during a CA rotation the bundle holds the old and the new.
     pub fn matches_any(&self, pins: &[CaPin]) -> bool {
         self.pins.iter().any(|pin| pins.contains(pin))
@@ -72,12 +87,25 @@ pub struct Certificate {
     pub has_rsa_key: bool,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
+    /// The IDs of its own key and of its issuer's, where it has them.
+    key_id: Option<Vec<u8>>,
+    issuer_key_id: Option<Vec<u8>>,
 }
 
 impl Certificate {
     pub fn parse(pem: &str) -> Result<Self> {
         let certificates = certificates_in(pem)?;
-        let certificate = decode(certificates.first().map_or(&[], Vec::as_slice))?;
+        Self::of_der(certificates.first().map_or(&[], Vec::as_slice))
+    }
+
+    fn of_der(der: &[u8]) -> Result<Self> {
+        let certificate = decode(der)?;
+        let extensions = || {
+            certificate
+                .extensions()
+                .iter()
+                .map(|it| it.parsed_extension())
+        };
         let mut names = certificate.subject().iter_common_name();
         let user = names.find_map(|name| name.as_str().ok());
         let time = |time: x509_parser::time::ASN1Time| {
@@ -89,14 +117,31 @@ impl Certificate {
             has_rsa_key: matches!(certificate.public_key().parsed(), Ok(PublicKey::RSA(_))),
             not_before: time(certificate.validity().not_before),
             not_after: time(certificate.validity().not_after),
+            key_id: extensions().find_map(|extension| match extension {
+                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
+                _ => None,
+            }),
+            issuer_key_id: extensions().find_map(|extension| match extension {
+                ParsedExtension::AuthorityKeyIdentifier(id) => {
+                    Some(id.key_identifier.as_ref()?.0.to_vec())
+                }
+                _ => None,
+            }),
         })
     }
 
-    /// The kubelet renews between 70 and 90 % of the lifetime, so from here on renewal has failed.
+    /// The kubelet renews between 70 and 90 % of the lifetime.
+    pub fn due_from(&self) -> Timestamp {
+        self.tenths_before_the_end(3)
+    }
+
     pub fn overdue_from(&self) -> Timestamp {
-        self.not_after
-            .checked_sub(self.not_after.duration_since(self.not_before) / 10)
-            .unwrap_or(self.not_after)
+        self.tenths_before_the_end(1)
+    }
+
+    fn tenths_before_the_end(&self, tenths: i32) -> Timestamp {
+        let left = self.not_after.duration_since(self.not_before) / 10 * tenths;
+        self.not_after.checked_sub(left).unwrap_or(self.not_after)
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PostParams};
 use kube::core::ObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -84,6 +85,13 @@ struct Named {
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
     empty_dir: Option<IgnoredAny>,
+    host_path: Option<HostPath>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
 }
 
 /// The parts of a pod's spec that decide what it requests.
@@ -146,13 +154,21 @@ struct Condition {
 struct ContainerStatus {
     name: String,
     allocated_resources: Option<Amounts>,
-    last_state: LastState,
+    state: ContainerState,
+    last_state: ContainerState,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct LastState {
+struct ContainerState {
+    running: Option<Running>,
     terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -251,6 +267,24 @@ impl Pod {
     pub fn is_ready(&self) -> bool {
         let mut conditions = self.status.conditions.iter();
         self.is_live() && conditions.any(|it| it.r#type == "Ready" && it.status == "True")
+    }
+
+    /// Whether each of its containers runs, and has started no earlier than this.
+    pub fn runs_since(&self, time: Timestamp) -> bool {
+        let started =
+            |it: &ContainerStatus| Some(it.state.running.as_ref()?.started_at.as_ref()?.0);
+        let all = &self.status.container_statuses;
+        !all.is_empty() && all.iter().all(|it| started(it) >= Some(time))
+    }
+
+    /// Whether it has the directory through which a CSI driver registers with the kubelet.
+    pub fn registers_a_plugin(&self) -> bool {
+        let mut paths = self
+            .spec
+            .volumes
+            .iter()
+            .filter_map(|it| it.host_path.as_ref());
+        paths.any(|it| it.path.trim_end_matches('/').ends_with("/plugins_registry"))
     }
 
     /// Whether the kubelet has refused or evicted it.

@@ -59,7 +59,12 @@ async fn entry(api: &Api, namespace: &str, name: &str, key: &str) -> Result<Stri
     // A control plane that is still coming up signs tokens before it publishes these.
     let fix = "check that `kubeadm init` has finished on this cluster";
     let unpublished = |error: Error| match error.status {
-        Some(403 | 404) => error.fix(fix).transient(),
+        Some(403) => error
+            .fix(format!(
+                "{fix}; a token from `nodereg token create` also needs nodereg's cluster.yaml"
+            ))
+            .transient(),
+        Some(404) => error.fix(fix).transient(),
         _ => error,
     };
     let map = api.read(api.within::<ConfigMap>(namespace).get(name)).await;

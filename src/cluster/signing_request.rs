@@ -16,6 +16,7 @@ use x509_parser::x509::AttributeTypeAndValue;
 use super::Object;
 use super::node_summary::slim_metadata;
 use super::pki::{self, NODE_USER_PREFIX};
+use crate::model::sha256;
 
 pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 pub const SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
@@ -57,6 +58,8 @@ pub struct Claims {
     pub addresses: Vec<IpAddr>,
     /// Whether it has an alternative name of any other kind.
     pub has_other_names: bool,
+    /// The digest of its public key.
+    pub key: String,
 }
 
 impl Object for SigningRequest {
@@ -66,6 +69,14 @@ impl Object for SigningRequest {
 impl SigningRequest {
     pub fn is_pending(&self) -> bool {
         self.status.conditions.is_empty()
+    }
+
+    /// Whether it asks for `purpose`, and for nothing else but what any key is used for.
+    pub fn is_only_for(&self, purpose: &str) -> bool {
+        let usages = &self.spec.usages;
+        let allowed = ["digital signature", "key encipherment", purpose];
+        usages.iter().all(|it| allowed.contains(&it.as_str()))
+            && usages.iter().any(|it| it == purpose)
     }
 
     pub fn is_issued(&self) -> bool {
@@ -82,6 +93,7 @@ impl SigningRequest {
         let node = the_only(subject.iter_common_name())?.strip_prefix(NODE_USER_PREFIX)?;
         let mut claims = Claims {
             node: node.to_owned(),
+            key: sha256(request.certification_request_info.subject_pki.raw),
             ..Claims::default()
         };
         // The signer reads every extension request, so a second one must not go unseen here.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::api::Reason;
 use crate::api::member::{self, Offer};
 use crate::api::node_pool::NodePool;
-use crate::api::report::{MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
+use crate::api::report::{Expiry, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
 use crate::cluster::controller_lease;
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::{Api, Decoded, Server, Unreadable, retry_if_busy};
@@ -31,7 +31,7 @@ pub struct Row {
     /// As kubectl shows it, but `Unknown` while the kubelet does not report.
     pub status: String,
     pub pool: Option<String>,
-    /// What it makes of a change that its pool offers, and it has yet to take.
+    /// What it makes of a change that its pool offers, or that it is starting.
     pub rollout: Option<Stand>,
     pub pending: bool,
     /// Each reason once.
@@ -45,6 +45,7 @@ pub struct Row {
     pub nodereg_version: Option<String>,
     pub drift: Vec<String>,
     pub certificate_expiry: Option<Timestamp>,
+    pub earliest_certificate: Option<Expiry>,
     pub last_rollback: Option<Timestamp>,
     /// Whether the node may have changed since it wrote its report.
     pub stale: bool,
@@ -70,6 +71,7 @@ pub enum Stand {
     LacksKubelet,
     Changing,
     Failed,
+    Starting,
 }
 
 /// Warns if no controller leads, because a pool's status and its members' offers are then out of date.
@@ -146,7 +148,14 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     // The members of a deleted pool keep its label.
     let pool = node.labels().get(member::POOL).filter(|_| offer.is_some());
     let version = kubelet.parse::<Version>().ok();
+    let awaited = offer
+        .as_ref()
+        .and_then(|it| it.awaited.as_ref())
+        .filter(|_| node.is_starting());
+    let awaited = awaited.map(|text| printable(text, MAX_MESSAGE_CHARS));
     let bare = Row {
+        rollout: awaited.as_ref().map(|_| Stand::Starting),
+        message: awaited,
         name: printable(node.name(), MAX_NAME_CHARS),
         status: format!("{readiness}{cordon}"),
         pool: pool.map(|pool| printable(pool, MAX_NAME_CHARS)),
@@ -170,8 +179,10 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
     let drift = report.drift.iter().take(MAX_DRIFTED_FILES);
     let first = report.problems.first();
     let (rollout, cause) = offer.and_then(|offer| stand(node, &offer, &report)).unzip();
+    let cause = cause.flatten();
+    let rollout = bare.rollout.filter(|_| cause.is_none()).or(rollout);
     let message = cause
-        .flatten()
+        .or(bare.message.clone())
         .or(first.map(|problem| problem.message.clone()));
     Row {
         stale: node.may_have_outlived(&report),
@@ -183,6 +194,10 @@ fn row(node: &NodeSummary, control_plane: &Version) -> Row {
         nodereg_version: Some(word(&report.version)),
         drift: drift.map(|file| printable(file, MAX_PATH_CHARS)).collect(),
         certificate_expiry: report.certificate_expiry,
+        earliest_certificate: report.earliest_certificate.map(|it| Expiry {
+            file: printable(&it.file, MAX_PATH_CHARS),
+            ..it
+        }),
         last_rollback: report.last_rollback.map(|rollback| rollback.time),
         report: ReportState::Ok,
         ..bare

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::fleet::{Fleet, Place};
+use super::fleet::{Fleet, Place, keeper_of};
 use super::rollout::{Behind, Lag, Role};
-use crate::api::member::{self, POOL_UID};
+use crate::api::member::POOL_UID;
 use crate::api::node_pool::NodePool;
 use crate::cluster::node_summary::NodeSummary;
 use crate::model::join;
@@ -59,7 +59,7 @@ impl Census {
                     by_token,
                 } if own == pool && by_token => Role::ByToken,
                 Place::In { pool: own, .. } if own == pool => Role::Listed,
-                _ if member::pool_in(node.labels()) != Some(pool) => continue,
+                _ if keeper_of(&node) != Some(pool) => continue,
                 Place::Nowhere if !is_orphan => Role::Leaving,
                 Place::Conflict(pools) if pools.contains(&pool) => Role::Contested,
                 Place::Unknown => Role::Contested,

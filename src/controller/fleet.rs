@@ -48,6 +48,12 @@ fn is_staying(pool: &Arc<NodePool>) -> bool {
     pool.metadata.deletion_timestamp.is_none()
 }
 
+/// The pool that the Node's labels name. One that is starting without any, because its pool went
+/// as it joined, belongs to a pool with no name, which lets it go.
+pub fn keeper_of(node: &NodeSummary) -> Option<&str> {
+    member::pool_in(node.labels()).or(node.is_starting().then_some(""))
+}
+
 impl Default for Fleet {
     fn default() -> Self {
         // A status that someone else has written is put right again.
@@ -204,7 +210,7 @@ impl Fleet {
                 index.labelled.remove(&(old, name.clone()));
             }
             let labels = self.nodes.entry(&name).and_then(|node| match node {
-                Ok(node) => member::pool_in(node.labels()).map(str::to_owned),
+                Ok(node) => keeper_of(&node).map(str::to_owned),
                 Err(node) => member::pool_in(node.metadata.labels.as_ref()?).map(str::to_owned),
             });
             if let Some(pool) = labels {
@@ -258,6 +264,8 @@ fn merged<const N: usize>(sources: [watch::Receiver<bool>; N]) -> impl Stream<It
 pub struct Roster {
     /// The pools that claim each node, and whether by token.
     claims: BTreeMap<String, BTreeMap<String, bool>>,
+    /// The pools whose `nodeNames` have each node.
+    listing: BTreeMap<String, Vec<String>>,
     /// The nodes that each pool claims.
     members: BTreeMap<String, Vec<String>>,
     /// The nodes whose `NodePoolMember` cannot be read.
@@ -276,6 +284,13 @@ impl Roster {
     pub fn of(pools: &[Arc<NodePool>], records: &[Arc<NodePoolMember>]) -> Self {
         let mut roster = Self::default();
         let mut claim = |node: String, pool: &str, by_token: bool| {
+            if !by_token {
+                roster
+                    .listing
+                    .entry(node.clone())
+                    .or_default()
+                    .push(pool.to_owned());
+            }
             roster
                 .members
                 .entry(pool.to_owned())
@@ -302,6 +317,10 @@ impl Roster {
             }
         }
         roster
+    }
+
+    pub fn listing(&self, node: &str) -> Vec<String> {
+        self.listing.get(node).cloned().unwrap_or_default()
     }
 
     fn claims(&self, pool: &str, node: &str) -> bool {

@@ -1,99 +1,202 @@
-//! Membership by token. A node's first certificate request is the only link between the two, and
-//! the cluster deletes it after an hour, so the link is kept as a `NodePoolMember`.
+//! Admits a token's holder, and records its pool. A node's first certificate request is the only
+//! link between the two, and the cluster deletes that, so the link is kept as a `NodePoolMember`.
 
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
-use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::{Shared, notice};
-use crate::api::node_pool::{NodePoolMember, NodePoolMemberSpec, pool_of_groups};
+use super::Shared;
+use super::admission::{self, Standing};
+use crate::api::grant::{Grant, TOKEN_USER, USE_PREFIX};
+use crate::api::node_pool::{NodePoolMember, NodePoolMemberSpec};
+use crate::cluster::controller_lease::NAMESPACE;
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::signing_request::SigningRequest;
 use crate::error::Result;
 use crate::model::name::is_subdomain;
 
-const TOKEN_USER: &str = "system:bootstrap:";
 /// Marks a request as handled, so that it cannot count again after its Node is deleted. The value is
 /// the request's UID, which whoever files a request cannot know.
 const SEEN: &str = "nodereg.io/seen";
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// The machine is in the token's pool, or in none if the token has none.
-    Counts,
-    NodeExisted,
-    /// A later request has decided already.
-    Superseded,
+/// A request that was filed with a bootstrap token.
+pub struct ByToken<'a> {
+    context: &'a Shared,
+    request: &'a SigningRequest,
+    token_id: &'a str,
+    requested: &'a Time,
+    pub grant: Grant,
 }
 
-/// Times have whole seconds, so a Node from the same second as the request counts as made by that join.
-pub fn outcome(requested: &Time, node_created: Option<&Time>, recorded: Option<&Time>) -> Outcome {
-    if recorded.is_some_and(|recorded| recorded >= requested) {
-        Outcome::Superseded
-    } else if node_created.is_some_and(|created| created < requested) {
-        Outcome::NodeExisted
-    } else {
-        Outcome::Counts
+impl<'a> ByToken<'a> {
+    pub fn of(context: &'a Shared, request: &'a SigningRequest) -> Option<Self> {
+        Some(Self {
+            context,
+            request,
+            token_id: request.spec.username.strip_prefix(TOKEN_USER)?,
+            requested: request.metadata.creation_timestamp.as_ref()?,
+            grant: Grant::of(&request.spec.groups),
+        })
     }
-}
 
-pub async fn record(context: &Shared, request: &SigningRequest) -> Result<()> {
-    let is_new =
-        request.is_issued() && request.annotations().get(SEEN) != request.metadata.uid.as_ref();
-    let user = &request.spec.username;
-    let token_id = user.strip_prefix(TOKEN_USER).filter(|_| is_new);
-    let (Some(token_id), Some(requested)) = (token_id, &request.metadata.creation_timestamp) else {
-        return Ok(());
-    };
-    let pool = pool_of_groups(&request.spec.groups);
-    let name = request.claims().map(|claims| claims.node);
-    let name = name.filter(|name| is_subdomain(name));
-    let Some(name) = name.filter(|name| pool.is_some() || context.fleet.records.has(name)) else {
-        return Ok(());
-    };
-    let api = &context.api;
-    let nodes = api.all::<NodeSummary>();
-    let records = api.all::<NodePoolMember>();
-    let (node, record) = tokio::try_join!(
-        api.find(nodes.get(&name)),
-        api.read_if_present(records.get(&name))
-    )?;
-    let created = node.and_then(|node| node.creation_timestamp());
-    let recorded = record.as_ref().map(|record| &record.spec);
-    let recorded_at = recorded.map(|it| &it.requested_at);
-    match (outcome(requested, created.as_ref(), recorded_at), pool) {
-        (Outcome::Counts, Some(pool)) => {
-            let spec = NodePoolMemberSpec {
-                pool: pool.to_owned(),
-                token_id: token_id.to_owned(),
-                requested_at: requested.clone(),
-            };
-            // An earlier record has its own pool as its owner.
-            api.find(records.delete(&name, &DeleteParams::default()))
-                .await?;
-            let params = PatchParams::apply("nodereg").force();
-            let record = Patch::Apply(json!(NodePoolMember::new(&name, spec)));
-            api.call(records.patch(&name, &params, &record)).await?;
-            tracing::info!("{name} is a member of the pool {pool}, by the token {token_id}");
+    /// Returns why the request must be denied. Otherwise all is recorded, and it may be approved.
+    pub async fn admit(&self) -> Result<Option<String>> {
+        let Shared { fleet, clock, .. } = self.context;
+        let claims = match admission::claims_of(self.request) {
+            Ok(claims) => claims,
+            Err(refusal) => return Ok(Some(refusal)),
+        };
+        let name = &claims.node;
+        if let Some(pool) = self
+            .grant
+            .pool
+            .as_ref()
+            .filter(|pool| fleet.pool(pool).is_none())
+        {
+            return Ok(Some(format!("the token's pool {pool} does not exist")));
         }
-        (Outcome::Counts, None) => {
-            let params = DeleteParams::default();
-            api.find(records.delete(&name, &params)).await?;
+        let (node, record) = self.read(name).await?;
+        let counts = |it: &&NodePoolMember| {
+            fleet
+                .pool(&it.spec.pool)
+                .is_some_and(|(pool, _)| it.is_of(&pool))
+        };
+        let standing = Standing {
+            node: node.as_ref(),
+            listed_in: fleet.roster().listing(name),
+            record: record.as_ref().filter(counts).map(|it| &it.spec),
+        };
+        if let Some(refusal) = admission::refusal(&self.grant, name, &standing, clock()) {
+            return Ok(Some(refusal));
         }
-        (Outcome::NodeExisted, Some(pool)) if recorded.is_none_or(|it| it.pool != pool) => {
-            let message = format!(
-                "Node {name} exists, so the token {token_id} does not move it into the pool {pool}"
-            );
-            let notice = notice(true, "NotEnrolled", message);
-            context.announce(request, "", &notice).await?;
+        if self.grant.node.is_some() && !self.take_the_one_use(&claims.key).await? {
+            return Ok(Some("the token works once, and has been used".to_owned()));
         }
-        _ => {}
+        // A token for a node and no pool only recovers that node.
+        if self.grant.pool.is_some() || self.grant.node.is_none() {
+            self.enrol(name, record).await?;
+        }
+        Ok(None)
     }
-    let seen = Patch::Merge(json!({"metadata": {"annotations": {SEEN: request.uid()}}}));
-    let requests = api.all::<SigningRequest>();
-    let name = request.name_any();
-    let params = PatchParams::default();
-    api.find(requests.patch(&name, &params, &seen)).await?;
-    Ok(())
+
+    /// kube-controller-manager has approved it. It decides the pool of a name that had no Node.
+    pub async fn follow(&self) -> Result<()> {
+        let Shared { api, fleet, .. } = self.context;
+        let request = self.request;
+        let is_new =
+            request.is_issued() && request.annotations().get(SEEN) != request.metadata.uid.as_ref();
+        let matters = |name: &String| {
+            is_subdomain(name) && (self.grant.pool.is_some() || fleet.records.has(name))
+        };
+        let Some(name) = is_new
+            .then(|| Some(request.claims()?.node))
+            .flatten()
+            .filter(matters)
+        else {
+            return Ok(());
+        };
+        let (node, record) = self.read(&name).await?;
+        // Times have whole seconds, so a Node from the same second as the request counts as made by that join.
+        let had_a_node = node
+            .and_then(|it| it.creation_timestamp())
+            .is_some_and(|time| time < *self.requested);
+        let is_superseded = record
+            .as_ref()
+            .is_some_and(|it| it.spec.requested_at >= *self.requested);
+        if !had_a_node && !is_superseded {
+            self.enrol(&name, record).await?;
+        }
+        let seen = Patch::Merge(json!({"metadata": {"annotations": {SEEN: request.uid()}}}));
+        let requests = api.all::<SigningRequest>();
+        api.find(requests.patch(&request.name_any(), &PatchParams::default(), &seen))
+            .await
+            .map(drop)
+    }
+
+    /// A decision must not rest on a cache that may be behind.
+    async fn read(&self, name: &str) -> Result<(Option<NodeSummary>, Option<NodePoolMember>)> {
+        let api = &self.context.api;
+        let (nodes, records) = (api.all::<NodeSummary>(), api.all::<NodePoolMember>());
+        tokio::try_join!(
+            api.read_if_present(nodes.get(name)),
+            api.read_if_present(records.get(name))
+        )
+    }
+
+    /// Only one creation can succeed. The same key may ask again, which is how a join resumes.
+    async fn take_the_one_use(&self, key: &str) -> Result<bool> {
+        let api = &self.context.api;
+        let (leases, name) = (
+            api.within::<Lease>(NAMESPACE),
+            format!("{USE_PREFIX}{}", self.token_id),
+        );
+        let lease = Lease {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                ..ObjectMeta::default()
+            },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(key.to_owned()),
+                ..LeaseSpec::default()
+            }),
+        };
+        let stored = match api
+            .read(leases.create(&PostParams::default(), &lease.into()))
+            .await
+        {
+            Err(error) if error.status == Some(409) => api.read(leases.get(&name)).await?,
+            created => created?,
+        };
+        Ok(stored.spec.and_then(|it| it.holder_identity).as_deref() == Some(key))
+    }
+
+    /// Puts the name into the token's pool, or into none. It fails unless `old` is still the record.
+    async fn enrol(&self, name: &str, old: Option<NodePoolMember>) -> Result<()> {
+        let Shared { api, fleet, .. } = self.context;
+        let records = api.all::<NodePoolMember>();
+        let resource_version = old.as_ref().and_then(ResourceExt::resource_version);
+        let Some((pool, _)) = self.grant.pool.as_ref().and_then(|pool| fleet.pool(pool)) else {
+            if old.is_some() {
+                let params = DeleteParams::default().preconditions(Preconditions {
+                    resource_version,
+                    uid: None,
+                });
+                api.find(records.delete(name, &params)).await?;
+            }
+            return Ok(());
+        };
+        let was_named = old
+            .as_ref()
+            .and_then(|it| it.spec.named)
+            .filter(|_| fleet.nodes.has(name));
+        let spec = NodePoolMemberSpec {
+            pool: pool.name_any(),
+            token_id: self.token_id.to_owned(),
+            requested_at: self.requested.clone(),
+            named: self.grant.node.is_some().then_some(true).or(was_named),
+        };
+        let mut record = NodePoolMember::new(name, spec);
+        record.metadata.owner_references = Some(Vec::from_iter(pool.owner_ref(&())));
+        let params = PostParams::default();
+        let stored = if old.is_some() {
+            let mut patch = json!(record);
+            patch["metadata"]["resourceVersion"] = json!(resource_version);
+            patch["metadata"]["annotations"] = json!({super::records::UNUSED_SINCE: null});
+            patch["spec"]["named"] = json!(record.spec.named);
+            api.call(records.patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+                .await?
+        } else {
+            api.call(records.create(&params, &record.into())).await?
+        };
+        fleet.records.put(stored);
+        tracing::info!(
+            "{name} is a member of the pool {}, by the token {}",
+            pool.name_any(),
+            self.token_id
+        );
+        Ok(())
+    }
 }

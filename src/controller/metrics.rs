@@ -25,6 +25,8 @@ pub struct Metrics {
     pub node_patches: Counter,
     pub approvals: Counter,
     pub refusals: Counter,
+    pub admissions: Counter,
+    pub denials: Counter,
     pub errors: Counter,
     of_pools: [ByPool; 5],
 }
@@ -40,6 +42,10 @@ impl Metrics {
         registry.register("controller_approvals", help, self.approvals.clone());
         let help = "Events about a serving certificate that is left pending";
         registry.register("controller_refusals", help, self.refusals.clone());
+        let help = "Requests by a token that were approved";
+        registry.register("controller_admissions", help, self.admissions.clone());
+        let help = "Requests by a token that were denied";
+        registry.register("controller_denials", help, self.denials.clone());
         let help = "Reconciliations that failed";
         registry.register("controller_errors", help, self.errors.clone());
         for ((name, help), family) in OF_A_POOL.into_iter().zip(&self.of_pools) {

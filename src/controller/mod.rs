@@ -2,6 +2,7 @@
 //!
 //! It remembers nothing that it could not read again from the cluster, so a new leader loses nothing.
 
+mod admission;
 mod cache;
 mod census;
 mod evictions;
@@ -17,6 +18,7 @@ mod requests;
 mod reserved;
 mod rollout;
 mod serving;
+mod startups;
 mod status;
 #[cfg(test)]
 pub mod tests;

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::census::Census;
 use super::evictions::Evictions;
 use super::rollout::{self, Halt, Member, Plan, Pool, Role};
+use super::startups::Startups;
 use super::{RETRY, Shared, notice, status};
 use crate::api::node_pool::NodePool;
 use crate::api::pool_status::{NodePoolStatus, PROGRESSING, UPDATED};
@@ -32,6 +33,7 @@ struct Reconciler<'a> {
     context: &'a Shared,
     name: String,
     evictions: Evictions,
+    startups: Startups,
 }
 
 /// Each pool has a loop of its own, so that a slow one holds up no other.
@@ -49,6 +51,7 @@ pub async fn run(context: &Shared) {
                         context,
                         name,
                         evictions: Evictions::default(),
+                        startups: Startups::default(),
                     };
                     loops.push(reconciler.follow(vacant.insert(Rc::default()).clone(), &permits));
                 }
@@ -155,7 +158,11 @@ impl Reconciler<'_> {
                 self.evictions
                     .find_stakes(self.context, &mut members)
                     .await?;
-                plan = rollout::plan(&pool, &members, &record, (self.context.clock)());
+                let now = (self.context.clock)();
+                self.startups
+                    .find_awaited(self.context, &mut members, now)
+                    .await?;
+                plan = rollout::plan(&pool, &members, &record, now);
             }
             Err(error) => {
                 let stays = |role: Role| matches!(role, Role::Listed | Role::ByToken);

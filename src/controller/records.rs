@@ -15,7 +15,7 @@ use crate::api::node_pool::{NodePool, NodePoolMember};
 use crate::error::Result;
 
 /// Says since when the record has had no Node or no pool.
-const UNUSED_SINCE: &str = "nodereg.io/unused-since";
+pub const UNUSED_SINCE: &str = "nodereg.io/unused-since";
 /// A host has this long to join, or to register again. So has a backup to bring the pool back.
 const GRACE: SignedDuration = SignedDuration::from_hours(24);
 const PERIOD: Duration = Duration::from_mins(1);

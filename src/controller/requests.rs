@@ -1,5 +1,5 @@
-//! Reconciles a `CertificateSigningRequest`: a first client certificate makes a member, and a
-//! member's serving certificate is approved or left pending. None is ever denied.
+//! Reconciles a `CertificateSigningRequest`: a token's request for a first client certificate is
+//! approved or denied, and a member's for a serving certificate is approved or left pending.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,12 +9,14 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::controller::{self, Action, Controller};
+use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::fleet::Place;
-use super::reserved::Reserved;
-use super::{RETRY, Shared, lock, membership, notice, serving, watch_config};
+use super::membership::ByToken;
+use super::reserved::{Reserved, Tenure};
+use super::{RETRY, Shared, lock, notice, serving, watch_config};
 use crate::api::node_pool::{NodePool, ServingCertificates};
 use crate::cluster::Decoded;
 use crate::cluster::pki::NODE_USER_PREFIX;
@@ -72,12 +74,36 @@ impl Reconciler {
         match &request.0 {
             Err(unreadable) => tracing::warn!("{}", unreadable.error),
             Ok(request) => match request.spec.signer_name.as_str() {
-                CLIENT_SIGNER => membership::record(&self.context, request).await?,
+                CLIENT_SIGNER => self.admit(request).await?,
                 SERVING_SIGNER if request.is_pending() => return self.consider(request).await,
                 _ => {}
             },
         }
         Ok(Action::await_change())
+    }
+
+    async fn admit(&self, request: &SigningRequest) -> Result<()> {
+        let metrics = &self.context.metrics;
+        match ByToken::of(&self.context, request) {
+            Some(by_token) if !by_token.grant.needs_admission => by_token.follow().await,
+            Some(by_token) if request.is_pending() => match by_token.admit().await? {
+                None => {
+                    self.decide(
+                        request,
+                        "Approved",
+                        "Admitted",
+                        "The token is good for this name.",
+                        &metrics.admissions,
+                    )
+                    .await
+                }
+                Some(refusal) => {
+                    self.decide(request, "Denied", "NotAdmitted", &refusal, &metrics.denials)
+                        .await
+                }
+            },
+            _ => Ok(()),
+        }
     }
 
     async fn consider(&self, request: &SigningRequest) -> Result<Action> {
@@ -103,7 +129,18 @@ impl Reconciler {
             self.explain(request, &name, reason).await?;
             return Ok(Action::requeue(RECHECK));
         }
-        self.approve(request, &pool).await?;
+        let message = format!(
+            "The names and addresses are those of a member of NodePool {}.",
+            pool.name_any()
+        );
+        self.decide(
+            request,
+            "Approved",
+            "NodePoolApproved",
+            &message,
+            &self.context.metrics.approvals,
+        )
+        .await?;
         Ok(Action::await_change())
     }
 
@@ -121,12 +158,27 @@ impl Reconciler {
         let node = nodes.get(name).ok_or("there is no such Node")?;
         let subnets = pool.spec.parsed_subnets().map_err(|error| error.message)?;
         let claims = serving::own_claims(request, &node, &subnets)?;
-        self.check_reserved(&claims, STALE).await?;
+        let record = self.context.fleet.records.get(name);
+        let since = [
+            node.creation_timestamp(),
+            record.as_ref().and_then(|it| it.creation_timestamp()),
+        ];
+        let tenure = Tenure {
+            since: since.into_iter().flatten().min(),
+            is_admins_word: pool.spec.node_names.iter().any(|it| it == name)
+                || record.is_some_and(|it| it.spec.named == Some(true)),
+        };
+        self.check_reserved(&claims, &tenure, STALE).await?;
         serving::clash(&claims, &nodes.all()).map_or(Ok(()), Err)?;
-        self.check_reserved(&claims, FRESH).await
+        self.check_reserved(&claims, &tenure, FRESH).await
     }
 
-    async fn check_reserved(&self, claims: &Claims, max_age: Duration) -> Result<(), String> {
+    async fn check_reserved(
+        &self,
+        claims: &Claims,
+        tenure: &Tenure,
+        max_age: Duration,
+    ) -> Result<(), String> {
         let mut kept = self.reserved.lock().await;
         kept.take_if(|(read, reserved)| {
             read.elapsed() > if reserved.is_ok() { max_age } else { FRESH }
@@ -139,20 +191,26 @@ impl Reconciler {
             }
         };
         match reserved {
-            Ok(reserved) => reserved.clash(claims).map_or(Ok(()), Err),
+            Ok(reserved) => reserved.clash(claims, tenure).map_or(Ok(()), Err),
             Err(Error { message, .. }) => {
                 Err(format!("cannot tell which names are reserved: {message}"))
             }
         }
     }
 
-    async fn approve(&self, request: &SigningRequest, pool: &NodePool) -> Result<()> {
+    async fn decide(
+        &self,
+        request: &SigningRequest,
+        decision: &str,
+        reason: &str,
+        message: &str,
+        count: &Counter,
+    ) -> Result<()> {
         let api = &self.context.api;
         let name = request.name_any();
-        let pool = pool.name_any();
-        let message = format!("The names and addresses are those of a member of NodePool {pool}.");
-        let approval = json!({"type": "Approved", "status": "True", "reason": "NodePoolApproved", "message": message});
-        // The version keeps this from approving another request of the same name, or one that an admin has denied.
+        let approval =
+            json!({"type": decision, "status": "True", "reason": reason, "message": message});
+        // The version keeps this from another request of the same name, and from one that an admin has decided.
         let patch = json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [approval]}});
         let requests = api.all::<SigningRequest>();
         let params = PatchParams::default();
@@ -162,8 +220,11 @@ impl Reconciler {
             Err(error) if matches!(error.status, Some(404 | 409)) => return Ok(()),
             approved => approved?,
         };
-        self.context.metrics.approvals.inc();
-        tracing::info!("approved request {name} of {}", request.spec.username);
+        count.inc();
+        tracing::info!(
+            "request {name} of {} is {decision}: {message}",
+            request.spec.username
+        );
         Ok(())
     }
 

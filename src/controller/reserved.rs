@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ListParams;
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -56,6 +57,16 @@ pub struct Reserved {
     /// A name is reserved if it ends in one of these.
     suffixes: BTreeMap<String, String>,
     ranges: BTreeMap<IpNet, String>,
+    /// When each Service was made, by its name and then its namespace.
+    services: BTreeMap<String, BTreeMap<String, Option<Time>>>,
+}
+
+/// How a node came by its name. Any tenant can name a Service after it, and that must not take the name away.
+#[derive(Default)]
+pub struct Tenure {
+    pub since: Option<Time>,
+    /// An admin chose the name, and not a token's holder.
+    pub is_admins_word: bool,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -111,7 +122,7 @@ impl Reserved {
         let networking = &cluster["networking"];
         let names = items(&cluster["apiServer"]["certSANs"]).filter_map(Value::as_str);
         names
-            .chain(["localhost"])
+            .chain(["localhost", "kubernetes"])
             .for_each(|name| reserved.add(name, API_SERVER));
         let domain = networking["dnsDomain"].as_str().unwrap_or("cluster.local");
         for name in ["*.svc", &format!("*.{domain}")] {
@@ -135,15 +146,31 @@ impl Reserved {
         let hosts = items(&spec["clusterIPs"])
             .chain(items(&spec["externalIPs"]))
             .chain([&spec["loadBalancerIP"]]);
-        let hosts = hosts.chain(ingress).filter_map(Value::as_str);
-        for host in hosts.filter(|host| *host != "None") {
+        // The API server lets a tenant write any text as a `loadBalancerIP`.
+        let addresses = hosts
+            .filter_map(Value::as_str)
+            .filter(|host| host.parse::<IpAddr>().is_ok());
+        for host in addresses.chain(ingress.filter_map(Value::as_str)) {
             self.add(host, &owner);
         }
-        // A pod's search path leads from these short names to the Service, and to its pods.
-        let qualified = format!("{name}.{namespace}");
-        for host in [format!("*.{qualified}"), qualified, name] {
-            self.add(&host, &owner);
-        }
+        self.services
+            .entry(name)
+            .or_default()
+            .insert(namespace, service.creation_timestamp());
+    }
+
+    /// The Service that had this name before the node. A pod's search path leads from `NAME`,
+    /// `NAME.NAMESPACE` and `POD.NAME.NAMESPACE` to it, or to its pods.
+    fn service_named(&self, host: &str, tenure: &Tenure) -> Option<String> {
+        let mut parts = host.rsplit('.');
+        let last = parts.next()?;
+        let (name, namespace) = parts.next().map_or((last, None), |name| (name, Some(last)));
+        let mut namespaces = self.services.get(name)?.iter();
+        let (namespace, _) = namespaces.find(|(its, created)| {
+            let is_meant = namespace.map_or(!tenure.is_admins_word, |namespace| namespace == *its);
+            is_meant && (tenure.since.is_none() || **created <= tenure.since)
+        })?;
+        Some(format!("that of Service {namespace}/{name}"))
     }
 
     /// `host` is an address, a name or a wildcard.
@@ -160,11 +187,14 @@ impl Reserved {
     }
 
     /// Why the claims may not be certified, if any is reserved.
-    pub fn clash(&self, claims: &Claims) -> Option<String> {
+    pub fn clash(&self, claims: &Claims, tenure: &Tenure) -> Option<String> {
         let by_name = claims.names.iter().find_map(|name| {
             let mut suffixes = self.suffixes.iter();
             let by_suffix = suffixes.find(|(suffix, _)| name.ends_with(*suffix));
-            let owner = self.names.get(name).or(by_suffix.map(|(_, owner)| owner))?;
+            let owner = self.names.get(name).or(by_suffix.map(|(_, owner)| owner));
+            let owner = owner
+                .cloned()
+                .or_else(|| self.service_named(name, tenure))?;
             Some(format!("the name {name} is {owner}"))
         });
         let by_address = |address: &IpAddr| {
@@ -200,12 +230,48 @@ mod tests {
                 Ok(address) => claims.addresses.push(address),
                 Err(_) => claims.names.push(host.to_owned()),
             }
-            reserved.clash(&claims).is_some()
+            reserved.clash(&claims, &Tenure::default()).is_some()
         };
         let taken = "web web.shop a.web.shop later.shop.svc x.y.svc.k8s.test lb.example.com a.api.example.com \
             localhost 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.5 192.0.2.6 10.96.9.9 fd00::1";
         assert!(taken.split_whitespace().all(is_reserved));
         let free = ["web-1", "shop", "node.example.com", "192.0.2.4"];
         assert!(!free.into_iter().any(is_reserved));
+    }
+
+    #[test]
+    fn a_service_takes_no_name_from_an_older_node_and_no_bare_one_from_an_admin() {
+        let at = |second| {
+            Some(Time(
+                k8s_openapi::jiff::Timestamp::from_second(second).unwrap(),
+            ))
+        };
+        let mut reserved = Reserved::of_configuration(&json!({}));
+        let metadata = json!({"name": "web", "namespace": "shop", "creationTimestamp": at(10)});
+        reserved.add_service(
+            &serde_json::from_value(json!({"metadata": metadata, "spec": {"loadBalancerIP": "*"}}))
+                .unwrap(),
+        );
+        for (name, since, is_admins_word, is_free) in [
+            ("web", 9, false, true),
+            ("web", 10, false, false),
+            ("web", 11, true, true),
+            ("a.web.shop", 9, false, true),
+            ("web.shop", 11, true, false),
+            ("kubernetes", 0, true, false),
+        ] {
+            let claims = Claims {
+                names: vec![name.to_owned()],
+                ..Claims::default()
+            };
+            let clash = reserved.clash(
+                &claims,
+                &Tenure {
+                    since: at(since),
+                    is_admins_word,
+                },
+            );
+            assert_eq!(clash.is_none(), is_free, "{name} since {since}");
+        }
     }
 }

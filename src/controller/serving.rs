@@ -12,8 +12,6 @@ use crate::cluster::signing_request::{Claims, NODES_GROUP, SigningRequest};
 use crate::model::printable;
 use crate::model::taint::CONTROL_PLANE_ROLE;
 
-const SERVER_AUTH: &str = "server auth";
-const USAGES: [&str; 3] = ["digital signature", "key encipherment", SERVER_AUTH];
 const MAX_NAME_CHARS: usize = 253;
 
 /// What the request claims, or why `node`, which has filed it, may not have that.
@@ -28,10 +26,8 @@ pub fn own_claims(
         .claims()
         .filter(|claims| claims.node == node.name() && is_by_node)
         .ok_or("its subject is not that of the node that has filed it")?;
-    let is_for_serving = spec.usages.iter().all(|it| USAGES.contains(&it.as_str()))
-        && spec.usages.iter().any(|usage| usage == SERVER_AUTH);
     let claims_nothing = claims.names.is_empty() && claims.addresses.is_empty();
-    if !is_for_serving || claims.has_other_names || claims_nothing {
+    if !request.is_only_for("server auth") || claims.has_other_names || claims_nothing {
         return Err("it is not for serving under names and addresses alone".to_owned());
     }
     if node.labels().contains_key(CONTROL_PLANE_ROLE) {

@@ -107,6 +107,7 @@ fn phase(progress: &Progress, paused: bool) -> (&'static str, String) {
         Lag::Waiting => ROLLING_OUT,
         Lag::PodLoss => "WaitingForPods",
         Lag::KubeletNotInstalled => "WaitingForKubelet",
+        Lag::Starting => "WaitingForStartup",
         Lag::NeedsApply => "WaitingForApply",
         Lag::Overridden => "Overridden",
         Lag::Failed | Lag::Refuses | Lag::NotReady | Lag::Unwell | Lag::Conflict | Lag::NoNode => {

@@ -157,6 +157,14 @@ fn page(status: &Status, counts: Counts) -> String {
         let help = "The latency profile that the kubelet has been given";
         registry.register("latency_profile", help, counted("profile", [profile]));
     }
+    if let Some(first) = node.and_then(|node| node.certificates.first()) {
+        let gauge = Labelled::default();
+        gauge
+            .get_or_create(&vec![("file", first.file.clone())])
+            .set(first.not_after.as_second());
+        let help = "When the first of the node's certificates expires";
+        registry.register("earliest_certificate_expiry_timestamp_seconds", help, gauge);
+    }
     let build = counted("version", [env!("CARGO_PKG_VERSION")]);
     registry.register("build_info", "The version of nodereg", build);
     let problems = counted("reason", status.problems.iter().map(|it| &it.name));

@@ -1,5 +1,6 @@
 //! The machine's identity and size, read where and how the kubelet reads them.
 
+use k8s_openapi::jiff::Timestamp;
 use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use crate::model::spec::Identity;
@@ -21,6 +22,7 @@ pub struct Machine {
     pub hostname: String,
     pub identity: Identity,
     pub boot_id: String,
+    pub boot_time: Option<Timestamp>,
     pub kernel: String,
     pub os_image: String,
     /// Go's name for it.
@@ -44,6 +46,7 @@ impl Machine {
             hostname: System::host_name().unwrap_or_default(),
             identity: identity(),
             boot_id: id(&["/proc/sys/kernel/random/boot_id"]),
+            boot_time: super::systemd::boot_time(),
             kernel: System::kernel_version().unwrap_or_else(|_| UNKNOWN.to_owned()),
             // sysinfo composes a name of its own, and the kubelet reports PRETTY_NAME.
             os_image: os_release.as_deref().map_or(UNKNOWN, pretty_name).into(),

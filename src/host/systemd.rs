@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
+use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::civil::DateTime;
 use k8s_openapi::jiff::tz::TimeZone;
 use nix::time::{ClockId, clock_gettime};
@@ -122,6 +124,27 @@ impl Process {
             self.flags = flag::parse_words(arguments);
         }
     }
+}
+
+pub async fn is_shutting_down() -> bool {
+    let state = systemctl(
+        &["show", "--value", "--property", "SystemState"],
+        Duration::from_secs(1),
+    )
+    .await;
+    state.is_ok_and(|state| state.trim() == "stopping")
+}
+
+/// When systemd itself started. It is read once, because the answer shifts with the clock.
+pub fn boot_time() -> Option<Timestamp> {
+    static TIME: OnceLock<Option<Timestamp>> = OnceLock::new();
+    *TIME.get_or_init(|| {
+        let first = Pid::from_u32(1);
+        let seconds = processes(ProcessesToUpdate::Some(&[first]), UpdateKind::Never)?
+            .process(first)?
+            .start_time();
+        Timestamp::from_second(seconds.try_into().ok()?).ok()
+    })
 }
 
 fn processes(which: ProcessesToUpdate<'_>, command_lines: UpdateKind) -> Option<sysinfo::System> {

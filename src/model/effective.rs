@@ -54,6 +54,8 @@ pub const RESERVED_CPUS: Setting = setting("reserved-cpus", "reservedSystemCPUs"
 pub const CGROUP_ROOT: Setting = setting("cgroup-root", "cgroupRoot", "");
 pub const SERVER_TLS_BOOTSTRAP: Setting =
     setting("rotate-server-certificates", "serverTLSBootstrap", "false");
+pub const ROTATE_CERTIFICATES: Setting =
+    setting("rotate-certificates", "rotateCertificates", "false");
 pub const TLS_CERT_FILE: Setting = setting("tls-cert-file", "tlsCertFile", "");
 pub const TLS_CIPHER_SUITES: Setting = setting("tls-cipher-suites", "tlsCipherSuites", "");
 pub const ADDRESS: Setting = setting("address", "address", "0.0.0.0");

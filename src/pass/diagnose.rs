@@ -43,7 +43,14 @@ pub fn diagnose(observed: &Observed, intent: &Intent, writes: &Writes) -> Diagno
     let mut problems = of_settings(observed, intent, pending.is_some());
     problems.extend(marks::label_loss(observed).map(|(_, loss)| loss));
     problems.extend(of_files(observed, writes, &drift));
-    problems.extend(of_certificate(observed));
+    let unusable = observed
+        .facts
+        .credential
+        .clone()
+        .and_then(|own| own.unexpired())
+        .err();
+    problems.extend(unusable.map(|error| Problem::of(Error, Reason::CertificateUnusable, &error)));
+    problems.extend(vitals.certificates.problems(observed.facts.now));
     problems.extend(of_an_earlier_change(observed, writes));
     problems.extend(of_host(observed, spec, vitals));
     problems.extend(of_cluster(observed, &writes.state, spec));
@@ -191,31 +198,6 @@ pub fn cordoned() -> Problem {
         problem,
         "once it is healthy, the daemon or `nodereg apply` lifts the cordon",
     )
-}
-
-fn of_certificate(observed: &Observed) -> Option<Problem> {
-    let certificate = match observed
-        .facts
-        .credential
-        .clone()
-        .and_then(|own| own.unexpired())
-    {
-        Ok(own) => own.certificate,
-        Err(error) => return Some(Problem::of(Error, Reason::CertificateUnusable, &error)),
-    };
-    if observed.facts.now < certificate.overdue_from() {
-        return None;
-    }
-    let problem = format!(
-        "the client certificate expires at {}, and the kubelet has not renewed it",
-        certificate.not_after
-    );
-    Some(Problem::new(
-        Warning,
-        Reason::CertificateExpiring,
-        problem,
-        "check that the kubelet runs, and look for pending requests: kubectl get csr",
-    ))
 }
 
 fn of_host(observed: &Observed, spec: &NodeSpec, vitals: &Vitals) -> Vec<Problem> {

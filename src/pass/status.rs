@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Pass;
+use super::probe::{Renewal, Watched};
 use crate::api::Problem;
 use crate::api::report::LastRollback;
 use crate::cluster::nodes;
@@ -59,7 +60,10 @@ pub struct NodeStatus {
     /// The one that the kubelet has been given.
     pub latency_profile: Option<Profile>,
     pub pool: Option<Pool>,
+    /// The kubelet's client certificate.
     pub certificate: Option<Certificate>,
+    /// That and every other one. The first to end comes first.
+    pub certificates: Vec<Certificate>,
     /// What the applied settings leave for pods. Only `status` asks the disks for it.
     pub allocatable: Option<Allocatable>,
     pub pending: Option<Pending>,
@@ -72,6 +76,9 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificate {
+    pub file: String,
+    /// Whether the kubelet renews it by itself.
+    pub rotates: bool,
     pub not_after: Timestamp,
     pub seconds_left: i64,
 }
@@ -184,7 +191,13 @@ impl NodeStatus {
             vitals.runtime.as_ref().ok(),
             &vitals.effective.gates(),
         );
-        let not_after = credential.map(|own| own.certificate.not_after);
+        let certificates = || vitals.certificates.all.iter();
+        let shown = |it: &Watched| Certificate {
+            file: it.file.display().to_string(),
+            rotates: matches!(it.renewal, Renewal::ByKubelet { .. }),
+            not_after: it.certificate.not_after,
+            seconds_left: it.certificate.not_after.duration_since(facts.now).as_secs(),
+        };
         Some(Self {
             node_name: spec.name.clone(),
             control_plane: spec.control_plane,
@@ -213,10 +226,8 @@ impl NodeStatus {
                     in_turn: report.in_turn,
                     overridden: report.overridden.clone(),
                 }),
-            certificate: not_after.map(|not_after| Certificate {
-                not_after,
-                seconds_left: not_after.duration_since(facts.now).as_secs(),
-            }),
+            certificate: certificates().find(|it| it.is_credential).map(shown),
+            certificates: certificates().map(shown).collect(),
             allocatable: None,
             pending: diagnosis.pending.clone().map(|pending| Pending {
                 diff: pending.diff,

@@ -3,6 +3,7 @@
 mod adopt_and_reset;
 mod answers;
 mod apply;
+mod certificates;
 mod classes;
 mod daemon;
 mod day_two;

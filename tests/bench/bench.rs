@@ -1,5 +1,6 @@
 //! `make bench`: nodereg beside kubeadm, on fresh hosts of one kind cluster. It prints figures and judges none.
 
+mod admission;
 mod apply;
 mod explain;
 mod fleet;
@@ -28,7 +29,7 @@ fn main() {
         "binary: {:.1} MB",
         std::fs::metadata(support::lab::binary()).unwrap().len() as f64 / 1e6
     );
-    let parts: [(_, &dyn Fn()); 10] = [
+    let parts: [(_, &dyn Fn()); 11] = [
         ("explain", &explain::run),
         ("join", &|| join::run(&cluster)),
         ("cold", &|| join::run_cold(&cluster)),
@@ -37,6 +38,7 @@ fn main() {
         ("guard", &|| guard::run(&cluster)),
         ("idle", &|| idle::run(&cluster)),
         ("fleet", &|| fleet::run(&cluster)),
+        ("admission", &|| admission::run(&cluster)),
         ("pools", &|| pools::run(&cluster)),
         ("nodes", &|| nodes::run(&cluster)),
     ];

@@ -13,7 +13,7 @@ const MILESTONES: [&str; 3] = [
 ];
 
 /// Seconds until Ready, and MiB at the peak. Hosts share a clock, so the two ends can be timed apart.
-fn measure(host: &Host, command: &str) -> (f64, f64) {
+pub fn measure(host: &Host, command: &str) -> (f64, f64) {
     let nodes = format!(
         "/api/v1/nodes?watch=1&fieldSelector=metadata.name={}",
         host.name
@@ -49,7 +49,7 @@ fn join_with_nodereg(host: &Host) -> (f64, f64) {
     measure(host, &format!("nodereg join {}", host.cluster.token))
 }
 
-fn join_with_kubeadm(host: &Host) -> (f64, f64) {
+pub fn join_with_kubeadm(host: &Host) -> (f64, f64) {
     let token = &host.cluster.token;
     measure(
         host,
@@ -57,7 +57,7 @@ fn join_with_kubeadm(host: &Host) -> (f64, f64) {
     )
 }
 
-fn seconds(name: &str, runs: &[(f64, f64)]) -> f64 {
+pub fn seconds(name: &str, runs: &[(f64, f64)]) -> f64 {
     let times = runs.iter().map(|run| run.0).collect();
     summarise(&format!("{name}, to Ready"), "s", times)
 }

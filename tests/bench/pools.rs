@@ -18,6 +18,7 @@ pub fn run(cluster: &Cluster) {
         "[Service]\nExecStart=\nExecStart=/usr/bin/nodereg controller -v --kubeconfig ${CREDENTIALS_DIRECTORY}/kubeconfig\n",
     );
     cluster.run_controller_unit();
+    control_plane.sh("systemctl restart nodereg-controller");
     let member = idle::host(cluster);
     member.set(METRICS);
     let asker = cluster.bare_node("asker", &["192.0.2.1"]);

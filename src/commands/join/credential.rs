@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use super::Options;
 use super::checks::Checked;
 use super::start::Start;
+use crate::api::grant::Grant;
 use crate::api::member;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
@@ -16,13 +17,16 @@ use crate::cluster::kubeconfig::Access;
 use crate::cluster::pki::{CaBundle, holds_a_private_key};
 use crate::config::Timeout;
 use crate::disk::{self, Root};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::host::system::System;
 use crate::host::systemd::Action;
 use crate::host::{Context, upgrade};
 use crate::model::paths;
 use crate::model::spec::Base;
 use crate::state::{Cluster, Phase, State};
+
+/// In the kubelet's `--cert-dir`, until its certificate is stored.
+const WAITING_KEY: &str = "kubelet-client.key.nodereg";
 
 pub struct Bootstrap {
     pub state: State,
@@ -31,6 +35,8 @@ pub struct Bootstrap {
     /// Files for the pass to write, with its journal and its proof.
     pub cluster_files: Vec<(PathBuf, String)>,
     pub has_written: bool,
+    /// What the join's token is good for, if it has one that works.
+    grant: Grant,
 }
 
 impl Bootstrap {
@@ -105,19 +111,92 @@ impl Bootstrap {
             new_credential,
             cluster_files,
             has_written: false,
+            grant: Grant::default(),
         })
+    }
+
+    /// Makes sure that a pool's token takes this node into that pool, or else fails.
+    pub async fn examine_token(
+        &mut self,
+        system: &impl System,
+        start: &Start,
+        checked: &Checked,
+    ) -> Result<()> {
+        let (config, connection, name) = (&start.config, &checked.connection, &checked.spec.name);
+        let patience = config.join.timeout(Timeout::ApiCall);
+        let token = config
+            .join
+            .discovery
+            .tls_bootstrap_token
+            .clone()
+            .or_else(|| {
+                config
+                    .token()
+                    .inspect_err(|error| tracing::info!("{}, so it changes no pool", error.message))
+                    .unwrap_or_default()
+            });
+        let api = match token {
+            _ if !connection.is_node => self.api.clone(),
+            Some(token) => system.connect(&connection.access.clone().with_token(&token))?,
+            None => return Ok(()),
+        };
+        self.grant = match pool::grant_of_the_token(&api, patience).await {
+            // The line that joined a node can be run again when its token has ended.
+            Err(error) if error.status == Some(401) && connection.is_node => {
+                tracing::info!(
+                    "the token is not valid, so it changes no pool; this node has its own certificate"
+                );
+                return Ok(());
+            }
+            grant => grant?,
+        };
+        if self.grant.needs_admission && checked.kubeadm.is_some() {
+            return Err(Error::config(
+                "a token from `nodereg token create` cannot join a control plane",
+            )
+            .fix("use one from `kubeadm token create`"));
+        }
+        let Some(pool) = self
+            .grant
+            .pool
+            .as_ref()
+            .filter(|_| connection.is_node || checked.node.is_some())
+        else {
+            return Ok(());
+        };
+        if pool::has(&api, pool, name, patience).await? {
+            return Ok(());
+        } else if checked.node.is_some() && !self.grant.needs_admission {
+            let error = Error::check(format!(
+                "Node {name} exists, so this token cannot take it into the pool {pool}"
+            ));
+            return Err(error.fix(format!(
+                "use a token from `nodereg token create --pool {pool} --node {name}`"
+            )));
+        }
+        // A request by the token is what makes a member.
+        self.new_credential = true;
+        Ok(())
     }
 
     /// Each attempt reads the pool afresh, so that one which has been corrected fails no more joins.
     pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
-        let Phase::Joining { pool, .. } = &mut self.state.phase else {
-            return Ok(());
-        };
         let patience = start.config.join.timeout(Timeout::ApiCall);
-        let of_the_token = match checked.connection.is_node {
-            true => pool.as_ref().and_then(|earlier| earlier.name.clone()),
-            false => pool::of_the_token(&self.api, patience).await?,
+        let pool = match (&mut self.state.phase, &self.grant.pool) {
+            (Phase::Joining { pool, .. }, _) => pool,
+            // Nobody would remove the last pool's taints from the Node that it is about to register.
+            (Phase::Joined(applied), Some(name)) if checked.node.is_none() => {
+                let found = pool::read(&self.api, name, patience).await?;
+                applied.spec.pool.taints = found.map(|it| it.taints).unwrap_or_default();
+                return Ok(());
+            }
+            (Phase::Joined(_), _) => return Ok(()),
         };
+        let earlier = pool
+            .as_ref()
+            .and_then(|it| it.name.clone())
+            .filter(|_| !self.new_credential);
+        let of_the_token = self.grant.pool.clone().or(earlier);
         // A machine that replaces a member is one too, whatever its token.
         let of_the_node = checked
             .node
@@ -148,6 +227,7 @@ impl Bootstrap {
         let Context { root, system } = context;
         let name = &checked.spec.name;
         let cert_dir = checked.effective.cert_dir();
+        let waiting_key = cert_dir.join(WAITING_KEY);
         let config = &start.config;
         let mut connection = checked.connection.clone();
         let mut issued = None;
@@ -166,7 +246,19 @@ impl Bootstrap {
                 connection = Connection::open(context, config, &Err(other)).await?;
             }
             let patience = config.join.timeout(Timeout::TlsBootstrap);
-            issued = Some(certificate::request(&connection.api, name, patience).await?);
+            let key = match self.grant.node {
+                Some(_) => certificate::lasting_key(root, &waiting_key)?,
+                None => certificate::new_key()?,
+            };
+            let answer =
+                certificate::request(&connection.api, name, &key, &self.grant, patience).await;
+            if answer
+                .as_ref()
+                .is_err_and(|it| it.is_caused_by(Cause::Denial))
+            {
+                root.remove(&waiting_key)?;
+            }
+            issued = Some(answer?);
             tracing::info!("received a client certificate for {name}");
             // A later run could not tell that the kubelet still has the old one.
             if self.state.is_joined() {
@@ -202,6 +294,7 @@ impl Bootstrap {
             })?;
             self.has_written = true;
         }
+        self.has_written |= root.remove(&waiting_key)?;
         // A kubeadm join that failed leaves its token here.
         self.has_written |= root.remove(paths::BOOTSTRAP_KUBECONFIG)?;
         Ok(())

@@ -162,6 +162,9 @@ async fn finish(
         kubeadm,
     });
     let mut bootstrap = Bootstrap::plan(root, start, &checked, options)?;
+    bootstrap
+        .examine_token(context.system, start, &checked)
+        .await?;
     bootstrap.find_pool(start, &checked).await?;
     if lock.is_some() {
         if let Some(delegate) = &delegate {

@@ -34,6 +34,7 @@ pub enum Lag {
     Waiting,
     PodLoss,
     KubeletNotInstalled,
+    Starting,
     NotReady,
     NeedsApply,
     Unwell,
@@ -49,6 +50,8 @@ pub struct Member<'a> {
     /// What its labels and taints need, and what that would cost.
     pub changes: Changes,
     pub stakes: Stakes,
+    /// What of the pool's `startup` is not ready there, if that has been looked at.
+    pub awaited: Option<String>,
     pub target: &'a Target,
     /// The turn and the offer that its Node shows.
     pub label: Option<Turn>,
@@ -82,6 +85,7 @@ impl<'a> Member<'a> {
             label: Turn::in_labels(node.labels()),
             offer: node.offer().unwrap_or_default(),
             stakes: Stakes::default(),
+            awaited: None,
             pool,
             node,
             role,
@@ -193,8 +197,12 @@ impl<'a> Member<'a> {
                 "its nodereg daemon has not answered".to_owned(),
             ))
         } else {
-            self.shortfall()
+            self.shortfall().or(self.lag_of_startup())
         }
+    }
+
+    pub fn lag_of_startup(&self) -> Option<(Lag, String)> {
+        self.awaited.clone().map(|awaited| (Lag::Starting, awaited))
     }
 
     /// What stands between its kubelet and the target, apart from a turn that it has.
@@ -234,7 +242,9 @@ impl<'a> Member<'a> {
         } else if self.verdict().is_none() {
             lag(Lag::Judging, "it has not judged the change yet")
         } else if self.takes_turns() {
-            lag(Lag::Waiting, "it waits for its turn")
+            // Its turn could not end, so it is passed over.
+            self.lag_of_startup()
+                .or(lag(Lag::Waiting, "it waits for its turn"))
         } else {
             lag(Lag::NeedsApply, "run `nodereg apply` there")
         }

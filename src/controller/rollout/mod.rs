@@ -8,6 +8,7 @@ mod member;
 mod patch;
 mod pool;
 mod stakes;
+mod startup;
 mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +21,7 @@ pub use member::{Lag, Member, Role};
 pub use patch::of_orphan as let_go;
 pub use pool::Pool;
 pub use stakes::{Stakes, draining};
+pub use startup::Evidence;
 
 use crate::api::pool_status::{Failure, RolloutStatus, TurnRecord};
 use crate::model::some_of;
@@ -34,8 +36,8 @@ const SILENT: &str = "NodeSilent";
 /// This keeps the status small. Each node goes on reporting its own.
 const MAX_FAILURES: usize = 100;
 
-/// No watch shows that pods have gone, or that a turn has run out of time.
-const EVICTION_POLL: Duration = Duration::from_secs(1);
+/// No watch shows that pods have gone or are Ready, or that a turn has run out of time.
+const POD_POLL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_secs(10);
 
 /// Why a pool is halted.
@@ -73,7 +75,7 @@ pub struct Progress {
 
 #[derive(Default)]
 pub struct Plan {
-    /// Merge patches, by the name of the Node. Those that begin or end a turn come first.
+    /// Merge patches, by the name of the Node. Those that begin or end a turn or a start come first.
     pub patches: Vec<(String, Value)>,
     /// The Nodes whose pods at stake are to be evicted.
     pub evictions: Vec<String>,
@@ -280,7 +282,10 @@ impl<'a> Planner<'a> {
                 |lag: Option<&(Lag, String)>| lag.is_some_and(|(lag, _)| *lag == Lag::Waiting);
             if waits(lag.as_ref()) && accepted[usize::from(member.role == Role::Leaving)] {
                 wanted.push((member, &member.target.revision, false));
-            } else if member.has_costly_changes() && waits(member.lag_of_marks().as_ref()) {
+            } else if member.has_costly_changes()
+                && member.awaited.is_none()
+                && waits(member.lag_of_marks().as_ref())
+            {
                 wanted.push((member, &self.pool.marks_revision, true));
             }
         }
@@ -329,6 +334,7 @@ impl<'a> Planner<'a> {
         {
             None => None,
             Some((_, Step::Evicting | Step::Blocked)) => Some(eviction(member)),
+            Some(_) if member.awaited.is_some() && !member.lacks => member.awaited.clone(),
             Some((turn, _)) if turn.well_since.is_some() => {
                 Some("it must stay well for rollout.soak".to_owned())
             }
@@ -341,6 +347,16 @@ impl<'a> Planner<'a> {
             doing.map(|it| (Lag::Changing, it)),
             of_kubelet,
             member.lag_of_marks(),
+            member.gate(self.now).awaited.map(|it| {
+                (
+                    if member.awaited.is_some() {
+                        Lag::Starting
+                    } else {
+                        Lag::NotReady
+                    },
+                    it,
+                )
+            }),
         ];
         lags.into_iter().flatten().min()
     }
@@ -363,6 +379,7 @@ impl<'a> Planner<'a> {
             let has_failed = self.failures.iter().any(|it| it.node == name);
             let is_accepted = accepted[usize::from(member.role == Role::Leaving)];
             let orders = Orders {
+                gate: member.gate(self.now),
                 step: turn.map(|(_, step)| step),
                 turn: turn.filter(is_shown).map(|(turn, _)| turn.label()),
                 closes: turn.is_some_and(|(turn, step)| {
@@ -378,7 +395,9 @@ impl<'a> Planner<'a> {
                     && (is_accepted || has_failed),
             };
             if let Some(patch) = patch::of_member(member, &orders) {
-                let is_urgent = turn.is_some() || member.label.is_some();
+                let is_urgent = turn.is_some()
+                    || member.label.is_some()
+                    || orders.gate.awaited.is_some() != member.node.is_starting();
                 plan.patches.insert(
                     if is_urgent { 0 } else { plan.patches.len() },
                     (name.clone(), patch),
@@ -443,8 +462,9 @@ impl<'a> Planner<'a> {
                 .min(POLL)
         };
         let awaits_pods = plan.progress.behind.iter().any(|it| it.lag == Lag::PodLoss);
-        let evicts = !plan.evictions.is_empty();
-        let polls = [awaits_pods.then_some(POLL), evicts.then_some(EVICTION_POLL)];
+        let is_urgent =
+            !plan.evictions.is_empty() || self.members.iter().any(|it| it.awaited.is_some());
+        let polls = [awaits_pods.then_some(POLL), is_urgent.then_some(POD_POLL)];
         self.turns
             .values()
             .map(of_turn)

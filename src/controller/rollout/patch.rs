@@ -5,8 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::member::{Member, Role};
 use super::stakes::draining;
+use super::startup::Gate;
 use super::turn::Step;
-use crate::api::member::{LEAVING, OFFER, Offer, POOL, POOL_UID, TURN, Turn};
+use crate::api::member::{BOOT, LEAVING, OFFER, Offer, POOL, POOL_UID, TURN, Turn, starting};
 use crate::cluster::node_summary::{LiveTaint, NodeSummary};
 use crate::controller::marks::has_taint;
 use crate::model::label::Labels;
@@ -14,6 +15,7 @@ use crate::model::taint::Taint;
 
 /// What the rollout has decided for one member.
 pub struct Orders<'a> {
+    pub gate: Gate,
     pub step: Option<&'a Step>,
     pub turn: Option<Turn>,
     /// No pod may arrive between the last look at its pods and the change of its labels and taints.
@@ -32,12 +34,14 @@ pub fn of_member(member: &Member<'_>, orders: &Orders<'_>) -> Option<Value> {
     if *role == Role::Contested {
         let mut labels = node.labels().clone();
         set(&mut labels, TURN, orders.turn.as_ref().map(Turn::to_string));
-        return patch(
-            node,
-            &labels,
-            without_draining(node.spec.taints.clone()),
-            offer,
+        let mut taints = node.spec.taints.clone();
+        keep(&mut taints, &draining(), false);
+        keep(
+            &mut taints,
+            &starting(),
+            node.is_starting() && pool.startup.is_some(),
         );
+        return patch(node, &labels, taints, offer);
     }
     let changes = match orders.step {
         Some(Step::Marking) => member.changes.clone(),
@@ -50,11 +54,9 @@ pub fn of_member(member: &Member<'_>, orders: &Orders<'_>) -> Option<Value> {
     };
     let is_new = !node.labels().contains_key(POOL);
     let (mut labels, mut taints) = changes.applied_to(node, if is_new { brought } else { &[] });
-    if !orders.closes {
-        taints = without_draining(taints);
-    } else if !has_taint(&taints, &draining()) {
-        taints.push((&draining()).into());
-    }
+    keep(&mut taints, &draining(), orders.closes);
+    keep(&mut taints, &starting(), orders.gate.awaited.is_some());
+    set(&mut labels, BOOT, orders.gate.boot.clone());
 
     let is_leaving = *role == Role::Leaving
         && (orders.step.is_some() || member.lacks || !member.changes.is_empty());
@@ -78,26 +80,32 @@ pub fn of_member(member: &Member<'_>, orders: &Orders<'_>) -> Option<Value> {
     offer.taints = brought
         .iter()
         .filter(|taint| has_taint(&taints, taint))
+        .chain(
+            pool.startup_taints
+                .iter()
+                .filter(|_| *role == Role::ByToken),
+        )
         .cloned()
         .collect();
+    offer.awaited.clone_from(&orders.gate.awaited);
     patch(node, &labels, taints, Some(json!(offer).to_string()))
 }
 
 /// The members of a deleted pool keep all that they have, and are asked for nothing more.
 pub fn of_orphan(node: &NodeSummary) -> Option<Value> {
     let mut labels = node.labels().clone();
-    labels.remove(TURN);
-    patch(
-        node,
-        &labels,
-        without_draining(node.spec.taints.clone()),
-        None,
-    )
+    labels.retain(|key, _| key != TURN && key != BOOT);
+    let mut taints = node.spec.taints.clone();
+    keep(&mut taints, &draining(), false);
+    keep(&mut taints, &starting(), false);
+    patch(node, &labels, taints, None)
 }
 
-fn without_draining(mut taints: Vec<LiveTaint>) -> Vec<LiveTaint> {
-    taints.retain(|taint| !taint.has_slot_of(&draining()));
-    taints
+fn keep(taints: &mut Vec<LiveTaint>, own: &Taint, is_wanted: bool) {
+    taints.retain(|taint| is_wanted || !taint.has_slot_of(own));
+    if is_wanted && !taints.iter().any(|taint| taint.has_slot_of(own)) {
+        taints.push(own.into());
+    }
 }
 
 fn set(labels: &mut Labels, key: &str, value: Option<String>) {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Halt;
 use crate::api::member::{Offer, POOL, Terms};
-use crate::api::node_pool::{NodePool, RETRY, Rollout, Strategy};
+use crate::api::node_pool::{NodePool, RETRY, Rollout, Startup, Strategy};
 use crate::error::{Error, Result};
 use crate::model::duration;
 use crate::model::label::Labels;
@@ -24,6 +24,9 @@ pub struct Pool {
     pub uid: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    pub startup: Option<Startup>,
+    /// What a member by token registers with for that.
+    pub startup_taints: Vec<Taint>,
     /// Names the labels and taints.
     pub marks_revision: String,
     pub for_members: Target,
@@ -99,6 +102,8 @@ impl Pool {
             budget: Budget::of(&spec.rollout.max_unavailable)?,
             paused: spec.rollout.paused,
             uid: object.uid().unwrap_or_default(),
+            startup: spec.startup.clone(),
+            startup_taints: spec.startup_taints()?,
             halt: None,
             name,
             labels,

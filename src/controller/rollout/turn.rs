@@ -151,6 +151,12 @@ fn of_marks(member: &Member<'_>, turn: &mut TurnRecord, now: Timestamp) -> Step 
     let is_wanted = turn.revision == pool.marks_revision && member.role != Role::Contested;
     if turn.well_since.is_some() || !member.has_costly_changes() {
         turn.well_since.get_or_insert(now);
+        if let Some(awaited) = member.awaited.as_ref().filter(|_| is_wanted) {
+            let silence = silence(member, now.duration_since(turn.since));
+            return silence.map_or(Step::Going, |it| {
+                Step::Failed(SILENT, format!("{it}: {awaited}"))
+            });
+        }
         match turn.has_soaked(pool, now) {
             false => Step::Going,
             true if is_wanted => Step::Done,

@@ -58,7 +58,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// `objects` maps the end of a path to what is there.
+    /// `objects` maps the end of a path to what is there, or to the Lease that a creation leaves.
     pub fn new(objects: Value) -> Self {
         let writes = Arc::<Mutex<Vec<String>>>::default();
         let noted = writes.clone();
@@ -67,7 +67,9 @@ impl Cluster {
             let mut known = objects.as_object().unwrap().iter();
             let found = known.find(|(end, _)| head.uri.path().ends_with(*end));
             let (status, answer) = match found {
-                _ if head.method != Method::GET => (200, json!({})),
+                _ if head.method != Method::GET && !head.uri.path().ends_with("/leases") => {
+                    (200, json!({}))
+                }
                 Some((_, object)) => (200, object.clone()),
                 None => (404, json!({"code": 404})),
             };

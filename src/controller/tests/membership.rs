@@ -1,9 +1,7 @@
 //! Which pool a Node is in.
 
-use super::fake::{Cluster, signing_request};
+use super::fake::Cluster;
 use super::*;
-use crate::api::node_pool::token_group;
-use crate::cluster::signing_request::CLIENT_SIGNER;
 use crate::controller::census::Census;
 use crate::controller::fleet::Fleet;
 use crate::controller::records::{Care, care_for};
@@ -27,61 +25,6 @@ fn a_node_is_in_the_pools_that_exist_and_claim_it() {
     assert_eq!(roster.place_of("twice"), in_a(true));
     assert_eq!(roster.place_of("both"), Place::Conflict(vec!["a", "b"]));
     assert_eq!(roster.place_of("orphan"), Place::Nowhere);
-}
-
-#[test]
-fn a_token_counts_only_before_the_node_and_after_the_record() {
-    let [before, then, after] =
-        [1, 2, 3].map(|second| Time(Timestamp::from_second(second).unwrap()));
-    for created in [None, Some(&then), Some(&after)] {
-        assert_eq!(outcome(&then, created, Some(&before)), Outcome::Counts);
-    }
-    assert_eq!(outcome(&then, Some(&before), None), Outcome::NodeExisted);
-    for recorded in [&then, &after] {
-        assert_eq!(outcome(&then, None, Some(recorded)), Outcome::Superseded);
-    }
-}
-
-#[tokio::test]
-async fn only_an_issued_request_by_a_token_changes_a_membership_and_only_once() {
-    const EARLIER: &str = "2026-01-01T00:00:00Z";
-    let mark = r#""nodereg.io/seen":"u""#;
-    let words = ["tokenID", "DELETE", "NotEnrolled", mark];
-    let [enrols, removes, warns, marks] = words;
-    let record = |pool: &str| json!({"metadata": {"name": "a"}, "spec": {"pool": pool, "tokenID": "x", "requestedAt": EARLIER}});
-    let node = json!({"metadata": {"creationTimestamp": EARLIER}});
-    let seen = |uid: &str| json!({"metadata": {"annotations": {"nodereg.io/seen": uid}}});
-    let no_pool = json!({"spec": {"groups": []}});
-    #[rustfmt::skip]
-    let cases = [
-        (json!({}), json!({}), vec![enrols, removes, marks]),
-        (seen("forged"), json!({}), vec![enrols, removes, marks]),
-        (seen("u"), json!({}), vec![]),
-        (json!({"status": null}), json!({}), vec![]),
-        (json!({"spec": {"username": "system:node:a"}}), json!({}), vec![]),
-        (json!({"spec": {"request": signing_request("../a", "")}}), json!({}), vec![]),
-        (no_pool.clone(), json!({}), vec![]),
-        (no_pool.clone(), json!({"members/a": record("gpu")}), vec![removes, marks]),
-        (no_pool, json!({"members/a": record("gpu"), "nodes/a": node}), vec![marks]),
-        (json!({}), json!({"members/a": record("old"), "nodes/a": node}), vec![warns, marks]),
-        (json!({}), json!({"members/a": record("gpu"), "nodes/a": node}), vec![marks]),
-    ];
-    for (change, objects, wanted) in cases {
-        let mut request = json!({
-            "metadata": {"name": "r", "uid": "u", "creationTimestamp": "2026-01-02T00:00:00Z"},
-            "spec": {"request": signing_request("a", ""), "signerName": CLIENT_SIGNER,
-                     "username": "system:bootstrap:abcdef", "groups": [token_group("gpu")]},
-            "status": {"certificate": "issued"},
-        });
-        json_patch::merge(&mut request, &change);
-        let cluster = Cluster::new(objects.clone());
-        if let Some(record) = objects.get("members/a") {
-            cluster.shared.fleet.records.put(parse(record.clone()));
-        }
-        let written = cluster.reconcile(&request).await;
-        let done = Vec::from_iter(words.into_iter().filter(|word| written.contains(word)));
-        assert_eq!(done, wanted, "{change} in {objects}");
-    }
 }
 
 #[tokio::test(start_paused = true)]

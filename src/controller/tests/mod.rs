@@ -1,11 +1,13 @@
 //! The controller's decisions, on objects that are JSON. `src/tests/simulation` runs it with real members.
 
+mod admission;
 pub mod fake;
 mod marks;
 mod membership;
 mod odd;
 mod rollout;
 mod serving;
+mod startup;
 mod world;
 
 use std::sync::Arc;
@@ -16,7 +18,6 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::fleet::{Place, Roster};
-use super::membership::{Outcome, outcome};
 use super::rollout::{Pool, Role};
 use crate::api::member::{self, LEAVING, OFFER, POOL, POOL_UID, TURN};
 use crate::api::node_pool::NodePool;

@@ -27,7 +27,7 @@ async fn answer(name: &str, names: &str, change: Value) -> String {
             "/kubeadm-config": {"data": {"ClusterConfiguration": "controlPlaneEndpoint: 192.0.2.7:6443"}},
             "/cluster-info": {"data": {"kubeconfig": "clusters: [{cluster: {server: 'https://192.0.2.8'}}]"}},
             "/kubernetes": {"metadata": {}, "endpoints": [{"addresses": ["192.0.2.9"]}]},
-            "/services": {"metadata": {}, "items": [{"metadata": {"name": "web"}}]},
+            "/services": {"metadata": {}, "items": [{"metadata": {"name": "web", "namespace": "shop"}}]},
         },
     });
     json_patch::merge(&mut all, &change);
@@ -58,7 +58,8 @@ async fn a_serving_certificate_names_only_what_is_the_nodes_own() {
         ("a", "192.0.2.7", "the cluster endpoint's"),
         ("a", "192.0.2.8", "the cluster endpoint's"),
         ("a", "192.0.2.9", "the API server's"),
-        ("web", "web", "that of Service"),
+        ("web.shop", "web.shop", "that of Service"),
+        ("web", "web", APPROVED),
         ("a", "a uri", "not for serving"),
         ("a", "", "not for serving"),
         ("10.0.0.1", "dns:10.0.0.1", "not the node's own host name"),

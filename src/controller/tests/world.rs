@@ -7,7 +7,7 @@ use crate::api::member::Offer;
 use crate::api::node_pool::RETRY;
 use crate::api::pool_status::NodePoolStatus;
 use crate::api::{CONDITION, REPORT};
-use crate::controller::rollout::{self, Halt, Member, Stakes};
+use crate::controller::rollout::{self, Evidence, Halt, Member, Stakes};
 use crate::controller::status;
 use crate::model::pool::PoolSettings;
 
@@ -21,6 +21,8 @@ pub struct World {
     /// A Node that is null has been deleted.
     pub nodes: Vec<Value>,
     pub pods: Vec<Vec<Value>>,
+    pub drivers: Vec<String>,
+    pub templates: std::collections::BTreeMap<String, Option<crate::cluster::pods::Pod>>,
     pub role: Role,
     /// The nodes that accept each change as soon as it is offered.
     pub accepting: Vec<usize>,
@@ -46,6 +48,8 @@ impl World {
             status: NodePoolStatus::default(),
             nodes: (0..count).map(node).collect(),
             pods: vec![Vec::new(); count],
+            drivers: Vec::new(),
+            templates: Default::default(),
             role: Role::Listed,
             accepting: (0..count).collect(),
             evictions: Vec::new(),
@@ -84,6 +88,14 @@ impl World {
         let member = |(node, pods): (&Value, &Vec<Value>)| {
             let mut member = Member::new(&pool, Arc::new(parse(node.clone())), self.role);
             member.stakes = Stakes::of(&member.node, &member.changes, parse(json!(pods))).0;
+            if let Some(startup) = member.needs_evidence(self.now) {
+                let evidence = Evidence {
+                    pods: parse(json!(pods)),
+                    drivers: self.drivers.clone(),
+                    templates: self.templates.clone(),
+                };
+                member.awaited = evidence.awaited(startup, &member.node, self.now);
+            }
             member
         };
         let present = self
@@ -145,8 +157,12 @@ impl World {
     }
 
     pub fn report(&mut self, number: usize, pool: Value) -> &mut Self {
+        self.say(number, json!({"pool": pool}))
+    }
+
+    pub fn say(&mut self, number: usize, news: Value) -> &mut Self {
         let mut report = self.whole_report(number);
-        json_patch::merge(&mut report, &json!({"pool": pool}));
+        json_patch::merge(&mut report, &news);
         self.nodes[number]["metadata"]["annotations"][REPORT] = report.to_string().into();
         self
     }

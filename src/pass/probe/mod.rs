@@ -1,5 +1,6 @@
 //! Asks the kubelet, the runtime and the cluster what a decision needs to know. It writes nothing.
 
+mod certificates;
 mod pods;
 mod serving_request;
 mod vitals;
@@ -10,6 +11,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+pub use certificates::{Renewal, Watched};
 pub use vitals::Vitals;
 pub use wanted::Wanted;
 

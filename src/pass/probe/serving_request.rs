@@ -1,7 +1,9 @@
-//! Finds the request for a serving certificate that an admin has yet to approve.
+//! Finds the request for a certificate that an admin has yet to approve.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use tokio::time::{Instant, sleep};
@@ -81,20 +83,41 @@ impl Pass {
 
 /// A kubelet that restarts files a new request, and no longer waits for the old one.
 async fn newest_pending(api: &Api, node: &NodeName) -> Option<String> {
-    let params = ListParams::default()
-        .fields(&format!("spec.signerName={SERVING_SIGNER}"))
-        .match_any();
-    let listed = api
-        .call(api.all::<SigningRequest>().list(&params))
-        .await
-        .ok()?;
-    let user = format!("{NODE_USER_PREFIX}{node}");
-    let own = listed
-        .into_iter()
-        .filter_map(|it| it.0.ok())
-        .filter(|it| it.spec.username == user);
-    let newest = own.max_by_key(ResourceExt::creation_timestamp);
+    let newest = own_requests(api, node, SERVING_SIGNER).await.pop();
     newest
         .filter(SigningRequest::is_pending)
         .map(|it| it.name_any())
+}
+
+/// The request that the kubelet waits for, if any that it has `filed` in this span is still pending.
+pub(super) async fn overdue_request(
+    api: &Api,
+    node: &NodeName,
+    signer: &str,
+    filed: Range<Timestamp>,
+) -> Option<String> {
+    let requests = own_requests(api, node, signer).await;
+    let is_overdue = |it: &SigningRequest| {
+        it.is_pending()
+            && it
+                .creation_timestamp()
+                .is_some_and(|time| filed.contains(&time.0))
+    };
+    let newest = requests
+        .last()
+        .filter(|it| it.is_pending() && requests.iter().any(is_overdue));
+    newest.map(ResourceExt::name_any)
+}
+
+/// The oldest comes first. There is none if they cannot be listed.
+async fn own_requests(api: &Api, node: &NodeName, signer: &str) -> Vec<SigningRequest> {
+    let params = ListParams::default()
+        .fields(&format!("spec.signerName={signer}"))
+        .match_any();
+    let listed = api.call(api.all::<SigningRequest>().list(&params)).await;
+    let user = format!("{NODE_USER_PREFIX}{node}");
+    let readable = listed.into_iter().flatten().filter_map(|it| it.0.ok());
+    let mut own = Vec::from_iter(readable.filter(|it| it.spec.username == user));
+    own.sort_by_key(ResourceExt::creation_timestamp);
+    own
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Observed;
+use super::certificates::Certificates;
 use crate::cluster::pki::Certificate;
 use crate::host::Context;
 use crate::host::cri::{Failure, Runtime};
@@ -24,6 +25,7 @@ pub struct Vitals {
     /// Whether the cluster must issue the serving certificate.
     pub requests_serving_certificate: bool,
     pub serving_certificate: Option<Certificate>,
+    pub certificates: Certificates,
 }
 
 impl Vitals {
@@ -65,12 +67,16 @@ impl Vitals {
 
         let requested = effective.requested_certificate();
         let requests_serving_certificate = requested.is_some();
-        // Nobody verifies the one that a kubelet signs itself, so its dates do not matter.
-        let given = Some(effective.text(TLS_CERT_FILE)).filter(|file| !file.is_empty());
-        let path = requested.or(given.map(Into::into));
-        let text = path.and_then(|path| context.root.read(path).ok()?);
-        let serving_certificate = text.and_then(|text| Certificate::parse(&text).ok());
+        let certificates =
+            Certificates::observe(&context.root, &observed.facts, spec, &effective).await;
+        let file = requested.unwrap_or(effective.text(TLS_CERT_FILE).into());
+        let serving_certificate = certificates
+            .all
+            .iter()
+            .find(|it| it.file == file)
+            .map(|it| it.certificate.clone());
         Self {
+            certificates,
             effective,
             is_healthy,
             downtime,

@@ -7,12 +7,13 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::api::report::{
-    ALL_IS_WELL, DAEMON_STOPPED, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report,
+    ALL_IS_WELL, DAEMON_STOPPED, Expiry, LastRollback, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report,
     ReportedProblem,
 };
-use crate::api::{CONDITION, Level, Problem, REPORT, Reason};
+use crate::api::{CONDITION, Level, Problem, REPORT, Reason, SHUTDOWN};
 use crate::cluster::{Api, nodes, retry_if_busy};
 use crate::error::Result;
+use crate::host::systemd;
 use crate::model::name::NodeName;
 use crate::model::shortened;
 use crate::pass::{Diagnosis, Pass};
@@ -23,11 +24,16 @@ pub async fn patch(api: &Api, node: &Node, pass: &Pass) -> Result<()> {
     let worst = pass.diagnosis.problems.iter().find(|it| it.blocks());
     let otherwise = ["False", ALL_IS_WELL, "nodereg finds no error on this node"];
     let condition = condition(node, worst, otherwise, facts.now);
-    if node.annotations().get(REPORT) == Some(&text) && shows(node, &condition) {
+    // A shutdown stands until the kubelet, too, has reported this boot.
+    let is_back = nodes::info(node).is_some_and(|info| info.boot_id == facts.host.machine.boot_id);
+    let shutdown = node.annotations().get(SHUTDOWN);
+    if node.annotations().get(REPORT) == Some(&text)
+        && shows(node, &condition)
+        && !(is_back && shutdown.is_some())
+    {
         return Ok(());
     }
-    let patch =
-        json!({"metadata": {"annotations": {REPORT: text}}, "status": {"conditions": [condition]}});
+    let patch = json!({"metadata": {"annotations": {REPORT: text, SHUTDOWN: shutdown.filter(|_| !is_back)}}, "status": {"conditions": [condition]}});
     nodes::patch_status(api, &facts.comparer.name, patch)
         .await
         .map(drop)
@@ -65,7 +71,13 @@ pub async fn say_without_a_pass(
     if shows(node, &condition) {
         return Ok(());
     }
-    let patch = json!({"status": {"conditions": [condition]}});
+    // A quick reboot leaves the Node Ready throughout, so only this tells its pool in time.
+    let is_shutdown = problem.is_none() && systemd::is_shutting_down().await;
+    let boot = nodes::info(node)
+        .filter(|_| is_shutdown)
+        .map(|info| &info.boot_id)
+        .or(node.annotations().get(SHUTDOWN));
+    let patch = json!({"metadata": {"annotations": {SHUTDOWN: boot}}, "status": {"conditions": [condition]}});
     nodes::patch_status(api, name, patch).await.map(drop)
 }
 
@@ -113,6 +125,7 @@ fn report(pass: &Pass) -> Report {
     Report {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         boot_id: Some(facts.host.machine.boot_id.clone()),
+        boot_time: facts.host.machine.boot_time,
         applied: state.applied().map(|it| facts.comparer.digest(&it.files)),
         pending: pending.as_ref().map(|it| it.digest.clone()),
         drift: drift.iter().map(|file| file.path().to_owned()).collect(),
@@ -121,6 +134,15 @@ fn report(pass: &Pass) -> Report {
             reason: shortened(&it.reason, MAX_MESSAGE_CHARS),
         }),
         certificate_expiry: credential.map(|own| own.certificate.not_after),
+        earliest_certificate: pass
+            .observed
+            .vitals
+            .as_ref()
+            .and_then(|it| it.certificates.all.first())
+            .map(|it| Expiry {
+                file: it.file.display().to_string(),
+                not_after: it.certificate.not_after,
+            }),
         problems: problems
             .iter()
             .take(MAX_PROBLEMS)

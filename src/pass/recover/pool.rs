@@ -106,6 +106,10 @@ impl PoolView {
             view.wanted
                 .name
                 .take_if(|_| named.is_some() || view.wanted.settings.kubelet.is_empty());
+            // Nobody would lift it for a member of a deleted pool that registers again.
+            view.wanted
+                .taints
+                .retain(|taint| named.is_none() || *taint != member::starting());
             return view;
         };
         view.wanted.name = named.map(str::to_owned);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use super::driver::Driver;
 use crate::tests::fake::{FakeNode, killable};
 
 const PERIOD: Duration = Duration::from_mins(5);
@@ -15,6 +16,7 @@ const POLL: Duration = Duration::from_millis(700);
 pub struct Member {
     pub name: String,
     pub host: FakeNode,
+    pub driver: Driver,
     /// When the daemon's present round began. Only a drain, a restart or a proof takes time.
     round: Cell<Option<Instant>>,
     pub kill: Notify,
@@ -30,6 +32,7 @@ impl Member {
         let member = Self {
             name: format!("n{number:02}"),
             host: FakeNode::joined("").await,
+            driver: Driver::default(),
             round: Cell::default(),
             kill: Notify::new(),
             writes_left: Cell::default(),
@@ -48,7 +51,14 @@ impl Member {
     pub fn node(&self) -> Option<Value> {
         let mut node = self.host.cluster.objects().node.clone()?;
         node["metadata"]["name"] = self.name.as_str().into();
+        self.driver.show_boot(&mut node);
         Some(node)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.host.cluster.node()["spec"]["taints"]
+            .to_string()
+            .contains("nodereg.io/starting")
     }
 
     pub fn version_of_node(&self) -> Option<String> {

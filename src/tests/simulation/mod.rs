@@ -1,5 +1,6 @@
 //! The real controller and the members' real daemons, under seeded faults. `NODEREG_SEED` picks other seeds.
 
+mod driver;
 mod invariants;
 mod member;
 mod server;
@@ -39,6 +40,7 @@ struct Seen {
     most_at_once: usize,
     rollbacks: usize,
     updates: usize,
+    starts: usize,
 }
 
 struct Simulation<'a> {
@@ -71,7 +73,7 @@ impl<'a> Simulation<'a> {
         let mut simulation = Self {
             pool: json!({
                 "metadata": {"name": "gpu", "uid": "gpu", "generation": 1, "resourceVersion": "1"},
-                "spec": {"nodeNames": names, "kubeletVersion": "1.33", "rollout": rollout},
+                "spec": {"nodeNames": names, "kubeletVersion": "1.33", "rollout": rollout, "startup": {"daemonSets": ["gpu/driver"]}},
             }),
             term: leader.run().boxed_local(),
             generation_of_change: 1,
@@ -254,6 +256,10 @@ impl<'a> Simulation<'a> {
                     .set(1);
             }
             16 => host.cluster.objects().delete_node(),
+            17 if member.driver.is_ready() => {
+                member.driver.boot();
+                host.cluster.objects().patch_node(&json!({}));
+            }
             _ => member.get_a_pod(),
         }
         for member in self
@@ -313,6 +319,7 @@ impl<'a> Simulation<'a> {
         self.members
             .iter()
             .for_each(|member| self.assert_updated(member));
+        assert!(!self.members.iter().any(Member::is_starting));
     }
 }
 
@@ -338,7 +345,10 @@ async fn simulate(seed: u64, count: usize, steps: usize) -> Seen {
 #[tokio::test(start_paused = true)]
 async fn dozens_of_members_keep_every_promise_of_a_rollout_and_settle() {
     let seen = simulate(0, 24, 60).await;
-    assert!(seen.most_at_once > 1 && seen.updates > 0, "{seen:?}");
+    assert!(
+        seen.most_at_once > 1 && seen.starts > 0 && seen.updates > 0,
+        "{seen:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Simulation;
+use super::member::Member;
+use crate::api::member::BOOT;
 use crate::cluster::Api;
 use crate::tests::fake::cluster::failure;
 
@@ -71,15 +73,24 @@ impl Simulation<'_> {
             cluster.objects().pods.clear();
             (200, json!({}))
         } else if uri.contains("/pods") {
-            (
-                200,
-                json!({"metadata": {}, "items": cluster.objects().pods}),
-            )
+            let pods = [cluster.objects().pods.clone(), vec![member.driver.pod()]].concat();
+            (200, json!({"metadata": {}, "items": pods}))
         } else if *version != json!(member.version_of_node()) {
             failure(409)
         } else {
+            let shown = |member: &Member| (member.is_starting(), cluster.label(BOOT));
+            let before = shown(member);
             cluster.objects().patch_node(body);
             self.check_node(member);
+            // A Node that had no label was running as the pool first judged it.
+            if !member.is_starting() && shown(member) != before && !before.1.is_null() {
+                assert!(
+                    member.driver.is_ready(),
+                    "{} is open before its driver is ready",
+                    member.name
+                );
+                self.seen.starts += 1;
+            }
             (200, json!(member.node()))
         }
     }

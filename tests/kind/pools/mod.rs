@@ -1,10 +1,12 @@
 //! Node pools, with the controller as a Deployment under the packaged RBAC.
 
+mod admission;
 mod marks;
 mod odd;
 mod rollout;
 mod serving;
 mod soak;
+mod startup;
 mod walk_through;
 
 use std::collections::BTreeSet;

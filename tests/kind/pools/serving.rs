@@ -83,8 +83,21 @@ fn only_a_members_own_name_and_addresses_are_approved() {
         assert_refused(&member, names, words);
     }
     for node in &impostors {
-        assert_refused(node, &format!("DNS:{}", node.name), "Service");
+        let owner = if node.name == "kubernetes" {
+            "the API server's"
+        } else {
+            "Service"
+        };
+        assert_refused(node, &format!("DNS:{}", node.name), owner);
     }
     assert!(!is_approved(&cluster, &unasked));
-    cluster.kubectl("delete service/serving-web nrpool/serving nrpool/serving-witness");
+
+    cluster.kubectl("create service clusterip serving-member --tcp 80");
+    let renewal = member.request_serving_certificate("DNS:serving-member");
+    eventually("a tenant's Service has not taken the name", || {
+        is_approved(&cluster, &renewal)
+    });
+    cluster.kubectl(
+        "delete service/serving-web service/serving-member nrpool/serving nrpool/serving-witness",
+    );
 }

@@ -62,23 +62,12 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
         host.read(ENV_FILE).contains("taints=later:NoSchedule")
     });
     assert_eq!(host.taints(), ["later=:NoSchedule"]);
-    admin.sh("kubectl get csr -o name --field-selector spec.signerName=kubernetes.io/kube-apiserver-client-kubelet |
-        xargs kubectl get -o 'jsonpath={range .items[*]}{.metadata.name} {.spec.groups}{\"\\n\"}{end}' |
-        awk '/pool:gpu/ { print $1 }' | xargs kubectl delete csr");
     cluster.kubectl(&format!("delete node {}", host.name));
     let versions = host.node_versions_during(|| host.sh("nodereg join"));
     assert_eq!(lasting_taints(&versions[0]), ["later=:NoSchedule"]);
     host.wait_label(ROLE, "");
 
-    // Another pool's token gets the name's certificate, and does not move the Node.
-    cluster.pool("other", json!({}));
-    host.sh("rm /var/lib/kubelet/pki/kubelet-client-*");
-    host.sh(&admin.sh("nodereg token create --pool other --ttl 10m"));
-    let query = "events --field-selector reason=NotEnrolled";
-    eventually("the token is refused", || {
-        cluster.get(query).to_string().contains(&host.name)
-    });
-    assert_eq!(label(&host.node(), POOL), "gpu");
+    host.sh(&join);
     admin
         .run("nodereg token create --pool none")
         .exits(2)
@@ -86,6 +75,24 @@ fn a_token_makes_a_member_that_outlives_its_node_and_its_pool() {
 
     pool.wait_updated();
     wait_event(&cluster, "gpu", "Updated");
+
+    // Another pool's token moves the node only if an admin has made it for that name.
+    let mut spec = pool.object()["spec"].take();
+    spec["labels"]["moved"] = "".into();
+    let other = cluster.pool("other", spec);
+    host.wait_ready();
+    host.join_with(&cluster.nodereg_token("--pool other"), "")
+        .exits(4)
+        .says("is Ready")
+        .says("--node");
+    assert_eq!(label(&host.node(), POOL), "gpu");
+    host.sh(&admin.sh(&format!(
+        "nodereg token create --pool other --node {}",
+        host.name
+    )));
+    host.wait_label(POOL, "other");
+    other.wait_updated();
+
     let pid = host.kubelet_pid();
     cluster.kubectl("delete nrpool gpu other");
     eventually("the controller has let go", || {

@@ -1,6 +1,7 @@
 //! Slow suites, for `make soak`.
 
 mod api_server;
+mod certificates;
 mod disks;
 mod install;
 mod kills;

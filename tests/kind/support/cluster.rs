@@ -40,18 +40,24 @@ impl Token {
     }
 
     fn create(control_plane: &Container, options: &str) -> Self {
-        let line = control_plane.sh(&format!(
-            "kubeadm token create --ttl 2h {options} --print-join-command"
-        ));
+        Self::printed_by(
+            control_plane,
+            &format!("kubeadm token create --ttl 2h {options} --print-join-command"),
+        )
+    }
+
+    fn printed_by(control_plane: &Container, command: &str) -> Self {
+        let line = control_plane.sh(command);
         let words: Vec<_> = line.split_whitespace().collect();
         let [
-            "kubeadm",
+            _,
             "join",
             endpoint,
             "--token",
             token,
             "--discovery-token-ca-cert-hash",
             pin,
+            ..,
         ] = words[..]
         else {
             panic!("unexpected join line: {line}");
@@ -213,6 +219,14 @@ impl Cluster {
     /// `options` are those of `kubeadm token create`.
     pub fn new_token(&self, options: &str) -> Token {
         Token::create(&self.control_plane, options)
+    }
+
+    /// `options` are those of `nodereg token create`.
+    pub fn nodereg_token(&self, options: &str) -> Token {
+        Token::printed_by(
+            &self.control_plane,
+            &format!("nodereg token create {options}"),
+        )
     }
 
     /// Runs kubectl as the admin. It must succeed.

@@ -128,3 +128,17 @@ tests:
       - eval_time: 175m
         expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="NoderegPoolStalled", severity="info"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_earliest_certificate_expiry_timestamp_seconds{instance="a", file="ca.crt"}', values: 2000000x30}, {series: 'nodereg_problems{instance="a", reason="CertificateEnding"}', values: 1x30}]
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 16m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegCertificateEnding", severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series: [{series: 'nodereg_earliest_certificate_expiry_timestamp_seconds{instance="a", file="ca.crt"}', values: 605400x30}]
+    promql_expr_test:
+      - {eval_time: 9m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+      - eval_time: 11m
+        expr: count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="NoderegCertificateEndsThisWeek", severity="critical"}', value: 1}]

@@ -116,11 +116,13 @@ fn a_no_execute_taint_waits_for_its_pods_or_evicts_them_within_their_budget() {
     );
     assert!(!member.taints().contains(&"hard=:NoExecute".to_owned()));
 
+    workload.wait_ready("statefulset");
     let _outsider = join();
     pool.edit(json!({"rollout": {"drain": null}}));
     pool.wait_updated();
     workload.wait_ready("statefulset");
     assert_eq!(member.taints()[1..], ["hard=:NoExecute"]);
-    assert_eq!(pods.fewest_ready("statefulset", 2), (1, 4));
+    // The first pod came back while the pool was halted, and so was evicted twice.
+    assert_eq!(pods.fewest_ready("statefulset", 2), (1, 5));
     cluster.kubectl("delete nrpool expelling");
 }

@@ -3,3 +3,5 @@
 mod evidence;
 mod leaders;
 mod members;
+mod reboots;
+mod tokens;
