@@ -94,9 +94,7 @@ impl Startups {
             );
             Ok(())
         };
-        run_all(members.iter_mut().map(|member| find(member)))
-            .await
-            .map(drop)
+        run_all(members.iter_mut().map(&find)).await.map(drop)
     }
 }
 

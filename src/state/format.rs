@@ -193,6 +193,7 @@ pub struct Applied {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredJournal", into = "StoredJournal")]
+#[expect(clippy::large_enum_variant, reason = "a state has one journal at most")]
 pub enum Journal {
     /// Writes that need no restart, and so no proof. After a crash, `disk` is written again.
     Writes {

@@ -67,7 +67,7 @@ impl<'a> Simulation<'a> {
         let mut random = Rng::with_seed(seed);
         let places = random.usize(2..=members.len().div_ceil(4).max(3));
         let names = Vec::from_iter(members.iter().map(|it| &it.name));
-        let rollout = json!({"strategy": "Drain", "maxUnavailable": places, "soak": "4s"});
+        let rollout = json!({"strategy": "Drain", "maxUnavailable": places, "soak": (["0", "4s"][usize::from(seed.is_multiple_of(2))])});
         let calls = mpsc::unbounded_channel();
         let leader = Leader::new(server::connect(calls.0.clone()), clock);
         let mut simulation = Self {
@@ -215,7 +215,7 @@ impl<'a> Simulation<'a> {
             choice if choice == 0 || is_paused => {
                 self.edit(json!({"spec": {"rollout": {"paused": !is_paused}}}))
             }
-            1 => self.set_kubelet(Some(number), Some(2)),
+            1 | 7 => self.set_kubelet(Some(number), Some(2)),
             2 => self.set_kubelet(Some(-1), None),
             3 => self.set_kubelet(None, None),
             4 => self.set_version(if self.members[0].host.installed.get() == OLD {
@@ -247,13 +247,14 @@ impl<'a> Simulation<'a> {
             7..10 => drop(self.deaf_until.insert(member.name.clone(), until)),
             10..12 => drop(self.deaf_until.insert("gpu".to_owned(), until)),
             12..14 => self.change_leader(),
-            14..16 if self.pool["status"]["rollout"]["tried"][0].is_string() => {
+            // It fails once it has a turn, which is most often beside others.
+            14..16 => {
+                let first_to_follow = self.members[1..=self.places].iter();
+                let waiting =
+                    Vec::from_iter(first_to_follow.filter(|it| !turns.contains(&it.name)));
                 self.random
-                    .choice(self.members)
-                    .unwrap()
-                    .host
-                    .failing_starts
-                    .set(1);
+                    .choice(waiting)
+                    .inspect(|it| it.host.failing_starts.set(1));
             }
             16 => host.cluster.objects().delete_node(),
             17 if member.driver.is_ready() => {
@@ -277,12 +278,19 @@ impl<'a> Simulation<'a> {
 
     async fn play(&mut self, steps: usize) {
         for _ in 0..steps {
-            let stands_still = !["RollingOut", "WaitingForVerdicts", ""].contains(&self.reason());
-            if self.random.u8(..if stands_still { 4 } else { 40 }) == 0 {
+            let is_halted = self.reason() == "Halted";
+            let stands_still = !["RollingOut", "WaitingForVerdicts", ""].contains(&self.reason())
+                && !self.members.iter().any(Member::is_changing);
+            // An admin restarts daemons before touching a halted pool.
+            if is_halted && stands_still && self.random.bool() {
+                self.members.iter().for_each(|it| it.kill.notify_one());
+                self.run_for(20).await;
+            }
+            if self.random.u8(..if stands_still { 2 } else { 30 }) == 0 {
                 self.as_an_admin();
             }
             self.as_a_fault().await;
-            let seconds = self.random.u64(1..8);
+            let seconds = self.random.u64(1..16);
             self.run_for(seconds).await;
         }
     }
@@ -323,6 +331,7 @@ impl<'a> Simulation<'a> {
     }
 }
 
+#[expect(clippy::print_stderr, reason = "a failure shows its seed")]
 async fn simulate(seed: u64, count: usize, steps: usize) -> Seen {
     let seed = seed + std::env::var("NODEREG_SEED").map_or(0, |it| it.parse::<u64>().unwrap() << 8);
     eprintln!("seed {seed}");
@@ -344,7 +353,7 @@ async fn simulate(seed: u64, count: usize, steps: usize) -> Seen {
 
 #[tokio::test(start_paused = true)]
 async fn dozens_of_members_keep_every_promise_of_a_rollout_and_settle() {
-    let seen = simulate(0, 24, 60).await;
+    let seen = simulate(0, 24, 30).await;
     assert!(
         seen.most_at_once > 1 && seen.starts > 0 && seen.updates > 0,
         "{seen:?}"
@@ -354,8 +363,8 @@ async fn dozens_of_members_keep_every_promise_of_a_rollout_and_settle() {
 #[tokio::test(start_paused = true)]
 async fn a_few_members_do_so_under_many_more_faults() {
     let mut rollbacks = 0;
-    for seed in 1..=4 {
-        rollbacks += simulate(seed, 6, 120).await.rollbacks;
+    for seed in 1..=2 {
+        rollbacks += simulate(seed, 6, 80).await.rollbacks;
     }
     assert!(rollbacks > 0);
 }

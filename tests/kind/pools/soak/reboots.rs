@@ -30,6 +30,13 @@ fn a_reboot_closes_a_member_until_its_driver_is_ready_again_and_the_pools_end_fr
         });
         gated.wait_until_it_awaits("is not Ready here");
     };
+    let wait_for_the_drivers_pod = || {
+        eventually("the driver's pod shows this boot", || {
+            cluster
+                .kubectl("get pods -l app=rebooting")
+                .contains("0/1     Running")
+        });
+    };
     let boot = || host.node()["status"]["nodeInfo"]["bootID"].take();
 
     host.run("systemctl poweroff");
@@ -38,9 +45,7 @@ fn a_reboot_closes_a_member_until_its_driver_is_ready_again_and_the_pools_end_fr
     let (pod, old) = (gated.add_pod("work"), boot());
     host.reboot();
     wait_for_the_new_boot(old);
-    eventually("the driver's pod runs", || {
-        host.run("crictl ps --name main --quiet").stdout.len() > 1
-    });
+    wait_for_the_drivers_pod();
     assert!(gated.is_closed() && !gated.is_bound(&pod));
     gated.ready_the_driver();
     eventually("the pod is bound", || gated.is_bound(&pod));
@@ -50,9 +55,7 @@ fn a_reboot_closes_a_member_until_its_driver_is_ready_again_and_the_pools_end_fr
     let versions = host.node_versions_during(|| {
         host.reboot();
         wait_for_the_new_boot(old);
-        eventually("the driver's pod shows this boot", || {
-            cluster.kubectl("get pods -l app=rebooting").contains("0/1")
-        });
+        wait_for_the_drivers_pod();
     });
     let mut closed = Vec::from_iter(
         versions
