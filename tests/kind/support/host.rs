@@ -242,8 +242,8 @@ impl Drop for Host {
             eprintln!("-- journal of {}\n{}", self.name, journal.stdout);
         }
         // Failures are left to the reaper: a panic here could hide the test's own.
-        let _ = Command::new("docker")
-            .args(["rm", "--force", "--volumes", &self.name])
+        let _ = Command::new(format!("{}/remove", lab::SCRIPTS))
+            .arg(format!("{}$", self.name))
             .output();
         self.cluster.control_plane.run(&format!(
             "timeout 10 kubectl delete node {} --wait=false",
