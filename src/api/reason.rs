@@ -72,11 +72,11 @@ reasons! {
     RenewalPending,
     /// nodereg has cordoned the Node, and lifts that once it is healthy.
     Cordoned,
-    /// An automatic restart is held back.
+    /// An automatic restart is postponed.
     RestartHeld,
     /// Someone else has edited a kubelet file.
     Drift,
-    /// A setting that the kubelet would exit on is left out or mended.
+    /// A setting that the kubelet would exit on is left out or corrected.
     SettingLeftOut,
     /// A setting of this node loses to another source, and so has no effect.
     SettingOverridden,
@@ -84,7 +84,7 @@ reasons! {
     SettingsCannotArrive,
     /// `evictionHard` drops default thresholds.
     PartialEviction,
-    /// A size is surely a slip, such as `512m` of memory.
+    /// A size is surely a typo, such as `512m` of memory.
     UnlikelyAmount,
     /// Only an admin can set this label or annotation.
     MarkRefused,
@@ -102,13 +102,13 @@ reasons! {
     NodeConfigUnreadable,
     /// The daemon cannot listen on `metricsAddress`.
     MetricsUnavailable,
-    /// The cluster's `kubelet-config` has settings that this node has not taken in.
+    /// The cluster's `kubelet-config` has settings that this node has not applied.
     ClusterConfigDiffers,
     /// A change was made with a restart, and proved.
     Applied,
     /// A change was undone.
     RolledBack,
-    /// The files of `kubeadm upgrade` were taken in.
+    /// This node's settings were put on top of the files of `kubeadm upgrade`.
     Rebased,
     /// A missing file was put back.
     Restored,

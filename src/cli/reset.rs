@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::commands::reset::Reset;
 use crate::error::{Error, Result};
-use crate::model::join;
+use crate::model::{counted, join};
 
 fn subject(reset: &Reset) -> String {
     let node = reset.node_name.as_ref();
@@ -19,7 +19,7 @@ pub fn confirm(reset: &Reset) -> Result<()> {
     };
     let pods = reset
         .removed_pods
-        .map(|count| format!(" Its {count} pods are killed."))
+        .map(|count| format!(" This kills {}.", counted(count, "pod")))
         .unwrap_or_default();
     let question = format!(
         "{} leaves its cluster: the kubelet is stopped and its credentials are removed.{etcd}{pods}\nGo on? [y/N] ",
@@ -47,20 +47,26 @@ pub fn describe(reset: &Reset) -> String {
         None => String::new(),
     };
     let volumes = reset.unmounted.as_ref().map(Vec::len);
-    let pods = reset.removed_pods.zip(volumes);
+    let pods = reset
+        .removed_pods
+        .zip(volumes)
+        .map(|(pods, volumes)| (counted(pods, "pod"), counted(volumes, "volume")));
     match (reset.changed, reset.dry_run) {
         (false, _) => "This host is in no cluster: nothing to change.\n".to_owned(),
         (true, true) => {
             let pods = pods.map_or(String::new(), |(pods, volumes)| {
-                format!(", remove {pods} pods and unmount {volumes} volumes")
+                format!(", remove {pods} and unmount {volumes}")
             });
             let diff = &reset.diff;
             format!("{diff}Dry run: {subject} would leave its cluster{pods}.\n")
         }
         (true, false) => {
-            let pods = pods.map_or("Its volumes and running containers were not touched".to_owned(), |(pods, volumes)| {
-                format!("Its {pods} pods are removed and {volumes} volumes unmounted, with nothing in them deleted")
-            });
+            let pods = pods.map_or(
+                "Its volumes and running containers were not touched".to_owned(),
+                |(pods, volumes)| {
+                    format!("nodereg removed {pods} and unmounted {volumes}, and deleted no data")
+                },
+            );
             format!("{subject} has left its cluster. {pods}.\n{kept}{rest}")
         }
     }

@@ -1,7 +1,6 @@
 //! `nodereg status`, for people.
 
 use crate::commands::status::Overview;
-use crate::config::RestartPolicy;
 use crate::model::join;
 use crate::pass::status::{Allocatable, NodeStatus, Pool, Status};
 
@@ -60,22 +59,27 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
         Some(false) => ", outside the skew policy",
         None => "",
     };
-    let pending = node.pending.as_ref().map(|it| match it.restart_policy {
+    let pending = node.pending.as_ref().map(|it| match it.delay_seconds {
         _ if it.rolled_back => {
             "a change that was rolled back; correct it, or try again with `nodereg apply`"
+                .to_owned()
         }
         _ if node.pool.as_ref().is_some_and(|pool| pool.in_turn) => {
-            "a kubelet restart, which the daemon makes now"
+            "a kubelet restart, which the daemon makes now".to_owned()
         }
-        _ if node.awaits_upgrade() => "the installed kubelet; run `nodereg apply --drain`",
-        RestartPolicy::Manual => "a kubelet restart; run `nodereg apply`",
-        RestartPolicy::Automatic => "a kubelet restart, at this node's point in restart.spread",
+        _ if node.awaits_upgrade() => {
+            "the installed kubelet; run `nodereg apply --drain`".to_owned()
+        }
+        Some(seconds) => format!(
+            "a kubelet restart, which the daemon makes {seconds} s after it sees the change"
+        ),
+        None => "a kubelet restart; run `nodereg apply`".to_owned(),
     });
     let certificate = node.certificates.first().map(|certificate| {
         let end = format!("{}, in {}", certificate.not_after, certificate.file);
         match certificate.seconds_left {
             ..=0 => format!("expired at {end}"),
-            seconds @ ..172_800 => format!("{} minutes left, until {end}", seconds / 60),
+            seconds @ ..172_800 => format!("{} min left, until {end}", seconds / 60),
             seconds => format!("{} days left, until {end}", seconds / 86_400),
         }
     });
@@ -134,7 +138,7 @@ fn rows(node: &NodeStatus, daemon_running: bool) -> Vec<(&'static str, String)> 
         ("Allocatable", or_none(allocatable)),
         ("Certificate", or_none(certificate)),
         ("Profile", or_none(profile)),
-        ("Pending", or_none(pending.map(str::to_owned))),
+        ("Pending", or_none(pending)),
         ("Drift", or_none(Some(node.drift.join(", ")))),
         ("Last rollback", or_none(rollback)),
     ]);

@@ -90,7 +90,9 @@ impl Apply {
         loaded.warnings.log();
         if input.has_file() && loaded.to_save.is_some() {
             let directory = input.directory.display();
-            tracing::warn!("--config is not saved: the next pass goes back to {directory}");
+            tracing::warn!(
+                "--config is not saved: the daemon and the next apply go back to {directory}"
+            );
         }
         let config = Configured::Loaded {
             loaded,

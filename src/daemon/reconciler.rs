@@ -34,6 +34,8 @@ const RECHECK: Duration = Duration::from_secs(20);
 /// The least time between two attempts at a restart.
 const HELD_PAUSE: Duration = Duration::from_secs(30);
 
+const NO_RESTART: &str = "no automatic restart";
+
 #[derive(Default)]
 pub struct Reconciler {
     pub schedule: Schedule,
@@ -120,7 +122,12 @@ impl Reconciler {
             .as_mut()
             .filter(|_| pass.observed.draft.pool.restarts_in_turn())
         {
-            pool.failure = pool.failure.take().or(held.map(Into::into));
+            // The pool says in its own words that the node refuses.
+            let cause = held.map(|it| Problem {
+                message: it.message.replacen(&format!("{NO_RESTART}: "), "", 1),
+                ..it.clone()
+            });
+            pool.failure = pool.failure.take().or(cause.as_ref().map(Into::into));
         }
         problems.extend([notes.problems.clone(), self.contests.problems()].concat());
         problems.extend(self.refused.clone());
@@ -149,7 +156,7 @@ impl Reconciler {
                 tracing::error!(reason = %Reason::RolledBack, "{error}");
             }
             Some(Err(error)) => {
-                let error = error.at("the pending change is held back");
+                let error = error.at(NO_RESTART);
                 let problem = Problem::of(Level::Warning, Reason::RestartHeld, &error);
                 return self
                     .schedule

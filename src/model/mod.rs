@@ -63,6 +63,11 @@ pub fn some_of<T: ToString>(items: &[T]) -> String {
     }
 }
 
+/// Such as "1 pod" and "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn shortened(text: &str, max_chars: usize) -> String {
     text.chars().take(max_chars).collect()
 }

@@ -108,7 +108,7 @@ fn of_settings(observed: &Observed, intent: &Intent, is_pending: bool) -> Vec<Pr
                     some_of(&wanted.newer_in_cluster)
                 );
                 let fix =
-                    "`nodereg apply --from-cluster --dry-run` shows what taking it in would change";
+                    "`nodereg apply --from-cluster --dry-run` shows what it would change here";
                 problems.push(Problem::new(
                     Warning,
                     Reason::ClusterConfigDiffers,
@@ -183,7 +183,7 @@ fn of_an_earlier_change(observed: &Observed, writes: &Writes) -> Vec<Problem> {
             Error,
             Reason::KeptKubelet,
             problem,
-            "mend the cause or install another version, then run `nodereg apply --drain`",
+            "remove the cause or install another version, then run `nodereg apply --drain`",
         ));
     }
     problems.extend(writes.state.cordoned.then(cordoned));

@@ -90,6 +90,8 @@ pub struct Pending {
     pub diff: String,
     pub restart_policy: RestartPolicy,
     pub rolled_back: bool,
+    /// How long after it sees the change the daemon restarts the kubelet, if it does.
+    pub delay_seconds: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -233,6 +235,7 @@ impl NodeStatus {
                 diff: pending.diff,
                 restart_policy: pass.intent.restart_policy(),
                 rolled_back: pending.was_rolled_back,
+                delay_seconds: pending.delay.map(|delay| delay.as_secs()),
             }),
             drift: diagnosis.drift.iter().map(|file| file.path()).collect(),
             last_rollback: state.last_rollback.clone().map(|it| LastRollback {

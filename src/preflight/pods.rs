@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::api::{Level, Problem, Reason};
 use crate::cluster::pods::Pod;
 use crate::host::usage::Usage;
+use crate::model::counted;
 use crate::model::effective::{self, Effective};
 use crate::model::label::{self, Labels};
 use crate::model::name::NodeName;
@@ -146,7 +147,11 @@ impl Load {
         };
         let rejected = self.pods.iter().skip(usize::try_from(limit).ok()?);
         self.for_lack_of_room(
-            &format!("a limit of {limit} on pods, by {},", setting.field),
+            &format!(
+                "room for only {}, which {} leaves,",
+                counted(usize::try_from(limit).ok()?, "pod"),
+                setting.field
+            ),
             rejected.collect(),
         )
     }
@@ -391,7 +396,7 @@ mod tests {
         assert_eq!(cost(&load(), json!({}), json!({"maxPods": 2})), "");
         assert!(
             cost(&load(), json!({}), json!({"maxPods": 1}))
-                .ends_with("maxPods, would cost the pods n/new")
+                .ends_with("only 1 pod, which maxPods leaves, would cost the pods n/new")
         );
         assert_eq!(cost(&load(), json!({}), json!({"podsPerCore": 1})), "");
         let mut full = load();

@@ -62,7 +62,7 @@ pub fn apply(
         return Ok((
             mended.written_over(files),
             format!(
-                "{} is mended: the kubelet needs the type {wanted}",
+                "{} is converted: the kubelet needs the type {wanted}",
                 path.join(".")
             ),
         ));

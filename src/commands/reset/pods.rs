@@ -38,9 +38,9 @@ impl Pods {
         // A container that still runs must keep its volumes.
         if let Some(failure) = results.into_iter().find_map(Result::err) {
             return Err(Error::other(format!("cannot remove a pod: {failure}"))
-                .fix("mend that and run this again, or leave out --remove-pods"));
+                .fix("correct that and run this again, or leave out --remove-pods"));
         }
-        tracing::info!("removed {} pods", sandboxes.len());
+        tracing::info!("removed {}", crate::model::counted(sandboxes.len(), "pod"));
         volumes::unmount_all(&self.kubelet_root)
     }
 }

@@ -229,7 +229,7 @@ impl<'a> Member<'a> {
         if !self.has_daemon {
             lag(Lag::NeedsApply, "it runs no nodereg daemon")
         } else if !self.is_ready() {
-            lag(Lag::NotReady, "it is passed over until it is Ready")
+            lag(Lag::NotReady, "it is skipped until it is Ready")
         } else if self.node.daemon_has_stopped() {
             let kind = if self.takes_turns() {
                 Lag::Judging
@@ -240,7 +240,7 @@ impl<'a> Member<'a> {
         } else if let Some(objection) = self.objection() {
             Some(objection)
         } else if self.verdict().is_none() {
-            lag(Lag::Judging, "it has not judged the change yet")
+            lag(Lag::Judging, "it has not checked the change yet")
         } else if self.takes_turns() {
             // Its turn could not end, so it is passed over.
             self.lag_of_startup()

@@ -11,7 +11,8 @@ pub fn overrule(groups: Rc<[Group]>, message: &str, nodes: &[Node]) -> Rc<[Group
     if is_unseen || !groups.iter().any(|group| group.fits) {
         return groups;
     }
-    let fix = "mend what the scheduler names; if that is done, it tries again within five minutes";
+    let fix =
+        "correct what the scheduler names; if that is done, it tries again within five minutes";
     let cause = Cause::new(Reason::Scheduler, "", &quote(message), fix);
     let overruled = |group: &Group| {
         let mut group = group.clone();

@@ -73,11 +73,9 @@ impl Recovery<'_> {
             draft.state.stale_invocation = host.kubelet.invocation();
         }
         draft.state.set_files(new);
-        draft
-            .log
-            .push("kubeadm has upgraded the kubelet's files; they are the new base".to_owned());
         let message =
-            "took the files of `kubeadm upgrade` as the new base, under this node's own settings";
+            "kubeadm has upgraded the kubelet's files; this node's own settings go on top of them";
+        draft.log.push(message.to_owned());
         draft.state.announce(*now, Reason::Rebased, message);
         Ok(())
     }
