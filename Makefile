@@ -1,7 +1,7 @@
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 MAKEFLAGS += --no-print-directory
-.PHONY: build demo test checks lint unit images shipped kind packages image lint-packages soak vm guests harness arm64 fuzz bench
+.PHONY: build demo test checks lint unit images shipped kind packages dist image lint-packages soak vm guests harness arm64 fuzz bench
 
 # Runs only the kind tests whose names contain this; or this fuzz target, or part of the benchmark.
 ONLY ?=
@@ -35,6 +35,9 @@ demo:
 packages:
 	packaging/build
 
+dist:
+	packaging/dist $(if $(KEY),--key $(KEY)) $(ARCHS)
+
 image: packages
 	packaging/image $(BINARY)
 
@@ -53,6 +56,7 @@ lint:
 	cargo fmt --check
 	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings
+	"$$(scripts/tool cargo-deny)" --locked check --hide-inclusion-graph licenses bans sources
 	@scripts/install-tools shellcheck
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 

@@ -25,7 +25,7 @@ write_files:
     permissions: "0600"
     content: abcdef.0123456789abcdef
 runcmd:
-  - [curl, -fsSL, --retry, "5", -o, /run/nodereg.deb, "https://packages.example.com/nodereg_0.1.0_amd64.deb"]
+  - [curl, -fsSL, --retry, "5", -o, /run/nodereg.deb, "https://packages.example.com/nodereg_0.2.0_amd64.deb"]
   - [systemctl, enable, kubelet]
   # Installing the deb starts the daemon.
   - [dpkg, -i, /run/nodereg.deb]

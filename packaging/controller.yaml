@@ -1,4 +1,4 @@
-# The pool controller as a Deployment. Apply cluster.yaml first, and name the image that `make image` builds.
+# The pool controller as a Deployment. Apply cluster.yaml first, and load the release's image or name your copy of it.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: nodereg-controller, namespace: kube-system}
@@ -26,7 +26,7 @@ spec:
       hostNetwork: true
       containers:
         - name: controller
-          image: localhost/nodereg:0.1.0
+          image: localhost/nodereg:0.2.0
           imagePullPolicy: IfNotPresent
           args: [controller, "--metrics-address=127.0.0.1:10291"]
           ports:

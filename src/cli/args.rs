@@ -15,7 +15,7 @@ const EXIT_CODES: &str = "Exit codes: 0 done; 1 any other failure; 2 bad usage o
 
 /// Joins a Linux host to a kubeadm cluster and keeps its kubelet registration right
 #[derive(Parser)]
-#[command(name = "nodereg", version, after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
+#[command(name = "nodereg", version = env!("NODEREG_VERSION"), after_help = EXIT_CODES, args_override_self = true, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

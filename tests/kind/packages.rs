@@ -1,6 +1,11 @@
 //! The packages come and go without the kubelet or the Node noticing.
 
-use crate::support::{Cluster, Host, package};
+use std::process::Command;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, Host, lab, package};
 
 const REPORT: &str = "nodereg.io/report";
 
@@ -39,6 +44,7 @@ fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
     host.join("--wait-ready")
         .succeeds()
         .says("10-nodereg-kubeadm.conf");
+    host.sh("systemctl enable nodereg-controller");
     let first = host.daemon_pid();
 
     let upgrade = || {
@@ -53,6 +59,7 @@ fn the_deb_serves_a_host_without_kubeadm_and_the_kubelet_outlives_it() {
         &[&upgrade, &|| drop(host.sh("dpkg --purge nodereg"))],
     );
     assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
+    assert_eq!(host.sh("find /etc/systemd/system/*.wants /var/lib -maxdepth 2 -name 'nodereg*' -not -path '*/systemd/deb-*'"), "");
     host.restart_kubelet();
 }
 
@@ -92,4 +99,53 @@ fn the_rpm_is_installed_upgraded_and_removed_on_a_node_that_kubeadm_joined() {
         }],
     );
     assert!(host.daemon_pid() == 0 && !host.exists("/usr/bin/nodereg"));
+}
+
+/// The objects of a manifest, whatever their order.
+fn objects(yaml: &str) -> Vec<Value> {
+    let documents =
+        serde_yaml::Deserializer::from_str(yaml).map(|it| Value::deserialize(it).unwrap());
+    let mut objects = Vec::from_iter(documents.filter(Value::is_object));
+    objects.sort_by_key(|it| {
+        json!([
+            it["kind"],
+            it["metadata"]["namespace"],
+            it["metadata"]["name"]
+        ])
+        .to_string()
+    });
+    objects
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn the_chart_makes_what_the_manifests_hold_and_keeps_the_definitions() {
+    let root = env!("CARGO_MANIFEST_DIR");
+    let rendered = Command::new(lab::helm())
+        .args(["template", &format!("{root}/packaging/chart")])
+        .output()
+        .unwrap();
+    assert!(
+        rendered.status.success(),
+        "{}",
+        String::from_utf8_lossy(&rendered.stderr)
+    );
+    let manifests = [
+        include_str!("../../packaging/cluster.yaml"),
+        include_str!("../../packaging/controller.yaml"),
+    ];
+
+    let mut wanted = objects(&manifests.join("---\n"));
+    for definition in wanted
+        .iter_mut()
+        .filter(|it| it["kind"] == "CustomResourceDefinition")
+    {
+        definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    }
+
+    assert_eq!(
+        objects(&String::from_utf8(rendered.stdout).unwrap()),
+        wanted
+    );
+    assert!(manifests[1].contains(concat!("nodereg:", env!("CARGO_PKG_VERSION"), "\n")));
 }

@@ -14,7 +14,7 @@ use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Host, Pool, eventually};
+use crate::support::{Cluster, Host, Pool, commands_in, eventually};
 
 const MANUAL: &str = include_str!("../../../docs/pools.md");
 const POOL: &str = "node-restriction.kubernetes.io/nodereg-pool";
@@ -22,12 +22,7 @@ const TURN: &str = "node-restriction.kubernetes.io/nodereg-turn";
 
 /// The shell commands of the manual's walk-through, a block for each step.
 fn steps() -> Vec<&'static str> {
-    let (_, section) = MANUAL.split_once("## Walk-through").unwrap();
-    let (section, _) = section.split_once("\n## ").unwrap();
-    let blocks = section.split("```sh\n").skip(1);
-    blocks
-        .map(|rest| rest.split_once("```").unwrap().0)
-        .collect()
+    commands_in(MANUAL, "## Walk-through")
 }
 
 /// The shared cluster, with the controller installed as the manual says.

@@ -3,12 +3,14 @@
 mod api_server;
 mod certificates;
 mod disks;
+mod dist;
 mod install;
 mod kills;
 mod outages;
 mod release;
 mod restarts;
 mod scheduler;
+mod tutorial;
 
 pub use kills::{kill_applies_at_random, kill_joins_at_random};
 

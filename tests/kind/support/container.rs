@@ -97,7 +97,7 @@ impl Container {
         eventually(&format!("`{command}` listens"), listens);
     }
 
-    pub(super) fn spawn_with_input(&self, script: &str, input: &[u8]) -> Running {
+    pub fn spawn_with_input(&self, script: &str, input: &[u8]) -> Running {
         let mut command = Command::new("docker");
         command.args(["exec", "--interactive", &self.name]);
         if self.is_guest {

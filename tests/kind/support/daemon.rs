@@ -1,7 +1,6 @@
 //! The real packages on a host, and what the daemon shows of itself.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::sync::Mutex;
 
 use serde_json::Value;
@@ -15,16 +14,16 @@ pub fn package(format: &str, version: &'static str) -> Vec<u8> {
     static BUILT: Mutex<BTreeMap<&str, BTreeMap<String, Vec<u8>>>> = Mutex::new(BTreeMap::new());
     let build = || {
         let out = tempfile::tempdir().unwrap();
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/build"));
-        let built = command
-            .args(["--binary", &lab::binary(), "--version", version, "--out"])
-            .arg(out.path())
-            .output()
-            .unwrap();
-        assert!(
-            built.status.success(),
-            "{}",
-            String::from_utf8_lossy(&built.stderr)
+        let built = lab::output_of(
+            "packaging/build",
+            &[
+                "--binary",
+                &lab::binary(),
+                "--version",
+                version,
+                "--out",
+                out.path().to_str().unwrap(),
+            ],
         );
         let read = |path: &str| {
             (
@@ -32,11 +31,7 @@ pub fn package(format: &str, version: &'static str) -> Vec<u8> {
                 std::fs::read(path).unwrap(),
             )
         };
-        String::from_utf8(built.stdout)
-            .unwrap()
-            .lines()
-            .map(read)
-            .collect()
+        built.lines().map(read).collect()
     };
     BUILT.lock().unwrap().entry(version).or_insert_with(build)[format].clone()
 }
@@ -74,7 +69,7 @@ impl Container {
 impl Host {
     /// Gives the host the `rpm` program.
     pub fn add_rpm(&self) {
-        lab::run("add-rpm", &[&self.name]);
+        lab::run("add-program", &[&self.name, "rpm"]);
     }
 
     /// Replaces the AgentConfiguration in conf.d, in one step.

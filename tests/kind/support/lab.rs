@@ -92,3 +92,23 @@ pub fn read_image(version: &str, path: &str) -> Vec<u8> {
     );
     output.stdout
 }
+
+/// Runs a script of the project that must succeed, and returns its stdout.
+#[track_caller]
+pub fn output_of(script: &str, args: &[&str]) -> String {
+    let output = Command::new(format!("{}/{script}", env!("CARGO_MANIFEST_DIR")))
+        .args(args)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{script} {args:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The path of helm, which is installed on first use.
+pub fn helm() -> String {
+    output_of("scripts/tool", &["helm"]).trim().to_owned()
+}

@@ -3,6 +3,7 @@
 mod cluster;
 mod container;
 mod daemon;
+mod dist;
 mod guest;
 mod host;
 pub mod lab;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Token};
 pub use container::Container;
 pub use daemon::{METRICS, package};
+pub use dist::Dist;
 pub use guest::Guest;
 pub use host::{Host, lasting_taints};
 pub use lab::{VERSION, undisturbed};
@@ -83,4 +85,17 @@ fn document(api_version: &str, kind: &str, fields: &str) -> String {
         "---\napiVersion: {api_version}\nkind: {kind}\n{}\n",
         fields.join("\n")
     )
+}
+
+/// The blocks of shell commands in the section of a page that has this heading, its subsections included.
+pub fn commands_in(page: &'static str, heading: &str) -> Vec<&'static str> {
+    let (_, rest) = page
+        .split_once(&format!("{heading}\n"))
+        .expect("the heading");
+    let level = heading.split(' ').next().unwrap();
+    let section = rest.split(&format!("\n{level} ")).next().unwrap();
+    let blocks = section.split("```sh\n").skip(1);
+    blocks
+        .map(|rest| rest.split_once("```").unwrap().0)
+        .collect()
 }

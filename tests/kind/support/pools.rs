@@ -1,7 +1,5 @@
 //! The pool controller, its pools, and nodes that are only a credential.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use super::{Cluster, Output, eventually, lab};
@@ -21,12 +19,9 @@ impl Cluster {
     /// Gives the control plane the binary, the controller's image and the packages' two manifests.
     pub fn provide_controller(&self) {
         let (control_plane, image) = (&self.control_plane, tempfile::NamedTempFile::new().unwrap());
-        let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/image"));
-        let built = build.arg(lab::binary()).arg(image.path()).output().unwrap();
-        assert!(
-            built.status.success(),
-            "{}",
-            String::from_utf8_lossy(&built.stderr)
+        lab::output_of(
+            "packaging/image",
+            &[&lab::binary(), image.path().to_str().unwrap()],
         );
         control_plane.write("/root/image.tar", std::fs::read(image.path()).unwrap());
         control_plane.install_binary();

@@ -56,7 +56,7 @@ fn cloud_init_makes_a_node_at_the_first_boot() {
         "/srv/meta-data",
         format!("instance-id: {0}\nlocal-hostname: {0}\n", guest.name),
     );
-    server.write("/srv/nodereg_0.1.0_amd64.deb", package("deb", "1.0.0"));
+    server.write("/srv/nodereg_0.2.0_amd64.deb", package("deb", "1.0.0"));
     server.sh("busybox httpd -p 8000 -h /srv");
 
     guest.boot(&format!("'ds=nocloud;s={url}/'"));

@@ -1,6 +1,6 @@
 //! The basic join, which `make vm ONLY=join` runs.
 
-use crate::support::Guest;
+use crate::support::{Dist, Guest};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -27,4 +27,22 @@ fn takes_the_cgroup_driver_from_the_runtime() {
     );
     assert!(text("osImage").starts_with("Debian GNU/Linux 13"), "{info}");
     guest.wait_well();
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_host_with_a_read_only_usr_joins_from_the_system_extension() {
+    let dist = Dist::new();
+    let image = std::fs::read(dist.build("1.0.0").join("nodereg_1.0.0_amd64.raw")).unwrap();
+    let guest = Guest::blank();
+    guest.write("/var/lib/extensions/nodereg.raw", image);
+    guest.sh("systemctl enable systemd-sysext; sync");
+    guest.hypervisor.sh("power cut");
+    guest.boot("");
+    guest.run("touch /usr/bin/other").exits(1).says("Read-only");
+
+    guest.join("--wait-ready").succeeds();
+
+    guest.wait_well();
+    guest.run("systemctl cat kubelet").prints("nodereg guard");
 }
