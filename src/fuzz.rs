@@ -6,9 +6,18 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 use std::time::SystemTime;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+
+use crate::api::grant::Grant;
+use crate::api::member::{Offer, TURN, Turn};
+use crate::api::report::Report;
 use crate::cluster::kubeconfig::Access;
+use crate::cluster::pki::{CaBundle, Certificate};
 use crate::cluster::proxy::ProxySettings;
 use crate::cluster::settings::ClusterSettings;
+use crate::cluster::signing_request::SigningRequest;
 use crate::config::Config;
 use crate::error::{Warnings, redact};
 use crate::explain::placement::{self, Rules};
@@ -33,12 +42,14 @@ use crate::yaml;
 pub type Target = fn(&str);
 
 /// Each has its seeds in the directory of its name.
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 10] = [
+    ("certificates", certificates),
     ("configuration", configuration),
     ("env-file", env_file),
     ("kubeconfig", kubeconfig),
     ("manifests", manifests),
     ("patches", patches),
+    ("pools", pools),
     ("state", state),
     ("values", values),
     ("yaml", any_yaml),
@@ -227,5 +238,45 @@ fn every_seed_and_finding_passes() {
             let outcome = std::panic::catch_unwind(|| target(&text));
             assert!(outcome.is_ok(), "{}", case.display());
         }
+    }
+}
+
+/// Any token's holder can file any request.
+fn certificates(text: &str) {
+    let request = json!({"spec": {"request": STANDARD.encode(text)}});
+    drop(
+        serde_json::from_value::<SigningRequest>(request)
+            .expect("a request is readable")
+            .claims(),
+    );
+    if let Ok(certificate) = Certificate::parse(text) {
+        let is_in_order = certificate.due_from() <= certificate.overdue_from();
+        assert!(is_in_order || certificate.not_after < certificate.not_before);
+        assert!(
+            CaBundle::parse(text)
+                .ok()
+                .is_none_or(|bundle| bundle.in_use(Some(&certificate)).is_some())
+        );
+    }
+}
+
+/// What a node, its pool and its token tell each other.
+fn pools(text: &str) {
+    if let Ok(offer) = serde_json::from_str::<Offer>(text) {
+        let again: Offer = serde_json::from_value(json!(offer)).expect("an offer is readable");
+        assert_eq!(again.revision(), offer.revision());
+    }
+    if let Ok(report) = serde_json::from_str::<Report>(text) {
+        assert_eq!(serde_json::from_value(json!(report)).ok(), Some(report));
+    }
+    let turn_in = |text: String| Turn::in_labels(&[(TURN.to_owned(), text)].into());
+    if let Some(turn) = turn_in(text.to_owned()) {
+        assert_eq!(turn_in(turn.to_string()), Some(turn));
+    }
+    if let Ok(name) = text.parse::<NodeName>() {
+        assert_eq!(
+            Grant::of(&Grant::groups_for(None, Some(&name))).node,
+            Some(name.to_string())
+        );
     }
 }

@@ -106,4 +106,10 @@ pub fn run(cluster: &Cluster) {
         member.metric("passes_total").unwrap() - passes,
         (after[3] - before[3]) / minutes,
     );
+
+    rollouts::crowd(cluster, &large);
+    println!(
+        "controller, so crowded: {:.0} MiB at the peak",
+        controller()[0]
+    );
 }

@@ -24,9 +24,9 @@ fn patch(cluster: &Cluster, nodes: &[String], patch: &Value, at_once: usize) {
 /// Milliseconds of the controller's CPU for each change to a Node in no pool.
 fn cost_of_an_outsider(cluster: &Cluster, round: usize) -> f64 {
     let spent = || {
-        let usage = cluster
-            .control_plane
-            .sh("systemctl show --value --property CPUUsageNSec nodereg-controller");
+        let usage = cluster.control_plane.sh(
+            "cat /proc/$(systemctl show --value --property MainPID nodereg-controller)/schedstat",
+        );
         numbers(&usage)[0] / 1e6
     };
     let outsiders = Vec::from_iter((0..CHANGES).map(|number| format!("worker-{}", 4000 + number)));
@@ -68,29 +68,6 @@ pub fn speak_for_the_copies(real: &Host) {
 /// `members` are those of `pool` that have no kubelet.
 pub fn run(real: &Host, pool: &Pool, members: &[String]) {
     let (cluster, control_plane) = (&real.cluster, &real.cluster.control_plane);
-    let labels = Map::from_iter((1..64).map(|number| (format!("label-{number}"), json!("value"))));
-    pool.edit(json!({"labels": labels}));
-    pool.wait_updated();
-    let costs = |first| {
-        (first..first + 3)
-            .map(|round| cost_of_an_outsider(cluster, round))
-            .collect()
-    };
-    summarise(
-        "a change to a Node in no pool, with 2 pools",
-        "ms",
-        costs(0),
-    );
-    let other = |number: usize| {
-        let names = Vec::from_iter((0..5).map(|it| format!("worker-{}", 1000 + number * 5 + it)));
-        json!({"apiVersion": "nodereg.io/v1alpha1", "kind": "NodePool", "metadata": {"name": format!("other-{number}")}, "spec": {"nodeNames": names}})
-    };
-    cluster.apply(&json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter((0..OTHER_POOLS).map(other))}));
-    eventually("all pools are updated", || {
-        cluster.kubectl("get nrpool").matches("Updated").count() == OTHER_POOLS + 2
-    });
-    summarise("the same with 200 pools", "ms", costs(3));
-
     // The one real member gives the verdict, and the others copy it.
     let (before, mut verdict) = (answer_of(real), Value::Null);
     let time = seconds(|| {
@@ -140,4 +117,30 @@ pub fn run(real: &Host, pool: &Pool, members: &[String]) {
     patch(cluster, members, &report(before), 16);
     pool.edit(json!({"rollout": {"paused": false}}));
     pool.wait_updated();
+}
+
+/// It leaves `pool` with 64 labels, and the cluster with 200 pools.
+pub fn crowd(cluster: &Cluster, pool: &Pool) {
+    let labels = Map::from_iter((1..64).map(|number| (format!("label-{number}"), json!("value"))));
+    pool.edit(json!({"labels": labels}));
+    pool.wait_updated();
+    let costs = |first| {
+        (first..first + 3)
+            .map(|round| cost_of_an_outsider(cluster, round))
+            .collect()
+    };
+    summarise(
+        "a change to a Node in no pool, with 2 pools",
+        "ms",
+        costs(0),
+    );
+    let other = |number: usize| {
+        let names = Vec::from_iter((0..5).map(|it| format!("worker-{}", 1000 + number * 5 + it)));
+        json!({"apiVersion": "nodereg.io/v1alpha1", "kind": "NodePool", "metadata": {"name": format!("other-{number}")}, "spec": {"nodeNames": names}})
+    };
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter((0..OTHER_POOLS).map(other))}));
+    eventually("all pools are updated", || {
+        cluster.kubectl("get nrpool").matches("Updated").count() == OTHER_POOLS + 2
+    });
+    summarise("the same with 200 pools", "ms", costs(3));
 }

@@ -354,17 +354,14 @@ async fn simulate(seed: u64, count: usize, steps: usize) -> Seen {
 #[tokio::test(start_paused = true)]
 async fn dozens_of_members_keep_every_promise_of_a_rollout_and_settle() {
     let seen = simulate(0, 24, 30).await;
-    assert!(
-        seen.most_at_once > 1 && seen.starts > 0 && seen.updates > 0,
-        "{seen:?}"
-    );
+    assert!(seen.most_at_once > 1 && seen.updates > 0, "{seen:?}");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_few_members_do_so_under_many_more_faults() {
-    let mut rollbacks = 0;
-    for seed in 1..=2 {
-        rollbacks += simulate(seed, 6, 80).await.rollbacks;
-    }
-    assert!(rollbacks > 0);
+    let seen = [simulate(1, 6, 80).await, simulate(2, 6, 80).await];
+    assert!(
+        seen.iter().any(|it| it.rollbacks > 0 && it.starts > 0),
+        "{seen:?}"
+    );
 }

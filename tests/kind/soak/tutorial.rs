@@ -62,7 +62,9 @@ fn kubeadms_workers_become_an_upgraded_pool_and_nodereg_then_leaves_no_trace() {
     for trace in [
         "nodereg.io",
         "io/nodereg-pool",
-        "nodereg:",
+        "name: nodereg:",
+        "k8s.io/nodereg:",
+        "bootstrappers:nodereg",
         "nodereg-controller",
         "RegistrationProblem",
     ] {
