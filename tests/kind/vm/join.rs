@@ -36,9 +36,11 @@ fn a_host_with_a_read_only_usr_joins_from_the_system_extension() {
     let image = std::fs::read(dist.build("1.0.0").join("nodereg_1.0.0_amd64.raw")).unwrap();
     let guest = Guest::blank();
     guest.write("/var/lib/extensions/nodereg.raw", image);
-    guest.sh("systemctl enable systemd-sysext; sync");
+    // The image needs a loop device, which the guests do without to boot sooner.
+    guest.sh("systemctl unmask kmod-static-nodes; systemctl enable systemd-sysext; sync");
     guest.hypervisor.sh("power cut");
     guest.boot("");
+    guest.run("systemctl status systemd-sysext").succeeds();
     guest.run("touch /usr/bin/other").exits(1).says("Read-only");
 
     guest.join("--wait-ready").succeeds();
