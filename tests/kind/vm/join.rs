@@ -37,7 +37,7 @@ fn a_host_with_a_read_only_usr_joins_from_the_system_extension() {
     let guest = Guest::blank();
     guest.write("/var/lib/extensions/nodereg.raw", image);
     // The image needs a loop device, which the guests do without to boot sooner.
-    guest.sh("systemctl unmask kmod-static-nodes; systemctl enable systemd-sysext; sync");
+    guest.sh("systemctl unmask kmod-static-nodes systemd-tmpfiles-setup-dev{,-early}; systemctl enable systemd-sysext; sync");
     guest.hypervisor.sh("power cut");
     guest.boot("");
     guest.run("systemctl status systemd-sysext").succeeds();
