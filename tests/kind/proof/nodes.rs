@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::{REPORT, items, report, wait_condition};
 use crate::support::{Cluster, Host, eventually};
 
-const COLUMNS: &str = "NAME STATUS POOL KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
+const COLUMNS: &str =
+    "NAME STATUS POOL ROLLOUT KUBELET SKEW NODEREG PENDING DRIFT CERTIFICATE PROBLEMS";
 const HOSTILE: &str = "a\u{1b}[2J\u{1b}]0;title\u{7}\u{9b}31m\nforged-row\r\t\u{8}\u{0}z";
 
 /// Nodes without a machine, labelled `fleet=HOST`. Dropping it deletes them.

@@ -103,10 +103,12 @@ fn a_kubelet_that_dies_gives_way_to_the_last_one_through_a_reboot_and_a_purge() 
     host.reboot();
     assert_on_the_kept_one();
 
-    host.sh("cp -a /var/lib/nodereg /root/state; dpkg --purge nodereg");
+    host.sh(
+        "tar -C /var/lib -cf /root/state nodereg kubelet/nodereg-managed; dpkg --purge nodereg",
+    );
     host.reboot();
     assert_on_the_kept_one();
-    host.sh("cp -a /root/state /var/lib/nodereg");
+    host.sh("tar -C /var/lib -xf /root/state");
     host.install_deb("1.0.0");
 
     mend_the_installed_kubelet(&host);
