@@ -404,7 +404,7 @@ mod tests {
             .push(pod("third", json!({"spec": {"containers": []}})));
         let over = cost(&full, json!({}), json!({"podsPerCore": 1}));
         assert!(
-            over.ends_with("of 2 on pods, by podsPerCore, would cost the pods n/third"),
+            over.ends_with("only 2 pods, which podsPerCore leaves, would cost the pods n/third"),
             "{over}"
         );
         full.usage.memory_of_pods = Some(2800 << 20);
