@@ -121,14 +121,8 @@ fn objects(yaml: &str) -> Vec<Value> {
 #[ignore = "needs micromamba"]
 fn the_chart_makes_what_the_manifests_hold_and_keeps_the_definitions() {
     let root = env!("CARGO_MANIFEST_DIR");
-    let rendered = Command::new(lab::helm())
-        .args(["template", &format!("{root}/packaging/chart")])
-        .output()
-        .unwrap();
-    assert!(
-        rendered.status.success(),
-        "{}",
-        String::from_utf8_lossy(&rendered.stderr)
+    let rendered = lab::stdout_of(
+        Command::new(lab::helm()).args(["template", &format!("{root}/packaging/chart")]),
     );
     let manifests = [
         include_str!("../../packaging/cluster.yaml"),
@@ -143,9 +137,6 @@ fn the_chart_makes_what_the_manifests_hold_and_keeps_the_definitions() {
         definition["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
     }
 
-    assert_eq!(
-        objects(&String::from_utf8(rendered.stdout).unwrap()),
-        wanted
-    );
+    assert_eq!(objects(&String::from_utf8(rendered).unwrap()), wanted);
     assert!(manifests[1].contains(concat!("nodereg:", env!("CARGO_PKG_VERSION"), "\n")));
 }

@@ -7,17 +7,16 @@ use std::{env, fs};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, eventually, join_config};
+use crate::support::{
+    Cluster, ENV_FILE, Host, KUBELET_CONFIG, METRICS, eventually, join_config, lab,
+};
 
 const RELEASE: &str = "b3f6e2b";
 
 /// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
 fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?}: {stderr}");
-    String::from_utf8(output.stdout).unwrap()
+    String::from_utf8(lab::stdout_of(command)).unwrap()
 }
 
 /// The release's binary: the one that `NODEREG_RELEASED_BIN` names, or else a debug build.

@@ -78,34 +78,26 @@ pub fn run(script: &str, args: &[&str]) {
     );
 }
 
+/// Runs a command that must succeed.
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {stderr}");
+    output.stdout
+}
+
 /// A file of the node image of this version.
 #[track_caller]
 pub fn read_image(version: &str, path: &str) -> Vec<u8> {
-    let output = Command::new(format!("{SCRIPTS}/read-image"))
-        .args([version, path])
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    output.stdout
+    stdout_of(Command::new(format!("{SCRIPTS}/read-image")).args([version, path]))
 }
 
 /// Runs a script of the project that must succeed, and returns its stdout.
 #[track_caller]
 pub fn output_of(script: &str, args: &[&str]) -> String {
-    let output = Command::new(format!("{}/{script}", env!("CARGO_MANIFEST_DIR")))
-        .args(args)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{script} {args:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
+    let script = format!("{}/{script}", env!("CARGO_MANIFEST_DIR"));
+    String::from_utf8(stdout_of(Command::new(script).args(args))).unwrap()
 }
 
 /// The path of helm, which is installed on first use.
