@@ -83,3 +83,29 @@ async fn a_reset_needs_confirming_and_nothing_brings_the_node_back() {
     assert!(matches!(Membership::load(&node.root), Ok(Membership::Left)));
     assert!(!run(false, Ok(())).await.unwrap().changed);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_that_stopped_halfway_on_kubeadms_node_is_finished_by_the_next() {
+    let node = joined_by_kubeadm().await;
+    node.remove(paths::KUBELET_CONFIG);
+    node.remove(paths::KUBECONFIG);
+    let options = Options {
+        dry_run: false,
+        remove_pods: false,
+    };
+
+    let done = Box::pin(reset(&node.context(), &node.input(), options, |_| Ok(())))
+        .await
+        .unwrap();
+
+    assert!(
+        done.changed
+            && done
+                .removed
+                .iter()
+                .any(|path| path.ends_with("kubelet-client-current.pem")),
+        "{:?}",
+        done.removed
+    );
+    assert_eq!(node.files(), Files::default());
+}

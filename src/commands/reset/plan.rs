@@ -74,10 +74,12 @@ impl Reset {
             diff += &format!("--- {}\n+++ /dev/null\n", path.display());
         }
 
+        // The env file is what a reset that failed halfway leaves of a node that kubeadm joined.
         let has_joined = root.has(paths::KUBECONFIG)
             || root.has(paths::MEMBER_MARKER)
             || state.is_some()
-            || files.config.is_some();
+            || files.config.is_some()
+            || files.env.is_some();
         if !has_joined {
             readable.clear();
             others.clear();
@@ -151,6 +153,7 @@ fn other_files(root: &Root, effective: &Effective) -> Vec<PathBuf> {
         paths::BOOTSTRAP_KUBECONFIG,
         paths::LAST_GOOD_CONFIG,
         paths::KEPT_KUBELET,
+        paths::RESERVE,
     ];
     let mut files: Vec<PathBuf> = fixed.map(Into::into).into();
     files.extend(files::own_certificates(root, effective));

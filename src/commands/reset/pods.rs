@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::host::{cri, volumes};
+use crate::model::counted;
 use crate::model::endpoint::CriSocket;
 
 const AT_A_TIME: usize = 8;
@@ -40,7 +41,7 @@ impl Pods {
             return Err(Error::other(format!("cannot remove a pod: {failure}"))
                 .fix("correct that and run this again, or leave out --remove-pods"));
         }
-        tracing::info!("removed {}", crate::model::counted(sandboxes.len(), "pod"));
+        tracing::info!("removed {}", counted(sandboxes.len(), "pod"));
         volumes::unmount_all(&self.kubelet_root)
     }
 }
