@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::fake::kubelet::FATAL_FIELD;
+use super::fake::kubelet::{CHECKPOINT, FATAL_FIELD};
 use super::fake::{FakeNode, killed_after};
 use crate::error::Kind;
 use crate::model::paths;
@@ -49,6 +49,30 @@ async fn a_good_change_that_was_killed_in_its_proof_is_finished_without_a_restar
         (2, json!(50))
     );
     assert_eq!(node.state().journal, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stale_checkpoints_are_cleared_only_once_however_the_next_change_ends() {
+    for is_fatal in [false, true] {
+        let node = node_with_a_pending_change().await;
+        let mut state = node.state();
+        state.stale_checkpoints = true;
+        state.save(&node.root).unwrap();
+        node.write(CHECKPOINT, "stale");
+        if is_fatal {
+            node.configure(&format!("kubelet: {{{FATAL_FIELD}: true}}"));
+            assert_eq!(node.apply().await.unwrap_err().kind, Kind::RolledBack);
+        } else {
+            timeout(MID_PROOF, node.apply()).await.unwrap_err();
+            node.daemon().await;
+        }
+        assert_eq!(node.read(CHECKPOINT), None);
+
+        node.write(CHECKPOINT, "in use");
+        node.restart().await;
+
+        assert_eq!(node.read(CHECKPOINT).as_deref(), Some("in use"));
+    }
 }
 
 #[tokio::test(start_paused = true)]

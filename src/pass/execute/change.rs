@@ -183,6 +183,7 @@ async fn roll_back(
     warn_of(state.save(&context.root));
     let undo = async {
         restore(context, change, state).await?;
+        state.stale_checkpoints = false;
         if state.fallback.take().is_some() {
             state.set_files(change.previous.files.clone());
         }

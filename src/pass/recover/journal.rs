@@ -3,7 +3,7 @@
 use super::{Asking, Question, Recovery, running};
 use crate::api::Reason;
 use crate::model::spec::{Files, KubeletFile};
-use crate::state::{Attempt, Interruptions, Journal, Phase};
+use crate::state::{Attempt, Interruptions, Journal};
 
 /// A change that is cut short this often may itself be the cause, and counts as rolled back.
 const MAX_INTERRUPTIONS: u32 = 3;
@@ -71,7 +71,8 @@ impl Recovery<'_> {
             .push("finishing a change that was interrupted: the kubelet is healthy on it, but its pods were not watched".to_owned());
         let state = &mut self.draft.state;
         state.note_pool_change(attempt.pool_change.as_ref(), None);
-        state.phase = Phase::Joined(attempt.next);
+        state.set_applied(self.facts.now, attempt.next);
+        state.stale_checkpoints = false;
         state.interruptions = None;
         state.proved_invocation = self.facts.host.kubelet.invocation();
         if let Some(base) = attempt.base {
