@@ -349,7 +349,7 @@ spec:
                   rule: "self.all(key, !key.startsWith('node-restriction.kubernetes.io/nodereg-'))"
               nodeNames:
                 default: []
-                description: "The members by an admin's word. Others join with the pool's token."
+                description: "The names of Nodes that are members. Other nodes become members by joining with the pool's token."
                 items:
                   maxLength: 253
                   pattern: "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
@@ -384,10 +384,10 @@ spec:
                     x-kubernetes-int-or-string: true
                   paused:
                     default: false
-                    description: "While this is true, no member begins a change. Each still judges it."
+                    description: "While this is true, no member begins a change. Each still reports whether it could take it."
                     type: boolean
                   soak:
-                    description: "How long a member must stay well before its place is free. The default is 30s."
+                    description: "How long a member must stay healthy after a change before it stops counting against maxUnavailable. The default is 30s."
                     nullable: true
                     pattern: "^(0|([0-9.]+(ms|s|m|h))+)$"
                     type: string

@@ -55,6 +55,14 @@ impl Root {
         write(self.of(path), text, mode)
     }
 
+    /// Writes only what differs, so that an idle node's disk stays idle.
+    pub fn update(&self, path: &str, text: &str, mode: u32) -> Result<()> {
+        if self.read(path)?.as_deref() == Some(text) {
+            return Ok(());
+        }
+        self.write(path, text, mode)
+    }
+
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<bool> {
         remove(self.of(path))
     }

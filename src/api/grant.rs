@@ -10,8 +10,6 @@ const NODE: &str = "system:bootstrappers:nodereg:node:";
 const KUBEADMS: &str = "system:bootstrappers:kubeadm:default-node-token";
 
 pub const TOKEN_USER: &str = "system:bootstrap:";
-/// The API server allows no longer name in a token's group.
-pub const MAX_NAME_CHARS: usize = 243;
 
 /// Starts the name of the Lease in kube-system that records the one use of a node's token. The token's ID follows.
 pub const USE_PREFIX: &str = "nodereg-token-";

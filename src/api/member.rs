@@ -58,7 +58,7 @@ pub fn pool_in(labels: &Labels) -> Option<&str> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Turn {
     pub since: Timestamp,
-    /// The change that the node may restart its kubelet for. Without them, the turn is for labels and taints.
+    /// The change that the node may restart its kubelet for. Without one, the turn is for labels and taints.
     pub revision: Option<String>,
 }
 
@@ -89,7 +89,7 @@ impl Display for Turn {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Offer {
-    /// Absent unless a change is being rolled out. The next four belong to that change.
+    /// Absent unless a change is being rolled out. The fields up to `preview` belong to that change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<PoolSettings>,
     /// The `NodeConfig` that the latency profile is from, if there is one.

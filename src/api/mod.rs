@@ -24,7 +24,7 @@ pub const OWNED_ANNOTATIONS: &str = "nodereg.io/owned-annotations";
 pub const LATENCY_PROFILE: &str = "nodereg.io/latency-profile";
 pub const REPORT: &str = "nodereg.io/report";
 
-/// The Node condition that is `True` while the node has an error.
 /// Holds the ID of a boot that the host is ending.
 pub const SHUTDOWN: &str = "nodereg.io/shutdown";
+/// The Node condition that is `True` while the node has an error.
 pub const CONDITION: &str = "RegistrationProblem";

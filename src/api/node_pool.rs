@@ -46,7 +46,7 @@ const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodePoolSpec {
-    /// The members by an admin's word. Others join with the pool's token.
+    /// The names of Nodes that are members. Other nodes become members by joining with the pool's token.
     #[schemars(
         length(max = 5000),
         inner(length(max = 253), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))
@@ -128,13 +128,13 @@ pub struct Rollout {
     /// How many members may take a change at the same time: a number, or a percentage. The first goes alone.
     #[schemars(schema_with = "budget_schema")]
     pub max_unavailable: IntOrString,
-    /// How long a member must stay well before its place is free. The default is 30s.
+    /// How long a member must stay healthy after a change before it stops counting against maxUnavailable. The default is 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION_PATTERN))]
     pub soak: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainOptions>,
-    /// While this is true, no member begins a change. Each still judges it.
+    /// While this is true, no member begins a change. Each still reports whether it could take it.
     pub paused: bool,
 }
 

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::member::{Offer, Terms};
 use super::{Problem, Reason};
-use crate::model::shortened;
 use crate::model::version::{Version, VersionPattern};
+use crate::model::{printable, shortened, some_of};
 
 /// These two keep the annotation to a few kilobytes.
 pub const MAX_PROBLEMS: usize = 10;
@@ -133,10 +133,37 @@ pub struct ReportedProblem {
     pub message: String,
 }
 
+/// What a member's `failure` means for the rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    RolledBack,
+    Harmed,
+    LacksKubelet,
+    Refuses,
+}
+
 impl ReportedProblem {
     pub fn is(&self, reason: Reason) -> bool {
         self.reason == reason.to_string()
     }
+
+    pub fn setback(&self) -> Setback {
+        if self.is(Reason::RolledBack) {
+            Setback::RolledBack
+        } else if self.is(Reason::LateHarm) {
+            Setback::Harmed
+        } else if self.is(Reason::KubeletNotInstalled) {
+            Setback::LacksKubelet
+        } else {
+            Setback::Refuses
+        }
+    }
+}
+
+/// Words the settings that a member reports as `overridden`, if there are any.
+pub fn describe_overrides(names: &[String]) -> Option<String> {
+    let names = Vec::from_iter(names.iter().map(|name| printable(name, MAX_MESSAGE_CHARS)));
+    (!names.is_empty()).then(|| format!("its own configuration overrides {}", some_of(&names)))
 }
 
 impl From<&Problem> for ReportedProblem {

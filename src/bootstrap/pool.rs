@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::ResourceExt;
 use kube::api::PostParams;
 
 use crate::api::grant::Grant;
@@ -19,23 +20,32 @@ pub async fn grant_of_the_token(api: &Api, patience: Duration) -> Result<Grant> 
     ))
 }
 
+pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<NodePool>> {
+    let pools = api.all::<NodePool>();
+    let read = async || api.read_if_present(pools.get(name)).await.map_err(advise);
+    retry(&format!("reading NodePool {name}"), patience, read).await
+}
+
+pub async fn of_the_token(api: &Api, name: &str, patience: Duration) -> Result<NodePool> {
+    read(api, name, patience).await?.ok_or_else(|| {
+        Error::cluster(format!(
+            "the token is for NodePool {name}, which does not exist"
+        ))
+        .fix("create the pool, or join with another token")
+    })
+}
+
 /// Whether the pool lists the node or has a record of it, even if its Node does not show that yet.
-pub async fn has(api: &Api, pool: &str, node: &NodeName, patience: Duration) -> Result<bool> {
-    let (pools, records) = (api.all::<NodePool>(), api.all::<NodePoolMember>());
+pub async fn has(api: &Api, pool: &NodePool, node: &NodeName, patience: Duration) -> Result<bool> {
+    let records = api.all::<NodePoolMember>();
     let read = async || {
-        let both = tokio::try_join!(
-            api.read_if_present(pools.get(pool)),
-            api.read_if_present(records.get(node.as_str()))
-        );
-        both.map_err(advise)
+        api.read_if_present(records.get(node.as_str()))
+            .await
+            .map_err(advise)
     };
-    let (pool, record) = retry(&format!("reading NodePool {pool}"), patience, read).await?;
-    let pool = pool.ok_or_else(|| {
-        Error::cluster("the token's pool does not exist")
-            .fix("create the pool, or join with another token")
-    })?;
+    let record = retry(&format!("reading NodePoolMember {node}"), patience, read).await?;
     let is_listed = pool.spec.node_names.iter().any(|it| it == node.as_str());
-    Ok(record.map_or(is_listed, |record| record.is_of(&pool)))
+    Ok(record.map_or(is_listed, |record| record.is_of(pool)))
 }
 
 fn advise(error: Error) -> Error {
@@ -49,13 +59,8 @@ fn advise(error: Error) -> Error {
 
 /// The node gets the pool's settings only if a member has run well on them, or one slip would fail
 /// every join. Otherwise they come with the rollout.
-pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<FromPool>> {
-    let step = format!("reading NodePool {name}");
-    let pools = api.all::<NodePool>();
-    let read = async || api.read_if_present(pools.get(name)).await.map_err(advise);
-    let Some(pool) = retry(&step, patience, read).await? else {
-        return Ok(None);
-    };
+pub fn start_in(pool: &NodePool) -> Result<FromPool> {
+    let name = pool.name_any();
     let mut settings = pool.spec.settings();
     if !settings.kubelet.is_empty() && !pool.has_proved_settings() {
         tracing::warn!(
@@ -66,11 +71,11 @@ pub async fn read(api: &Api, name: &str, patience: Duration) -> Result<Option<Fr
     let taints = settings
         .check()
         .and_then(|()| pool.spec.registration_taints());
-    Ok(Some(FromPool {
-        name: Some(name.to_owned()),
-        taints: taints.map_err(|error| error.at(step))?,
+    Ok(FromPool {
+        taints: taints.map_err(|error| error.at(format!("NodePool {name}")))?,
+        name: Some(name),
         settings,
-    }))
+    })
 }
 
 /// A cluster that does not say must not stop a join that kubeadm would make.

@@ -14,7 +14,7 @@ use super::status::describe_allocatable;
 use crate::api::Finding;
 use crate::commands::apply::Applied;
 use crate::commands::inspect::Rendering;
-use crate::error::{ErrorContext, Kind, Result};
+use crate::error::{ErrorContext, HIDDEN, Kind, Result};
 use crate::model::{join, paths};
 use crate::pass::Outcome;
 use crate::yaml;
@@ -203,7 +203,7 @@ pub fn usage(mut error: clap::Error) -> ExitCode {
 fn without_secrets(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     let keys = words.filter(|word| crate::model::secret::is_certificate_key(word));
-    harmless(&keys.fold(text.to_owned(), |text, key| text.replace(key, "<hidden>")))
+    harmless(&keys.fold(text.to_owned(), |text, key| text.replace(key, HIDDEN)))
 }
 
 #[cfg(test)]

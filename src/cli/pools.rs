@@ -101,7 +101,7 @@ fn table(tokens: &[Listed]) -> String {
     let row = |token: &Listed| {
         let admits = match &token.node {
             _ if token.unrestricted => "ANY NODE".to_owned(),
-            Some(node) if token.used => format!("{node}, and is used"),
+            Some(node) if token.used => format!("{node}, already used"),
             Some(node) => format!("{node}, once"),
             None => "new nodes".to_owned(),
         };

@@ -7,16 +7,17 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use crate::api::Reason;
 use crate::api::member::{self, Offer};
 use crate::api::node_pool::NodePool;
-use crate::api::report::{Expiry, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report};
+use crate::api::report::{
+    Expiry, MAX_MESSAGE_CHARS, MAX_PROBLEMS, Report, Setback, describe_overrides,
+};
 use crate::cluster::controller_lease;
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::{Api, Decoded, Server, Unreadable, retry_if_busy};
 use crate::error::{Error, Result};
+use crate::model::printable;
 use crate::model::version::Version;
-use crate::model::{printable, some_of};
 
 const MAX_NAME_CHARS: usize = 253;
 const MAX_WORD_CHARS: usize = 40;
@@ -215,10 +216,10 @@ fn stand(node: &NodeSummary, offer: &Offer, report: &Report) -> Option<(Stand, O
         return Some((Stand::Judging, None));
     };
     if let Some(failure) = &answer.failure {
-        let stand = match failure {
-            _ if failure.is(Reason::RolledBack) || failure.is(Reason::LateHarm) => Stand::Failed,
-            _ if failure.is(Reason::KubeletNotInstalled) => Stand::LacksKubelet,
-            _ => Stand::Refuses,
+        let stand = match failure.setback() {
+            Setback::RolledBack | Setback::Harmed => Stand::Failed,
+            Setback::LacksKubelet => Stand::LacksKubelet,
+            Setback::Refuses => Stand::Refuses,
         };
         return Some((stand, Some(failure.message.clone())));
     }
@@ -227,13 +228,9 @@ fn stand(node: &NodeSummary, offer: &Offer, report: &Report) -> Option<(Stand, O
             _ if node.labels().contains_key(member::TURN) => (Stand::Changing, None),
             _ if !answer.lacks(offer) => return None,
             None => (Stand::Judging, None),
-            Some(verdict) if !verdict.overridden.is_empty() => (
-                Stand::Overrides,
-                Some(format!(
-                    "its own configuration overrides {}",
-                    some_of(&verdict.overridden)
-                )),
-            ),
+            Some(verdict) if !verdict.overridden.is_empty() => {
+                (Stand::Overrides, describe_overrides(&verdict.overridden))
+            }
             Some(verdict) if verdict.drains => (Stand::NeedsDrain, None),
             Some(_) => (Stand::Accepts, None),
         },

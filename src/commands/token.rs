@@ -12,7 +12,7 @@ use kube::core::ObjectMeta;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
-use crate::api::grant::{Grant, MAX_NAME_CHARS, TOKEN_USER, USE_PREFIX};
+use crate::api::grant::{Grant, TOKEN_USER, USE_PREFIX};
 use crate::api::node_pool::NodePool;
 use crate::cluster::controller_lease::{self, NAMESPACE};
 use crate::cluster::signing_request::SigningRequest;
@@ -49,11 +49,6 @@ pub async fn create(
     node: Option<&NodeName>,
     ttl: Duration,
 ) -> Result<SecretString> {
-    if node.is_some_and(|name| name.as_str().len() > MAX_NAME_CHARS) {
-        return Err(Error::config(format!(
-            "--node has more than the {MAX_NAME_CHARS} characters that a token can hold"
-        )));
-    }
     if let Some(pool) = pool {
         let pools = api.all::<NodePool>();
         if !is_subdomain(pool)
@@ -230,8 +225,35 @@ fn by_id<K: ResourceExt>(objects: Vec<K>, prefix: &str) -> BTreeMap<String, K> {
 #[cfg(test)]
 mod tests {
     use k8s_openapi::ByteString;
+    use serde_json::json;
 
     use super::*;
+    use crate::cluster::mock::{Mock, Reply};
+
+    #[tokio::test]
+    async fn the_use_of_a_token_is_forgotten_only_long_after_it_and_once_the_token_is_gone() {
+        let (old, now) = (Timestamp::UNIX_EPOCH, Timestamp::now());
+        let leases = [("kept", old), ("recent", now), ("gone", old)]
+            .map(|(id, time)| (format!("{USE_PREFIX}{id}"), time));
+        let leases =
+            Vec::from_iter(leases.into_iter().chain([("other".to_owned(), old)]).map(
+                |(name, time)| json!({"metadata": {"name": name, "creationTimestamp": time}}),
+            ));
+        let secret = json!({"metadata": {"name": format!("{PREFIX}kept")}});
+        let mock = Mock::serve(vec![
+            Reply::json(200, json!({"items": leases})),
+            Reply::json(200, json!({"items": [secret]})),
+            Reply::json(200, leases[2].clone()),
+        ]);
+
+        forget_old_uses(&mock.api()).await.unwrap();
+
+        let requests = mock.requests();
+        assert_eq!(requests.len(), 3);
+        assert!(
+            requests[2].starts_with("DELETE") && requests[2].contains(&format!("{USE_PREFIX}gone"))
+        );
+    }
 
     #[test]
     fn a_token_is_listed_until_it_expires_and_without_its_secret() {
@@ -251,11 +273,7 @@ mod tests {
         let shown = listed(&token.id, &secret, false, Timestamp::now()).unwrap();
 
         assert!(shown.pool.as_deref() == Some("gpu") && !shown.unrestricted);
-        assert!(
-            !serde_json::json!(shown)
-                .to_string()
-                .contains(token.secret())
-        );
+        assert!(!json!(shown).to_string().contains(token.secret()));
         assert!(listed(&token.id, &secret, false, shown.expires.unwrap()).is_none());
     }
 }

@@ -43,7 +43,7 @@ pub fn in_join(field: &Field<'_>, key: &str) -> Result<()> {
             return Err(field.error("looks like a kubelet flag", fix));
         }
         None if field.entries().iter().flatten().any(is_section) => {
-            let problem = "is no field, and what it holds would be lost";
+            let problem = "unknown field; the settings under it would be lost";
             return Err(field.error(problem, "move its content up one level"));
         }
         None => match field::closest(field::all_fields(join::SCHEMA), key) {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::census::Census;
 use super::evictions::Evictions;
-use super::rollout::{self, Halt, Member, Plan, Pool, Role};
+use super::rollout::{self, Halt, Member, Plan, Pool};
 use super::startups::Startups;
 use super::{RETRY, Shared, notice, status};
 use crate::api::node_pool::NodePool;
@@ -165,11 +165,10 @@ impl Reconciler<'_> {
                 plan = rollout::plan(&pool, &members, &record, now);
             }
             Err(error) => {
-                let stays = |role: Role| matches!(role, Role::Listed | Role::ByToken);
                 plan.progress.nodes = census
                     .members
                     .iter()
-                    .filter(|(_, role)| stays(*role))
+                    .filter(|(_, role)| role.stays())
                     .count();
                 plan.progress.halt = Some(Halt::new("InvalidSpec", error.message));
                 plan.progress.record = record;
@@ -247,14 +246,15 @@ impl Reconciler<'_> {
             if old.is_none_or(|old| is_warning && old.message != condition.message) {
                 let NodePoolStatus { updated, nodes, .. } = &status;
                 let message = match condition.message.as_str() {
-                    "" => format!("{updated} of {nodes} members are up to date"),
+                    "" => format!("members that are up to date: {updated} of {nodes}"),
                     message => message.to_owned(),
                 };
                 let notice = notice(is_warning, kind, message);
                 let occasion = status.observed_generation.to_string();
                 // A quota on Events must not hold up the rollout.
                 if let Err(error) = self.context.announce(pool, &occasion, &notice).await {
-                    self.context.note_failure(&self.name, &error);
+                    self.context
+                        .note_failure(&format!("NodePool {}", self.name), &error);
                 }
             }
         }

@@ -65,11 +65,8 @@ impl Configuration {
         let text = self.last_good.to_text(
             "# The last configuration that the daemon could read. Edit /etc/nodereg instead.\n",
         );
-        if self.root.read(paths::LAST_GOOD_CONFIG)?.as_ref() == Some(&text) {
-            return Ok(());
-        }
         self.root
-            .write(paths::LAST_GOOD_CONFIG, &text, disk::PRIVATE)
+            .update(paths::LAST_GOOD_CONFIG, &text, disk::PRIVATE)
     }
 
     pub fn paths_to_watch(&self) -> Vec<PathBuf> {

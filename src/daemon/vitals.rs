@@ -1,5 +1,5 @@
-//! Nothing announces that the kubelet or its runtime has stopped, or that the node's address has
-//! gone, so the daemon polls.
+//! Nothing announces that the kubelet or its runtime has stopped, that another kubelet is
+//! installed, or that the node's address has gone, so the daemon polls.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};

@@ -317,16 +317,15 @@ fn containerd_uses_systemd(config: &str) -> Option<bool> {
 mod tests {
     use super::*;
 
+    fn socket_in(directory: &tempfile::TempDir) -> CriSocket {
+        let path = directory.path().join("cri.sock");
+        path.to_str().unwrap().parse().unwrap()
+    }
+
     #[tokio::test]
     async fn tells_an_absent_runtime_from_a_silent_one() {
         let directory = tempfile::tempdir().unwrap();
-        let socket: CriSocket = directory
-            .path()
-            .join("cri.sock")
-            .to_str()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let socket = socket_in(&directory);
         assert_eq!(probe(&socket).await, Err(Failure::Absent));
         let _listener = std::os::unix::net::UnixListener::bind(socket.path()).unwrap();
         assert_eq!(probe(&socket).await, Err(Failure::Silent));
@@ -335,13 +334,7 @@ mod tests {
     #[tokio::test]
     async fn a_runtime_whose_queue_is_full_holds_nothing_up() {
         let directory = tempfile::tempdir().unwrap();
-        let socket: CriSocket = directory
-            .path()
-            .join("cri.sock")
-            .to_str()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let socket = socket_in(&directory);
         let frozen = tokio::net::UnixSocket::new_stream().unwrap();
         frozen.bind(socket.path()).unwrap();
         let _listener = frozen.listen(1).unwrap();

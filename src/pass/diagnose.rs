@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::decide::{Writes, harm, marks, restart};
-use super::probe::Vitals;
+use super::probe::{APPROVE_THE_REQUEST, Vitals};
 use super::{Answer, Intent, Observed, Pending, member};
 use crate::api::Level::{Error, Warning};
 use crate::api::report::PoolReport;
@@ -238,7 +238,7 @@ fn of_host(observed: &Observed, spec: &NodeSpec, vitals: &Vitals) -> Vec<Problem
     };
     if let Some(state) = state {
         let fix = if vitals.requests_serving_certificate {
-            "find this node's request with `kubectl get csr`, and run `kubectl certificate approve` on it"
+            APPROVE_THE_REQUEST
         } else {
             "replace the kubelet's tlsCertFile"
         };

@@ -26,7 +26,7 @@ pub fn beyond_the_host(settings: &Effective, machine: &Machine) -> Option<Findin
         )
     } else if exceeds("cpu", machine.cpus) {
         format!(
-            "kubeReserved and systemReserved take more than this host's {} CPUs",
+            "kubeReserved and systemReserved take more than this host's CPU capacity of {}",
             machine.cpus
         )
     } else if exceeds("memory", machine.memory_bytes) {

@@ -78,7 +78,7 @@ pub fn obstacle(pods: &[Pod], delete_emptydir_data: bool) -> Option<Finding> {
 pub fn what_is_left(node: &Node, movable: &PodNames) -> Option<String> {
     let left = Vec::from_iter(movable.iter().map(|(_, name)| name));
     if !left.is_empty() {
-        Some(format!("it still runs the pods {}", some_of(&left)))
+        Some(format!("it still runs {}", some_of(&left)))
     } else if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
         Some("it is not cordoned".to_owned())
     } else {

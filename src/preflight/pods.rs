@@ -58,7 +58,11 @@ impl Loss {
     /// `cause` ends in a verb such as "would".
     pub fn of(cause: &str, pods: PodNames, fix: &str) -> Option<Self> {
         let (pods, names): (BTreeSet<String>, Vec<String>) = pods.into_iter().unzip();
-        let problem = format!("{cause} cost the pods {}", some_of(&names));
+        let problem = format!(
+            "{cause} cost {}: {}",
+            counted(names.len(), "pod"),
+            some_of(&names)
+        );
         let problem = Problem::new(Level::Error, Reason::PodLoss, problem, fix);
         (!pods.is_empty()).then_some(Self { problem, pods })
     }
@@ -68,7 +72,7 @@ impl Load {
     /// The keys among these changes of labels that would cost a pod, and the problem that says so.
     pub fn unselected(&self, changes: &Map<String, Value>) -> Option<(BTreeSet<String>, Problem)> {
         let (keys, lost) = unselected(&self.name, self.node.labels(), &self.pods, changes);
-        let problem = loss(&format!("changing the label {}", join(&keys, ", ")), lost)?.problem;
+        let problem = loss(&format!("changing {} on the Node", join(&keys, ", ")), lost)?.problem;
         Some((keys, problem))
     }
 
@@ -389,14 +393,14 @@ mod tests {
             assert_eq!(cost(&load(), json!({}), json!({field: {key: limit}})), "");
             let cost = cost(&load(), json!({}), json!({field: {key: beyond}}));
             assert!(
-                cost.contains(field) && cost.ends_with(&format!("pods {pods}")),
+                cost.contains(field) && cost.ends_with(&format!(": {pods}")),
                 "{cost}"
             );
         }
         assert_eq!(cost(&load(), json!({}), json!({"maxPods": 2})), "");
         assert!(
             cost(&load(), json!({}), json!({"maxPods": 1}))
-                .ends_with("only 1 pod, which maxPods leaves, would cost the pods n/new")
+                .ends_with("only 1 pod, which maxPods leaves, would cost 1 pod: n/new")
         );
         assert_eq!(cost(&load(), json!({}), json!({"podsPerCore": 1})), "");
         let mut full = load();
@@ -404,7 +408,7 @@ mod tests {
             .push(pod("third", json!({"spec": {"containers": []}})));
         let over = cost(&full, json!({}), json!({"podsPerCore": 1}));
         assert!(
-            over.ends_with("only 2 pods, which podsPerCore leaves, would cost the pods n/third"),
+            over.ends_with("only 2 pods, which podsPerCore leaves, would cost 1 pod: n/third"),
             "{over}"
         );
         full.usage.memory_of_pods = Some(2800 << 20);
@@ -430,7 +434,7 @@ mod tests {
         load.pods.push(pod("large", json!({"spec": spec})));
         let cost = cost(&load, settings.clone(), settings);
         assert!(
-            cost.ends_with("as any restart does, would cost the pods n/large"),
+            cost.ends_with("as any restart does, would cost 1 pod: n/large"),
             "{cost}"
         );
     }
@@ -452,12 +456,12 @@ mod tests {
             cost(&load, allowing("net.*"), allowing("net.core.somaxconn")),
             ""
         );
-        assert!(cost(&load, allowing("net.*"), allowing("kernel.*")).ends_with("pods n/unsafe"));
+        assert!(cost(&load, allowing("net.*"), allowing("kernel.*")).ends_with("1 pod: n/unsafe"));
         let path = |path: &str| json!({"staticPodPath": path});
         assert_eq!(cost(&load, path("/a"), path("/a/")), "");
-        assert!(cost(&load, path("/a"), path("/b")).ends_with("pods n/static"));
+        assert!(cost(&load, path("/a"), path("/b")).ends_with("1 pod: n/static"));
         load.with_idle_devices.insert("safe".into());
-        assert!(cost(&load, json!({}), json!({})).ends_with("pods n/safe"));
+        assert!(cost(&load, json!({}), json!({})).ends_with("1 pod: n/safe"));
     }
 
     #[test]
@@ -482,6 +486,6 @@ mod tests {
             .unselected(json!({"disk": null, "spare": null}).as_object().unwrap())
             .unwrap();
         assert_eq!(join(keys, ","), "disk");
-        assert!(problem.message.ends_with("pods n/old"));
+        assert!(problem.message.ends_with("1 pod: n/old"));
     }
 }

@@ -44,7 +44,7 @@ pub fn render(
     flags.extend(spec.args.iter().cloned());
     let env = envfile::format(&flags);
     if env.len() > envfile::MAX_BYTES {
-        let [size, limit] = [env.len(), envfile::MAX_BYTES].map(|bytes| bytes >> 10);
+        let [size, limit] = [env.len(), envfile::MAX_BYTES].map(|bytes| bytes.div_ceil(1024));
         let problem =
             format!("the kubelet's flags take {size} KiB, and the env file may have {limit} KiB");
         let fix = "use fewer or shorter labels, taints and kubeletExtraArgs";

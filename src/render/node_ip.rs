@@ -77,6 +77,7 @@ pub fn choose(
     let problem = if floating.is_empty() {
         let usable = addresses.iter().filter(|it| is_usable(it.net.addr()));
         let usable = join(usable.map(describe), ", ");
+        let usable = if usable.is_empty() { "none" } else { &usable };
         format!("matches no address; this host has {usable}")
     } else {
         let floating = join(floating.into_iter().map(describe), ", ");

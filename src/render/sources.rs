@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::compare::is_for_registration;
 use super::layers::{self, Layer};
 use crate::api::{Level, Problem, Reason};
 use crate::config;
@@ -172,10 +173,9 @@ impl Claims {
             let mut namesakes = rendered.iter().filter(|it| it.name == flag.name);
             namesakes.any(|it| launch.flags.contains(it))
         };
-        let by_nodereg = |flag: &&Flag| flag.name == flag::NODE_LABELS || flag.name == flag::TAINTS;
         let configured = own.iter().flat_map(|layer| {
             let args = layer.config.join.registration.args.iter();
-            args.filter(|flag| !by_nodereg(flag))
+            args.filter(|flag| !is_for_registration(flag))
                 .map(move |flag| (flag, Some(layer)))
         });
         let configured: Vec<(&Flag, Option<&config::Layer>)> = configured.collect();

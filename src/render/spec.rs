@@ -1,5 +1,6 @@
 //! Resolves a configuration against this host, into the node's spec.
 
+use super::compare::is_for_registration;
 use super::node_ip;
 use crate::config::Config;
 use crate::error::{Error, Result, Warnings};
@@ -36,7 +37,7 @@ pub fn node_spec(
         warnings.add("latencyProfile has no effect on a control plane");
     }
     let mut args = registration.args.clone();
-    args.retain(|arg| ![flag::TAINTS, flag::NODE_LABELS].contains(&arg.name.as_str()));
+    args.retain(|arg| !is_for_registration(arg));
     match chosen_node_ip(config, host, current, warnings) {
         Ok(chosen) => args.extend(chosen),
         Err(error) if unresolved == Unresolved::Warn => {

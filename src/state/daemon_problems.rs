@@ -17,19 +17,19 @@ const REASONS: [Reason; 7] = [
     Reason::Unreachable,
 ];
 
-/// Writes only what differs.
 pub fn save(root: &Root, problems: &[Problem]) -> Result<()> {
     let own: Vec<&Problem> = problems
         .iter()
         .filter(|it| REASONS.contains(&it.name))
         .collect();
-    let (path, text) = (root.of(DAEMON_PROBLEMS), serde_json::json!(own).to_string());
     if own.is_empty() {
-        disk::remove(path)?;
-    } else if disk::read(&path)?.as_ref() != Some(&text) {
-        disk::write(path, &text, disk::PRIVATE)?;
+        return root.remove(DAEMON_PROBLEMS).map(drop);
     }
-    Ok(())
+    root.update(
+        DAEMON_PROBLEMS,
+        &serde_json::json!(own).to_string(),
+        disk::PRIVATE,
+    )
 }
 
 pub fn load(root: &Root) -> Result<Vec<Problem>> {

@@ -292,14 +292,9 @@ impl State {
         self.outbox.push(Notice::new(time, reason, message));
     }
 
-    /// Writes only what differs, so that an idle node's disk stays idle.
     pub fn save(&self, root: &Root) -> Result<()> {
         let text = serde_json::to_string_pretty(self).context("cannot encode the state")? + "\n";
-        let path = root.of(STATE_FILE);
-        if disk::read(&path)?.as_ref() == Some(&text) {
-            return Ok(());
-        }
-        disk::write(path, &text, disk::PRIVATE)
+        root.update(STATE_FILE, &text, disk::PRIVATE)
     }
 
     /// Starts a membership. No crash in between can pair the marker with an earlier one's state.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::fake::FakeNode;
 use super::fake::kubelet::{LATE_LINE, NEW, OLD};
 use crate::api::member::{OFFER, Offer, POOL, TURN};
-use crate::api::report::{PoolReport, Report};
+use crate::api::report::{PoolReport, Report, ReportedProblem};
 use crate::api::{REPORT, Reason};
 
 const AUTOMATIC: &str = "restart: {policy: Automatic}";
@@ -48,6 +48,10 @@ fn set(node: &FakeNode, metadata: Value) {
 async fn report(node: &FakeNode) -> PoolReport {
     node.daemon().await;
     shown(node)
+}
+
+async fn failure(node: &FakeNode) -> ReportedProblem {
+    report(node).await.failure.unwrap()
 }
 
 fn shown(node: &FakeNode) -> PoolReport {
@@ -224,7 +228,7 @@ async fn a_join_that_failed_on_the_pools_value_names_the_pool_and_works_once_tha
         let settings = |count: i32| json!({"kubelet": {"maxPods": count}});
         let proved = crate::model::pool::revision_of(settings(proved));
         node.cluster.objects().pool = Some(
-            json!({"metadata": {}, "spec": settings(max_pods), "status": {"provedKubelet": proved}}),
+            json!({"metadata": {"name": "gpu"}, "spec": settings(max_pods), "status": {"provedKubelet": proved}}),
         );
     };
 
@@ -387,14 +391,7 @@ async fn new_pressure_is_late_harm_for_as_long_as_the_change_is_offered() {
     assert_eq!(report(&node).await.failure, None);
 
     press("MemoryPressure");
-    assert!(
-        report(&node)
-            .await
-            .failure
-            .unwrap()
-            .message
-            .ends_with("MemoryPressure")
-    );
+    assert!(failure(&node).await.message.ends_with("MemoryPressure"));
 
     set(&node, json!({"annotations": {OFFER: "{}"}}));
     assert_eq!(report(&node).await.failure, None);
@@ -408,21 +405,13 @@ async fn an_upgrade_waits_for_the_control_plane_the_package_and_the_turn() {
     upgrade(&node, false);
     node.cluster.objects().version = OLD;
     assert!(
-        report(&node)
+        failure(&node)
             .await
-            .failure
-            .unwrap()
             .message
             .contains("beyond the control plane's")
     );
     node.cluster.objects().version = NEW;
-    assert!(
-        report(&node)
-            .await
-            .failure
-            .unwrap()
-            .is(Reason::KubeletNotInstalled)
-    );
+    assert!(failure(&node).await.is(Reason::KubeletNotInstalled));
     node.installed.set(NEW);
     assert!(report(&node).await.verdict.unwrap().drains && node.last_version() == OLD);
 
@@ -443,7 +432,7 @@ async fn a_kubelet_that_dies_is_tried_once_and_again_only_after_a_retry() {
     node.broken.set(NEW);
     upgrade(&node, true);
     for _ in 0..2 {
-        assert!(report(&node).await.failure.unwrap().is(Reason::RolledBack));
+        assert!(failure(&node).await.is(Reason::RolledBack));
         assert_eq!((node.last_version(), node.starts()), (OLD, 3));
     }
     node.broken.set("");

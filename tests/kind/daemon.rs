@@ -158,6 +158,10 @@ fn automatic_restarts_roll_back_once_and_never_revive_a_deleted_node() {
     host.wait_status("the change waits for its point", |status| {
         status.contains("waits for a kubelet restart")
     });
+    let delay = host.status()["pending"]["delaySeconds"].as_u64().unwrap();
+    assert!((1..800_000 * 3600).contains(&delay));
+    host.run("nodereg status")
+        .prints(&format!("{delay} s after it sees the change"));
     assert_eq!(host.kubelet_pid(), pid);
     automatic("1s", "kubelet: {maxPods: 45}");
     host.wait_event("Applied");

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::explain::Explanation;
 use crate::explain::placement::{Cause, Fit, Group, Reason};
 use crate::explain::text::one_line;
-use crate::model::{join, some_of};
+use crate::model::{counted, join, some_of};
 
 pub fn describe(Explanation { node, verdicts, .. }: &Explanation) -> String {
     let place = node.as_deref().map_or("any node".to_owned(), one_line);
@@ -72,7 +72,11 @@ fn on_all_nodes(verdict: &Fit) -> String {
     let mut own = verdict.not_judged.clone();
     own.retain(|rule| !groups.iter().any(|group| group.not_judged.contains(rule)));
     let lines = groups.iter().map(group).chain(details(&[], &own));
-    format!("fits on {fitting} of {}\n{}", nodes(all), indented(lines))
+    format!(
+        "fits on {fitting} of {}\n{}",
+        counted(all, "node"),
+        indented(lines)
+    )
 }
 
 fn group(group: &Group) -> String {
@@ -86,7 +90,7 @@ fn group(group: &Group) -> String {
         let faults = join(group.causes.iter().map(fault), "; ");
         format!("{} ({faults})", refused(&group.causes))
     };
-    let count = nodes(group.nodes.len());
+    let count = counted(group.nodes.len(), "node");
     let names = one_line(&some_of(&group.nodes));
     let details = indented(details(&group.causes, &group.not_judged));
     format!("{outcome} on {count}: {names}\n{details}")
@@ -103,10 +107,6 @@ fn refused(causes: &[Cause]) -> &'static str {
 fn details(causes: &[Cause], not_judged: &[&str]) -> Vec<String> {
     let open = (!not_judged.is_empty()).then(|| format!("not judged: {}", not_judged.join(", ")));
     causes.iter().map(Cause::text).chain(open).collect()
-}
-
-fn nodes(count: usize) -> String {
-    format!("{count} node{}", if count == 1 { "" } else { "s" })
 }
 
 fn indented(blocks: impl IntoIterator<Item = String>) -> String {

@@ -14,7 +14,7 @@ pub const LATEST: Timestamp = Timestamp::constant(253_402_207_200, 0);
 const MAX_DEPTH: usize = 48;
 
 /// Every time that is decoded as one.
-const TIMES: [&str; 8] = [
+const TIMES: [&str; 12] = [
     "metadata.creationTimestamp",
     "metadata.deletionTimestamp",
     "spec.acquireTime",
@@ -23,6 +23,10 @@ const TIMES: [&str; 8] = [
     "status.conditions.lastHeartbeatTime",
     "status.conditions.lastTransitionTime",
     "status.conditions.lastUpdateTime",
+    "status.containerStatuses.lastState.running.startedAt",
+    "status.containerStatuses.state.running.startedAt",
+    "status.initContainerStatuses.lastState.running.startedAt",
+    "status.initContainerStatuses.state.running.startedAt",
 ];
 
 /// What is left out of an object as it is read.

@@ -9,6 +9,7 @@ use super::checks::Checked;
 use super::start::Start;
 use crate::api::grant::Grant;
 use crate::api::member;
+use crate::api::node_pool::NodePool;
 use crate::bootstrap::connection::Connection;
 use crate::bootstrap::credential::{self, Credential};
 use crate::bootstrap::{certificate, pool};
@@ -37,6 +38,8 @@ pub struct Bootstrap {
     pub has_written: bool,
     /// What the join's token is good for, if it has one that works.
     grant: Grant,
+    /// The pool that this token is for.
+    pool: Option<NodePool>,
 }
 
 impl Bootstrap {
@@ -112,6 +115,7 @@ impl Bootstrap {
             cluster_files,
             has_written: false,
             grant: Grant::default(),
+            pool: None,
         })
     }
 
@@ -156,15 +160,14 @@ impl Bootstrap {
             )
             .fix("use one from `kubeadm token create`"));
         }
-        let Some(pool) = self
-            .grant
-            .pool
-            .as_ref()
-            .filter(|_| connection.is_node || checked.node.is_some())
-        else {
+        let Some(pool) = &self.grant.pool else {
             return Ok(());
         };
-        if pool::has(&api, pool, name, patience).await? {
+        let found = self
+            .pool
+            .insert(pool::of_the_token(&api, pool, patience).await?);
+        let is_new = !connection.is_node && checked.node.is_none();
+        if is_new || pool::has(&api, found, name, patience).await? {
             return Ok(());
         } else if checked.node.is_some() && !self.grant.needs_admission {
             let error = Error::check(format!(
@@ -182,38 +185,33 @@ impl Bootstrap {
     /// Each attempt reads the pool afresh, so that one which has been corrected fails no more joins.
     pub async fn find_pool(&mut self, start: &Start, checked: &Checked) -> Result<()> {
         let patience = start.config.join.timeout(Timeout::ApiCall);
-        let pool = match (&mut self.state.phase, &self.grant.pool) {
+        let from_pool = match (&mut self.state.phase, &self.pool) {
             (Phase::Joining { pool, .. }, _) => pool,
             // Nobody would remove the last pool's taints from the Node that it is about to register.
-            (Phase::Joined(applied), Some(name)) if checked.node.is_none() => {
-                let found = pool::read(&self.api, name, patience).await?;
-                applied.spec.pool.taints = found.map(|it| it.taints).unwrap_or_default();
+            (Phase::Joined(applied), Some(pool)) if checked.node.is_none() => {
+                applied.spec.pool.taints = pool::start_in(pool)?.taints;
                 return Ok(());
             }
             (Phase::Joined(_), _) => return Ok(()),
         };
-        let earlier = pool
+        let earlier = from_pool
             .as_ref()
-            .and_then(|it| it.name.clone())
+            .and_then(|it| it.name.as_ref())
             .filter(|_| !self.new_credential);
-        let of_the_token = self.grant.pool.clone().or(earlier);
         // A machine that replaces a member is one too, whatever its token.
         let of_the_node = checked
             .node
             .as_ref()
             .and_then(|node| node.labels().get(member::POOL));
-        let Some(name) = of_the_token.as_ref().or(of_the_node) else {
-            *pool = None;
-            return Ok(());
+        let found = match (self.pool.take(), earlier, of_the_node) {
+            (Some(pool), ..) => Some(pool),
+            (None, Some(name), _) => Some(pool::of_the_token(&self.api, name, patience).await?),
+            (None, None, Some(name)) => pool::read(&self.api, name, patience).await?,
+            (None, None, None) => None,
         };
-        *pool = pool::read(&self.api, name, patience).await?;
-        if pool.is_some() {
-            tracing::info!("this node joins the pool {name}");
-        } else if of_the_token.is_some() {
-            let error = Error::cluster(format!(
-                "the token is for NodePool {name}, which does not exist"
-            ));
-            return Err(error.fix("create the pool, or join with another token"));
+        *from_pool = found.as_ref().map(pool::start_in).transpose()?;
+        if let Some(pool) = found {
+            tracing::info!("this node joins the pool {}", pool.name_any());
         }
         Ok(())
     }

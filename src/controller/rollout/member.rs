@@ -6,13 +6,14 @@ use kube::ResourceExt;
 
 use super::pool::{Pool, Target};
 use super::stakes::Stakes;
-use crate::api::Reason;
 use crate::api::member::{Offer, Turn};
-use crate::api::report::{MAX_MESSAGE_CHARS, PoolReport, ReportedProblem, Verdict};
+use crate::api::report::{
+    MAX_MESSAGE_CHARS, PoolReport, ReportedProblem, Setback, Verdict, describe_overrides,
+};
 use crate::cluster::node_summary::NodeSummary;
 use crate::controller::marks::Changes;
 use crate::model::label::Labels;
-use crate::model::{printable, some_of};
+use crate::model::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -22,6 +23,12 @@ pub enum Role {
     Leaving,
     /// Another pool claims it too, or may. It is left as it is, but a turn that it has still counts.
     Contested,
+}
+
+impl Role {
+    pub fn stays(self) -> bool {
+        matches!(self, Self::Listed | Self::ByToken)
+    }
 }
 
 /// Why a node does not count as updated. The first that any node has is the pool's reason.
@@ -146,19 +153,12 @@ impl<'a> Member<'a> {
     /// The reason for the halt, and what happened, if the change has touched this node and failed.
     pub fn failure(&self) -> Option<(&'static str, String)> {
         let failure = self.answer()?.failure.as_ref()?;
-        if failure.is(Reason::RolledBack) {
-            Some((
-                super::ROLLED_BACK,
-                format!("rolled the change back: {}", text_of(failure)),
-            ))
-        } else if failure.is(Reason::LateHarm) {
-            Some((
-                super::HARMED,
-                format!("has got worse: {}", text_of(failure)),
-            ))
-        } else {
-            None
-        }
+        let (reason, what) = match failure.setback() {
+            Setback::RolledBack => (super::ROLLED_BACK, "rolled the change back"),
+            Setback::Harmed => (super::HARMED, "has got worse"),
+            Setback::LacksKubelet | Setback::Refuses => return None,
+        };
+        Some((reason, format!("{what}: {}", text_of(failure))))
     }
 
     /// Why it does not take the target, if it has said so under the present terms.
@@ -167,15 +167,11 @@ impl<'a> Member<'a> {
             .answer()
             .filter(|it| it.in_turn || self.verdict().is_some())?;
         let failure = answer.failure.as_ref()?;
-        let is_missing = failure.is(Reason::KubeletNotInstalled);
-        Some((
-            if is_missing {
-                Lag::KubeletNotInstalled
-            } else {
-                Lag::Refuses
-            },
-            text_of(failure),
-        ))
+        let lag = match failure.setback() {
+            Setback::LacksKubelet => Lag::KubeletNotInstalled,
+            _ => Lag::Refuses,
+        };
+        Some((lag, text_of(failure)))
     }
 
     fn shortfall(&self) -> Option<(Lag, String)> {
@@ -219,12 +215,13 @@ impl<'a> Member<'a> {
             } else if self.target.is_empty && has_spoken {
                 return self.shortfall();
             }
-            let names = self.report.iter().flat_map(|it| &it.overridden);
-            let names = Vec::from_iter(names.map(|name| printable(name, MAX_MESSAGE_CHARS)));
-            let overridden = format!("its own configuration overrides {}", some_of(&names));
+            let overrides = self
+                .report
+                .as_ref()
+                .and_then(|it| describe_overrides(&it.overridden));
             return self
                 .unwell()
-                .or((!names.is_empty()).then_some((Lag::Overridden, overridden)));
+                .or(overrides.map(|text| (Lag::Overridden, text)));
         }
         if !self.has_daemon {
             lag(Lag::NeedsApply, "it runs no nodereg daemon")

@@ -72,7 +72,7 @@ impl Stakes {
     /// Why the change has to wait for an admin, if it does.
     pub fn obstacle(&self, terms: Terms) -> Option<String> {
         let cost = format!(
-            "a new NoExecute taint or the loss of a label would cost the pods {}",
+            "a new NoExecute taint or the loss of a label would evict {}",
             some_of(&self.pods)
         );
         match terms {

@@ -62,10 +62,7 @@ impl Boot {
 
 impl Member<'_> {
     fn startup(&self) -> Option<&Startup> {
-        self.pool
-            .startup
-            .as_ref()
-            .filter(|_| matches!(self.role, Role::Listed | Role::ByToken))
+        self.pool.startup.as_ref().filter(|_| self.role.stays())
     }
 
     /// A Node that runs as the pool first judges it stays open. A restart of the kubelet changes nothing here.

@@ -16,7 +16,7 @@ pub fn findings(observed: &Observed, intent: &Intent, wanted: &Wanted) -> Vec<Fi
     let losses = losses_after_any_drain(observed, intent, wanted).into_iter();
     let losses = losses.map(|loss| Finding::from(loss.problem));
     let drain = drain(observed, intent, wanted).zip(observed.load.given());
-    let is_down = !observed.vitals.as_ref().is_some_and(|it| it.is_healthy);
+    let is_down = !observed.is_healthy();
     let obstacle = drain.and_then(|(eviction, load)| {
         if is_down && !load.movable.is_empty() {
             let problem =

@@ -40,7 +40,7 @@ pub(super) fn is_needed(observed: &Observed, intent: &Intent, wanted: &Wanted) -
     // A kubelet registers only as it starts, and reads its credential only then.
     registration.new_credential
         || cluster_files.any(|(path, text)| observed.draft.disk.other(path) != Some(text))
-        || !observed.vitals.as_ref().is_some_and(|it| it.is_healthy)
+        || !observed.is_healthy()
         || observed.facts.node().is_none()
         || observed.kubelet().wiring == Wiring::NeedsDropIn
 }

@@ -17,11 +17,12 @@ pub(super) fn findings(observed: &Observed) -> Vec<Finding> {
         .given()
         .map(|snapshot| &snapshot.server.version);
     let mut servers = observed.oldest_api_server.iter().chain(newest);
-    if let Some(skew) = servers.find_map(|server| installed.check_skew(server).err()) {
-        let fix = format!(
-            "upgrade every control plane with kubeadm first, or {}",
-            skew.fix.unwrap_or_default()
-        );
+    let skew_to = |server| Some((server, installed.check_skew(server).err()?));
+    if let Some((server, skew)) = servers.find_map(skew_to) {
+        let mut fix = skew.fix.unwrap_or_default();
+        if installed.minor() > server.minor() {
+            fix = format!("upgrade every control plane with kubeadm first, or {fix}");
+        }
         findings.push(Finding::new(
             Level::Error,
             "KubeletVersion",

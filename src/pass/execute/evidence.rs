@@ -119,13 +119,9 @@ impl<'a, S: System> Evidence<'a, S> {
         }
         if evidence.is_joined() {
             let in_use = pass.observed.settings_in_use();
-            let is_healthy = pass
-                .observed
-                .vitals
-                .as_ref()
-                .is_some_and(|it| it.is_healthy);
             let starts = async {
-                is_healthy && evidence.canary.starts(&in_use, CANARY_BEFORE).await == Ok(true)
+                pass.observed.is_healthy()
+                    && evidence.canary.starts(&in_use, CANARY_BEFORE).await == Ok(true)
             };
             (evidence.started_a_pod, evidence.server) =
                 tokio::join!(starts, evidence.try_server(&in_use));

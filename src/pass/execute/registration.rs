@@ -135,9 +135,11 @@ async fn register(
             return Ok(false);
         }
         let admin = credential::admin(context)?;
-        return retry("marking the control plane", patience, async || {
-            register::mark_control_plane(&admin, &spec.name, taints).await
-        })
+        return retry(
+            "setting the control plane's labels and taints",
+            patience,
+            async || register::mark_control_plane(&admin, &spec.name, taints).await,
+        )
         .await;
     }
     // A unit that does not read the env file cannot bring the taints.

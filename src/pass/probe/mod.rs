@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 pub use certificates::{Renewal, Watched};
+pub use serving_request::APPROVE_THE_REQUEST;
 pub use vitals::Vitals;
 pub use wanted::Wanted;
 
@@ -150,6 +151,10 @@ pub async fn ask(
 }
 
 impl Observed {
+    pub fn is_healthy(&self) -> bool {
+        self.vitals.as_ref().is_some_and(|it| it.is_healthy)
+    }
+
     pub fn kubelet(&self) -> &Kubelet {
         &self.facts.host.kubelet
     }

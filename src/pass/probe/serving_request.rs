@@ -17,6 +17,9 @@ use crate::host::system::System;
 use crate::model::name::NodeName;
 use crate::pass::{Outcome, Pass};
 
+pub const APPROVE_THE_REQUEST: &str =
+    "find this node's request with `kubectl get csr`, and run `kubectl certificate approve` on it";
+
 /// A kubelet files its request once its Node has an address.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(500);
@@ -69,7 +72,7 @@ impl Pass {
         }
         let fix = match request {
             Some(name) => format!("run `kubectl certificate approve {name}`"),
-            None => "find this node's request with `kubectl get csr`, and run `kubectl certificate approve` on it".to_owned(),
+            None => APPROVE_THE_REQUEST.to_owned(),
         };
         let problem = "the node is not in line until the request for its serving certificate is approved: logs and exec fail";
         Some(Problem::new(

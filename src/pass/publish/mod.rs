@@ -97,7 +97,9 @@ pub async fn publish(
     if let Some(node) = node {
         let mark = async || marks::patch(api, node, spec, &state.base, &pass.marks).await;
         let marked = match facts.patience {
-            Some(patience) => retry("marking the Node", patience, mark).await,
+            Some(patience) => {
+                retry("setting the Node's labels and annotations", patience, mark).await
+            }
             None => retry_if_busy(mark).await,
         };
         match marked {

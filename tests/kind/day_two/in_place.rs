@@ -29,7 +29,7 @@ fn a_drained_node_changes_its_policies_and_can_go_back() {
     let refused = host.run("nodereg apply --drained --ignore-preflight-errors all");
     refused
         .exits(3)
-        .says(&format!("still runs the pods default/{}", host.name));
+        .says(&format!("still runs default/{}", host.name));
     host.cluster
         .kubectl(&format!("drain {} --force --grace-period 1", host.name));
 

@@ -30,7 +30,7 @@ fn reset_warns_checks_keeps_the_configuration_and_removes_pods() {
 
     let unconfirmed = host.run("nodereg reset").exits(1);
     unconfirmed.says(&format!(
-        "is not drained: it still runs the pods default/{}",
+        "is not drained: it still runs default/{}",
         host.name
     ));
     let read_only = "unshare --mount sh -c 'mount --rbind -o ro /etc /etc; nodereg reset --force --remove-pods'";

@@ -112,7 +112,7 @@ fn a_token_gets_no_other_nodes_name_and_one_for_a_node_works_once() {
         row(&cluster.token).ends_with("ANY NODE") && row(&of_the_pool).ends_with("new nodes"),
         "{listed}"
     );
-    assert!(row(&of_the_node).ends_with("is used"), "{listed}");
+    assert!(row(&of_the_node).ends_with("already used"), "{listed}");
     let revoke = format!("nodereg token delete {}", of_the_pool.id);
     admin.run(&revoke).succeeds();
     admin.run(&revoke).exits(2).says("there is no token");

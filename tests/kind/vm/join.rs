@@ -1,6 +1,6 @@
 //! The basic join, which `make vm ONLY=join` runs.
 
-use crate::support::{Dist, Guest};
+use crate::support::{Dist, ENV_FILE, Guest};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -37,8 +37,9 @@ fn a_host_with_a_read_only_usr_joins_from_the_system_extension() {
     let guest = Guest::blank();
     guest.write("/var/lib/extensions/nodereg.raw", image);
     // The image needs a loop device, which the guests do without to boot sooner.
-    guest.sh("systemctl unmask kmod-static-nodes systemd-tmpfiles-setup-dev{,-early}; systemctl enable systemd-sysext; sync");
-    guest.hypervisor.sh("power cut");
+    guest.sh("systemctl unmask kmod-static-nodes systemd-tmpfiles-setup-dev{,-early}");
+    guest.sh("systemctl enable systemd-sysext");
+    guest.shut_down();
     guest.boot("");
     guest.run("systemctl status systemd-sysext").succeeds();
     guest.run("touch /usr/bin/other").exits(1).says("Read-only");
@@ -46,5 +47,13 @@ fn a_host_with_a_read_only_usr_joins_from_the_system_extension() {
     guest.join("--wait-ready").succeeds();
 
     guest.wait_well();
-    guest.run("systemctl cat kubelet").prints("nodereg guard");
+
+    // The kubelet's job is queued before the extension is merged, and must get the guard even so.
+    let flags = guest.read(ENV_FILE);
+    guest.sh(&format!("systemctl mask --now nodereg; rm {ENV_FILE}"));
+    guest.shut_down();
+    guest.boot("");
+    guest.wait_healthy();
+    assert_eq!(guest.read(ENV_FILE), flags);
+    assert_eq!(guest.daemon_pid(), 0);
 }

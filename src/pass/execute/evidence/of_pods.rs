@@ -8,7 +8,7 @@ use super::{API_POLL, Evidence, Gaps, Harm, NEEDS_THE_API, STATUS_PATIENCE};
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::retry_if_busy;
 use crate::host::system::System;
-use crate::model::some_of;
+use crate::model::{counted, some_of};
 use crate::pass::decide::survival::{Before, Ended};
 
 /// The kubelet removes the containers of a deleted pod within this time.
@@ -83,7 +83,8 @@ impl<S: System> Evidence<'_, S> {
             let is_certain = now.is_some() && ended.iter().flatten().all(|it| it.exit.is_some());
             if !stopped.is_empty() && (is_certain || start.elapsed() >= REMOVAL) {
                 return Err(Harm(format!(
-                    "the restart has stopped the containers {}",
+                    "the restart has stopped {}: {}",
+                    counted(stopped.len(), "container"),
                     some_of(&stopped)
                 )));
             }

@@ -3,7 +3,34 @@
 use serde_json::json;
 
 use crate::pools::{POOL, cluster, label};
-use crate::support::eventually;
+use crate::support::{eventually, lasting_taints};
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_host_whose_node_was_deleted_registers_with_the_taints_of_its_next_pool_alone() {
+    let cluster = cluster();
+    let host = cluster.blank_host();
+    host.install_deb("1.0.0");
+    for name in ["former", "next"] {
+        let pool = cluster.pool(
+            name,
+            json!({"taints": [{"key": name, "effect": "NoSchedule"}]}),
+        );
+        let token = cluster.nodereg_token(&format!("--pool {name} --node {}", host.name));
+
+        let versions = host.node_versions_during(|| host.join_with(&token, "").succeeds());
+
+        assert_eq!(
+            lasting_taints(&versions[0]),
+            [format!("{name}=:NoSchedule")]
+        );
+        host.wait_label(POOL, name);
+        pool.wait_updated();
+        assert_eq!(host.taints(), [format!("{name}=:NoSchedule")]);
+        cluster.kubectl(&format!("delete node {}", host.name));
+    }
+    cluster.kubectl("delete nrpool former next");
+}
 
 #[test]
 #[ignore = "needs Docker"]

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::control_plane;
 use crate::pools::POOL;
 use crate::pools::admission::ask;
 use crate::support::{Cluster, VERSION, eventually};
@@ -50,4 +51,12 @@ fn a_join_names_a_missing_controller_and_resumes_and_kubeadm_joins_too() {
         "kubeadm join {token} --ignore-preflight-errors SystemVerification"
     ));
     rival.wait_label(POOL, "gpu");
+
+    let second = cluster.control_plane_host();
+    control_plane::configure(&second, "");
+    let key = control_plane::upload_certificates(&cluster);
+    second
+        .join_with(&token, &format!("--control-plane --certificate-key {key}"))
+        .exits(2)
+        .says("cannot join a control plane");
 }

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Container, eventually};
+use crate::support::{Cluster, Container, VERSION, eventually};
 use cases::{CORDON, Case, random_case};
 
 const CASES: u64 = 160;
@@ -240,8 +240,8 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
         .iter()
         .map(|case| format!("{} {} {}\n", case.name, case.nodes.len(), dump(case)));
     machine.write("/tmp/cases", lines.collect::<String>());
-    let printed = machine.sh(r#"while read -r name count dump; do for ((i = 0; i < count; i++)); do
-        nodereg explain --node $name-$i -f - -o json --kubernetes-version 1.34.3 <<<"$dump"; done; done </tmp/cases"#);
+    let printed = machine.sh(&format!(r#"while read -r name count dump; do for ((i = 0; i < count; i++)); do
+        nodereg explain --node $name-$i -f - -o json --kubernetes-version {} <<<"$dump"; done; done </tmp/cases"#, *VERSION));
     let mut printed = serde_json::Deserializer::from_str(&printed)
         .into_iter::<Value>()
         .map(|it| it.unwrap()[0].take());
@@ -286,7 +286,7 @@ fn verdicts_and_merged_selectors_are_those_of_the_real_control_plane() {
                 let pending = machine
                     .run(&format!("{LIVE} --node {name}"))
                     .succeeds()
-                    .says("v1.34.3")
+                    .says(&format!("v{}", *VERSION))
                     .json();
                 let pending = pending.as_array().unwrap();
                 assert_eq!(pending.len(), stored.len());
