@@ -84,11 +84,11 @@ impl Load {
         let static_pods = pods().filter(|pod| pod.is_from_a_file());
         let mut losses = vec![
             loss(
-                "a restart, while the Node lacks a label that they select,",
+                "a restart, while the Node lacks a label that a pod selects,",
                 misplaced,
             ),
             loss(
-                "any restart, while they hold a device for a container that is not running,",
+                "any restart, while a pod holds a device for a container that is not running,",
                 idle,
             ),
             moved_static_pods(

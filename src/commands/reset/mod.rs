@@ -111,7 +111,8 @@ pub async fn reset(
     if let Some(pods) = &reset.pods {
         pods.remove().await?;
     }
-    for path in &reset.removed {
+    // The kubelet's files go last, because they tell the next reset that this one has not finished.
+    for path in reset.removed.iter().rev() {
         root.remove(path)?;
     }
     if [paths::DROP_IN, paths::KEPT_DROP_IN]

@@ -233,7 +233,8 @@ impl<'a> Planner<'a> {
             let mut message = format!("Node {} refuses the change: {cause}", first.name());
             if refusing.len() > 1 {
                 let others = Vec::from_iter(refusing[1..].iter().map(|(member, ..)| member.name()));
-                message += &format!("; so do {}", some_of(&others));
+                let verb = if others.len() == 1 { "does" } else { "do" };
+                message += &format!("; so {verb} {}", some_of(&others));
             }
             Halt::new("NodeRefused", message)
         });

@@ -30,7 +30,7 @@ impl Planner<'_> {
             Some((_, Step::Evicting | Step::Blocked)) => Some(eviction(member)),
             Some(_) if member.awaited.is_some() && !member.lacks => member.awaited.clone(),
             Some((turn, _)) if turn.well_since.is_some() => {
-                Some("it must stay well for rollout.soak".to_owned())
+                Some("it must stay healthy for rollout.soak".to_owned())
             }
             Some(_) if member.lacks || of_kubelet.is_none() => {
                 Some("it is taking the change".to_owned())

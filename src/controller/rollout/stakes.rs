@@ -8,8 +8,8 @@ use crate::api::member::Terms;
 use crate::cluster::node_summary::NodeSummary;
 use crate::cluster::pods::Pod;
 use crate::controller::marks::Changes;
-use crate::model::some_of;
 use crate::model::taint::{Effect, Taint};
+use crate::model::{counted, some_of};
 use crate::preflight::drain;
 use crate::preflight::pods::unselected;
 
@@ -72,7 +72,8 @@ impl Stakes {
     /// Why the change has to wait for an admin, if it does.
     pub fn obstacle(&self, terms: Terms) -> Option<String> {
         let cost = format!(
-            "a new NoExecute taint or the loss of a label would evict {}",
+            "a new NoExecute taint or the loss of a label would cost {}: {}",
+            counted(self.pods.len(), "pod"),
             some_of(&self.pods)
         );
         match terms {
@@ -85,7 +86,7 @@ impl Stakes {
                 obstacle.map(|obstacle| format!("{cost}, and {obstacle}"))
             }
             Terms::Manual | Terms::Restart => Some(format!(
-                "{cost}; move them, or set rollout.strategy to Drain"
+                "{cost}; move those pods, or set rollout.strategy to Drain"
             )),
         }
     }

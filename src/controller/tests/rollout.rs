@@ -66,7 +66,7 @@ fn no_member_begins_until_every_ready_one_has_accepted() {
     assert_eq!(world.settle().reason(), "NodeRefused");
     assert_eq!(
         world.message(),
-        "Node n2 refuses the change: it would cost a pod; so do n3"
+        "Node n2 refuses the change: it would cost a pod; so does n3"
     );
     assert!(world.turns().is_empty() && !world.is_invited(1));
 

@@ -87,7 +87,9 @@ fn taint_refusal(taints: &[&Taint], node: &Node, is_selected: bool) -> Cause {
     if !conditions.is_empty() {
         let keys = join(conditions.iter().map(|taint| &taint.key), ", ");
         let command = kubectl("describe node", std::slice::from_ref(&node.name), "");
-        fixes.push(format!("{keys} goes when its cause does: see `{command}`"));
+        fixes.push(format!(
+            "Kubernetes removes {keys} once the cause is gone: see `{command}`"
+        ));
     }
     let listed = join(taints, ", ");
     let message = format!("the pod does not tolerate {listed} on {}", node.name);

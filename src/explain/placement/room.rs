@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::objects::{BoundPod, HostPort, Node, Pod, is_extended};
 use super::verdict::{Cause, Reason};
+use crate::model::counted;
 use crate::model::quantity::{self, Milli, ONE};
 
 /// Every kubelet reports these, so a Node without one is incomplete. If another resource is not
@@ -75,7 +76,10 @@ impl Room<'_> {
             None => findings.leave_open("pod count"),
             Some(limit) if staying >= limit => {
                 let node = &self.node.name;
-                let message = format!("{node} holds {staying} pods, and allows {limit}");
+                let message = format!(
+                    "{node} holds {}, and allows {limit}",
+                    counted(staying, "pod")
+                );
                 let fix = "move pods off the node, or raise its kubelet's maxPods";
                 let cause = Cause::new(Reason::PodCount, "", &message, fix);
                 findings.causes.push(cause);

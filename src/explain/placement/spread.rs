@@ -9,10 +9,10 @@ use super::filters;
 use super::objects::{BoundPod, Constraint, Node, Pod};
 use super::verdict::{Cause, Reason};
 use crate::explain::text::kubectl;
-use crate::model::join;
 use crate::model::label::Labels;
 use crate::model::selector::{Affinity, Requirement};
 use crate::model::taint::Toleration;
+use crate::model::{counted, join};
 
 /// Spread by host name has a domain for each node, and no one reads thousands in every message.
 const MAX_LISTED_DOMAINS: usize = 50;
@@ -238,7 +238,10 @@ impl Spread<'_, '_> {
             return None;
         }
         let (floor, remedy) = if too_few {
-            let floor = format!("0, as minDomains is {min_domains} and there are {domains}");
+            let floor = format!(
+                "0, as minDomains is {min_domains} and the nodes span {}",
+                counted(domains, "domain")
+            );
             (floor, "add nodes in more domains, lower minDomains")
         } else if constraint.node_taints_policy.as_deref() == Some("Honor") {
             (least.to_string(), "let the emptiest domain take pods")
