@@ -9,6 +9,7 @@ permissions: {}
 
 env:
   RUSTUP_TOOLCHAIN: "1.95"
+  NODEREG_MAINTAINER: ${{ vars.MAINTAINER }}
 
 jobs:
   release:
@@ -29,7 +30,7 @@ jobs:
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target aarch64-unknown-linux-gnu
       - name: Hold the tag against the version
         run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
-      # The dependencies' build scripts run here, where the key is out of their reach.
+      # This compiles first, so that no build script of a dependency runs beside the key.
       - run: make dist
       - name: Sign, if the repository has a key
         env:
@@ -37,6 +38,7 @@ jobs:
         run: |
           [[ -n $SIGNING_KEY ]] || exit 0
           install -m 600 /dev/stdin "$RUNNER_TEMP/key" <<<"$SIGNING_KEY"
+          unset SIGNING_KEY
           make dist KEY="$RUNNER_TEMP/key"
           rm "$RUNNER_TEMP/key"
       - uses: actions/attest-build-provenance@977bb373ede98d70efdf65b84cb5f73e068dcc2a # v3.0.0
@@ -45,7 +47,6 @@ jobs:
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}
-        # A release has no folders, so dnf's metadata goes as one file.
         run: |
-          tar -C target/dist --remove-files -cf target/dist/repodata.tar repodata
+          rm -r target/dist/repodata
           gh release create "$GITHUB_REF_NAME" --verify-tag --notes-file CHANGELOG.md target/dist/*

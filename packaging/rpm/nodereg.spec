@@ -12,7 +12,7 @@ Name:     nodereg
 Version:  %{package_version}
 Release:  1
 Summary:  Kubernetes node registration agent
-License:  Apache-2.0
+License:  Apache-2.0 AND BSD-3-Clause AND ISC AND MIT AND Unicode-3.0 AND Zlib
 Group:    System/Management
 # The guard runs under timeout(1).
 Requires: coreutils

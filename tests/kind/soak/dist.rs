@@ -10,14 +10,10 @@ use crate::support::{Cluster, Container, Dist, VERSION, commands_in, lab};
 const MANUAL: &str = include_str!("../../../docs/install.md");
 
 fn serve(server: &Container, dist: &Path) {
-    let archive = Command::new("tar")
-        .args(["-c", "."])
-        .current_dir(dist)
-        .output()
-        .unwrap();
-    let unpack = "mkdir -p /srv/dist; cd /srv/dist; rm -rf ./*; tar -x; sha256sum --check --quiet SHA256SUMS";
+    let archive = lab::stdout_of(Command::new("tar").args(["-c", "."]).current_dir(dist));
+    let unpack = "mkdir -p /srv/dist; cd /srv/dist; rm -rf ./*; tar -x --exclude ./repodata; sha256sum --check --quiet SHA256SUMS; tar -xf repodata.tar";
     server
-        .spawn_with_input(unpack, &archive.stdout)
+        .spawn_with_input(unpack, &archive)
         .finish()
         .succeeds();
 }

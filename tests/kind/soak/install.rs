@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::Cluster;
+use crate::support::{Cluster, lab};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -20,12 +20,7 @@ fn cargo_install_gives_a_binary_that_joins() {
                 concat!(env!("CARGO_TARGET_TMPDIR"), "/install"),
             ])
             .args(from);
-        let installed = install.arg("--root").arg(root.path()).output().unwrap();
-        assert!(
-            installed.status.success(),
-            "{}",
-            String::from_utf8_lossy(&installed.stderr)
-        );
+        lab::stdout_of(install.arg("--root").arg(root.path()));
         let host = Cluster::shared().host();
         host.write(
             "/usr/bin/nodereg",

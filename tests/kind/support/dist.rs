@@ -11,12 +11,12 @@ impl Dist {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let script = "gpg --batch --passphrase '' --quick-generate-key throwaway rsa2048 sign && gpg --export-secret-keys >key; gpgconf --kill all";
-        let made = Command::new("sh")
-            .args(["-c", script])
-            .env("GNUPGHOME", folder.path())
-            .current_dir(&folder)
-            .output();
-        assert!(made.unwrap().status.success());
+        lab::stdout_of(
+            Command::new("sh")
+                .args(["-c", script])
+                .env("GNUPGHOME", folder.path())
+                .current_dir(&folder),
+        );
         Self(folder)
     }
 
