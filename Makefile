@@ -17,8 +17,8 @@ FUZZ_SECONDS ?= 60
 kind: TOGETHER = --skip soak:: --skip vm::
 soak: TOGETHER = soak::
 # These tests start control planes, which need the whole of a small machine. They run last, one by one.
-kind: ALONE = control_plane:: callers::own_cluster::
-soak: ALONE = callers::soak:: moves::soak::own_cluster::
+kind: ALONE = control_plane::on_ callers::own_cluster::
+soak: ALONE = control_plane::soak:: callers::soak:: moves::soak::own_cluster::
 
 HAS_DOCKER = docker info >/dev/null 2>&1
 BINARY = $${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}

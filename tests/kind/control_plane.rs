@@ -117,35 +117,39 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
     );
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn on_1_32_it_resumes_after_a_kill_and_ends_with_a_workers_taints() {
-    let cluster = Cluster::own("1.32.3");
-    let (host, worker) = (cluster.control_plane_host(), cluster.host());
-    let taints = "taints: [{key: a, value: b, effect: NoSchedule}], kubeletExtraArgs: [{name: register-with-taints, value: 'c:PreferNoSchedule'}]";
-    configure(&host, taints);
-    configure(&worker, taints);
-    let key = upload_certificates(&cluster);
-    let args = format!("--control-plane --certificate-key {key}");
+mod soak {
+    use super::*;
 
-    let versions = host.node_versions_during(|| {
+    #[test]
+    #[ignore = "needs Docker"]
+    fn on_1_32_it_resumes_after_a_kill_and_ends_with_a_workers_taints() {
+        let cluster = Cluster::own("1.32.3");
+        let (host, worker) = (cluster.control_plane_host(), cluster.host());
+        let taints = "taints: [{key: a, value: b, effect: NoSchedule}], kubeletExtraArgs: [{name: register-with-taints, value: 'c:PreferNoSchedule'}]";
+        configure(&host, taints);
+        configure(&worker, taints);
+        let key = upload_certificates(&cluster);
+        let args = format!("--control-plane --certificate-key {key}");
+
+        let versions = host.node_versions_during(|| {
         let token = &cluster.token;
         host.sh(&format!("nodereg join {token} {args} & until [[ -e {ENV_FILE} ]]; do kill -0 $!; sleep 0.01; done; kill -9 $!"));
         host.join(&args).succeeds()
     });
-    let wanted = ["a=b:NoSchedule", "c=:PreferNoSchedule"];
-    assert!(
-        versions.len() > 1 && versions.iter().all(|node| lasting_taints(node) == wanted),
-        "{versions:#?}"
-    );
-    assert_working_member(&host, &key);
+        let wanted = ["a=b:NoSchedule", "c=:PreferNoSchedule"];
+        assert!(
+            versions.len() > 1 && versions.iter().all(|node| lasting_taints(node) == wanted),
+            "{versions:#?}"
+        );
+        assert_working_member(&host, &key);
 
-    worker.join("").succeeds();
-    assert!(worker.read(ENV_FILE).contains("--register-with-taints"));
-    eventually("both have the same taints", || {
-        worker.taints() == wanted && host.taints() == wanted
-    });
+        worker.join("").succeeds();
+        assert!(worker.read(ENV_FILE).contains("--register-with-taints"));
+        eventually("both have the same taints", || {
+            worker.taints() == wanted && host.taints() == wanted
+        });
 
-    host.run("nodereg reset --force").succeeds();
-    assert_eq!(voting_members(&cluster), 1);
+        host.run("nodereg reset --force").succeeds();
+        assert_eq!(voting_members(&cluster), 1);
+    }
 }

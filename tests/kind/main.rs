@@ -21,7 +21,6 @@ mod node_ip;
 mod not_ours;
 mod packages;
 mod pools;
-mod profiles;
 mod proof;
 mod proxy;
 mod readme;

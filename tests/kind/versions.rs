@@ -118,12 +118,6 @@ fn a_drop_in_for_kubeadm_1_32() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_drop_in_for_kubeadm_1_33() {
-    assert_drop_in_for_kubeadm("1.33.4", true);
-}
-
-#[test]
-#[ignore = "needs Docker"]
 fn a_drop_in_for_kubeadm_1_34() {
     assert_drop_in_for_kubeadm("1.34.3", true);
 }
@@ -149,4 +143,14 @@ fn a_kubelet_newer_than_the_cluster_is_refused() {
         .says("[ERROR KubeletVersion]: ")
         .says("1.34.3")
         .says("1.33.4");
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs Docker"]
+    fn a_drop_in_for_kubeadm_1_33() {
+        assert_drop_in_for_kubeadm("1.33.4", true);
+    }
 }

@@ -109,42 +109,46 @@ fn reservations_give_the_allocatable_that_was_predicted() {
     wait_allocatable(&host, &predicted);
 }
 
-/// The ConfigMap is every node's, so the cluster is the test's own.
-#[test]
-#[ignore = "needs Docker"]
-fn a_changed_kubelet_config_is_reported_and_taken_in_only_when_asked() {
-    let cluster = Cluster::own(&crate::support::VERSION);
-    let host = cluster.managed_host("restart: {policy: Automatic, spread: 0s}");
-    host.wait_ready();
-    let edit = |script: &str| {
-        cluster.kubectl(&format!("-n kube-system get configmap kubelet-config -o yaml | sed '{script}' | kubectl replace -f -"))
-    };
-    let report = || host.node()["metadata"]["annotations"]["nodereg.io/report"].to_string();
-    let pid = host.kubelet_pid();
+mod soak {
+    use super::*;
 
-    edit(&format!(
-        r"s/^    kind: KubeletConfiguration/&\n    maxPods: 49\n    {FATAL_SETTING}/"
-    ));
-    host.run("nodereg status")
-        .succeeds()
-        .prints("kubelet-config differs in imageServiceEndpoint, maxPods");
-    host.after_a_pass();
-    assert!(report().contains("ClusterConfigDiffers"));
-    host.run("nodereg apply --from-cluster --dry-run")
-        .succeeds()
-        .prints("+maxPods: 49");
-    assert_eq!(host.kubelet_pid(), pid);
+    /// The ConfigMap is every node's, so the cluster is the test's own.
+    #[test]
+    #[ignore = "needs Docker"]
+    fn a_changed_kubelet_config_is_reported_and_taken_in_only_when_asked() {
+        let cluster = Cluster::own(&crate::support::VERSION);
+        let host = cluster.managed_host("restart: {policy: Automatic, spread: 0s}");
+        host.wait_ready();
+        let edit = |script: &str| {
+            cluster.kubectl(&format!("-n kube-system get configmap kubelet-config -o yaml | sed '{script}' | kubectl replace -f -"))
+        };
+        let report = || host.node()["metadata"]["annotations"]["nodereg.io/report"].to_string();
+        let pid = host.kubelet_pid();
 
-    host.run("nodereg apply --from-cluster").exits(5);
-    assert!(host.configz()["maxPods"] == 110 && host.status()["pending"].is_null());
+        edit(&format!(
+            r"s/^    kind: KubeletConfiguration/&\n    maxPods: 49\n    {FATAL_SETTING}/"
+        ));
+        host.run("nodereg status")
+            .succeeds()
+            .prints("kubelet-config differs in imageServiceEndpoint, maxPods");
+        host.after_a_pass();
+        assert!(report().contains("ClusterConfigDiffers"));
+        host.run("nodereg apply --from-cluster --dry-run")
+            .succeeds()
+            .prints("+maxPods: 49");
+        assert_eq!(host.kubelet_pid(), pid);
 
-    edit("/imageServiceEndpoint/d");
-    host.run("nodereg apply --from-cluster")
-        .succeeds()
-        .prints("is in line");
-    assert_eq!(host.configz()["maxPods"], 49);
-    // The daemon's own copy of the ConfigMap is older than the one that was taken in.
-    eventually("the report follows", || {
-        !report().contains("ClusterConfigDiffers")
-    });
+        host.run("nodereg apply --from-cluster").exits(5);
+        assert!(host.configz()["maxPods"] == 110 && host.status()["pending"].is_null());
+
+        edit("/imageServiceEndpoint/d");
+        host.run("nodereg apply --from-cluster")
+            .succeeds()
+            .prints("is in line");
+        assert_eq!(host.configz()["maxPods"], 49);
+        // The daemon's own copy of the ConfigMap is older than the one that was taken in.
+        eventually("the report follows", || {
+            !report().contains("ClusterConfigDiffers")
+        });
+    }
 }

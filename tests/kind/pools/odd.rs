@@ -106,7 +106,8 @@ fn odd_objects_stop_neither_the_controller_nor_the_list_of_nodes() {
     eventually("the controller is healthy", || {
         health(&cluster, 10291) == "ok\n200"
     });
-    cluster.kubectl(&format!("delete {objects}"));
+    // The NodePoolMember may go with its pool before kubectl comes to it.
+    cluster.kubectl(&format!("delete --ignore-not-found {objects}"));
 }
 
 /// The body, and then the status.

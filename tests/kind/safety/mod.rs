@@ -2,7 +2,6 @@
 
 mod inputs;
 mod interruptions;
-mod kills;
 mod marks;
 mod restarts;
 

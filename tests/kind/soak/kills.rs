@@ -14,9 +14,9 @@ fn kill_at(host: &Host, step: &str, nth: usize, command: &str) -> bool {
 }
 
 /// Seconds within `span`, mostly early: the writes come first, and the rest is spent waiting for the kubelet.
-fn instants(count: usize, span: f64, skew: i32) -> impl Iterator<Item = f64> {
+fn instants(span: f64, skew: i32) -> impl Iterator<Item = f64> {
     let mut random = fastrand::Rng::with_seed(6);
-    (0..count).map(move |_| 0.01 + span * random.f64().powi(skew))
+    (0..RANDOM_KILLS).map(move |_| 0.01 + span * random.f64().powi(skew))
 }
 
 fn kill_after(host: &Host, seconds: f64, command: &str) -> bool {
@@ -77,16 +77,11 @@ fn a_join_killed_at_any_write_or_step_is_finished_by_the_next() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_join_killed_at_a_random_instant_is_finished_by_the_next() {
-    kill_joins_at_random(RANDOM_KILLS);
-}
-
-/// Kills this many joins at seeded instants, and asserts that the next join finishes each.
-pub fn kill_joins_at_random(count: usize) {
     let host = tainted_host();
     let span = host.join("").succeeds().elapsed.as_secs_f64();
     host.wipe();
     let mut kills = 0;
-    for instant in instants(count, span, 2) {
+    for instant in instants(span, 2) {
         kills += usize::from(kill_after(
             &host,
             instant,
@@ -94,7 +89,7 @@ pub fn kill_joins_at_random(count: usize) {
         ));
         assert_next_join_finishes(&host);
     }
-    assert!(kills * 2 >= count, "only {kills} kills came in time");
+    assert!(kills * 2 >= RANDOM_KILLS, "only {kills} kills came in time");
 }
 
 #[test]
@@ -119,22 +114,17 @@ fn an_apply_killed_at_any_write_or_step_is_finished_by_the_next() {
 #[test]
 #[ignore = "needs Docker"]
 fn an_apply_killed_at_a_random_instant_is_finished_by_the_next() {
-    kill_applies_at_random(RANDOM_KILLS);
-}
-
-/// Kills this many applies at seeded instants, and asserts that the next apply finishes each.
-pub fn kill_applies_at_random(count: usize) {
     let host = tainted_host();
     host.join("").succeeds();
     change(&host, 0);
     let span = host.run("nodereg apply").succeeds().elapsed.as_secs_f64();
     let mut kills = 0;
-    for (round, instant) in (1..).zip(instants(count, span, 4)) {
+    for (round, instant) in (1..).zip(instants(span, 4)) {
         change(&host, round);
         kills += usize::from(kill_after(&host, instant, "nodereg apply"));
         assert_next_apply_finishes(&host, round);
     }
-    assert!(kills * 2 >= count, "only {kills} kills came in time");
+    assert!(kills * 2 >= RANDOM_KILLS, "only {kills} kills came in time");
 }
 
 #[test]

@@ -7,12 +7,11 @@ mod dist;
 mod install;
 mod kills;
 mod outages;
+mod profiles;
 mod release;
 mod restarts;
 mod scheduler;
 mod tutorial;
-
-pub use kills::{kill_applies_at_random, kill_joins_at_random};
 
 use crate::support::{Cluster, Host, TAINTED, join_config};
 

@@ -79,7 +79,7 @@ fn workers_follow_each_lawful_step_and_refuse_each_jump() {
         cluster.control_plane.write("/root/cluster.yaml", manifest);
         cluster.kubectl("apply -f /root/cluster.yaml");
     };
-    let manifest = include_str!("../../packaging/cluster.yaml");
+    let manifest = include_str!("../../../packaging/cluster.yaml");
     let mut documents = manifest.split("\n---\n");
     install(
         documents
