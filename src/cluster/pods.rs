@@ -271,10 +271,18 @@ impl Pod {
 
     /// Whether each of its containers runs, and has started no earlier than this.
     pub fn runs_since(&self, time: Timestamp) -> bool {
-        let started =
-            |it: &ContainerStatus| Some(it.state.running.as_ref()?.started_at.as_ref()?.0);
         let all = &self.status.container_statuses;
-        !all.is_empty() && all.iter().all(|it| started(it) >= Some(time))
+        !all.is_empty() && all.iter().all(|it| self.start_of(&it.name) >= Some(time))
+    }
+
+    /// To the second, if that container runs.
+    pub fn start_of(&self, container: &str) -> Option<Timestamp> {
+        let status = self
+            .status
+            .container_statuses
+            .iter()
+            .find(|it| it.name == container)?;
+        Some(status.state.running.as_ref()?.started_at.as_ref()?.0)
     }
 
     /// Whether it has the directory through which a CSI driver registers with the kubelet.

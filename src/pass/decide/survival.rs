@@ -167,14 +167,28 @@ impl<'a> Before<'a> {
                 self.has_crashed(it) || pod.lifetime_of(&it.container.name) != Lifetime::Endless
             })
         };
+        // A static pod that was started again has another mirror, and the old one still shows Ready.
+        let lacks_a_ready_mirror = |pod: &Pod| {
+            let mirror = now
+                .iter()
+                .find(|it| it.name() == pod.name() && it.is_ready());
+            let mut own = ended
+                .iter()
+                .filter(|it| it.pod.is_static && it.pod.id == pod.id());
+            own.any(|it| {
+                let start = mirror.and_then(|mirror| mirror.start_of(&it.container.name));
+                start.is_none_or(|start| start.as_second() < self.at.as_second())
+            })
+        };
         let is_unready = |pod: &&Pod| {
             if rejected.contains(&pod.id()) {
                 let owner = |pod: &Pod| pod.controller().map(|it| it.uid.clone());
                 !now.iter()
                     .any(|other| other.is_ready() && owner(other) == owner(pod))
             } else {
-                find(now, &pod.id()).is_some_and(|it| it.is_live() && !it.is_ready())
-                    && !ended_by_itself(pod)
+                let shows_unready =
+                    find(now, &pod.id()).is_some_and(|it| it.is_live() && !it.is_ready());
+                (shows_unready || lacks_a_ready_mirror(pod)) && !ended_by_itself(pod)
             }
         };
         let counts = |pod: &&Pod| {
@@ -308,6 +322,33 @@ mod tests {
         let before = before(&drained, lately);
         let is_awaited = |now: &[RuntimePod]| before.is_awaited(&before.ended(now)[0]);
         assert!(is_awaited(&[]) && !is_awaited(&in_runtime(0, 3)));
+    }
+
+    #[test]
+    fn a_static_pod_that_was_started_again_is_ready_only_once_its_new_mirror_is() {
+        let mirror = |uid: &str, ready: &str, second: i64| {
+            let running = json!({"startedAt": Timestamp::from_second(second).unwrap()});
+            let containers = json!([{"name": "c", "state": {"running": running}}]);
+            let conditions = json!([{"type": "Ready", "status": ready}]);
+            pod(
+                json!({"metadata": {"uid": uid}, "status": {"conditions": conditions, "containerStatuses": containers}}),
+            )
+        };
+        let mut ran = in_runtime(OLD, 0);
+        ran[0].is_static = true;
+        let before = Before {
+            at: Timestamp::from_millisecond(500).unwrap(),
+            in_runtime: &ran,
+            in_api: &[mirror("p", "True", -OLD)],
+            tolerance: &Tolerance::default(),
+            last_rollback: None,
+        };
+        let unready = |now: &[Pod]| before.unready(now, &before.ended(&[]), &BTreeSet::new());
+
+        assert_eq!(unready(before.in_api), ["n/p"]);
+        assert_eq!(unready(&[]), ["n/p"]);
+        assert_eq!(unready(&[mirror("new", "False", 0)]), ["n/p"]);
+        assert!(unready(&[mirror("new", "True", 0)]).is_empty());
     }
 
     #[test]
