@@ -29,9 +29,13 @@ fn an_edit_that_the_kubelet_runs_on_is_the_last_good_state() {
 
     // Undoing this one would leave a checkpoint on which the kubelet exits.
     run_on_edit(&host, "cpuManagerPolicy: static\nreservedSystemCPUs: \"0\"");
+    host.run_pod();
     let pid = host.kubelet_pid();
     host.set("");
-    host.run("nodereg apply").exits(2).says("needs a drain");
+    host.run("nodereg apply")
+        .exits(3)
+        .says("cpuManagerPolicy")
+        .says("apply --drain");
     assert_eq!(host.kubelet_pid(), pid);
 }
 

@@ -1,6 +1,6 @@
 //! A member's start-up taint through a shutdown and a power cut.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::pools::startup::Gated;
 use crate::support::eventually;
@@ -8,6 +8,9 @@ use crate::support::eventually;
 /// A container shares its kernel's boot ID, so it gives itself one.
 const NEW_BOOT_ID: &str = "[Unit]\nBefore=kubelet.service nodereg.service\n[Install]\nWantedBy=multi-user.target\n[Service]\nType=oneshot\n\
     ExecStart=sh -c 'cat /proc/sys/kernel/random/uuid >/run/boot_id; mount --bind /run/boot_id /proc/sys/kernel/random/boot_id'\n";
+/// The daemon's sandbox has a /proc of its own, with the kernel's.
+const FOR_THE_DAEMON: &str =
+    "[Service]\nBindReadOnlyPaths=-/run/boot_id:/proc/sys/kernel/random/boot_id\n";
 
 #[test]
 #[ignore = "needs Docker"]
@@ -19,14 +22,21 @@ fn a_reboot_closes_a_member_until_its_driver_is_ready_again_and_the_pools_end_fr
         host,
     } = &gated;
     host.write("/etc/systemd/system/boot-id.service", NEW_BOOT_ID);
+    host.write(
+        "/etc/systemd/system/nodereg.service.d/boot-id.conf",
+        FOR_THE_DAEMON,
+    );
     host.sh("systemctl enable boot-id");
     gated.run_driver(json!({"operator": "Exists"}));
     gated.ready_the_driver();
     gated.join();
     pool.wait_updated();
-    let wait_for_the_new_boot = |old| {
+    let wait_for_the_new_boot = |old: Value| {
         eventually("the Node is Ready on a new boot", || {
-            host.node()["status"]["nodeInfo"]["bootID"] != old && host.is_ready()
+            let node = host.node();
+            let new = node["status"]["nodeInfo"]["bootID"].as_str().unwrap();
+            let report = node["metadata"]["annotations"]["nodereg.io/report"].to_string();
+            old != new && report.contains(new) && host.is_ready()
         });
         gated.wait_until_it_awaits("is not Ready here");
     };
