@@ -392,8 +392,9 @@ mod tests {
         ] {
             assert_eq!(cost(&load(), json!({}), json!({field: {key: limit}})), "");
             let cost = cost(&load(), json!({}), json!({field: {key: beyond}}));
+            let count = counted(pods.split(", ").count(), "pod");
             assert!(
-                cost.contains(field) && cost.ends_with(&format!(": {pods}")),
+                cost.contains(field) && cost.ends_with(&format!("cost {count}: {pods}")),
                 "{cost}"
             );
         }

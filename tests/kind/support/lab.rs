@@ -65,16 +65,11 @@ pub fn run(script: &str, args: &[&str]) {
     // The script runs to its end even after Ctrl-C, and holds the lifeline meanwhile. Otherwise the
     // engine could create a container after the reaper has looked.
     let lifeline = LIFELINE.try_clone().expect("copy the lifeline");
-    let output = Command::new(format!("{SCRIPTS}/{script}"))
-        .args(args)
-        .stdin(lifeline)
-        .process_group(0)
-        .output()
-        .expect("start a lab script");
-    assert!(
-        output.status.success(),
-        "{script} {args:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
+    stdout_of(
+        Command::new(format!("{SCRIPTS}/{script}"))
+            .args(args)
+            .stdin(lifeline)
+            .process_group(0),
     );
 }
 
