@@ -112,9 +112,8 @@ impl Delegate {
         tracing::info!("kubeadm is adding the etcd member");
         // If the manifest exists, an earlier attempt added a member that would fail the check.
         let resumed = disk::exists(manifest("etcd")).then_some("check-etcd");
-        let given = self.config.join.skipped_phases.iter().flat_map(|it| &it.0);
-        let mut skipped: Vec<&str> = self.kubeadm.phases_besides_etcd().chain(resumed).collect();
-        skipped.extend(given.map(String::as_str));
+        let given = self.config.join.skipped_phases.clone().unwrap_or_default();
+        let skipped = Vec::from_iter(self.kubeadm.phases_to_skip(&given.0).chain(resumed));
         let skip = format!("--skip-phases={}", skipped.join(","));
         let document = self.document(json!({"file": {"kubeConfigPath": paths::ADMIN_KUBECONFIG}}));
         let joined = kubeadm::run(&["join", &skip], Some(&document)).await;

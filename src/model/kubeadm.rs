@@ -60,6 +60,14 @@ const REPLACED_PHASES: [(u64, &str); 6] = [
     (30, "wait-control-plane"),
     (31, "kubelet-wait-bootstrap"),
 ];
+/// The phases that check or join etcd, or hold one that does, under each minor's name.
+const ETCD_PHASES: [&str; 5] = [
+    "check-etcd",
+    "etcd-join",
+    "control-plane-join",
+    "control-plane-join/all",
+    "control-plane-join/etcd",
+];
 const V1BETA4_FROM: u64 = 31;
 /// The default of kubeadm's gate `ControlPlaneKubeletLocalMode`, and whether a cluster can change it.
 const LOCAL_MODE: [(u64, bool, bool); 4] = [
@@ -93,11 +101,15 @@ impl ControlPlaneJoin {
         }
     }
 
-    pub fn phases_besides_etcd(self) -> impl Iterator<Item = &'static str> {
+    /// What kubeadm skips as it joins etcd. It refuses a name that its minor lacks, so of the
+    /// phases that the user has `given`, only those that concern etcd are passed on.
+    pub fn phases_to_skip(self, given: &[String]) -> impl Iterator<Item = &str> {
+        let given = given.iter().map(String::as_str);
         REPLACED_PHASES
             .into_iter()
             .filter(move |(since, _)| *since <= self.minor)
             .map(|(_, phase)| phase)
+            .chain(given.filter(|phase| ETCD_PHASES.contains(phase)))
     }
 }
 
@@ -113,5 +125,14 @@ mod tests {
         assert!(in_flag("1.31.4", Some(true)) && !in_flag("1.33.4", Some(true)));
         assert!(in_flag("1.33.4", None) && !in_flag("1.34.3", None));
         assert!(in_flag("1.35.0", Some(false)) && !in_flag("1.36.0", Some(false)));
+    }
+
+    #[test]
+    fn kubeadm_hears_only_of_the_skipped_phases_that_concern_etcd() {
+        let kubeadm = ControlPlaneJoin::of(&"1.29.4".parse().unwrap(), None);
+        let given = ["wait-control-plane", "check-etcd"].map(str::to_owned);
+        let skipped = Vec::from_iter(kubeadm.phases_to_skip(&given));
+        assert!(skipped.contains(&"check-etcd") && skipped.contains(&"kubelet-start"));
+        assert!(!skipped.contains(&"wait-control-plane"));
     }
 }

@@ -53,8 +53,12 @@ fn on_1_34_it_joins_tainted_from_the_start_is_marked_again_and_leaves_cleanly() 
     host.join("--control-plane").exits(3).says("CertificateKey");
     let key = upload_certificates(&cluster);
     let join = || {
-        host.join(&format!("--control-plane --certificate-key {key} -o json"))
-            .never_mentions(&key)
+        // kubeadm 1.34 no longer knows this phase.
+        let skip = "--skip-phases=control-plane-join/update-status";
+        host.join(&format!(
+            "--control-plane --certificate-key {key} {skip} -o json"
+        ))
+        .never_mentions(&key)
     };
     host.sh("mv /usr/bin/kubeadm /root");
     join().exits(3).says("KubeadmVersion");
