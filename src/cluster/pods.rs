@@ -1,6 +1,6 @@
 //! The pods of one node, with only what the kubelet's admission and a restart's proof look at.
 
-use std::collections::BTreeMap;
+mod sizing;
 
 use futures_util::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
@@ -18,14 +18,13 @@ use crate::error::{Error, Result};
 use crate::model::effective::CANARY;
 use crate::model::label::Labels;
 use crate::model::name::NodeName;
-use crate::model::quantity::{self, Milli};
+use crate::model::quantity::Milli;
 use crate::model::selector::{self, Affinity};
 use crate::model::taint::{Taint, Toleration};
+pub use sizing::{Amounts, Container, Resources, Sizing};
 
 /// From this priority on, the kubelet evicts other pods to admit one.
 const CRITICAL_PRIORITY: i64 = 2_000_000_000;
-
-pub type Amounts = BTreeMap<String, String>;
 
 /// k8s-openapi's own type would add a megabyte to the binary.
 #[derive(Clone, Debug, Default, Resource, Deserialize)]
@@ -94,16 +93,6 @@ struct HostPath {
     path: String,
 }
 
-/// The parts of a pod's spec that decide what it requests.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Sizing {
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
-    pub resources: Resources,
-    pub overhead: Amounts,
-}
-
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Affinities {
@@ -114,20 +103,6 @@ struct Affinities {
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<Affinity>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Container {
-    pub name: String,
-    pub resources: Resources,
-    pub restart_policy: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Resources {
-    pub requests: Amounts,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -419,43 +394,5 @@ impl Status {
             .iter()
             .chain(&self.init_container_statuses);
         all.find(|status| status.name == container)
-    }
-}
-
-impl Sizing {
-    /// The most that the pod asks for at any time. A sidecar runs beside all that starts after it.
-    pub fn request(&self, resource: &str) -> Milli {
-        let amount =
-            |amounts: &Amounts| amounts.get(resource).and_then(|text| quantity::parse(text));
-        let request =
-            |container: &Container| amount(&container.resources.requests).unwrap_or_default();
-        let mut sidecars = 0;
-        let mut peak = 0;
-        for container in &self.init_containers {
-            peak = peak.max(sidecars + request(container));
-            if container.restart_policy == "Always" {
-                sidecars += request(container);
-            }
-        }
-        let running = sidecars + self.containers.iter().map(request).sum::<Milli>();
-        amount(&self.resources.requests).unwrap_or(peak.max(running))
-            + amount(&self.overhead).unwrap_or_default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_request_counts_sidecars_init_containers_and_overhead() {
-        let asks = |cpu: &str, policy: &str| json!({"resources": {"requests": {"cpu": cpu}}, "restartPolicy": policy});
-        let request = |init: &str| {
-            let spec = json!({"initContainers": [asks("1", "Always"), asks(init, "")], "containers": [asks("2", "")], "overhead": {"cpu": "100m"}});
-            serde_json::from_value::<Pod>(json!({"spec": spec}))
-                .unwrap()
-                .allocation("cpu")
-        };
-        assert_eq!([request("1"), request("5")], [3100, 6100]);
     }
 }
