@@ -217,6 +217,8 @@ pub fn remove(path: impl AsRef<Path>) -> Result<bool> {
     if path.symlink_metadata().is_err() {
         return Ok(false);
     }
+    #[cfg(test)]
+    crash::before_a_write();
     let removal = fs::remove_file(path).and_then(|()| sync(parent(path)));
     removal.map_err(|error| failure("remove", path, &error))?;
     Ok(true)
@@ -311,7 +313,7 @@ fn failure(verb: &str, path: &Path, error: &io::Error) -> Error {
     }
 }
 
-/// Lets a test end a pass between any two writes, as a kill would.
+/// Lets a test end a pass between any two writes or removals, as a kill would.
 #[cfg(test)]
 pub mod crash {
     thread_local! {

@@ -1,5 +1,7 @@
 //! Taking a node over from kubeadm, and leaving the cluster.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::fake::{FakeNode, killed_after};
@@ -85,27 +87,28 @@ async fn a_reset_needs_confirming_and_nothing_brings_the_node_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reset_that_stopped_halfway_on_kubeadms_node_is_finished_by_the_next() {
-    let node = joined_by_kubeadm().await;
-    node.remove(paths::KUBELET_CONFIG);
-    node.remove(paths::KUBECONFIG);
+async fn a_reset_of_kubeadms_node_is_finished_by_the_next_wherever_it_is_killed() {
+    let key = Path::new(paths::CERT_DIR).join("kubelet-client-current.pem");
     let options = Options {
         dry_run: false,
         remove_pods: false,
     };
+    for writes in 0.. {
+        let node = joined_by_kubeadm().await;
+        node.write(paths::RESERVE, " ");
+        assert!(node.read(&key).is_some());
+        let run = async || {
+            let done = Box::pin(reset(&node.context(), &node.input(), options, |_| Ok(()))).await;
+            done.unwrap().changed
+        };
 
-    let done = Box::pin(reset(&node.context(), &node.input(), options, |_| Ok(())))
-        .await
-        .unwrap();
+        let is_whole = killed_after(writes, run()).await.is_some();
+        run().await;
 
-    assert!(
-        done.changed
-            && done
-                .removed
-                .iter()
-                .any(|path| path.ends_with("kubelet-client-current.pem")),
-        "{:?}",
-        done.removed
-    );
-    assert_eq!(node.files(), Files::default());
+        assert_eq!((node.read(&key), node.read(paths::RESERVE)), (None, None));
+        assert_eq!(node.files(), Files::default());
+        if is_whole {
+            return assert!(writes > 6, "a reset makes only {writes} writes");
+        }
+    }
 }

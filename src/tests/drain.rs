@@ -101,6 +101,9 @@ async fn a_bare_pod_data_or_skew_refuses_the_drain_before_the_cordon() {
     };
     node.cluster.objects().version = OLD;
     refused(draining(false), "a newer minor than").await;
+    refused(draining(false), "fix: upgrade every control plane").await;
+    node.cluster.objects().version = "1.39.0";
+    refused(draining(false), "fix: install a kubelet from 1.36 to 1.39").await;
     node.cluster.objects().version = NEW;
     node.configure_registration("{ignorePreflightErrors: [all]}");
     node.cluster.run_pod("bare", json!({}));

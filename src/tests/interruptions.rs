@@ -52,6 +52,20 @@ async fn a_good_change_that_was_killed_in_its_proof_is_finished_without_a_restar
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_latency_profile_that_the_daemon_finishes_is_announced() {
+    let node = FakeNode::joined("").await;
+    node.configure("latencyProfile: Medium");
+    timeout(MID_PROOF, node.apply()).await.unwrap_err();
+    let is_announced = || {
+        let events = node.cluster.events();
+        events.iter().any(|it| it == "LatencyProfileApplied")
+    };
+    assert!(!is_announced());
+    node.daemon().await;
+    assert!(is_announced());
+}
+
+#[tokio::test(start_paused = true)]
 async fn stale_checkpoints_are_cleared_only_once_however_the_next_change_ends() {
     for is_fatal in [false, true] {
         let node = node_with_a_pending_change().await;

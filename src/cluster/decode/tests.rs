@@ -34,6 +34,8 @@ fn object(name: &str, times: &[String]) -> Value {
         "type": "Ready", "status": "True", "reason": "", "message": "\u{0}\u{202e}",
         "lastTransitionTime": time(), "lastHeartbeatTime": time(), "lastUpdateTime": time(), "lastProbeTime": null,
     });
+    let state = json!({"running": {"startedAt": time()}});
+    let container = json!({"name": "main", "state": state, "lastState": state});
     let manager = json!({"manager": "tenant", "time": time(), "fieldsV1": "DEEP"});
     json!({
         "metadata": {
@@ -47,7 +49,10 @@ fn object(name: &str, times: &[String]) -> Value {
             "pool": "gpu", "tokenID": "abcdef", "requestedAt": time(),
             "later": "DEEP",
         },
-        "status": {"conditions": [condition], "startTime": time(), "addresses": null},
+        "status": {
+            "conditions": [condition], "startTime": time(), "addresses": null,
+            "containerStatuses": [container], "initContainerStatuses": [container],
+        },
     })
 }
 
@@ -103,7 +108,7 @@ proptest! {
 
     #[test]
     fn a_valid_object_is_read_whatever_its_times_and_depth(
-        times in prop::collection::vec(time(), 11),
+        times in prop::collection::vec(time(), 12),
         depth in prop_oneof![0..3_usize, 120..300_usize],
     ) {
         let object = object("odd", &times);
@@ -115,6 +120,7 @@ proptest! {
         prop_assert_eq!(node.managed_fields()[0].manager.as_deref(), Some("tenant"));
         let pod = read::<Pod>(&object, depth);
         prop_assert!(pod.allocation("cpu") == 1000 && !pod.is_live());
+        prop_assert!(pod.start_of("main").is_some());
         prop_assert!(read::<NodePool>(&object, depth).condition("Ready").is_some());
         prop_assert_eq!(read::<NodePoolMember>(&object, depth).spec.pool, "gpu");
         prop_assert!(!read::<SigningRequest>(&object, depth).is_pending());
