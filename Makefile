@@ -20,6 +20,9 @@ soak: TOGETHER = soak::
 kind: ALONE = control_plane::on_ callers::own_cluster::
 soak: ALONE = control_plane::soak:: callers::soak:: moves::soak::own_cluster::
 
+# The guests and the benchmark take an older kubelet from this version's image.
+UPGRADED_FROM = 1.33.4
+
 HAS_DOCKER = docker info >/dev/null 2>&1
 BINARY = $${NODEREG_BIN:-$$(readlink -m "$${CARGO_TARGET_DIR:-target}")/package/nodereg}
 
@@ -94,6 +97,7 @@ vm:
 
 guests:
 	tests/lab/vm/install
+	tests/lab/install $(UPGRADED_FROM)
 
 harness:
 	cargo test --locked --test kind --no-run
@@ -105,6 +109,6 @@ fuzz:
 	tests/fuzz/run $(FUZZ_SECONDS) $(ONLY)
 
 bench:
-	tests/lab/install 1.34.3
+	tests/lab/install 1.34.3 $(UPGRADED_FROM)
 	[[ -n $${NODEREG_BIN:-} ]] || packaging/build
 	NODEREG_BIN=$(BINARY) cargo test --locked --bench bench -- $(ONLY) | cat
