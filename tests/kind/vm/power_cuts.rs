@@ -89,7 +89,10 @@ fn assert_whole_files(guest: &Guest) {
 #[track_caller]
 fn assert_converged(guest: &Guest, max_pods: usize) {
     assert_eq!(guest.configz()["maxPods"], max_pods);
-    assert_eq!(guest.taints(), ["a=:NoSchedule"]);
+    // After a slow boot the cluster still has to lift its taint of an unreachable Node.
+    eventually("the Node has only its own taint", || {
+        guest.taints() == ["a=:NoSchedule"]
+    });
     let status = guest.status();
     assert!(
         status["pending"].is_null() && status["drift"][0].is_null(),
