@@ -92,7 +92,7 @@ reasons! {
     MarkContested,
     /// Only an admin can add or remove this taint.
     TaintRefused,
-    /// A jump between latency profiles was refused.
+    /// A jump between latency profiles was refused, or `apply` has taken the first of its two steps.
     ActionProhibited,
     /// The node does not take what its pool asks, such as a field that no pool may set.
     PoolRefused,
