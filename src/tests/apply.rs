@@ -153,6 +153,29 @@ async fn losing_the_api_server_during_the_proof_undoes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_control_plane_waits_for_its_api_server_and_gives_up_at_the_limit() {
+    for (outage, is_proved) in [(90, true), (900, false)] {
+        let node = FakeNode::joined("").await;
+        let mut state = node.state();
+        let mut applied = state.applied().cloned().unwrap();
+        applied.spec.control_plane = true;
+        state.phase = crate::state::Phase::Joined(applied);
+        state.save(&node.root).unwrap();
+        node.configure("kubelet: {maxPods: 50}");
+        let (outcome, ()) = tokio::join!(node.apply(), async {
+            sleep(Duration::from_secs(3)).await;
+            node.cluster.objects().is_down = true;
+            sleep(Duration::from_secs(outage)).await;
+            node.cluster.objects().is_down = false;
+        });
+        let unproved = outcome.unwrap().unproved;
+        let has_seen_the_lease = !unproved.iter().any(|it| it.contains("Lease"));
+        assert_eq!(has_seen_the_lease, is_proved, "{unproved:?}");
+        assert_eq!(node.starts(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn without_the_api_server_only_an_offline_apply_restarts() {
     let node = FakeNode::joined("").await;
     node.configure("kubelet: {maxPods: 50}");

@@ -204,12 +204,11 @@ impl<'a, S: System> Evidence<'a, S> {
         let holds = async {
             self.healthy(settings, SUSTAINED).await?;
             self.no_new_pressure().await?;
-            self.node_is_back(subject, since, &mut gaps).await?;
-            self.pods_are_back(&mut gaps).await
+            self.node_and_pods_are_back(since, &mut gaps).await
         };
-        let ((), (starts, server)) = tokio::try_join!(holds, trials)?;
+        let (was_cut_off, (starts, server)) = tokio::try_join!(holds, trials)?;
         // A kubelet that waits for an API server is slow to start pods, and to answer.
-        let is_to_blame = !gaps.has_lost_the_cluster;
+        let is_to_blame = !was_cut_off;
         match starts {
             Ok(true) => {}
             Ok(false) if !self.started_a_pod => {
@@ -234,6 +233,37 @@ impl<'a, S: System> Evidence<'a, S> {
             None => {}
         }
         Ok(gaps)
+    }
+
+    /// Says whether the API server was lost meanwhile.
+    async fn node_and_pods_are_back(&self, since: Instant, gaps: &mut Gaps) -> Result<bool, Harm> {
+        let (deadline, mut was_cut_off) = (Instant::now() + self.limit, false);
+        loop {
+            *gaps = Gaps::default();
+            self.node_is_back(Subject::Change, since, gaps).await?;
+            self.pods_are_back(gaps).await?;
+            was_cut_off |= gaps.has_lost_the_cluster;
+            if !gaps.has_lost_the_cluster || !self.own_api_server_returns(deadline).await {
+                return Ok(was_cut_off);
+            }
+        }
+    }
+
+    /// A control plane's kubelet may restart the API server. The next control plane must not be
+    /// changed before this one is back.
+    async fn own_api_server_returns(&self, deadline: Instant) -> bool {
+        let spec = &self.change.next.spec;
+        let Some(api) = self.api().filter(|_| spec.control_plane) else {
+            return false;
+        };
+        tracing::info!("waiting for the API server to answer again");
+        while Instant::now() < deadline {
+            sleep(API_POLL).await;
+            if nodes::find(api, &spec.name).await.is_ok() {
+                return true;
+            }
+        }
+        false
     }
 
     fn is_joined(&self) -> bool {

@@ -112,7 +112,8 @@ fn a_control_planes_kubelet_waits_for_the_oldest_api_server() {
     second
         .run("nodereg apply --drain")
         .succeeds()
-        .says("cordoned");
+        .says("cordoned")
+        .never_mentions("renews its Lease");
     assert!(second.running_version() == "1.34.3" && !second.is_cordoned());
     assert_eq!(second.sh("curl -sk https://127.0.0.1:6443/readyz"), "ok");
 }
