@@ -99,12 +99,20 @@ async fn a_reset_of_kubeadms_node_is_finished_by_the_next_wherever_it_is_killed(
         assert!(node.read(&key).is_some());
         let run = async || {
             let done = Box::pin(reset(&node.context(), &node.input(), options, |_| Ok(()))).await;
-            done.unwrap().changed
+            done.unwrap()
         };
 
         let is_whole = killed_after(writes, run()).await.is_some();
-        run().await;
+        let key_is_left = node.read(&key).is_some();
+        let next = run().await;
 
+        if key_is_left {
+            assert!(
+                next.changed && next.removed.contains(&key),
+                "{:?}",
+                next.removed
+            );
+        }
         assert_eq!((node.read(&key), node.read(paths::RESERVE)), (None, None));
         assert_eq!(node.files(), Files::default());
         if is_whole {
